@@ -1,0 +1,87 @@
+// Brinco's public API: load, submit, stream, cancel. Failures throw brinco::Error.
+#pragma once
+
+#include <cstdint>
+#include <functional>
+#include <memory>
+#include <optional>
+#include <string>
+#include <vector>
+
+#include "brinco/error.h"
+#include "brinco/request.h"
+
+namespace brinco {
+
+// Called as a file downloads, on the thread that called Engine::load. The last call has done == total.
+using DownloadProgress = std::function<void(const std::string& file, std::uint64_t done, std::uint64_t total)>;
+
+struct EngineOptions {
+  std::string model;           // a Hugging Face folder or a hub name
+  std::string draft;           // the same, "self" for a 4-bit copy of the target, "auto", or empty for none
+  std::string quant;           // "f32", "q8_0" or "q4_0"; empty runs the weights as stored
+  std::string draft_quant;     // the same; empty turns a float draft into q8_0
+  std::string kv = "f16";      // or "f32"
+  std::string device = "cpu";  // or "reference"
+  int context = 0;             // 0 is the model's own, cut to what fits in memory
+  int threads = 0;             // 0 is what affinity and cgroup limits allow
+  DownloadProgress on_download;
+  std::function<void(const std::string& line)> on_notice;  // things a user should know, such as a context cut short
+};
+
+// One reply in the making. Destroying it cancels the request. It may outlive its engine, which cancels it too.
+class Stream {
+ public:
+  Stream(Stream&&) noexcept;
+  Stream& operator=(Stream&&) noexcept;
+  ~Stream();
+
+  // Blocks for the next token; empty once the reply has ended. The chunks' texts add up to Result::text, unless the
+  // request was cancelled. One thread at a time.
+  std::optional<Chunk> next();
+
+  // Blocks until the reply has ended, whether or not its chunks were read.
+  Result result();
+
+  // Work stops within a step. Any thread may call this, also while another waits in next() or result().
+  void cancel();
+
+ private:
+  friend class Engine;
+  struct State;
+  explicit Stream(std::shared_ptr<State> state);
+  std::shared_ptr<State> state_;
+};
+
+// A target model, its drafters and the thread that runs them. Every method is thread-safe, and requests that overlap
+// share passes without changing each other's output.
+class Engine {
+ public:
+  static Engine load(const EngineOptions& options);
+
+  Engine(Engine&&) noexcept;
+  Engine& operator=(Engine&&) noexcept;
+  ~Engine();
+
+  // Throws InvalidArgument at once for a request that cannot run.
+  Stream submit(const Request& request);
+
+  // The tokens that submit() would give the model.
+  std::vector<Token> tokenize(const Prompt& prompt) const;
+
+  bool has_chat_template() const;
+
+  // The most tokens that a prompt and its reply may hold together.
+  int context() const;
+
+  // Drops cached prefixes and remembered replies, so that the next request starts cold.
+  void forget();
+
+ private:
+  friend struct EngineInternals;
+  class Impl;
+  explicit Engine(std::unique_ptr<Impl> impl);
+  std::unique_ptr<Impl> impl_;
+};
+
+}  // namespace brinco

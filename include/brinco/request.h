@@ -1,0 +1,113 @@
+// What goes into an engine and what comes out. Plain values, safe to copy between threads.
+#pragma once
+
+#include <cstdint>
+#include <map>
+#include <optional>
+#include <string>
+#include <variant>
+#include <vector>
+
+namespace brinco {
+
+using Token = std::int32_t;
+
+struct Message {
+  std::string role;
+  std::string content;
+};
+
+// Text is tokenised as it stands, with the special tokens that the tokenizer adds. Messages go through the model's
+// chat template.
+using Prompt = std::variant<std::string, std::vector<Message>, std::vector<Token>>;
+
+// Applied in this order: bias, penalties, temperature, top-k, top-p, min-p. A field left unset comes from the model's
+// generation_config.json if that sets do_sample, and is otherwise neutral; the temperature is then 0.
+struct Sampling {
+  std::optional<float> temperature;         // 0 is greedy
+  std::optional<int> top_k;                 // 0 keeps all
+  std::optional<float> top_p;               // in (0, 1]
+  std::optional<float> min_p;               // in [0, 1]
+  std::optional<float> repetition_penalty;  // on tokens of the prompt and the reply
+  float presence_penalty = 0;               // on tokens of the reply
+  float frequency_penalty = 0;              // on tokens of the reply
+  std::map<Token, float> logit_bias;
+  std::optional<std::uint64_t> seed;  // drawn at random when unset; Result::seed tells which
+};
+
+enum class Accept {
+  kCoupled,    // the same text as plain decoding
+  kRejection,  // the same distribution; seeded text depends on the drafter and on draft_tokens
+};
+
+struct Speculation {
+  bool enabled = true;
+  std::vector<std::string> drafters;  // "model", "lookup"; empty means every one at hand
+  int draft_tokens = 0;               // a fixed chain of at most 63 guesses; 0 leaves it to the controller
+  Accept accept = Accept::kCoupled;
+  std::string prediction;  // text that the reply is expected to resemble
+};
+
+struct Request {
+  Prompt prompt;
+  Sampling sampling;
+  Speculation speculation;
+  std::optional<int> max_tokens;  // the rest of the context when unset
+  std::vector<std::string> stop;  // the reply ends before the first of these
+  bool ignore_eos = false;
+  std::optional<int> logprobs;  // report each token's logprob, and this many of the likeliest beside it
+  bool prompt_logprobs = false;
+};
+
+struct TokenLogprob {
+  Token token = 0;
+  float logprob = 0;
+};
+
+// The model's own distribution at one position, before any sampling setting.
+struct Logprobs {
+  TokenLogprob chosen;
+  std::vector<TokenLogprob> top;
+};
+
+// Who guessed a token before the target confirmed it.
+struct GuessedBy {
+  bool model = false;
+  bool lookup = false;
+};
+
+// One generated token. `text` is whole UTF-8 characters. It is empty while a character or a possible stop string is
+// unfinished, and what was held back comes with a later chunk.
+struct Chunk {
+  Token token = 0;
+  std::string text;
+  GuessedBy guessed_by;
+};
+
+enum class FinishReason { kStop, kLength, kCancelled };
+
+struct Stats {
+  int rounds = 0;                  // passes of the target after the one that gave the first token
+  int drafted = 0;                 // guesses that the target checked
+  int accepted = 0;                // guesses that became part of the reply
+  int cached_tokens = 0;           // prompt tokens that the target did not have to read
+  int draft_read_tokens = 0;       // tokens of the prompt that the draft model read
+  double first_token_seconds = 0;  // from submit()
+  double decode_seconds = 0;       // from the first token to the last, drafting included
+  double draft_seconds = 0;        // the part of decode_seconds in drafters
+  double verify_seconds = 0;       // the part of decode_seconds in the target's passes
+};
+
+struct Result {
+  std::string text;
+  std::vector<Token> prompt_tokens;
+  std::vector<Token> tokens;  // with the final EOS, if one came
+  FinishReason finish_reason = FinishReason::kLength;
+  std::uint64_t seed = 0;
+  std::vector<Logprobs> logprobs;         // one for each of `tokens`, if asked for
+  std::vector<Logprobs> prompt_logprobs;  // one for each prompt token after the first, if asked for
+  std::string fallback;                   // why speculation was limited, if it was
+  Stats stats;
+};
+
+}  // namespace brinco

@@ -1,0 +1,52 @@
+// A model as it lies on disk: everything but the arithmetic.
+#pragma once
+
+#include <filesystem>
+#include <memory>
+#include <string>
+#include <vector>
+
+#include "base/config_values.h"
+#include "base/tensor.h"
+#include "base/vocabulary.h"
+#include "brinco/engine.h"
+
+namespace brinco {
+
+// Immutable once open, so thread-safe.
+class Checkpoint {
+ public:
+  enum class Need { kText, kWeights };  // kText neither downloads nor opens the weights
+
+  // `name` is a folder or a hub name, which is downloaded if it must be.
+  Checkpoint(const std::string& name, Need need, const DownloadProgress& on_download);
+  ~Checkpoint();
+
+  const std::filesystem::path& folder() const;
+  const ConfigValues& config() const;
+  const TensorStore& tensors() const;  // only with Need::kWeights
+  const Vocabulary& vocabulary() const;
+
+  // Every id that ends a reply: those of config.json and generation_config.json, and the tokenizer's eos_token.
+  const std::vector<Token>& eos() const;
+
+  // What generation_config.json asks for if it sets do_sample; otherwise nothing is set.
+  const Sampling& default_sampling() const;
+
+  bool has_chat_template() const;
+
+  // The text that the chat template makes of `messages`, ready for the assistant's turn.
+  std::string render(const std::vector<Message>& messages) const;
+
+  // As Prompt describes. Rendered messages get no special tokens but the template's own.
+  std::vector<Token> encode(const Prompt& prompt) const;
+
+  // Text with no special tokens added.
+  std::vector<Token> encode_fragment(const std::string& text) const;
+
+ private:
+  struct Parts;
+  std::unique_ptr<Parts> parts_;
+};
+
+}  // namespace brinco

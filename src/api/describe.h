@@ -1,0 +1,28 @@
+// What can be said of a model without loading its weights.
+#pragma once
+
+#include <cstddef>
+#include <string>
+
+#include "api/checkpoint.h"
+#include "model/shape.h"
+
+namespace brinco {
+
+struct Description {
+  std::string family;  // config.json's model_type
+  ModelShape shape;
+  std::string stored_format;
+  std::string run_format;
+  std::size_t parameters = 0;
+  std::size_t weight_bytes = 0;  // in memory, in the run format
+  std::size_t kv_bytes_per_token = 0;
+};
+
+// `quant` and `kv` are spelled as in EngineOptions. Checks every tensor's presence and shape, as loading would.
+Description describe(const Checkpoint& checkpoint, const std::string& quant, const std::string& kv);
+
+// The hub name of the small model known to draft well for this one, or empty.
+std::string known_draft(const ConfigValues& config);
+
+}  // namespace brinco

@@ -1,0 +1,3 @@
+find_package(nlohmann_json 3.10 REQUIRED)
+
+brinco_library(json SOURCES json.cpp PUBLIC brinco_base nlohmann_json::nlohmann_json)
