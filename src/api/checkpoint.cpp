@@ -1,0 +1,144 @@
+#include "api/checkpoint.h"
+
+#include <algorithm>
+#include <cmath>
+#include <exception>
+#include <limits>
+#include <optional>
+
+#include "base/fail.h"
+#include "formats/config.h"
+#include "formats/hub.h"
+#include "formats/safetensors.h"
+#include "text/template/chat_template.h"
+#include "text/tokenizer/tokenizer.h"
+
+namespace brinco {
+namespace {
+
+namespace fs = std::filesystem;
+
+ConfigValues read_optional_config(const fs::path& file) {
+  std::error_code absent;
+  return fs::exists(fs::symlink_status(file, absent)) ? read_config(file) : ConfigValues{};
+}
+
+int whole_number(const ConfigValues& config, const std::string& key) {
+  const double value = config.number(key);
+  if (std::abs(value) > std::numeric_limits<int>::max() || value != std::floor(value)) {
+    config.refuse(key, cat("must be a whole number, not ", value));
+  }
+  return static_cast<int>(value);
+}
+
+std::vector<Token> read_eos(const fs::path& folder, const ConfigValues& model, const ConfigValues& generation,
+                            const Tokenizer& tokenizer) {
+  std::vector<Token> ids;
+  const auto add = [&](Token id) {
+    // Some configurations write -1 for none.
+    if (id >= 0 && std::find(ids.begin(), ids.end(), id) == ids.end()) ids.push_back(id);
+  };
+  for (const ConfigValues* config : {&model, &generation}) {
+    if (config->has("eos_token_id")) add(whole_number(*config, "eos_token_id"));
+    for (int i = 0; config->values.contains(cat("eos_token_id.", i)); ++i) {
+      add(whole_number(*config, cat("eos_token_id.", i)));
+    }
+  }
+  for (const char* file : {"tokenizer_config.json", "special_tokens_map.json"}) {
+    const ConfigValues config = read_optional_config(folder / file);
+    const std::string piece = config.text("eos_token", config.text("eos_token.content", ""));
+    if (piece.empty()) continue;
+    if (const std::optional<Token> id = tokenizer.find(piece)) add(*id);
+    break;
+  }
+  return ids;
+}
+
+Sampling read_sampling(const ConfigValues& config) {
+  if (!config.flag("do_sample", false)) return {};
+  const auto read = [&](const char* key, const char* range, auto in_range) -> std::optional<float> {
+    if (!config.has(key)) return {};
+    const double value = config.number(key);
+    if (std::abs(value) > std::numeric_limits<float>::max() || !in_range(static_cast<float>(value))) {
+      config.refuse(key, cat("must be ", range, ", not ", value));
+    }
+    return static_cast<float>(value);
+  };
+  Sampling sampling;
+  // Left unset, the temperature would mean greedy decoding, which do_sample rules out.
+  sampling.temperature = read("temperature", "0 or more", [](float x) { return x >= 0; }).value_or(1.0F);
+  sampling.top_p = read("top_p", "above 0 and at most 1", [](float x) { return x > 0 && x <= 1; });
+  sampling.min_p = read("min_p", "from 0 to 1", [](float x) { return x >= 0 && x <= 1; });
+  sampling.repetition_penalty = read("repetition_penalty", "above 0", [](float x) { return x > 0; });
+  if (config.has("top_k")) sampling.top_k = std::max(0, whole_number(config, "top_k"));  // -1 also keeps all
+  return sampling;
+}
+
+}  // namespace
+
+struct Checkpoint::Parts {
+  fs::path folder;
+  ConfigValues config;
+  std::unique_ptr<TensorStore> tensors;
+  std::unique_ptr<Tokenizer> tokenizer;
+  std::optional<ChatTemplate> chat_template;
+  std::exception_ptr template_error;
+  std::vector<Token> eos;
+  Sampling sampling;
+};
+
+Checkpoint::Checkpoint(const std::string& name, Need need, const DownloadProgress& on_download)
+    : parts_(std::make_unique<Parts>()) {
+  Parts& parts = *parts_;
+  parts.folder = locate_model(name, need == Need::kWeights ? ModelFiles::kAll : ModelFiles::kText, on_download);
+  // Weights come first: a folder that holds another format is better told so than that it has no config.json.
+  if (need == Need::kWeights) parts.tensors = open_safetensors(parts.folder);
+  parts.config = read_config(parts.folder / "config.json");
+  parts.tokenizer = Tokenizer::load(parts.folder);
+  const ConfigValues generation = read_optional_config(parts.folder / "generation_config.json");
+  parts.eos = read_eos(parts.folder, parts.config, generation, *parts.tokenizer);
+  parts.sampling = read_sampling(generation);
+  try {
+    parts.chat_template = ChatTemplate::load(parts.folder);
+  } catch (const Error&) {
+    // Kept for render(), since raw prompts and draft models never use the template.
+    parts.template_error = std::current_exception();
+  }
+}
+
+Checkpoint::~Checkpoint() = default;
+
+const fs::path& Checkpoint::folder() const { return parts_->folder; }
+
+const ConfigValues& Checkpoint::config() const { return parts_->config; }
+
+const TensorStore& Checkpoint::tensors() const {
+  if (!parts_->tensors) fail(folder().string(), ": opened without its weights");
+  return *parts_->tensors;
+}
+
+const Vocabulary& Checkpoint::vocabulary() const { return *parts_->tokenizer; }
+
+const std::vector<Token>& Checkpoint::eos() const { return parts_->eos; }
+
+const Sampling& Checkpoint::default_sampling() const { return parts_->sampling; }
+
+bool Checkpoint::has_chat_template() const { return parts_->chat_template || parts_->template_error; }
+
+std::string Checkpoint::render(const std::vector<Message>& messages) const {
+  if (parts_->template_error) std::rethrow_exception(parts_->template_error);
+  if (!parts_->chat_template) throw InvalidArgument("prompt", cat(folder().string(), " has no chat template"));
+  return parts_->chat_template->render(messages);
+}
+
+std::vector<Token> Checkpoint::encode(const Prompt& prompt) const {
+  if (const auto* text = std::get_if<std::string>(&prompt)) return parts_->tokenizer->encode(*text, true);
+  if (const auto* messages = std::get_if<std::vector<Message>>(&prompt)) return encode_fragment(render(*messages));
+  return std::get<std::vector<Token>>(prompt);
+}
+
+std::vector<Token> Checkpoint::encode_fragment(const std::string& text) const {
+  return parts_->tokenizer->encode(text, false);
+}
+
+}  // namespace brinco

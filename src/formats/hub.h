@@ -1,0 +1,23 @@
+// From a model's name to its folder, by way of the Hugging Face hub and its standard cache if need be.
+#pragma once
+
+#include <filesystem>
+#include <string>
+
+#include "brinco/engine.h"
+
+namespace brinco {
+
+enum class ModelFiles {
+  kText,  // configuration, tokenizer and chat template
+  kAll,   // the weights too
+};
+
+// `name` is a folder, which wins, or a hub name (org/name). A model whose `files` are all in the cache is found without
+// the network. `progress` may be empty; whatever it throws ends the download, which can be resumed, and is passed on.
+std::filesystem::path locate_model(const std::string& name, ModelFiles files, const DownloadProgress& progress);
+
+// Like locate_model with kAll, but asks the hub for its newest revision unless HF_HUB_OFFLINE is set.
+std::filesystem::path pull_model(const std::string& name, const DownloadProgress& progress);
+
+}  // namespace brinco

@@ -1,0 +1,26 @@
+// Names that come from files and servers, which are trusted neither as paths nor as text for a terminal.
+#pragma once
+
+#include <algorithm>
+#include <string>
+#include <string_view>
+
+namespace brinco {
+
+// True if `name` can only mean an entry of the folder that it is joined to.
+inline bool is_plain_file_name(std::string_view name) {
+  const auto unsafe = [](unsigned char c) { return c < 0x20 || c == 0x7f || c == '/' || c == '\\'; };
+  return !name.empty() && name.size() <= 255 && name != "." && name != ".." &&
+         std::none_of(name.begin(), name.end(), unsafe);
+}
+
+// Fit for a one-line message: short, and with no control characters.
+inline std::string printable(std::string_view text) {
+  constexpr std::size_t kMost = 200;
+  std::string shown(text.substr(0, kMost));
+  std::replace_if(
+      shown.begin(), shown.end(), [](unsigned char c) { return c < 0x20 || c == 0x7f; }, '?');
+  return text.size() > kMost ? shown + "..." : shown;
+}
+
+}  // namespace brinco
