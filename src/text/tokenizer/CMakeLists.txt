@@ -1,0 +1,11 @@
+find_path(PCRE2_INCLUDE_DIR pcre2.h REQUIRED)
+find_library(PCRE2_LIBRARY pcre2-8 REQUIRED)
+find_path(UTF8PROC_INCLUDE_DIR utf8proc.h REQUIRED)
+find_library(UTF8PROC_LIBRARY utf8proc REQUIRED)
+
+brinco_library(tokenizer
+  SOURCES added_tokens.cpp bpe.cpp json_field.cpp oniguruma.cpp pattern.cpp read_folder.cpp read_tokenizer_json.cpp
+          steps.cpp tokenizer.cpp unicode.cpp
+  PUBLIC brinco_base
+  PRIVATE brinco_json ${PCRE2_LIBRARY} ${UTF8PROC_LIBRARY})
+target_include_directories(brinco_tokenizer SYSTEM PRIVATE ${PCRE2_INCLUDE_DIR} ${UTF8PROC_INCLUDE_DIR})

@@ -1,0 +1,137 @@
+#include "text/tokenizer/bpe.h"
+
+#include <algorithm>
+#include <functional>
+#include <queue>
+#include <utility>
+
+namespace brinco::text {
+namespace {
+
+std::uint64_t pack(std::uint32_t high, std::uint32_t low) { return std::uint64_t{high} << 32 | low; }
+
+Token require(const PieceTable& pieces, std::string_view piece) {
+  const std::optional<Token> id = pieces.find(piece);
+  if (!id) fail('"', printable(piece), "\" is not in the tokenizer's vocabulary");
+  return *id;
+}
+
+}  // namespace
+
+Bpe::Bpe(PieceTable pieces, BpeOptions options) : pieces_(std::move(pieces)), options_(std::move(options)) {
+  merges_.reserve(pieces_.count());
+  for (char32_t code = 0; code < low_characters_.size(); ++code) {
+    std::string character;
+    append_utf8(code, character);
+    low_characters_[code] = pieces_.find(character);
+  }
+  constexpr std::string_view kHex = "0123456789ABCDEF";
+  for (int byte = 0; options_.byte_fallback && byte < 256; ++byte) {
+    byte_tokens_[byte] = pieces_.find(cat("<0x", kHex[byte >> 4], kHex[byte & 15], '>'));
+  }
+}
+
+void Bpe::add_merge(std::string_view left, std::string_view right) {
+  const Token left_id = require(pieces_, left);
+  const Token right_id = require(pieces_, right);
+  merges_[pack(left_id, right_id)] = {next_rank_++, require(pieces_, std::string(left).append(right))};
+}
+
+void Bpe::add_merge(std::string_view line) {
+  if (line.starts_with("#version")) return;
+  if (std::count(line.begin(), line.end(), ' ') != 1) fail("expected two tokens with one space between them");
+  const std::size_t space = line.find(' ');
+  add_merge(line.substr(0, space), line.substr(space + 1));
+}
+
+void Bpe::encode(std::string_view word, std::vector<Token>& out) const {
+  if (const std::optional<Token> whole = options_.ignore_merges ? pieces_.find(word) : std::nullopt) {
+    out.push_back(*whole);
+    return;
+  }
+  const std::size_t first = out.size();
+  append_characters(word, out);
+  if (out.size() > first + 1) merge_tail(out, first);
+}
+
+const Bpe::Merge* Bpe::find_merge(Token left, Token right) const {
+  const auto entry = merges_.find(pack(left, right));
+  return entry == merges_.end() ? nullptr : &entry->second;
+}
+
+void Bpe::append_characters(std::string_view word, std::vector<Token>& out) const {
+  // As in `tokenizers`, an unknown token waits for the next known character, so byte tokens can overtake it.
+  const std::string* waiting = nullptr;
+  const auto flush = [&] {
+    if (waiting != nullptr) out.push_back(require(pieces_, *std::exchange(waiting, nullptr)));
+  };
+  while (!word.empty()) {
+    const auto [code, size] = first_character(word);
+    const std::string_view character = word.substr(0, size);
+    word.remove_prefix(size);
+    if (const auto id = code < low_characters_.size() ? low_characters_[code] : pieces_.find(character)) {
+      flush();
+      out.push_back(*id);
+    } else if (!append_bytes(character, out) && options_.unknown_piece) {
+      if (!options_.fuse_unknown) flush();
+      waiting = &*options_.unknown_piece;
+    }
+  }
+  flush();
+}
+
+bool Bpe::append_bytes(std::string_view character, std::vector<Token>& out) const {
+  const std::size_t first = out.size();
+  for (const unsigned char byte : character) {
+    const std::optional<Token> id = byte_tokens_[byte];
+    if (!id) {
+      out.resize(first);
+      return false;
+    }
+    out.push_back(*id);
+  }
+  return true;
+}
+
+// Merges tokens[first...] in place. They form a linked list, and a heap holds its pairs by rank, then by position.
+void Bpe::merge_tail(std::vector<Token>& tokens, std::size_t first) const {
+  constexpr Token kGone = -1;
+  struct Link {
+    std::uint32_t previous, next;
+    const Merge* merge;  // of this token with the next
+  };
+  if (tokens.size() - first >= UINT32_MAX) fail("a word of ", tokens.size() - first, " characters is too long");
+  Token* const word = &tokens[first];
+  const auto size = static_cast<std::uint32_t>(tokens.size() - first);
+  std::vector<Link> links(size);
+  std::vector<std::uint64_t> storage;
+  storage.reserve(size);
+  std::priority_queue heap(std::greater<>(), std::move(storage));
+
+  const auto update = [&](std::uint32_t at) {
+    Link& link = links[at];
+    link.merge = link.next < size ? find_merge(word[at], word[link.next]) : nullptr;
+    if (link.merge != nullptr) heap.push(pack(link.merge->rank, at));
+  };
+  for (std::uint32_t at = 0; at < size; ++at) {
+    links[at] = {at - 1, at + 1, nullptr};
+    update(at);
+  }
+  while (!heap.empty()) {
+    const std::uint64_t top = heap.top();
+    heap.pop();
+    const auto at = static_cast<std::uint32_t>(top);
+    Link& link = links[at];
+    if (link.merge == nullptr || link.merge->rank != top >> 32) continue;  // The pair has changed since.
+    word[at] = link.merge->result;
+    word[link.next] = kGone;
+    links[link.next].merge = nullptr;
+    link.next = links[link.next].next;
+    if (link.next < size) links[link.next].previous = at;
+    update(at);
+    if (at > 0) update(link.previous);
+  }
+  tokens.resize(std::remove(word, word + size, kGone) - tokens.data());
+}
+
+}  // namespace brinco::text

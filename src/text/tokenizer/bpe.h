@@ -1,0 +1,56 @@
+#pragma once
+
+#include <array>
+#include <cstdint>
+#include <optional>
+#include <string>
+#include <string_view>
+#include <unordered_map>
+#include <vector>
+
+#include "text/tokenizer/word_model.h"
+
+namespace brinco::text {
+
+// A character that the vocabulary lacks becomes its bytes, or else the unknown token, or else nothing.
+struct BpeOptions {
+  bool byte_fallback = false;
+  std::optional<std::string> unknown_piece;
+  bool fuse_unknown = false;   // one unknown token for a run of such characters
+  bool ignore_merges = false;  // a word that is in the vocabulary is one token, whatever the merges say
+};
+
+// Byte-pair encoding, in time n log n for a word of n characters.
+class Bpe final : public WordModel {
+ public:
+  Bpe(PieceTable pieces, BpeOptions options);
+
+  // Earlier merges apply first. Throws if either part or their join is not in the vocabulary.
+  void add_merge(std::string_view left, std::string_view right);
+
+  // The same from a line such as "a b". A line that starts with "#version" is a header.
+  void add_merge(std::string_view line);
+
+  const PieceTable& pieces() const override { return pieces_; }
+  void encode(std::string_view word, std::vector<Token>& out) const override;
+
+ private:
+  struct Merge {
+    std::uint32_t rank;
+    Token result;
+  };
+
+  const Merge* find_merge(Token left, Token right) const;
+  void append_characters(std::string_view word, std::vector<Token>& out) const;
+  bool append_bytes(std::string_view character, std::vector<Token>& out) const;
+  void merge_tail(std::vector<Token>& tokens, std::size_t first) const;
+
+  PieceTable pieces_;
+  BpeOptions options_;
+  std::array<std::optional<Token>, 384> low_characters_;  // Spares byte-level vocabularies a hash for each character.
+  std::array<std::optional<Token>, 256> byte_tokens_;
+  std::unordered_map<std::uint64_t, Merge> merges_;
+  std::uint32_t next_rank_ = 0;
+};
+
+}  // namespace brinco::text

@@ -1,0 +1,164 @@
+#include "text/tokenizer/steps.h"
+
+#include <array>
+#include <charconv>
+#include <utility>
+
+namespace brinco::text {
+namespace {
+
+constexpr std::string_view kGpt2Pattern =
+    R"('s|'t|'re|'ve|'m|'ll|'d| ?\p{L}+| ?\p{N}+| ?[^\s\p{L}\p{N}]+|\s+(?!\S)|\s+)";
+
+// Byte-level vocabularies spell a visible Latin-1 byte as itself, and the other 68 as U+0100 onwards.
+struct ByteAlphabet {
+  constexpr ByteAlphabet() {
+    bytes.fill(-1);
+    char32_t next = 256;
+    for (int byte = 0; byte < 256; ++byte) {
+      const bool visible = (byte > ' ' && byte < 0x7F) || (byte > 0xA0 && byte != 0xAD);
+      characters[byte] = visible ? byte : next++;
+      bytes[characters[byte]] = byte;
+    }
+  }
+
+  std::array<char32_t, 256> characters{};
+  std::array<int, 256 + 68> bytes{};
+};
+constexpr ByteAlphabet kByteAlphabet;
+
+std::string spell_bytes(std::string_view bytes) {
+  std::string spelling;
+  for (const unsigned char byte : bytes) {
+    const char32_t code = kByteAlphabet.characters[byte];
+    if (code < 0x80) {
+      spelling += static_cast<char>(code);
+    } else {
+      append_utf8(code, spelling);
+    }
+  }
+  return spelling;
+}
+
+std::string replace_all(std::string_view text, std::string_view pattern, std::string_view content) {
+  std::string out;
+  for (std::size_t at = 0; (at = text.find(pattern)) != std::string_view::npos;) {
+    out.append(text.substr(0, at)).append(content);
+    text.remove_prefix(at + pattern.size());
+  }
+  return out.append(text);
+}
+
+// Whether two neighbouring spans belong to one word.
+bool joins(SplitBehavior behavior, bool left_matched, bool right_matched) {
+  switch (behavior) {
+    case SplitBehavior::kMergedWithPrevious: return !left_matched && right_matched;
+    case SplitBehavior::kMergedWithNext: return left_matched && !right_matched;
+    case SplitBehavior::kContiguous: return left_matched == right_matched;
+    default: return false;
+  }
+}
+
+}  // namespace
+
+Normalizer unicode_normalizer(NormalForm form) {
+  return [form](Fragment& fragment) { fragment.text = normalize(fragment.text, form); };
+}
+
+Normalizer prepend_normalizer(std::string prefix) {
+  return [prefix = std::move(prefix)](Fragment& fragment) { fragment.text.insert(0, prefix); };
+}
+
+Normalizer replace_normalizer(Pattern pattern, std::string content) {
+  return [pattern = std::move(pattern), content = std::move(content)](Fragment& fragment) {
+    const std::string_view text = fragment.text;
+    std::string out;
+    for (const Span& span : pattern.spans(text)) {
+      out += span.matched ? content : text.substr(span.begin, span.end - span.begin);
+      // A replacement stands where the last character of its match stood.
+      if (span.matched && span.begin == 0 && span.end > (content.empty() ? 0 : first_character(text).size)) {
+        fragment.at_start = false;
+      }
+    }
+    fragment.text = std::move(out);
+  };
+}
+
+PreTokenizer split_pre_tokenizer(Pattern pattern, SplitBehavior behavior, bool invert) {
+  return [pattern = std::move(pattern), behavior, invert](const Fragment& fragment, std::vector<Fragment>& out) {
+    const std::vector<Span> spans = pattern.spans(fragment.text);
+    std::size_t begin = 0;
+    for (std::size_t i = 0; i < spans.size(); ++i) {
+      const bool matched = spans[i].matched != invert;
+      if (i + 1 < spans.size() && joins(behavior, matched, spans[i + 1].matched != invert)) continue;
+      const std::size_t end = spans[i].end;
+      if (begin < end && !(matched && behavior == SplitBehavior::kRemoved)) {
+        out.push_back({fragment.text.substr(begin, end - begin), fragment.at_start && begin == 0});
+      }
+      begin = end;
+    }
+  };
+}
+
+PreTokenizer digits_pre_tokenizer(bool individual_digits) {
+  const SplitBehavior behavior = individual_digits ? SplitBehavior::kIsolated : SplitBehavior::kContiguous;
+  return split_pre_tokenizer(Pattern::regex(R"(\p{N})"), behavior, false);
+}
+
+PreTokenizer byte_level_pre_tokenizer(bool add_prefix_space, bool use_regex) {
+  PreTokenizer cut;
+  if (use_regex) cut = split_pre_tokenizer(Pattern::regex(kGpt2Pattern), SplitBehavior::kIsolated, false);
+  return [add_prefix_space, cut = std::move(cut)](Fragment&& fragment, std::vector<Fragment>& out) {
+    if (add_prefix_space && !fragment.text.starts_with(' ')) fragment.text.insert(0, " ");
+    const std::size_t first = out.size();
+    if (cut) {
+      cut(std::move(fragment), out);
+    } else {
+      out.push_back(std::move(fragment));
+    }
+    for (std::size_t i = first; i < out.size(); ++i) out[i].text = spell_bytes(out[i].text);
+  };
+}
+
+PreTokenizer metaspace_pre_tokenizer(std::string replacement, PrependScheme scheme, bool split) {
+  PreTokenizer cut;
+  if (split) cut = split_pre_tokenizer(Pattern::literal(replacement), SplitBehavior::kMergedWithNext, false);
+  return
+      [mark = std::move(replacement), scheme, cut = std::move(cut)](Fragment&& fragment, std::vector<Fragment>& out) {
+        fragment.text = replace_all(fragment.text, " ", mark);
+        const bool prepend = scheme == PrependScheme::kAlways || (scheme == PrependScheme::kFirst && fragment.at_start);
+        if (prepend && !fragment.text.starts_with(mark)) fragment.text.insert(0, mark);
+        if (cut) return cut(std::move(fragment), out);
+        out.push_back(std::move(fragment));
+      };
+}
+
+Decoder byte_level_decoder() {
+  return [](std::string piece) {
+    std::string bytes;
+    for (std::string_view rest = piece; !rest.empty();) {
+      const auto [code, size] = first_character(rest);
+      if (code >= kByteAlphabet.bytes.size() || kByteAlphabet.bytes[code] < 0) return piece;  // An added token's text.
+      bytes += static_cast<char>(kByteAlphabet.bytes[code]);
+      rest.remove_prefix(size);
+    }
+    return bytes;
+  };
+}
+
+Decoder byte_fallback_decoder() {
+  return [](std::string piece) {
+    if (piece.size() != 6 || !piece.starts_with("<0x") || !piece.ends_with('>')) return piece;
+    unsigned char byte = 0;
+    if (std::from_chars(&piece[3], &piece[5], byte, 16).ptr != &piece[5]) return piece;
+    return std::string(1, static_cast<char>(byte));
+  };
+}
+
+Decoder replace_decoder(std::string pattern, std::string content) {
+  return [pattern = std::move(pattern), content = std::move(content)](const std::string& piece) {
+    return replace_all(piece, pattern, content);
+  };
+}
+
+}  // namespace brinco::text

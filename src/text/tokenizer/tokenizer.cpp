@@ -1,0 +1,116 @@
+#include "text/tokenizer/tokenizer.h"
+
+#include <algorithm>
+#include <string>
+#include <utility>
+
+#include "text/tokenizer/parts.h"
+#include "text/tokenizer/readers.h"
+
+namespace brinco {
+
+using text::Fragment;
+
+struct Tokenizer::State {
+  explicit State(Parts from) : parts(std::move(from)) {
+    for (const auto& [id, token] : parts.added.by_id()) {
+      if (token.normalized) {
+        normalized_finder.add(normalize({token.content}).text, id, token);
+      } else {
+        raw_finder.add(token.content, id, token);
+      }
+    }
+    const Token size = std::max(parts.model->pieces().id_limit(), parts.added.pieces().id_limit());
+    for (Token id = 0; id < size; ++id) {
+      all_bytes += decode(id);
+      byte_offsets.push_back(all_bytes.size());
+    }
+  }
+
+  std::string decode(Token id) const {
+    std::string bytes(parts.model->pieces().piece(id));
+    if (parts.added.pieces().has(id)) {
+      const text::AddedToken& token = parts.added.by_id().at(id);
+      if (token.special) return {};
+      bytes = token.normalized ? normalize({token.content}).text : token.content;
+    }
+    if (bytes.empty()) return {};
+    for (const text::Decoder& decoder : parts.decoders) bytes = decoder(std::move(bytes));
+    return bytes;
+  }
+
+  Fragment normalize(Fragment fragment) const {
+    for (const text::Normalizer& normalizer : parts.normalizers) {
+      if (!fragment.text.empty()) normalizer(fragment);
+    }
+    return fragment;
+  }
+
+  // Appends the added tokens of a text, and has `between` deal with the rest.
+  template <typename Between>
+  static void encode_sections(const text::AddedTokenFinder& finder, std::string_view whole, bool at_start,
+                              std::vector<Token>& out, const Between& between) {
+    for (const auto& section : finder.split(whole)) {
+      if (section.token) {
+        out.push_back(*section.token);
+      } else {
+        const std::string_view part = whole.substr(section.begin, section.end - section.begin);
+        between(Fragment{std::string(part), at_start && section.begin == 0});
+      }
+    }
+  }
+
+  // Runs the pre-tokenizers from `step` on, then the model.
+  void encode_words(Fragment fragment, std::size_t step, std::vector<Token>& out) const {
+    if (step == parts.pre_tokenizers.size()) return parts.model->encode(fragment.text, out);
+    std::vector<Fragment> words;
+    parts.pre_tokenizers[step](std::move(fragment), words);
+    for (Fragment& word : words) encode_words(std::move(word), step + 1, out);
+  }
+
+  Parts parts;
+  text::AddedTokenFinder raw_finder, normalized_finder;
+  std::string all_bytes;
+  std::vector<std::size_t> byte_offsets{0};
+};
+
+std::unique_ptr<Tokenizer> Tokenizer::load(const std::filesystem::path& folder) {
+  return std::make_unique<Tokenizer>(text::read_folder(folder));
+}
+
+Tokenizer::Tokenizer(Parts parts) : state_(std::make_unique<State>(std::move(parts))) {}
+Tokenizer::~Tokenizer() = default;
+
+std::vector<Token> Tokenizer::encode(std::string_view text, bool add_special_tokens) const {
+  if (const auto offset = text::find_invalid_utf8(text)) fail("the text is not valid UTF-8 at byte offset ", *offset);
+  const State& state = *state_;
+  std::vector<Token> out;
+  if (add_special_tokens) out = state.parts.prefix;
+  State::encode_sections(state.raw_finder, text, true, out, [&](Fragment raw) {
+    const Fragment normal = state.normalize(std::move(raw));
+    State::encode_sections(state.normalized_finder, normal.text, normal.at_start, out,
+                           [&](Fragment plain) { state.encode_words(std::move(plain), 0, out); });
+  });
+  if (add_special_tokens) out.insert(out.end(), state.parts.suffix.begin(), state.parts.suffix.end());
+  return out;
+}
+
+std::optional<Token> Tokenizer::find(std::string_view piece) const {
+  const std::optional<Token> added = state_->parts.added.pieces().find(piece);
+  return added ? added : state_->parts.model->pieces().find(piece);
+}
+
+int Tokenizer::size() const { return static_cast<int>(state_->byte_offsets.size()) - 1; }
+
+std::string_view Tokenizer::bytes(Token token) const {
+  if (token < 0 || token >= size()) return {};
+  const std::size_t begin = state_->byte_offsets[token];
+  return std::string_view(state_->all_bytes).substr(begin, state_->byte_offsets[token + 1] - begin);
+}
+
+std::string_view Tokenizer::piece(Token token) const {
+  const text::PieceTable& added = state_->parts.added.pieces();
+  return added.has(token) ? added.piece(token) : state_->parts.model->pieces().piece(token);
+}
+
+}  // namespace brinco

@@ -1,0 +1,36 @@
+// UTF-8 and character properties, as `tokenizers` sees them. Text must be valid UTF-8 unless a function checks it.
+#pragma once
+
+#include <cstddef>
+#include <optional>
+#include <string>
+#include <string_view>
+
+namespace brinco::text {
+
+struct Character {
+  char32_t code;
+  std::size_t size;  // in bytes
+};
+
+// The offset of the first byte that does not start a valid character.
+std::optional<std::size_t> find_invalid_utf8(std::string_view text);
+
+Character first_character(std::string_view text);
+Character last_character(std::string_view text);
+void append_utf8(char32_t code, std::string& out);
+
+bool is_whitespace(char32_t code);
+bool is_word_character(char32_t code);
+
+// The text with each character that PCRE2 may be too old to know replaced by one of the same category and length.
+// Nothing if it has no such character.
+std::optional<std::string> with_stand_ins(std::string_view text);
+
+enum class NormalForm { kNfc, kNfd, kNfkc, kNfkd };
+std::string normalize(std::string_view text, NormalForm form);
+
+// Text from a file, made safe for a one-line message: control characters and stray bytes escaped, a long tail cut.
+std::string printable(std::string_view text);
+
+}  // namespace brinco::text
