@@ -1,0 +1,44 @@
+#include <deque>
+#include <exception>
+
+#include "cli/commands.h"
+#include "cli/console.h"
+#include "cli/prompts.h"
+#include "cli/reply_printer.h"
+#include "cli/run.h"
+
+namespace brinco::cli {
+namespace {
+
+void answer_all(const GenerateFlags& flags, const std::vector<PromptEntry>& entries, Request request) {
+  Engine engine = load_engine(flags.run.engine);
+  ReplyPrinter printer(flags.run, flags.show_drafts, engine.context());
+  std::deque<Stream> running;
+  std::exception_ptr refusal;  // waits for the replies before it, so that --parallel does not change the output
+  for (std::size_t shown = 0; shown < entries.size(); ++shown) {
+    while (!refusal && std::ssize(running) < flags.parallel && shown + running.size() < entries.size()) {
+      const PromptEntry& entry = entries[shown + running.size()];
+      try {
+        request.prompt = frame(entry, flags.prompt, engine.has_chat_template());
+        running.push_back(submit(engine, request, entry.origin));
+      } catch (const Error&) {
+        refusal = std::current_exception();
+      }
+    }
+    if (running.empty()) std::rethrow_exception(refusal);
+    if (shown > 0 && !flags.run.json) print("\n");
+    printer.show(running.front(), entries[shown].category);
+    running.pop_front();
+  }
+  printer.summarise();
+}
+
+}  // namespace
+
+void generate(const GenerateFlags& flags) {
+  const std::vector<PromptEntry> entries = read_prompts(flags.prompt);
+  answer_all(flags, entries, make_request(flags.run));
+  suggest_draft(flags.run);
+}
+
+}  // namespace brinco::cli

@@ -1,0 +1,39 @@
+// Ctrl-C as an event to wait for, in place of the end of the program.
+#pragma once
+
+#include <csignal>
+#include <thread>
+
+#include "brinco/engine.h"
+
+namespace brinco::cli {
+
+// Catches SIGINT while it lives. Only one may live at a time.
+class Interrupts {
+ public:
+  Interrupts();
+  Interrupts(const Interrupts&) = delete;
+  Interrupts& operator=(const Interrupts&) = delete;
+  ~Interrupts();
+
+  // Blocks until standard input can be read, or returns false if Ctrl-C comes first. Not while a Canceller lives.
+  bool wait_for_input() const;
+
+  // While it lives, Ctrl-C cancels the stream, even one that is still reading its prompt.
+  class Canceller {
+   public:
+    Canceller(const Interrupts& interrupts, Stream& stream);
+    ~Canceller();
+
+   private:
+    std::thread watcher_;
+  };
+
+ private:
+  char next_event() const;
+
+  int events_ = -1;
+  struct sigaction previous_ {};
+};
+
+}  // namespace brinco::cli

@@ -1,0 +1,21 @@
+// What --json prints. Field names follow the public API's.
+#pragma once
+
+#include <nlohmann/json_fwd.hpp>
+#include <string>
+
+#include "brinco/request.h"
+
+namespace brinco::cli {
+
+using Json = nlohmann::ordered_json;
+
+Json to_json(const Stats& stats);
+
+// One line on standard output, with every control character escaped.
+void print_json(const Json& value);
+
+// The line of `generate --json`. The request tells which logprobs were asked for. An empty category is left out.
+void print_result_json(const Result& result, const Request& request, const std::string& category);
+
+}  // namespace brinco::cli

@@ -1,0 +1,64 @@
+// What the flags of each command come to. main.cpp fills these in, so that no other file needs the parser.
+#pragma once
+
+#include <optional>
+#include <string>
+
+#include "brinco/engine.h"
+
+namespace brinco::cli {
+
+// Wrong usage, which exits with status 2.
+class UsageError : public Error {
+ public:
+  using Error::Error;
+};
+
+// Where the prompts come from and how they are framed. With no source, the prompt is standard input.
+struct PromptFlags {
+  std::optional<std::string> text;     // -p
+  std::optional<std::string> file;     // -f
+  std::optional<std::string> prompts;  // --prompts
+  std::optional<std::string> system;
+  bool raw = false;
+};
+
+// The flags of every command that generates: the engine, sampling, speculation and limits.
+struct RunFlags {
+  EngineOptions engine;
+  Request request;  // all but the prompt and the prediction
+  std::optional<std::string> prediction_file;
+  bool json = false;
+};
+
+struct GenerateFlags {
+  RunFlags run;
+  PromptFlags prompt;
+  bool show_drafts = false;
+  int parallel = 1;
+};
+
+struct ChatFlags {
+  RunFlags run;
+  std::optional<std::string> system;
+  bool show_drafts = false;
+};
+
+struct TokenizeFlags {
+  std::string model;
+  PromptFlags prompt;
+  bool rendered = false;
+  bool json = false;
+};
+
+struct InspectFlags {
+  EngineOptions engine;  // model, quant, kv and context
+  bool json = false;
+};
+
+struct PullFlags {
+  std::string model;
+  bool json = false;
+};
+
+}  // namespace brinco::cli

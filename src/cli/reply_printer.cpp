@@ -1,0 +1,100 @@
+#include "cli/reply_printer.h"
+
+#include <fmt/core.h>
+
+#include <utility>
+
+#include "cli/console.h"
+#include "cli/json_output.h"
+
+namespace brinco::cli {
+namespace {
+
+// Each piece resets its own colour, so that a program killed at any point leaves the terminal as it was.
+std::string coloured(std::string_view text, GuessedBy by) {
+  if (text.empty() || (!by.model && !by.lookup)) return printable(text);
+  constexpr int kGreen = 32, kYellow = 33, kCyan = 36;
+  return fmt::format("\x1b[{}m{}\x1b[0m", !by.lookup ? kGreen : by.model ? kCyan : kYellow, printable(text));
+}
+
+void print_legend() {
+  print(fmt::format("Guessed by: {}, {}, {}, neither\n", coloured("draft model", {.model = true}),
+                    coloured("lookup", {.lookup = true}), coloured("both", {.model = true, .lookup = true})));
+}
+
+void print_logprobs(std::string_view part, const std::vector<Logprobs>& positions) {
+  std::string table;
+  for (const Logprobs& position : positions) {
+    table += fmt::format("{}\t{}\t{}", part, position.chosen.token, position.chosen.logprob);
+    for (const TokenLogprob& other : position.top) table += fmt::format("\t{}:{}", other.token, other.logprob);
+    table += '\n';
+  }
+  print(table);
+}
+
+}  // namespace
+
+ReplyPrinter::ReplyPrinter(const RunFlags& flags, bool show_drafts, int context)
+    : flags_(flags), context_(context), colour_(show_drafts && !flags.json && use_colour()), legend_due_(colour_) {
+  if (show_drafts && !colour_) note("--show-drafts has no effect with --json, with NO_COLOR or without a terminal.");
+}
+
+Result ReplyPrinter::stream_text(Stream& stream) {
+  if (std::exchange(legend_due_, false)) print_legend();
+  std::size_t shown = 0;
+  while (const std::optional<Chunk> chunk = stream.next()) {
+    if (colour_) {
+      print(coloured(chunk->text, chunk->guessed_by));
+    } else {
+      print_foreign(chunk->text);
+    }
+    shown += chunk->text.size();
+  }
+  Result result = stream.result();
+  if (shown < result.text.size()) print_foreign(result.text.substr(shown));  // held back when it was cancelled
+  print("\n");
+  print_logprobs("prompt", result.prompt_logprobs);
+  print_logprobs("reply", result.logprobs);
+  return result;
+}
+
+Result ReplyPrinter::show(Stream& stream, const std::string& category) {
+  Result result = flags_.json ? stream.result() : stream_text(stream);
+  if (flags_.json) print_result_json(result, flags_.request, category);
+
+  if (!result.fallback.empty() && result.fallback != std::exchange(last_fallback_, result.fallback)) {
+    note(result.fallback);
+  }
+  const auto count = static_cast<int>(result.tokens.size());
+  if (result.finish_reason == FinishReason::kCancelled) {
+    note("The reply was stopped.");
+  } else if (result.finish_reason == FinishReason::kLength && flags_.request.max_tokens != count) {
+    note(fmt::format("The reply was cut at the end of the context of {} tokens.", context_));
+  }
+
+  ++totals_.replies;
+  totals_.tokens += count;
+  totals_.decoded += count > 0 ? count - 1 : 0;
+  totals_.rounds += result.stats.rounds;
+  totals_.first_token_seconds += result.stats.first_token_seconds;
+  totals_.decode_seconds += result.stats.decode_seconds;
+  return result;
+}
+
+void ReplyPrinter::summarise() {
+  const Totals totals = std::exchange(totals_, {});
+  std::string line = fmt::format("{} token{}", totals.tokens, totals.tokens == 1 ? "" : "s");
+  if (totals.replies > 1) line += fmt::format(" in {} replies", totals.replies);
+  if (totals.rounds > 0 && totals.decode_seconds > 0) {
+    const auto decoded = static_cast<double>(totals.decoded);
+    line += fmt::format(", {:.1f} tokens a second, {:.2f} tokens a pass", decoded / totals.decode_seconds,
+                        decoded / static_cast<double>(totals.rounds));
+  }
+  if (totals.tokens > 0) {
+    line +=
+        fmt::format(", first token after {:.2f} s", totals.first_token_seconds / static_cast<double>(totals.replies));
+  }
+  note(line);
+}
+
+}  // namespace brinco::cli

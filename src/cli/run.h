@@ -1,0 +1,25 @@
+// The steps that every generating command shares.
+#pragma once
+
+#include <string>
+
+#include "cli/options.h"
+
+namespace brinco::cli {
+
+// Loads the models, with downloads and notices on standard error.
+Engine load_engine(EngineOptions options);
+
+// The request that the flags describe, with the prediction read from its file and no prompt yet.
+Request make_request(const RunFlags& flags);
+
+// Engine::submit, with a fault of the prompt reported under `origin`.
+Stream submit(Engine& engine, const Request& request, const std::string& origin);
+
+// One line on standard error if a draft model is known for the target and the flags leave room for one.
+void suggest_draft(const RunFlags& flags);
+
+// Throws `error` again under its flag's name: as a UsageError, unless it is about the content of a model or a file.
+[[noreturn]] void throw_as_flag(const InvalidArgument& error);
+
+}  // namespace brinco::cli
