@@ -1,4 +1,9 @@
 find_package(nlohmann_json 3.10 REQUIRED)
+find_package(CURL 7.68 REQUIRED)
+find_package(OpenSSL REQUIRED)
 
 brinco_library(json SOURCES json.cpp PUBLIC brinco_base nlohmann_json::nlohmann_json)
-brinco_library(formats SOURCES config.cpp hub.cpp safetensors.cpp PUBLIC brinco_base PRIVATE brinco_json)
+brinco_library(formats
+  SOURCES config.cpp hub.cpp hub/blob.cpp hub/cache.cpp hub/client.cpp hub/http.cpp hub/settings.cpp safetensors.cpp
+  PUBLIC brinco_base
+  PRIVATE brinco_json CURL::libcurl OpenSSL::Crypto)

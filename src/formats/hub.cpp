@@ -1,30 +1,184 @@
 #include "formats/hub.h"
 
-#include <cstdlib>
+#include <optional>
+#include <vector>
 
 #include "base/fail.h"
-#include "base/file.h"
+#include "formats/hub/cache.h"
+#include "formats/hub/client.h"
 #include "formats/names.h"
+#include "formats/safetensors.h"
 
 namespace brinco {
+namespace {
 
 namespace fs = std::filesystem;
 
-fs::path locate_model(const std::string& name, ModelFiles, const DownloadProgress&) {
-  std::error_code absent;
-  if (fs::is_directory(name, absent)) return name;
+constexpr char kConfig[] = "config.json";
+
+// The hub's rule for an organisation or a repository.
+bool is_hub_word(std::string_view word) {
+  constexpr char kAllowed[] = "abcdefghijklmnopqrstuvwxyzABCDEFGHIJKLMNOPQRSTUVWXYZ0123456789_-.";
+  constexpr auto kNowhere = std::string_view::npos;
+  const auto inner_only = [](char c) { return c == '-' || c == '.'; };
+  return !word.empty() && word.size() <= 96 && word.find_first_not_of(kAllowed) == kNowhere &&
+         !inner_only(word.front()) && !inner_only(word.back()) && word.find("--") == kNowhere &&
+         word.find("..") == kNowhere;
+}
+
+bool is_hub_name(std::string_view name) {
   const std::size_t slash = name.find('/');
-  const char* home = std::getenv("HOME");
-  if (home != nullptr && slash != std::string::npos) {
-    const fs::path repo = fs::path(home) / ".cache/huggingface/hub" /
-                          cat("models--", name.substr(0, slash), "--", name.substr(slash + 1));
-    if (fs::exists(repo / "refs/main", absent)) return repo / "snapshots" / read_file(repo / "refs/main", 64);
+  return slash != std::string_view::npos && is_hub_word(name.substr(0, slash)) && is_hub_word(name.substr(slash + 1));
+}
+
+// True for a folder and false for a hub name. Throws for anything else.
+bool is_folder(const std::string& name) {
+  if (name.empty()) fail("the model's name is empty; give a folder or a hub name (org/name)");
+  std::error_code error;
+  const fs::file_status status = fs::status(name, error);
+  if (fs::is_directory(status)) return true;
+  const std::size_t colon = name.find(':');
+  if (name.ends_with(".gguf") || (colon != std::string::npos && is_hub_name(name.substr(0, colon)))) {
+    fail(printable(name), ": GGUF files are not supported; give a folder or a hub name with safetensors weights");
   }
-  fail(printable(name), ": neither a folder nor a model in the Hugging Face cache");
+  if (fs::exists(status)) fail(printable(name), ": this is a file; give the model's folder");
+  if (is_hub_name(name)) return false;
+  if (error == std::errc::permission_denied) fail(printable(name), ": ", error.message());
+  fail(printable(name), ": no such folder, and not a hub name of the form org/name");
+}
+
+// Brings a file into the snapshot if it can, and says whether it is there.
+using Obtain = std::function<bool(const std::string& file)>;
+
+// The one list of what Brinco reads. Returns the first thing that the model needs and lacks, or nothing.
+std::string gather(const fs::path& snapshot, ModelFiles files, const Obtain& obtain) {
+  if (!obtain(kConfig)) return kConfig;
+  for (const char* optional :
+       {"generation_config.json", "tokenizer_config.json", "special_tokens_map.json", "chat_template.jinja"}) {
+    obtain(optional);
+  }
+  if (!obtain("tokenizer.json") && !(obtain("vocab.json") && obtain("merges.txt"))) {
+    return "tokenizer.json, or vocab.json with merges.txt";
+  }
+  if (files == ModelFiles::kText) return {};
+
+  std::error_code absent;
+  const bool sharded = fs::exists(snapshot / kWeightsIndex, absent) && !fs::exists(snapshot / kWeightsFile, absent);
+  if (!sharded && obtain(kWeightsFile)) return {};
+  if (!obtain(kWeightsIndex)) return cat("safetensors weights (", kWeightsFile, " or shards)");
+  for (const std::string& shard : shard_names(snapshot / kWeightsIndex)) {
+    if (!obtain(shard)) return shard;
+  }
+  return {};
+}
+
+class HubModel {
+ public:
+  HubModel(const std::string& name, ModelFiles files, const DownloadProgress& progress)
+      : name_(name), files_(files), progress_(progress), cache_(hub::cache_folder(), name) {}
+
+  fs::path locate() {
+    const std::string commit = cache_.main_commit();
+    std::string lacking;
+    bool certain = true;  // that the hub has no optional file which the cache is without
+    if (!commit.empty()) {
+      lacking = gather(cache_.snapshot(commit), files_, [&](const std::string& file) {
+        if (cache_.has(commit, file)) return true;
+        certain = certain && cache_.known_absent(commit, file);
+        return false;
+      });
+    }
+    const bool usable = !commit.empty() && lacking.empty();
+    if (usable && (certain || hub::offline())) return cache_.snapshot(commit);
+    if (hub::offline()) {
+      fail(name_, ": HF_HUB_OFFLINE is set, and ",
+           commit.empty() ? "this is neither a folder nor a model in " + hub::cache_folder().string()
+                          : "the cache lacks " + lacking);
+    }
+
+    // A snapshot is finished at its own commit: only a pull changes the model that a name stands for.
+    hub::Client client(name_);
+    if (usable) return answers_for(client, commit) ? fetch(client, commit, Trust::kCache) : cache_.snapshot(commit);
+    const bool same = !commit.empty() && client.describe(commit, kConfig);
+    return fetch(client, same ? commit : newest_commit(client), Trust::kCache);
+  }
+
+  fs::path pull() {
+    hub::Client client(name_);
+    return fetch(client, newest_commit(client), Trust::kHashes);
+  }
+
+ private:
+  enum class Trust { kCache, kHashes };
+
+  static bool answers_for(hub::Client& client, const std::string& commit) {
+    try {
+      return client.describe(commit, kConfig, hub::Client::Patience::kGlance).has_value();
+    } catch (const Error&) {
+      return false;
+    }
+  }
+
+  static std::string newest_commit(hub::Client& client) {
+    const std::optional<hub::RemoteFile> config = client.describe("main", kConfig);
+    if (!config) client.fail_not_found(kConfig);
+    return config->commit;
+  }
+
+  fs::path fetch(hub::Client& client, const std::string& commit, Trust trust) {
+    fs::path snapshot = cache_.snapshot(commit);
+    std::vector<std::string> absent;
+    const std::string lacking = gather(snapshot, files_, [&](const std::string& file) {
+      if (trust == Trust::kCache && cache_.has(commit, file)) return true;
+      const std::optional<hub::RemoteFile> remote = client.describe(commit, file);
+      if (!remote) {
+        absent.push_back(file);
+      } else if (!hub::holds(snapshot / file, remote->blob)) {
+        add(client, *remote);
+      }
+      return remote.has_value();
+    });
+    if (!lacking.empty()) fail(name_, ": the hub's copy lacks ", lacking);
+    for (const std::string& file : absent) cache_.note_absent(commit, file);
+    cache_.set_main_commit(commit);  // Last, so that a pull cut short leaves the older revision in use.
+    return snapshot;
+  }
+
+  void add(hub::Client& client, const hub::RemoteFile& file) {
+    const fs::path blob = cache_.blob(file.blob.hash);
+    const std::uint64_t total = file.blob.size;
+    bool reported = false;
+    const auto report = [&](std::uint64_t done) {
+      reported = true;
+      if (progress_ && done < total) progress_(file.name, done, total);  // The last call waits for the hash.
+    };
+    const auto fill = [&] {
+      if (!hub::holds(blob, file.blob)) client.download(file, blob, report);
+    };
+    const auto waiting = [&] {
+      std::error_code absent;
+      const std::uint64_t done = fs::file_size(hub::PartialBlob::path_of(blob), absent);
+      report(absent ? 0 : done);
+    };
+    cache_.add(file.commit, file.name, file.blob.hash, fill, waiting);
+    if (progress_ && reported) progress_(file.name, total, total);
+  }
+
+  const std::string& name_;
+  ModelFiles files_;
+  const DownloadProgress& progress_;
+  hub::Cache cache_;
+};
+
+}  // namespace
+
+fs::path locate_model(const std::string& name, ModelFiles files, const DownloadProgress& progress) {
+  return is_folder(name) ? fs::path(name) : HubModel(name, files, progress).locate();
 }
 
 fs::path pull_model(const std::string& name, const DownloadProgress& progress) {
-  return locate_model(name, ModelFiles::kAll, progress);
+  if (is_folder(name) || hub::offline()) return locate_model(name, ModelFiles::kAll, progress);
+  return HubModel(name, ModelFiles::kAll, progress).pull();
 }
 
 }  // namespace brinco

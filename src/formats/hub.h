@@ -17,7 +17,8 @@ enum class ModelFiles {
 // the network. `progress` may be empty; whatever it throws ends the download, which can be resumed, and is passed on.
 std::filesystem::path locate_model(const std::string& name, ModelFiles files, const DownloadProgress& progress);
 
-// Like locate_model with kAll, but asks the hub for its newest revision unless HF_HUB_OFFLINE is set.
+// Like locate_model with kAll. Unless HF_HUB_OFFLINE is set, it also moves to the hub's newest revision and replaces
+// cached files whose hash is wrong.
 std::filesystem::path pull_model(const std::string& name, const DownloadProgress& progress);
 
 }  // namespace brinco

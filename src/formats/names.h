@@ -14,6 +14,19 @@ inline bool is_plain_file_name(std::string_view name) {
          std::none_of(name.begin(), name.end(), unsafe);
 }
 
+// True if `text` spells a hash of `digits` lower-case hexadecimal digits.
+inline bool is_hash(std::string_view text, std::size_t digits) {
+  return text.size() == digits && text.find_first_not_of("0123456789abcdef") == std::string_view::npos;
+}
+
+// Without a byte order mark or the white space at either end.
+inline std::string_view trimmed(std::string_view text) {
+  constexpr char kSpace[] = " \t\r\n";
+  if (text.starts_with("\xEF\xBB\xBF")) text.remove_prefix(3);
+  text.remove_prefix(std::min(text.find_first_not_of(kSpace), text.size()));
+  return text.substr(0, text.find_last_not_of(kSpace) + 1);
+}
+
 // Fit for a one-line message: short, and with no control characters.
 inline std::string printable(std::string_view text) {
   constexpr std::size_t kMost = 200;

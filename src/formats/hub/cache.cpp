@@ -1,0 +1,128 @@
+#include "formats/hub/cache.h"
+
+#include <fcntl.h>
+#include <sys/file.h>
+#include <sys/stat.h>
+#include <unistd.h>
+
+#include <cerrno>
+#include <chrono>
+#include <fstream>
+#include <system_error>
+#include <thread>
+
+#include "base/fail.h"
+#include "base/file.h"
+#include "formats/config.h"
+#include "formats/names.h"
+
+namespace brinco::hub {
+namespace {
+
+namespace fs = std::filesystem;
+
+void make_folder(const fs::path& folder) {
+  std::error_code error;
+  fs::create_directories(folder, error);
+  if (error) fail(folder.string(), ": ", error.message());
+}
+
+// One try at flock(2), which is what Python's filelock uses.
+class Lock {
+ public:
+  explicit Lock(const fs::path& path) : descriptor_(::open(path.c_str(), O_RDWR | O_CREAT | O_CLOEXEC, kMode)) {
+    if (descriptor_ < 0) {
+      const int code = errno;
+      fail(path.string(), ": ", std::generic_category().message(code));
+    }
+    ::fchmod(descriptor_, kMode);  // Past the umask, for a cache that a group shares. Fails unless the file is ours.
+    // A file system that has no locks still gets its download.
+    held_ = ::flock(descriptor_, LOCK_EX | LOCK_NB) == 0 || (errno != EWOULDBLOCK && errno != EINTR);
+    // Some versions of filelock delete the file on release, and a lock on a deleted file excludes nobody.
+    struct stat status {};
+    if (::fstat(descriptor_, &status) == 0 && status.st_nlink == 0) held_ = false;
+  }
+  Lock(const Lock&) = delete;
+  Lock& operator=(const Lock&) = delete;
+  ~Lock() { ::close(descriptor_); }
+
+  bool held() const { return held_; }
+
+ private:
+  static constexpr mode_t kMode = 0664;
+  int descriptor_;
+  bool held_ = false;
+};
+
+}  // namespace
+
+Cache::Cache(fs::path root, const std::string& name)
+    : root_(std::move(root)), repo_(root_ / ("models--" + std::string(name).replace(name.find('/'), 1, "--"))) {}
+
+std::string Cache::main_commit() const {
+  const fs::path ref = repo_ / "refs" / "main";
+  constexpr std::size_t kMaxRefBytes = 256;
+  std::error_code absent;
+  if (fs::file_size(ref, absent) > kMaxRefBytes || absent) return {};
+  const std::string commit(trimmed(read_file(ref, kMaxRefBytes)));
+  return is_hash(commit, 40) ? commit : "";
+}
+
+void Cache::set_main_commit(const std::string& commit) const {
+  if (commit != main_commit()) replace_file(repo_ / "refs" / "main", commit);
+}
+
+bool Cache::has(const std::string& commit, const std::string& file) const {
+  std::error_code absent;
+  return fs::is_regular_file(snapshot(commit) / file, absent);
+}
+
+bool Cache::known_absent(const std::string& commit, const std::string& file) const {
+  std::error_code absent;
+  if (fs::exists(repo_ / ".no_exist" / commit / file, absent)) return true;
+  // huggingface_hub's snapshot_download leaves a list of the commit's files.
+  const fs::path tree = repo_ / "trees" / (commit + ".json");
+  if (!fs::exists(tree, absent)) return false;
+  try {
+    const ConfigValues listing = read_config(tree);
+    return listing.number("format_version", 0) == 1 && !listing.has("files." + file + ".size");
+  } catch (const Error&) {
+    return false;  // The list only saves a question to the hub.
+  }
+}
+
+void Cache::note_absent(const std::string& commit, const std::string& file) const {
+  // A cache that cannot be written only costs the same question again.
+  const fs::path folder = repo_ / ".no_exist" / commit;
+  std::error_code ignored;
+  fs::create_directories(folder, ignored);
+  const std::ofstream mark(folder / file);
+}
+
+void Cache::add(const std::string& commit, const std::string& file, const std::string& hash,
+                const std::function<void()>& fill, const std::function<void()>& waiting) const {
+  const fs::path locks = root_ / ".locks" / repo_.filename();
+  for (const fs::path& folder : {locks, repo_ / "blobs", snapshot(commit)}) make_folder(folder);
+  std::error_code error;
+  if (const fs::path tag = root_ / "CACHEDIR.TAG"; !fs::exists(tag, error)) {
+    std::ofstream(tag) << "Signature: 8a477f597d28d172789f06886806bc55\n";  // Backup tools skip the folder.
+  }
+
+  for (;; std::this_thread::sleep_for(std::chrono::milliseconds(200))) {
+    const Lock lock(locks / (hash + ".lock"));
+    if (!lock.held()) {
+      waiting();
+      continue;
+    }
+    fill();
+    const fs::path link = snapshot(commit) / file;
+    const fs::path fresh = blob(hash + ".link");  // renamed over `link`, so that readers never miss the file
+    fs::remove(fresh, error);
+    fs::create_symlink(fs::path("../../blobs") / hash, fresh, error);
+    if (!error) fs::rename(fresh, link, error);
+    if (error) fail(link.string(), ": cannot make a symbolic link: ", error.message());
+    return;
+  }
+}
+
+}  // namespace brinco::hub

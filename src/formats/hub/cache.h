@@ -1,0 +1,39 @@
+// One model's part of the Hugging Face cache, laid out and locked as huggingface_hub does it. Callers pass only
+// commits, hashes and file names that they have checked.
+#pragma once
+
+#include <filesystem>
+#include <functional>
+#include <string>
+
+namespace brinco::hub {
+
+class Cache {
+ public:
+  // Creates nothing. `name` is org/name.
+  Cache(std::filesystem::path root, const std::string& name);
+
+  // The commit of the main branch; empty if none is recorded.
+  std::string main_commit() const;
+  void set_main_commit(const std::string& commit) const;
+
+  std::filesystem::path snapshot(const std::string& commit) const { return repo_ / "snapshots" / commit; }
+  std::filesystem::path blob(const std::string& hash) const { return repo_ / "blobs" / hash; }
+
+  bool has(const std::string& commit, const std::string& file) const;
+
+  // Whether the hub is known to have no such file at this commit.
+  bool known_absent(const std::string& commit, const std::string& file) const;
+  void note_absent(const std::string& commit, const std::string& file) const;
+
+  // Holding the blob's lock, runs `fill` and then points the snapshot's file at the blob. Calls `waiting` a few times a
+  // second while someone else has the lock.
+  void add(const std::string& commit, const std::string& file, const std::string& hash,
+           const std::function<void()>& fill, const std::function<void()>& waiting) const;
+
+ private:
+  std::filesystem::path root_;
+  std::filesystem::path repo_;
+};
+
+}  // namespace brinco::hub

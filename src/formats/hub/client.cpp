@@ -1,0 +1,180 @@
+#include "formats/hub/client.h"
+
+#include <algorithm>
+#include <charconv>
+#include <chrono>
+#include <thread>
+
+#include "base/fail.h"
+#include "formats/names.h"
+
+namespace brinco::hub {
+namespace {
+
+constexpr int kMaxRedirects = 10;
+constexpr int kQuestionTries = 3;
+constexpr int kTransferTries = 6;  // in a row that get no further
+constexpr long kGlanceSeconds = 3;
+
+void back_off(int failures) { std::this_thread::sleep_for(std::chrono::milliseconds(125) * (1 << failures)); }
+
+std::string hash_in(std::string_view etag) {
+  if (etag.starts_with("W/")) etag.remove_prefix(2);
+  if (etag.size() >= 2 && etag.front() == '"' && etag.back() == '"') etag = etag.substr(1, etag.size() - 2);
+  return std::string(etag);
+}
+
+std::optional<std::uint64_t> parse_size(std::string_view text) {
+  std::uint64_t size = 0;
+  const auto [end, error] = std::from_chars(text.data(), text.data() + text.size(), size);
+  if (error != std::errc() || end != text.data() + text.size()) return {};
+  return size;
+}
+
+}  // namespace
+
+Client::Client(std::string model) : model_(std::move(model)), http_(connection_settings()) {}
+
+std::string Client::url_of(const std::string& revision, const std::string& file) const {
+  return cat(http_.connection().endpoint, "/", model_, "/resolve/", revision, "/", escape(file));
+}
+
+std::optional<RemoteFile> Client::describe(const std::string& revision, const std::string& file, Patience patience) {
+  if (patience == Patience::kGlance) return ask(revision, file, kGlanceSeconds);
+  for (int tries = 1;; back_off(tries++)) {
+    try {
+      return ask(revision, file, http_.connection().answer_seconds);
+    } catch (const PassingError& error) {
+      if (tries == kQuestionTries) fail(model_, ": cannot reach the hub at ", error.what());
+    }
+  }
+}
+
+std::optional<RemoteFile> Client::ask(const std::string& revision, const std::string& file, long limit_seconds) {
+  std::string url = url_of(revision, file);
+  std::string commit;
+  std::string etag;
+  std::string size;
+  for (int hops = 0;; ++hops) {
+    const Response response = http_.head(url, limit_seconds);
+    if (response.status == 404) {
+      model_exists_ = response.header("x-error-code") == "EntryNotFound";
+      return {};
+    }
+    if (response.status != 200 && response.redirect.empty()) refuse(response, url, file);
+    // The hub describes a large file in its redirect, and the storage behind that has ETags of its own.
+    if (commit.empty()) commit = response.header("x-repo-commit");
+    if (etag.empty()) etag = response.header("x-linked-etag");
+    if (size.empty()) size = response.header("x-linked-size");
+    if (response.status == 200) {
+      if (etag.empty()) etag = response.header("etag");
+      if (size.empty()) size = response.header("content-length");
+    }
+    if (response.status == 200 || (!commit.empty() && !etag.empty() && !size.empty())) break;
+    if (hops == kMaxRedirects) fail(model_, ": ", file, ": too many redirects");
+    // The bytes may come any way, since they are checked against the hash. The hash itself may not.
+    if (url.starts_with("https:") && !response.redirect.starts_with("https:")) {
+      fail(model_, ": ", file, ": refusing a redirect from https to ", origin_of(response.redirect));
+    }
+    url = response.redirect;
+  }
+
+  const auto malformed = [&](const char* what) {
+    fail(model_, ": ", file, ": ", origin_of(url), " gave no valid ", what, ", so it is not a Hugging Face hub");
+  };
+  const std::string hash = hash_in(etag);
+  const std::optional<std::uint64_t> bytes = parse_size(size);
+  if (!is_hash(commit, 40)) malformed("X-Repo-Commit");
+  if (!is_hash(hash, 40) && !is_hash(hash, 64)) malformed("ETag");
+  if (!bytes) malformed("size");
+  if (revision != "main" && commit != revision) {
+    fail(model_, ": ", file, ": asked for commit ", revision, " and was offered ", commit);
+  }
+  return RemoteFile{.name = file, .commit = commit, .blob = {.hash = hash, .size = bytes.value_or(0)}};
+}
+
+void Client::fail_not_found(const std::string& file) const {
+  if (model_exists_)
+    fail(model_, ": has no ", file, "; only transformers models are supported, and GGUF files are not");
+  fail(model_, ": no such folder, and no such model at ", origin_of(http_.connection().endpoint),
+       "; a private model needs HF_TOKEN");
+}
+
+void Client::refuse(const Response& response, const std::string& url, const std::string& file) const {
+  const std::string code = response.header("x-error-code");
+  const bool has_token = !http_.connection().token.empty();
+  if (code == "GatedRepo") {
+    fail(model_, ": this model is gated; ask for access on its page at the hub",
+         has_token ? ", with the account that your token belongs to" : ", then set HF_TOKEN");
+  }
+  // Without a token the hub does not tell missing models from private ones.
+  if (code == "RepoNotFound" || (response.status == 401 && !has_token)) {
+    fail(model_, ": no such folder, and no such model at ", origin_of(url), "; a private model needs HF_TOKEN");
+  }
+  std::string answer = cat(origin_of(url), ": HTTP ", response.status);
+  if (const std::string said = response.header("x-error-message"); !said.empty()) answer += ", " + printable(said);
+  if (response.status == 408 || response.status == 429 || response.status >= 500) throw PassingError(answer);
+  fail(model_, ": ", file, ": refused by ", answer, response.status == 401 ? "; check HF_TOKEN or the token file" : "");
+}
+
+void Client::download(const RemoteFile& file, const std::filesystem::path& blob,
+                      const std::function<void(std::uint64_t)>& progress) {
+  PartialBlob partial(blob, file.blob);
+  // A wrong hash earns one fresh start, since the fault may lie in what an earlier process left.
+  for (int round = 0; round < 2; ++round) {
+    std::uint64_t furthest = partial.size();
+    int failures = 0;
+    while (partial.size() < file.blob.size) {
+      try {
+        transfer(file, partial, progress);
+      } catch (const PassingError& error) {
+        failures = partial.size() > furthest ? 0 : failures + 1;
+        furthest = std::max(furthest, partial.size());
+        if (failures == kTransferTries) {
+          fail(model_, ": ", file.name, ": the download stopped at ", partial.size(), " of ", file.blob.size,
+               " bytes, and resumes on the next run: ", error.what());
+        }
+        if (failures > 0) back_off(failures);
+      }
+    }
+    if (partial.finish()) return;
+  }
+  fail(model_, ": ", file.name, ": the download does not have the hash that the hub gave, ", file.blob.hash);
+}
+
+void Client::transfer(const RemoteFile& file, PartialBlob& partial,
+                      const std::function<void(std::uint64_t)>& progress) {
+  // Always from the hub's own address, because the signed ones that it redirects to expire.
+  std::string url = url_of(file.commit, file.name);
+  const std::uint64_t from = partial.size();
+  progress(from);
+  bool started = false;
+  const Http::Sink sink = [&](const Response& response, std::string_view bytes) {
+    if (!started && response.status == 200) {
+      partial.restart();  // The server does not do ranges.
+    } else if (!started && !response.header("content-range").starts_with("bytes " + std::to_string(from) + "-")) {
+      partial.restart();
+      throw PassingError(cat(origin_of(url), ": sent another range than was asked for"));
+    }
+    started = true;
+    if (bytes.size() > file.blob.size - partial.size()) {
+      partial.restart();
+      fail(model_, ": ", file.name, ": the download is longer than the ", file.blob.size, " bytes announced");
+    }
+    partial.append(bytes);
+    progress(partial.size());
+  };
+  for (int hops = 0; hops <= kMaxRedirects; ++hops) {
+    const Response response = http_.get(url, from, sink);
+    if (!response.redirect.empty()) {
+      url = response.redirect;
+      continue;
+    }
+    if (response.status != 200 && response.status != 206) refuse(response, url, file.name);
+    if (partial.size() < file.blob.size) throw PassingError(cat(origin_of(url), ": the answer ended early"));
+    return;
+  }
+  fail(model_, ": ", file.name, ": too many redirects");
+}
+
+}  // namespace brinco::hub

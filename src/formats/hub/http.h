@@ -1,0 +1,57 @@
+// Single HTTP exchanges through libcurl. Redirects are left to the caller, so that each hop is judged on its own.
+#pragma once
+
+#include <cstdint>
+#include <functional>
+#include <map>
+#include <memory>
+#include <string>
+#include <string_view>
+
+#include "brinco/error.h"
+#include "formats/hub/settings.h"
+
+namespace brinco::hub {
+
+// A failure that another attempt may get past.
+class PassingError : public Error {
+ public:
+  using Error::Error;
+};
+
+struct Response {
+  long status = 0;
+  std::map<std::string, std::string> headers;  // names in lower case
+  std::string redirect;                        // a whole URL; empty unless this is a redirect
+
+  // Empty if absent.
+  std::string header(const std::string& name) const;
+};
+
+// "scheme://host:port", which is safe to print. Throws unless `url` is an http or https URL.
+std::string origin_of(const std::string& url);
+
+// `name` as one segment of a URL's path.
+std::string escape(const std::string& name);
+
+// Keeps connections open between calls. The token goes to the endpoint's scheme, host and port and nowhere else.
+class Http {
+ public:
+  // Gets the body of a 200 or 206 answer piece by piece. What it throws ends the exchange and is passed on.
+  using Sink = std::function<void(const Response& response, std::string_view bytes)>;
+
+  explicit Http(Connection connection);
+
+  Response head(const std::string& url, long limit_seconds);
+  Response get(const std::string& url, std::uint64_t from_byte, const Sink& sink);
+
+  const Connection& connection() const { return connection_; }
+
+ private:
+  Response perform(const std::string& url, const Sink& sink);
+
+  Connection connection_;
+  std::unique_ptr<void, void (*)(void*)> curl_;
+};
+
+}  // namespace brinco::hub

@@ -1,0 +1,109 @@
+#include "formats/hub/settings.h"
+
+#include <pwd.h>
+#include <unistd.h>
+
+#include <algorithm>
+#include <cctype>
+#include <cmath>
+#include <cstdlib>
+
+#include "base/fail.h"
+#include "base/file.h"
+#include "formats/names.h"
+
+namespace brinco::hub {
+namespace {
+
+namespace fs = std::filesystem;
+
+// The first of these variables that is set and not empty.
+std::string variable(std::initializer_list<const char*> names) {
+  for (const char* name : names) {
+    if (const char* value = std::getenv(name); value != nullptr && *value != '\0') return value;
+  }
+  return {};
+}
+
+// Empty for an account that has none.
+fs::path user_home() {
+  if (const std::string home = variable({"HOME"}); !home.empty()) return home;
+  passwd entry{};
+  passwd* found = nullptr;
+  char strings[4096];
+  ::getpwuid_r(::getuid(), &entry, strings, sizeof strings, &found);
+  return found != nullptr ? found->pw_dir : "";
+}
+
+fs::path path_variable(std::initializer_list<const char*> names) {
+  const std::string value = variable(names);
+  return value == "~" || value.starts_with("~/") ? user_home().string() + value.substr(1) : value;
+}
+
+// Empty if there is no telling.
+fs::path hf_home() {
+  if (fs::path home = path_variable({"HF_HOME"}); !home.empty()) return home;
+  if (const fs::path cache = path_variable({"XDG_CACHE_HOME"}); !cache.empty()) return cache / "huggingface";
+  const fs::path home = user_home();
+  return home.empty() ? home : home / ".cache" / "huggingface";
+}
+
+std::string clean_token(std::string_view text, const std::string& origin) {
+  const std::string_view token = trimmed(text);
+  // A line break would start a header of its own.
+  if (std::any_of(token.begin(), token.end(), [](unsigned char c) { return c <= ' ' || c >= 0x7f; })) {
+    fail(origin, ": an access token is one word of printable ASCII");
+  }
+  return std::string(token);
+}
+
+std::string read_token() {
+  std::string token = clean_token(variable({"HF_TOKEN", "HUGGING_FACE_HUB_TOKEN"}), "HF_TOKEN");
+  if (!token.empty()) return token;
+  fs::path file = path_variable({"HF_TOKEN_PATH"});
+  if (file.empty() && !hf_home().empty()) file = hf_home() / "token";
+  std::error_code absent;
+  return fs::exists(file, absent) ? clean_token(read_file(file, 1 << 16), file.string()) : "";
+}
+
+long seconds(const char* name, long fallback) {
+  const std::string text = variable({name});
+  if (text.empty()) return fallback;
+  char* end = nullptr;
+  const double value = std::strtod(text.c_str(), &end);
+  if (*end != '\0' || !(value > 0)) fail(name, ": must be a number of seconds above 0, not ", printable(text));
+  constexpr double kMost = 3600;  // libcurl refuses very long limits
+  return static_cast<long>(std::ceil(std::min(value, kMost)));
+}
+
+}  // namespace
+
+fs::path cache_folder() {
+  if (fs::path cache = path_variable({"HF_HUB_CACHE", "HUGGINGFACE_HUB_CACHE"}); !cache.empty()) return cache;
+  const fs::path home = hf_home();
+  if (home.empty()) fail("there is no home folder for the Hugging Face cache; set HF_HOME");
+  return home / "hub";
+}
+
+bool offline() {
+  std::string value = variable({"HF_HUB_OFFLINE", "TRANSFORMERS_OFFLINE"});
+  for (char& c : value) c = static_cast<char>(std::tolower(static_cast<unsigned char>(c)));
+  return value == "1" || value == "true" || value == "yes" || value == "on";
+}
+
+Connection connection_settings() {
+  std::string endpoint = variable({"HF_ENDPOINT"});
+  if (endpoint.empty()) endpoint = "https://huggingface.co";
+  if (!endpoint.starts_with("https://") && !endpoint.starts_with("http://")) {
+    fail("HF_ENDPOINT: must start with https:// or http://");
+  }
+  while (endpoint.ends_with('/')) endpoint.pop_back();
+  return {.endpoint = endpoint,
+          .token = read_token(),
+          .ca_file = variable({"SSL_CERT_FILE", "CURL_CA_BUNDLE"}),
+          .ca_folder = variable({"SSL_CERT_DIR"}),
+          .answer_seconds = seconds("HF_HUB_ETAG_TIMEOUT", 10),
+          .stall_seconds = seconds("HF_HUB_DOWNLOAD_TIMEOUT", 30)};
+}
+
+}  // namespace brinco::hub
