@@ -53,8 +53,8 @@ using Obtain = std::function<bool(const std::string& file)>;
 // The one list of what Brinco reads. Returns the first thing that the model needs and lacks, or nothing.
 std::string gather(const fs::path& snapshot, ModelFiles files, const Obtain& obtain) {
   if (!obtain(kConfig)) return kConfig;
-  for (const char* optional :
-       {"generation_config.json", "tokenizer_config.json", "special_tokens_map.json", "chat_template.jinja"}) {
+  for (const char* optional : {"generation_config.json", "tokenizer_config.json", "special_tokens_map.json",
+                               "added_tokens.json", "chat_template.jinja"}) {
     obtain(optional);
   }
   if (!obtain("tokenizer.json") && !(obtain("vocab.json") && obtain("merges.txt"))) {

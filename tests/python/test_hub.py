@@ -19,6 +19,7 @@ TEXT = {
     "generation_config.json": b"{}",
     "tokenizer_config.json": b'{"eos_token": "x"}',
     "tokenizer.json": b'{"model": {}}',
+    "added_tokens.json": b'{"y": 1}',
     "chat_template.jinja": b"",
 }
 NEEDED = TEXT | {"model.safetensors": WEIGHTS}
@@ -30,7 +31,10 @@ WEIGHTS_HASH = etag("model.safetensors", WEIGHTS)
 
 
 @pytest.fixture
-def hub():
+def hub(monkeypatch):
+    # The oracle must talk to the mock, and to nothing else.
+    monkeypatch.setattr(huggingface_hub.constants, "HF_HUB_DISABLE_TELEMETRY", True)
+    monkeypatch.setattr(huggingface_hub.constants, "HF_HUB_OFFLINE", False)
     hub = MockHub()
     hub.publish(NEEDED | UNNEEDED)
     yield hub

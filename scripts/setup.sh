@@ -1,0 +1,95 @@
+# shellcheck shell=bash
+# What the scripts share: packages, the Python environment and builds. Sourcing it moves to the checkout's root.
+
+set -euo pipefail
+if [[ -n ${BRINCO_VENV:-} ]]; then BRINCO_VENV=$(realpath -m "$BRINCO_VENV"); fi
+cd "$(dirname "${BASH_SOURCE[0]}")/.."
+
+venv=${BRINCO_VENV:-$PWD/.venv}
+jobs=${CMAKE_BUILD_PARALLEL_LEVEL:-$(nproc)}
+export CMAKE_BUILD_PARALLEL_LEVEL=$jobs
+
+# In "a|b" either package will do, and the first is the one to install.
+build_packages=(g++ cmake make ca-certificates nlohmann-json3-dev libcli11-dev libfmt-dev libpcre2-dev libutf8proc-dev
+  libssl-dev 'libcurl4-openssl-dev|libcurl4-gnutls-dev')
+# shellcheck disable=SC2034
+test_packages=("${build_packages[@]}" libgtest-dev libgmock-dev openssl)
+
+say() { printf '\n==> %s\n' "$*"; }
+
+die() {
+  printf '%s: %s\n' "$0" "$*" >&2
+  exit 1
+}
+
+is_installed() {
+  local choices
+  IFS='|' read -ra choices <<<"$1"
+  # shellcheck disable=SC2016
+  [[ $(dpkg-query -W -f '<${db:Status-Status}>' "${choices[@]}" 2>/dev/null) == *'<installed>'* ]]
+}
+
+need_packages() {
+  if ! command -v dpkg-query >/dev/null; then
+    say "This is not Debian or Ubuntu, so nothing is installed. Brinco needs the equivalents of: ${*%%|*}"
+    return
+  fi
+  local package missing=() apt=(env DEBIAN_FRONTEND=noninteractive apt-get -qq -o DPkg::Lock::Timeout=120)
+  for package in "$@"; do
+    is_installed "$package" || missing+=("${package%%|*}")
+  done
+  ((${#missing[@]} > 0)) || return 0
+
+  local advice="cannot install packages. As root, run: apt-get update && apt-get install ${missing[*]}"
+  if [[ $(id -u) != 0 ]]; then
+    command -v sudo >/dev/null || die "$advice"
+    apt=(sudo "${apt[@]}")
+  fi
+  say "Installing with apt: ${missing[*]}"
+  # One broken third-party source fails the update, and need not stop the install.
+  "${apt[@]}" update || true
+  "${apt[@]}" install -y --no-install-recommends --no-remove "${missing[@]}" || die "$advice"
+}
+
+# Prints a Python that is new enough for the pinned packages and can make an environment.
+find_python() {
+  local python
+  for python in python3 /usr/bin/python3 python3.13 python3.12 python3.11; do
+    if "$python" -c 'import ensurepip, sys; sys.exit(sys.version_info < (3, 11))' 2>/dev/null; then
+      echo "$python"
+      return
+    fi
+  done
+  return 1
+}
+
+make_venv() {
+  find_python >/dev/null || need_packages python3-venv
+  find_python >/dev/null || need_packages python3.11-venv # Ubuntu 22.04, whose python3 is 3.10
+  local python
+  python=$(find_python) || die "needs Python 3.11 or newer, with its venv module"
+  say "Creating the Python environment $venv"
+  "$python" -m venv "$venv"
+}
+
+# Installs a file of pinned requirements, unless this very file was installed before.
+need_python_packages() {
+  local stamp index
+  stamp=$venv/installed-$(basename "$1")
+  if cmp -s "$1" "$stamp"; then return; fi
+  [[ -x $venv/bin/pip ]] || make_venv
+  say "Installing the packages of $1 into $venv"
+  # uv unpacks PyTorch several times faster than pip, but does not read pip's settings.
+  "$venv/bin/pip" install --quiet --disable-pip-version-check uv==0.13.15
+  index=${PIP_INDEX_URL:-$("$venv/bin/pip" config get global.index-url 2>/dev/null || true)}
+  if [[ -n $index ]]; then export UV_DEFAULT_INDEX=${UV_DEFAULT_INDEX:-$index}; fi
+  "$venv/bin/uv" pip install --quiet --python "$venv/bin/python" --no-deps --no-cache --requirement "$1"
+  cp "$1" "$stamp"
+}
+
+# build PRESET FOLDER [options of cmake --build]
+build() {
+  say "Building the $1 preset in $2/"
+  cmake --preset "$1" --log-level=WARNING
+  cmake --build "${@:2}"
+}
