@@ -1,0 +1,53 @@
+// Turns a conversation into a model's prompt, with the bytes of transformers' apply_chat_template().
+#pragma once
+
+#include <filesystem>
+#include <map>
+#include <memory>
+#include <nlohmann/json_fwd.hpp>
+#include <optional>
+#include <string>
+#include <string_view>
+#include <vector>
+
+#include "brinco/request.h"
+
+namespace brinco {
+
+// Immutable, so any number of threads may render at once. A template that does not parse, or uses something that is not
+// supported, fails in render() with its file and line; making one succeeds, so that raw prompts still work.
+class ChatTemplate {
+ public:
+  // From a variable's name, such as "bos_token", to its text.
+  using SpecialTokens = std::map<std::string, std::string>;
+
+  // The template of a Hugging Face model folder, or nullopt if it has none. Throws if a file cannot be read, is not
+  // valid JSON, or holds a template or special token of the wrong type.
+  static std::optional<ChatTemplate> load(const std::filesystem::path& folder);
+
+  // `origin` names the source in errors.
+  ChatTemplate(std::string_view source, const std::string& origin, SpecialTokens special_tokens = {});
+
+  // The prompt for the assistant's next turn. It holds the BOS token if the model wants one, so tokenise it without
+  // adding special tokens.
+  std::string render(const std::vector<Message>& messages) const;
+
+  // `variables` is an object with "messages", and whatever else the template reads, such as "tools" and
+  // "enable_thinking". "add_generation_prompt" is true unless given. With tools, a template named "tool_use" is
+  // preferred to "default".
+  std::string render(const nlohmann::ordered_json& variables) const;
+
+ private:
+  struct Program;
+
+  ChatTemplate() = default;
+  void add(const std::string& name, std::string_view source, const std::string& origin);
+  void add_files(const std::filesystem::path& folder);
+  void add_field(const nlohmann::json& field);
+
+  std::string origin_;
+  std::map<std::string, std::shared_ptr<const Program>> programs_;
+  SpecialTokens special_tokens_;
+};
+
+}  // namespace brinco
