@@ -2,7 +2,6 @@
 
 #include <algorithm>
 #include <cmath>
-#include <exception>
 #include <limits>
 #include <optional>
 
@@ -82,7 +81,6 @@ struct Checkpoint::Parts {
   std::unique_ptr<TensorStore> tensors;
   std::unique_ptr<Tokenizer> tokenizer;
   std::optional<ChatTemplate> chat_template;
-  std::exception_ptr template_error;
   std::vector<Token> eos;
   Sampling sampling;
 };
@@ -98,12 +96,7 @@ Checkpoint::Checkpoint(const std::string& name, Need need, const DownloadProgres
   const ConfigValues generation = read_optional_config(parts.folder / "generation_config.json");
   parts.eos = read_eos(parts.folder, parts.config, generation, *parts.tokenizer);
   parts.sampling = read_sampling(generation);
-  try {
-    parts.chat_template = ChatTemplate::load(parts.folder);
-  } catch (const Error&) {
-    // Kept for render(), since raw prompts and draft models never use the template.
-    parts.template_error = std::current_exception();
-  }
+  parts.chat_template = ChatTemplate::load(parts.folder);
 }
 
 Checkpoint::~Checkpoint() = default;
@@ -123,10 +116,9 @@ const std::vector<Token>& Checkpoint::eos() const { return parts_->eos; }
 
 const Sampling& Checkpoint::default_sampling() const { return parts_->sampling; }
 
-bool Checkpoint::has_chat_template() const { return parts_->chat_template || parts_->template_error; }
+bool Checkpoint::has_chat_template() const { return parts_->chat_template.has_value(); }
 
 std::string Checkpoint::render(const std::vector<Message>& messages) const {
-  if (parts_->template_error) std::rethrow_exception(parts_->template_error);
   if (!parts_->chat_template) throw InvalidArgument("prompt", cat(folder().string(), " has no chat template"));
   return parts_->chat_template->render(messages);
 }

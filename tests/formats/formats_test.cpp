@@ -1,12 +1,11 @@
 #include <gmock/gmock.h>
 #include <gtest/gtest.h>
 
-#include <cstdlib>
 #include <random>
 
 #include "base/fail.h"
-#include "base/file.h"
 #include "formats/config.h"
+#include "formats/folder.h"
 #include "formats/safetensors.h"
 
 namespace brinco {
@@ -39,34 +38,13 @@ std::string values(const Tensor* tensor, std::size_t first, std::size_t count) {
   return out;
 }
 
-template <typename Action>
-std::string error_of(const Action& action) {
-  try {
-    action();
-  } catch (const Error& error) {
-    return error.what();
-  }
-  return "no error";
-}
-
-class Folder : public testing::Test {
+class Safetensors : public Folder {
  protected:
-  void SetUp() override {
-    std::string pattern = testing::TempDir() + "brinco-XXXXXX";
-    ASSERT_NE(::mkdtemp(pattern.data()), nullptr);
-    folder = pattern;
-  }
-  void TearDown() override { fs::remove_all(folder); }
-
-  void write(const std::string& name, const std::string& content) const { replace_file(folder / name, content); }
   std::string refusal() const {
     return error_of([&] { open_safetensors(folder); });
   }
-
-  fs::path folder;
 };
 
-using Safetensors = Folder;
 using Config = Folder;
 
 TEST_F(Safetensors, ReadsPartsOfEachFloatType) {

@@ -11,6 +11,7 @@ from pathlib import Path
 import filelock
 import huggingface_hub
 import pytest
+from huggingface_hub import constants
 from mock_hub import NAME, MockHub, etag
 
 WEIGHTS = random.Random(0).randbytes(1_500_000)
@@ -33,8 +34,8 @@ WEIGHTS_HASH = etag("model.safetensors", WEIGHTS)
 @pytest.fixture
 def hub(monkeypatch):
     # The oracle must talk to the mock, and to nothing else.
-    monkeypatch.setattr(huggingface_hub.constants, "HF_HUB_DISABLE_TELEMETRY", True)
-    monkeypatch.setattr(huggingface_hub.constants, "HF_HUB_OFFLINE", False)
+    monkeypatch.setattr(constants, "HF_HUB_DISABLE_TELEMETRY", True)
+    monkeypatch.setattr(constants, "HF_HUB_OFFLINE", False)
     hub = MockHub()
     hub.publish(NEEDED | UNNEEDED)
     yield hub
