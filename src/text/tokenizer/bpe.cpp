@@ -19,7 +19,6 @@ Token require(const PieceTable& pieces, std::string_view piece) {
 }  // namespace
 
 Bpe::Bpe(PieceTable pieces, BpeOptions options) : pieces_(std::move(pieces)), options_(std::move(options)) {
-  merges_.reserve(pieces_.count());
   for (char32_t code = 0; code < low_characters_.size(); ++code) {
     std::string character;
     append_utf8(code, character);
@@ -34,7 +33,12 @@ Bpe::Bpe(PieceTable pieces, BpeOptions options) : pieces_(std::move(pieces)), op
 void Bpe::add_merge(std::string_view left, std::string_view right) {
   const Token left_id = require(pieces_, left);
   const Token right_id = require(pieces_, right);
-  merges_[pack(left_id, right_id)] = {next_rank_++, require(pieces_, std::string(left).append(right))};
+  const Merge merge{next_rank_++, require(pieces_, std::string(left).append(right))};
+  if (Merge* repeated = merges_.find(pack(left_id, right_id))) {
+    *repeated = merge;
+  } else {
+    merges_.insert(pack(left_id, right_id), merge);
+  }
 }
 
 void Bpe::add_merge(std::string_view line) {
@@ -52,11 +56,6 @@ void Bpe::encode(std::string_view word, std::vector<Token>& out) const {
   const std::size_t first = out.size();
   append_characters(word, out);
   if (out.size() > first + 1) merge_tail(out, first);
-}
-
-const Bpe::Merge* Bpe::find_merge(Token left, Token right) const {
-  const auto entry = merges_.find(pack(left, right));
-  return entry == merges_.end() ? nullptr : &entry->second;
 }
 
 void Bpe::append_characters(std::string_view word, std::vector<Token>& out) const {
@@ -110,7 +109,7 @@ void Bpe::merge_tail(std::vector<Token>& tokens, std::size_t first) const {
 
   const auto update = [&](std::uint32_t at) {
     Link& link = links[at];
-    link.merge = link.next < size ? find_merge(word[at], word[link.next]) : nullptr;
+    link.merge = link.next < size ? merges_.find(pack(word[at], word[link.next])) : nullptr;
     if (link.merge != nullptr) heap.push(pack(link.merge->rank, at));
   };
   for (std::uint32_t at = 0; at < size; ++at) {

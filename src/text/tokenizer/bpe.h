@@ -5,7 +5,6 @@
 #include <optional>
 #include <string>
 #include <string_view>
-#include <unordered_map>
 #include <vector>
 
 #include "text/tokenizer/word_model.h"
@@ -25,7 +24,8 @@ class Bpe final : public WordModel {
  public:
   Bpe(PieceTable pieces, BpeOptions options);
 
-  // Earlier merges apply first. Throws if either part or their join is not in the vocabulary.
+  // Earlier merges apply first; a repeated one takes its last place.
+  // Throws if either part or their join is not in the vocabulary.
   void add_merge(std::string_view left, std::string_view right);
 
   // The same from a line such as "a b". A line that starts with "#version" is a header.
@@ -40,7 +40,6 @@ class Bpe final : public WordModel {
     Token result;
   };
 
-  const Merge* find_merge(Token left, Token right) const;
   void append_characters(std::string_view word, std::vector<Token>& out) const;
   bool append_bytes(std::string_view character, std::vector<Token>& out) const;
   void merge_tail(std::vector<Token>& tokens, std::size_t first) const;
@@ -49,7 +48,7 @@ class Bpe final : public WordModel {
   BpeOptions options_;
   std::array<std::optional<Token>, 384> low_characters_;  // Spares byte-level vocabularies a hash for each character.
   std::array<std::optional<Token>, 256> byte_tokens_;
-  std::unordered_map<std::uint64_t, Merge> merges_;
+  FlatTable<Merge> merges_;
   std::uint32_t next_rank_ = 0;
 };
 

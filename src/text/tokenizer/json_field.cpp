@@ -1,32 +1,99 @@
 #include "text/tokenizer/json_field.h"
 
 #include <algorithm>
-#include <cstdint>
+#include <array>
+#include <charconv>
+#include <deque>
 #include <utility>
+#include <vector>
 
+#include "base/file.h"
 #include "formats/json.h"
 #include "text/tokenizer/unicode.h"
 
 namespace brinco::text {
 namespace {
 
-const nlohmann::json* absent() {
-  static const nlohmann::json null;
-  return &null;
-}
+constexpr std::array<std::string_view, 6> kKindNames = {"null",     "true or false", "a number",
+                                                        "a string", "a list",        "an object"};
 
-std::string member_path(const std::string& path, const std::string& key) {
-  return path.empty() ? key : path + '.' + key;
+std::string member_path(std::string path, std::string_view key) {
+  if (!path.empty()) path += '.';
+  return path.append(key);
 }
 
 }  // namespace
 
+// The file's values in the order they are written, filled by nlohmann's event parser. Its own tree, with an ordered map
+// and an allocation for every token, takes twice the time on a vocabulary.
 struct JsonField::Document {
-  Document(const std::filesystem::path& file, bool present)
-      : name(file.string()), root(present ? read_json_object(file) : nullptr) {}
+  struct Text {
+    std::uint32_t begin = 0, size = 0;
+  };
+  struct Node {
+    Kind kind;
+    Text key, text;
+    std::uint32_t end;  // the node after this one's last descendant
+  };
+
+  bool null() { return add(kNull, ""); }
+  bool boolean(bool value) { return add(kFlag, value ? "true" : "false"); }
+  bool number_integer(std::int64_t value) { return add(kNumber, std::to_string(value)); }
+  bool number_unsigned(std::uint64_t value) { return add(kNumber, std::to_string(value)); }
+  bool number_float(double, const std::string& spelling) { return add(kNumber, spelling); }
+  bool string(const std::string& value) { return add(kString, value); }
+  bool binary(const nlohmann::json::binary_t&) { return false; }
+  bool start_array(std::size_t) { return open(kList); }
+  bool start_object(std::size_t) { return open(kObject); }
+  bool end_array() { return close(); }
+  bool end_object() { return close(); }
+  bool parse_error(std::size_t, const std::string&, const nlohmann::json::exception&) { return false; }
+  bool key(const std::string& value) {
+    next_key = store(value);
+    return true;
+  }
+
+  bool add(Kind kind, std::string_view text) {
+    nodes.push_back({kind, std::exchange(next_key, {}), store(text), count() + 1});
+    return true;
+  }
+
+  bool open(Kind kind) {
+    open_nodes.push_back(count());
+    return add(kind, "") && std::ssize(open_nodes) <= kMaxJsonDepth;
+  }
+
+  bool close() {
+    nodes[open_nodes.back()].end = count();
+    open_nodes.pop_back();
+    return true;
+  }
+
+  Text store(std::string_view text) {
+    const Text place{static_cast<std::uint32_t>(texts.size()), static_cast<std::uint32_t>(text.size())};
+    texts += text;
+    return place;
+  }
+
+  std::uint32_t count() const { return static_cast<std::uint32_t>(nodes.size()); }
+  std::string_view view(Text text) const { return std::string_view(texts).substr(text.begin, text.size); }
+
+  std::string path_to(std::uint32_t target) const {
+    std::string path;
+    for (std::uint32_t parent = 0; parent != target;) {
+      std::uint32_t child = parent + 1, index = 0;
+      for (; nodes[child].end <= target; ++index) child = nodes[child].end;
+      path = nodes[parent].kind == kList ? cat(path, '[', index, ']') : member_path(path, view(nodes[child].key));
+      parent = child;
+    }
+    return path;
+  }
 
   std::string name;
-  nlohmann::json root;
+  std::string texts;
+  std::deque<Node> nodes;
+  std::vector<std::uint32_t> open_nodes;
+  Text next_key;
 };
 
 bool is_present(const std::filesystem::path& file) {
@@ -34,84 +101,111 @@ bool is_present(const std::filesystem::path& file) {
   return std::filesystem::exists(std::filesystem::symlink_status(file, error));
 }
 
-JsonField::JsonField(std::shared_ptr<const Document> document, const nlohmann::json* value, std::string path)
-    : document_(std::move(document)), value_(value), path_(std::move(path)) {}
+JsonField::JsonField(std::shared_ptr<const Document> document, std::uint32_t node, std::optional<std::string> missing)
+    : document_(std::move(document)), node_(node), missing_(std::move(missing)) {}
 
 JsonField JsonField::read(const std::filesystem::path& file) {
-  const auto document = std::make_shared<const Document>(file, true);
-  return {document, &document->root, ""};
+  const auto document = std::make_shared<Document>();
+  document->name = file.string();
+  if (!nlohmann::json::sax_parse(read_file(file, kMaxJsonBytes), document.get()) ||
+      document->nodes[0].kind != kObject) {
+    read_json_object(file);  // Throws, in the same words as for any other JSON file.
+    fail(file.string(), ": changed while it was being read");
+  }
+  return {document, 0};
 }
 
 JsonField JsonField::read_if_present(const std::filesystem::path& file) {
-  return is_present(file) ? read(file) : JsonField(std::make_shared<const Document>(file, false), absent(), "");
+  if (is_present(file)) return read(file);
+  const auto document = std::make_shared<Document>();
+  document->name = file.string();
+  document->null();
+  return {document, 0};
 }
 
-bool JsonField::is_null() const { return value_->is_null(); }
-bool JsonField::is_string() const { return value_->is_string(); }
-bool JsonField::is_object() const { return value_->is_object(); }
-bool JsonField::is_list() const { return value_->is_array(); }
-std::size_t JsonField::size() const { return value_->size(); }
+bool JsonField::is(Kind kind) const { return (missing_ ? kNull : document_->nodes[node_].kind) == kind; }
+
+bool JsonField::is_null() const { return is(kNull); }
+bool JsonField::is_string() const { return is(kString); }
+bool JsonField::is_object() const { return is(kObject); }
+bool JsonField::is_list() const { return is(kList); }
+
+std::string_view JsonField::text(Kind kind) const {
+  if (!is(kind)) refuse_value(kKindNames[kind]);
+  return document_->view(document_->nodes[node_].text);
+}
 
 bool JsonField::flag(std::optional<bool> fallback) const {
-  if (is_null() && fallback) return *fallback;
-  expect(value_->is_boolean(), "true or false");
-  return value_->get<bool>();
+  return is_null() && fallback ? *fallback : text(kFlag) == "true";
 }
 
-double JsonField::number() const {
-  expect(value_->is_number(), "a number");
-  return value_->get<double>();
+bool JsonField::is_zero() const {
+  const std::string_view spelling = text(kNumber);
+  return spelling.substr(0, spelling.find_first_of("eE")).find_first_of("123456789") == std::string_view::npos;
 }
 
 int JsonField::whole_number(int most) const {
-  if (!value_->is_number_unsigned() || value_->get<std::uint64_t>() > static_cast<std::uint64_t>(most)) {
-    expect(false, cat("a whole number from 0 to ", most));
+  const std::string_view digits = is(kNumber) ? text(kNumber) : "?";
+  int value = -1;
+  const char* end = digits.data() + digits.size();
+  if (std::from_chars(digits.data(), end, value).ptr != end || value < 0 || value > most) {
+    refuse_value(cat("a whole number from 0 to ", most));
   }
-  return value_->get<int>();
+  return value;
 }
 
-const std::string& JsonField::string() const {
-  expect(is_string(), "a string");
-  return value_->get_ref<const std::string&>();
+std::string_view JsonField::string() const { return text(kString); }
+
+template <typename Visit>
+void JsonField::for_children(const Visit& visit) const {
+  if (missing_) return;
+  const auto& nodes = document_->nodes;
+  for (std::uint32_t child = node_ + 1; child < nodes[node_].end; child = nodes[child].end) {
+    visit(document_->view(nodes[child].key), child);
+  }
 }
 
-JsonField JsonField::operator[](const std::string& key) const {
-  expect(is_object() || is_null(), "an object");
-  const auto member = value_->find(key);
-  return {document_, member == value_->end() ? absent() : &*member, member_path(path_, key)};
+std::size_t JsonField::size() const {
+  std::size_t count = 0;
+  for_children([&](std::string_view, std::uint32_t) { ++count; });
+  return count;
 }
 
-JsonField JsonField::item(std::size_t index) const {
-  expect(is_list(), "a list");
-  return {document_, index < size() ? &(*value_)[index] : absent(), path_ + '[' + std::to_string(index) + ']'};
+JsonField JsonField::operator[](std::string_view key) const {
+  if (!is_object() && !is_null()) refuse_value(kKindNames[kObject]);
+  std::uint32_t found = 0;
+  for_children([&](std::string_view name, std::uint32_t child) { found = name == key ? child : found; });
+  return found != 0 ? JsonField(document_, found)
+                    : JsonField(document_, node_, member_path(missing_.value_or(""), key));
 }
 
 void JsonField::for_items(const std::function<void(const JsonField&)>& visit) const {
-  expect(is_list() || is_null(), "a list");
-  for (std::size_t index = 0; index < size(); ++index) visit(item(index));
+  if (!is_list() && !is_null()) refuse_value(kKindNames[kList]);
+  for_children([&](std::string_view, std::uint32_t child) { visit({document_, child}); });
 }
 
-void JsonField::for_members(const std::function<void(const std::string&, const JsonField&)>& visit) const {
-  expect(is_object() || is_null(), "an object");
-  for (auto member = value_->begin(); member != value_->end(); ++member) {
-    visit(member.key(), {document_, &*member, member_path(path_, member.key())});
-  }
+void JsonField::for_members(const std::function<void(std::string_view, const JsonField&)>& visit) const {
+  if (!is_object() && !is_null()) refuse_value(kKindNames[kObject]);
+  for_children([&](std::string_view key, std::uint32_t child) { visit(key, {document_, child}); });
 }
 
 void JsonField::allow_only(std::initializer_list<std::string_view> keys) const {
-  for_members([&](const std::string& key, const JsonField& member) {
+  for_members([&](std::string_view key, const JsonField& member) {
     if (std::find(keys.begin(), keys.end(), key) == keys.end()) member.refuse("this option is not supported");
   });
 }
 
 void JsonField::refuse(const std::string& reason) const {
-  fail(document_->name, ": ", printable(path_), path_.empty() ? "" : ": ", reason);
+  std::string path = document_->path_to(node_);
+  if (missing_) path = member_path(path, *missing_);
+  fail(document_->name, ": ", printable(path), path.empty() ? "" : ": ", reason);
 }
 
-void JsonField::expect(bool satisfied, std::string_view what) const {
-  if (satisfied) return;
-  if (value_ == absent()) refuse(cat("missing; expected ", what));
-  refuse(cat("expected ", what, ", found ", value_->is_number() ? value_->dump() : value_->type_name()));
+void JsonField::refuse_value(std::string_view expected) const {
+  if (missing_) refuse(cat("missing; expected ", expected));
+  const Document::Node& node = document_->nodes[node_];
+  const bool quote = is(kNumber) || is(kFlag);
+  refuse(cat("expected ", expected, ", found ", printable(quote ? document_->view(node.text) : kKindNames[node.kind])));
 }
 
 }  // namespace brinco::text

@@ -1,11 +1,11 @@
 #pragma once
 
 #include <cstddef>
+#include <cstdint>
 #include <filesystem>
 #include <functional>
 #include <initializer_list>
 #include <memory>
-#include <nlohmann/json_fwd.hpp>
 #include <optional>
 #include <string>
 #include <string_view>
@@ -27,18 +27,17 @@ class JsonField {
   bool is_list() const;
 
   bool flag(std::optional<bool> fallback = {}) const;
-  double number() const;
+  bool is_zero() const;
   int whole_number(int most) const;  // from 0
-  const std::string& string() const;
+  std::string_view string() const;   // valid as long as any field of the file
 
   // Every member of null is null.
-  JsonField operator[](const std::string& key) const;
-  JsonField item(std::size_t index) const;
+  JsonField operator[](std::string_view key) const;
   std::size_t size() const;
 
-  // Null has no items and no members. Members come in the order of their keys.
+  // Null has no items and no members. Both come in the order of the file.
   void for_items(const std::function<void(const JsonField&)>& visit) const;
-  void for_members(const std::function<void(const std::string&, const JsonField&)>& visit) const;
+  void for_members(const std::function<void(std::string_view, const JsonField&)>& visit) const;
 
   // Refuses any other member, since it may be an option that changes the ids.
   void allow_only(std::initializer_list<std::string_view> keys) const;
@@ -58,12 +57,18 @@ class JsonField {
  private:
   struct Document;
 
-  JsonField(std::shared_ptr<const Document> document, const nlohmann::json* value, std::string path);
-  void expect(bool satisfied, std::string_view what) const;
+  enum Kind : std::uint8_t { kNull, kFlag, kNumber, kString, kList, kObject };
+
+  JsonField(std::shared_ptr<const Document> document, std::uint32_t node, std::optional<std::string> missing = {});
+  bool is(Kind kind) const;
+  std::string_view text(Kind kind) const;
+  template <typename Visit>
+  void for_children(const Visit& visit) const;
+  [[noreturn]] void refuse_value(std::string_view expected) const;
 
   std::shared_ptr<const Document> document_;
-  const nlohmann::json* value_;
-  std::string path_;
+  std::uint32_t node_;
+  std::optional<std::string> missing_;  // For an absent value, the path to it from node_.
 };
 
 // Whether the name exists. A link to nothing counts, so that reading it gives the reason.

@@ -34,18 +34,19 @@ class Settings {
     if (config_["split_special_tokens"].flag(false)) config_["split_special_tokens"].refuse("not supported");
   }
 
-  JsonField operator[](const std::string& key) const {
+  JsonField operator[](std::string_view key) const {
     return older_roles_[key].is_null() ? config_[key] : older_roles_[key];
   }
 
   // The token for a role such as eos_token, given as a string or an object.
   static AddedToken special_token(const JsonField& field) {
-    AddedToken token = field.is_string() ? AddedToken{field.string()} : read_added_token(field, true);
+    AddedToken token = field.is_string() ? AddedToken{std::string(field.string())} : read_added_token(field, true);
     token.special = true;
     return token;
   }
 
-  void add_tokens(Tokenizer::Parts& parts) const {
+  // With `plain_roles`, a token that has a role loses its options.
+  void add_tokens(Tokenizer::Parts& parts, bool plain_roles) const {
     const std::vector<JsonField> named = named_tokens();
     std::set<std::string> names;
     for (const JsonField& field : named) names.insert(special_token(field).content);
@@ -66,7 +67,11 @@ class Settings {
     }
     for (const JsonField& field : named) {
       const AddedToken token = special_token(field);
-      if (!parts.added.pieces().find(token.content)) add(field, token);
+      if (plain_roles) {
+        add(field, {.content = token.content, .special = true});
+      } else if (!parts.added.pieces().find(token.content)) {
+        add(field, token);
+      }
     }
   }
 
@@ -74,13 +79,14 @@ class Settings {
   // By id, the keys and values of added_tokens_decoder or of added_tokens.json.
   std::multimap<Token, std::pair<std::string, JsonField>> listed_tokens() const {
     std::multimap<Token, std::pair<std::string, JsonField>> tokens;
-    older_listed_.for_members([&](const std::string& key, const JsonField& field) {
-      tokens.insert({listed_.is_null() ? field.whole_number(kMaxTokenId) : parse_id(key, field), {key, field}});
+    older_listed_.for_members([&](std::string_view key, const JsonField& field) {
+      tokens.insert(
+          {listed_.is_null() ? field.whole_number(kMaxTokenId) : parse_id(key, field), {std::string(key), field}});
     });
     return tokens;
   }
 
-  static Token parse_id(const std::string& key, const JsonField& field) {
+  static Token parse_id(std::string_view key, const JsonField& field) {
     Token id = -1;
     const char* end = key.data() + key.size();
     if (std::from_chars(key.data(), end, id).ptr != end || id < 0 || id > kMaxTokenId) {
@@ -94,13 +100,13 @@ class Settings {
     const auto keep = [&](const JsonField& field) {
       if (!field.is_null()) fields.push_back(field);
     };
-    for (const std::string_view role : kRoles) keep((*this)[std::string(role)]);
-    config_.for_members([&](const std::string& key, const JsonField& field) {
-      if (key.ends_with("_token") && field.is_string()) keep(field);  // A model's own roles, such as image_token.
+    for (const std::string_view role : kRoles) keep((*this)[role]);
+    config_.for_members([&](std::string_view key, const JsonField& field) {
+      if (key.ends_with("_token") && field.is_string()) keep((*this)[key]);  // Such as image_token.
     });
     const JsonField extra = (*this)["extra_special_tokens"];
     if (extra.is_object()) {
-      extra.for_members([&](const std::string&, const JsonField& field) { keep(field); });
+      extra.for_members([&](std::string_view, const JsonField& field) { keep(field); });
     } else {
       extra.for_items(keep);
     }
@@ -132,7 +138,7 @@ bool cuts_like_qwen2(const fs::path& folder, const Settings& settings) {
   JsonField field = settings["tokenizer_class"];
   if (field.is_null()) field = JsonField::read_if_present(folder / "config.json")["model_type"];
   if (field.is_null()) return false;
-  const std::string& name = field.string();
+  const std::string_view name = field.string();
   if (name == "GPT2Tokenizer" || name == "GPT2TokenizerFast" || name == "gpt2") return false;
   if (name == "Qwen2Tokenizer" || name == "Qwen2TokenizerFast" || name == "qwen2" || name == "qwen3") return true;
   field.refuse(cat('"', printable(name), "\" is not supported without tokenizer.json"));
@@ -151,10 +157,10 @@ Tokenizer::Parts read_vocab_and_merges(const fs::path& folder, const Settings& s
   }
   parts.pre_tokenizers.push_back(byte_level_pre_tokenizer(settings["add_prefix_space"].flag(false), !qwen2));
   parts.decoders.push_back(byte_level_decoder());
-  settings.add_tokens(parts);
+  settings.add_tokens(parts, qwen2);
 
   // Both classes give the end-of-text token to the roles that the settings leave open.
-  const auto fill_role = [&](const std::string& role, bool around_text, std::vector<Token>& ids) {
+  const auto fill_role = [&](std::string_view role, bool around_text, std::vector<Token>& ids) {
     const JsonField field = settings[role];
     const AddedToken token =
         field.is_null() ? AddedToken{std::string(kEndOfText), true} : Settings::special_token(field);
@@ -176,7 +182,7 @@ Tokenizer::Parts read_folder(const fs::path& folder) {
   const Settings settings(folder);
   if (is_present(folder / "tokenizer.json")) {
     Tokenizer::Parts parts = read_tokenizer_json(folder / "tokenizer.json");
-    settings.add_tokens(parts);
+    settings.add_tokens(parts, false);
     return parts;
   }
   if (is_present(folder / "vocab.json")) return read_vocab_and_merges(folder, settings);

@@ -1,3 +1,5 @@
+#include <array>
+#include <climits>
 #include <utility>
 
 #include "text/tokenizer/bpe.h"
@@ -21,7 +23,7 @@ Value choose(const JsonField& field, std::initializer_list<std::pair<std::string
 }
 
 // A step, or those of a Sequence, whose list is under `list_key`.
-void flatten(const JsonField& step, const std::string& list_key, std::vector<JsonField>& out) {
+void flatten(const JsonField& step, std::string_view list_key, std::vector<JsonField>& out) {
   if (step["type"].string() != "Sequence") {
     if (out.size() == kMaxSteps) step.refuse(cat("more than ", kMaxSteps, " steps"));
     out.push_back(step);
@@ -32,7 +34,7 @@ void flatten(const JsonField& step, const std::string& list_key, std::vector<Jso
   step[list_key].for_items([&](const JsonField& item) { flatten(item, list_key, out); });
 }
 
-std::vector<JsonField> steps_of(const JsonField& stage, const std::string& list_key) {
+std::vector<JsonField> steps_of(const JsonField& stage, std::string_view list_key) {
   std::vector<JsonField> steps;
   if (!stage.is_null()) flatten(stage, list_key, steps);
   return steps;
@@ -41,19 +43,19 @@ std::vector<JsonField> steps_of(const JsonField& stage, const std::string& list_
 Pattern read_pattern(const JsonField& pattern) {
   pattern.allow_only({"String", "Regex"});
   const bool is_regex = !pattern["Regex"].is_null();
-  const std::string& source = pattern[is_regex ? "Regex" : "String"].string();
+  const std::string_view source = pattern[is_regex ? "Regex" : "String"].string();
   return pattern.blame([&] { return is_regex ? Pattern::regex(source) : Pattern::literal(source); });
 }
 
 Normalizer read_normalizer(const JsonField& step) {
-  const std::string& type = step["type"].string();
+  const std::string_view type = step["type"].string();
   if (type == "Prepend") {
     step.allow_only({"type", "prepend"});
-    return prepend_normalizer(step["prepend"].string());
+    return prepend_normalizer(std::string(step["prepend"].string()));
   }
   if (type == "Replace") {
     step.allow_only({"type", "pattern", "content"});
-    return replace_normalizer(read_pattern(step["pattern"]), step["content"].string());
+    return replace_normalizer(read_pattern(step["pattern"]), std::string(step["content"].string()));
   }
   using enum NormalForm;
   const auto form = choose<NormalForm>(step["type"], {{"NFC", kNfc}, {"NFD", kNfd}, {"NFKC", kNfkc}, {"NFKD", kNfkd}});
@@ -64,7 +66,7 @@ Normalizer read_normalizer(const JsonField& step) {
 // Checks a Metaspace step, and returns the character that stands for a space.
 std::string read_space_mark(const JsonField& step) {
   step.allow_only({"type", "replacement", "prepend_scheme", "split", "add_prefix_space", "str_rep"});
-  const std::string& mark = step["replacement"].string();
+  std::string mark(step["replacement"].string());
   if (mark.empty() || first_character(mark).size != mark.size()) step["replacement"].refuse("expected one character");
   return mark;
 }
@@ -82,7 +84,7 @@ void check_byte_level(const JsonField& step) {
 }
 
 PreTokenizer read_pre_tokenizer(const JsonField& step) {
-  const std::string& type = step["type"].string();
+  const std::string_view type = step["type"].string();
   if (type == "ByteLevel") {
     check_byte_level(step);
     return byte_level_pre_tokenizer(step["add_prefix_space"].flag(), step["use_regex"].flag(true));
@@ -111,23 +113,24 @@ std::unique_ptr<WordModel> read_model(const JsonField& model) {
   if (!model["type"].is_null() && model["type"].string() != "BPE") refuse_type(model);
   model.allow_only({"type", "vocab", "merges", "unk_token", "fuse_unk", "byte_fallback", "ignore_merges", "dropout",
                     "continuing_subword_prefix", "end_of_word_suffix"});
-  if (!model["dropout"].is_null() && model["dropout"].number() != 0) model["dropout"].refuse("not supported");
+  if (!model["dropout"].is_null() && !model["dropout"].is_zero()) model["dropout"].refuse("not supported");
   for (const char* affix : {"continuing_subword_prefix", "end_of_word_suffix"}) {
     if (!model[affix].is_null() && !model[affix].string().empty()) model[affix].refuse("not supported");
   }
   BpeOptions options{.byte_fallback = model["byte_fallback"].flag(false),
                      .fuse_unknown = model["fuse_unk"].flag(false),
                      .ignore_merges = model["ignore_merges"].flag(false)};
-  if (!model["unk_token"].is_null()) options.unknown_piece = model["unk_token"].string();
+  if (!model["unk_token"].is_null()) options.unknown_piece = std::string(model["unk_token"].string());
 
   auto bpe = std::make_unique<Bpe>(read_pieces(model["vocab"]), std::move(options));
   if (!model["merges"].is_list()) model["merges"].refuse("expected a list");
   model["merges"].for_items([&](const JsonField& merge) {
     if (merge.is_string()) return merge.blame([&] { bpe->add_merge(merge.string()); });
     if (!merge.is_list() || merge.size() != 2) merge.refuse("expected a string or a pair of strings");
-    const std::string& left = merge.item(0).string();
-    const std::string& right = merge.item(1).string();
-    merge.blame([&] { bpe->add_merge(left, right); });
+    std::array<std::string_view, 2> pair;
+    auto part = pair.begin();
+    merge.for_items([&](const JsonField& item) { *part++ = item.string(); });
+    merge.blame([&] { bpe->add_merge(pair[0], pair[1]); });
   });
   return bpe;
 }
@@ -172,13 +175,14 @@ std::vector<Decoder> read_decoders(const JsonField& stage) {
   bool fused = false;  // Later steps see the whole text, not one token.
   bool bytes = false;  // Later steps see characters that several tokens make up.
   for (const JsonField& step : steps_of(stage, "decoders")) {
-    const std::string& type = step["type"].string();
+    const std::string_view type = step["type"].string();
     if (type == "Fuse") {
       step.allow_only({"type"});
       fused = true;
     } else if (type == "Strip") {
       step.allow_only({"type", "content", "start", "stop"});
-      if (!fused || step["content"].string() != " " || step["start"].number() > 1 || step["stop"].number() != 0) {
+      if (!fused || step["content"].string() != " " || step["start"].whole_number(INT_MAX) > 1 ||
+          !step["stop"].is_zero()) {
         step.refuse("Strip is supported only for one leading space, after Fuse");
       }
     } else if (fused || bytes) {
@@ -196,9 +200,9 @@ std::vector<Decoder> read_decoders(const JsonField& stage) {
     } else if (type == "Replace") {
       step.allow_only({"type", "pattern", "content"});
       step["pattern"].allow_only({"String"});
-      const std::string& pattern = step["pattern"]["String"].string();
+      const std::string pattern(step["pattern"]["String"].string());
       if (pattern.empty()) step["pattern"].refuse("an empty pattern is not supported");
-      decoders.push_back(replace_decoder(pattern, step["content"].string()));
+      decoders.push_back(replace_decoder(pattern, std::string(step["content"].string())));
     } else {
       refuse_type(step);
     }
@@ -212,8 +216,7 @@ PieceTable read_pieces(const JsonField& vocabulary) {
   if (!vocabulary.is_object() || vocabulary.size() == 0)
     vocabulary.refuse("expected an object of tokens and their ids");
   PieceTable pieces;
-  pieces.reserve(vocabulary.size());
-  vocabulary.for_members([&](const std::string& piece, const JsonField& field) {
+  vocabulary.for_members([&](std::string_view piece, const JsonField& field) {
     const Token id = field.whole_number(kMaxTokenId);
     field.blame([&] { pieces.add(piece, id); });
   });
@@ -223,7 +226,7 @@ PieceTable read_pieces(const JsonField& vocabulary) {
 AddedToken read_added_token(const JsonField& token, bool special) {
   token.allow_only({"id", "__type", "content", "special", "normalized", "single_word", "lstrip", "rstrip"});
   special = token["special"].flag(special);
-  return {.content = token["content"].string(),
+  return {.content = std::string(token["content"].string()),
           .special = special,
           .normalized = token["normalized"].flag(!special),
           .single_word = token["single_word"].flag(false),

@@ -102,7 +102,8 @@ PreTokenizer split_pre_tokenizer(Pattern pattern, SplitBehavior behavior, bool i
 
 PreTokenizer digits_pre_tokenizer(bool individual_digits) {
   const SplitBehavior behavior = individual_digits ? SplitBehavior::kIsolated : SplitBehavior::kContiguous;
-  return split_pre_tokenizer(Pattern::regex(R"(\p{N})"), behavior, false);
+  // Unlike its patterns, this step of `tokenizers` knows the numbers of Unicode 17.
+  return split_pre_tokenizer(Pattern::regex(R"([\p{N}\x{11de0}-\x{11de9}\x{16ff4}-\x{16ff6}])"), behavior, false);
 }
 
 PreTokenizer byte_level_pre_tokenizer(bool add_prefix_space, bool use_regex) {

@@ -1,15 +1,15 @@
 #pragma once
 
-#include <cstddef>
+#include <cstdint>
 #include <functional>
 #include <optional>
 #include <string>
 #include <string_view>
-#include <unordered_map>
 #include <vector>
 
 #include "base/fail.h"
 #include "brinco/request.h"
+#include "text/tokenizer/flat_table.h"
 #include "text/tokenizer/unicode.h"
 
 namespace brinco::text {
@@ -20,38 +20,44 @@ inline constexpr Token kMaxTokenId = (1 << 21) - 1;
 // Spellings and their ids, one to one. Ids may have gaps.
 class PieceTable {
  public:
-  PieceTable() = default;
-  PieceTable(PieceTable&&) = default;
-
-  void reserve(std::size_t count) { ids_.reserve(count); }
-
   // `piece` must be valid UTF-8. Throws if it or the id is taken, or the id is out of range.
   void add(std::string_view piece, Token id) {
     if (id < 0 || id > kMaxTokenId) fail("id ", id, " is not from 0 to ", kMaxTokenId);
-    if (has(id)) fail("id ", id, " already belongs to \"", printable(*pieces_[id]), '"');
-    const auto [entry, is_new] = ids_.emplace(piece, id);
-    if (!is_new) fail('"', printable(piece), "\" already has id ", entry->second);
-    if (id >= id_limit()) pieces_.resize(id + 1);
-    pieces_[id] = &entry->first;
+    if (has(id)) fail("id ", id, " already belongs to \"", printable(this->piece(id)), '"');
+    if (const std::optional<Token> other = find(piece)) fail('"', printable(piece), "\" already has id ", *other);
+    if (text_.size() + piece.size() >= kAbsent) fail("the vocabulary is larger than 4 GiB");
+    if (id >= id_limit()) places_.resize(id + 1);
+    places_[id] = {static_cast<std::uint32_t>(text_.size()), static_cast<std::uint32_t>(piece.size())};
+    text_ += piece;
+    ids_.insert(hash(piece), id);
   }
 
   std::optional<Token> find(std::string_view piece) const {
-    const auto entry = ids_.find(piece);
-    return entry == ids_.end() ? std::nullopt : std::optional(entry->second);
+    const Token* id = ids_.find(hash(piece), [&](Token candidate) { return this->piece(candidate) == piece; });
+    return id != nullptr ? std::optional(*id) : std::nullopt;
   }
 
-  bool has(Token id) const { return id >= 0 && id < id_limit() && pieces_[id] != nullptr; }
-  std::string_view piece(Token id) const { return has(id) ? *pieces_[id] : std::string_view(); }
+  std::string_view piece(Token id) const {
+    return has(id) ? std::string_view(text_).substr(places_[id].begin, places_[id].size) : std::string_view();
+  }
+
+  bool has(Token id) const { return id >= 0 && id < id_limit() && places_[id].begin != kAbsent; }
   int count() const { return static_cast<int>(ids_.size()); }
-  Token id_limit() const { return static_cast<Token>(pieces_.size()); }
+  Token id_limit() const { return static_cast<Token>(places_.size()); }
 
  private:
-  struct Hash : std::hash<std::string_view> {
-    using is_transparent = void;
+  static constexpr std::uint32_t kAbsent = UINT32_MAX;
+
+  struct Place {
+    std::uint32_t begin = kAbsent;
+    std::uint32_t size = 0;
   };
 
-  std::unordered_map<std::string, Token, Hash, std::equal_to<>> ids_;
-  std::vector<const std::string*> pieces_;  // The keys of ids_, which never move.
+  static std::uint64_t hash(std::string_view piece) { return std::hash<std::string_view>()(piece) >> 1; }
+
+  std::string text_;           // all spellings, end to end
+  std::vector<Place> places_;  // by id
+  FlatTable<Token> ids_;
 };
 
 // The algorithm that turns one word into tokens of its vocabulary. Thread-safe.
