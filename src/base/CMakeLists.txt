@@ -1,1 +1,3 @@
-brinco_library(base SOURCES config_values.cpp file.cpp tensor.cpp PUBLIC Threads::Threads)
+brinco_library(base
+  SOURCES config_values.cpp file.cpp math.cpp system.cpp tensor.cpp top_k.cpp
+  PUBLIC Threads::Threads)

@@ -1,0 +1,3 @@
+brinco_library(backend SOURCES host_backend.cpp reference/reference_backend.cpp PUBLIC brinco_batch)
+
+add_subdirectory(cpu)

@@ -1,0 +1,34 @@
+// Formulas that every host backend shares to the bit. They take floats or compiler vectors of floats.
+#pragma once
+
+#include <cstdint>
+
+#include "backend/backend.h"
+#include "base/math.h"
+
+namespace brinco {
+
+// A long sum adds term i to lane i % kSumLanes in ascending order, then folds the lanes in halves.
+inline constexpr int kSumLanes = 16;
+
+[[gnu::always_inline]] inline float fold_lanes(float* lanes) {
+  for (int half = kSumLanes / 2; half > 0; half /= 2) {
+    for (int i = 0; i < half; ++i) lanes[i] += lanes[i + half];
+  }
+  return lanes[0];
+}
+
+template <typename Float = float, typename Bits = std::uint32_t>
+[[gnu::always_inline]] inline Float activation_of(Activation activation, Float x) {
+  if (activation == Activation::kRelu) return x < 0.0F ? Float{} : x;
+  // (1 + tanh u) / 2 is the logistic function of 2u.
+  const Float argument = activation == Activation::kSilu ? x : (x * x * x * 0.044715F + x) * 1.5957691216F;
+  return x / (exp_f32<Float, Bits>(-argument) + 1.0F);
+}
+
+// The first position that a row at `position` attends to.
+constexpr int window_start(const Attention& attention, int position) {
+  return attention.window > 0 && position >= attention.window ? position + 1 - attention.window : 0;
+}
+
+}  // namespace brinco

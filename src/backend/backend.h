@@ -1,0 +1,147 @@
+// The operations that a model is written against.
+//
+// Each result is a function of its own row's inputs alone, summed in an order that the comments below and
+// reference/reference_backend.cpp fix. So no backend's bits depend on the other rows, the threads or the instruction
+// set. A backend is used from one thread at a time, and must outlive what it allocates.
+#pragma once
+
+#include <cstddef>
+#include <memory>
+#include <span>
+#include <string>
+
+#include "base/tensor.h"
+#include "base/top_k.h"
+#include "batch/batch.h"
+
+namespace brinco {
+
+// Floats on the device.
+class Buffer {
+ public:
+  virtual ~Buffer() = default;
+};
+
+// A view of `count` rows of `width` floats.
+struct Rows {
+  Buffer* buffer = nullptr;
+  int count = 0;
+  int width = 0;
+  int stride = 0;
+  int offset = 0;
+
+  Rows columns(int first, int columns) const { return {buffer, count, columns, stride, offset + first}; }
+  Rows top(int rows) const { return {buffer, rows, width, stride, offset}; }
+};
+
+// Weights, packed as the backend likes.
+class Matrix {
+ public:
+  virtual ~Matrix() = default;
+
+  DType type = DType::kF32;
+  int outputs = 0;
+  int inputs = 0;
+};
+
+struct KvShape {
+  int layers = 0;
+  int heads = 0;
+  int head_dim = 0;
+  DType type = DType::kF16;  // or kF32
+
+  // With heads padded to whole blocks of 32, as a backend may do.
+  std::size_t bytes_per_token() const {
+    return std::size_t{2} * layers * heads * ceil_div(head_dim, 32) * 32 * float_bytes(type);
+  }
+};
+
+// Pages of keys and values. Slots that were never stored to may hold anything.
+class KvStore {
+ public:
+  virtual ~KvStore() = default;
+
+  KvShape shape;
+};
+
+struct SlotCopy {
+  int from;
+  int to;
+};
+
+enum class Write { kReplace, kAdd };
+
+enum class Activation { kSilu, kGeluTanh, kRelu };
+
+struct Norm {
+  std::unique_ptr<Buffer> weight;
+  std::unique_ptr<Buffer> bias;  // may be null
+  int width = 0;
+  float epsilon = 0;
+  bool centred = false;  // LayerNorm subtracts the mean; RMSNorm does not
+};
+
+struct Attention {
+  int layer = 0;
+  float scale = 1;
+  int window = 0;  // how many positions a row sees, its own included; 0 for all
+};
+
+class Backend {
+ public:
+  virtual ~Backend() = default;
+
+  // Such as "cpu avx512, 8 threads".
+  virtual std::string name() const = 0;
+
+  virtual std::unique_ptr<Buffer> allocate(std::size_t floats) = 0;
+  virtual std::unique_ptr<KvStore> allocate_kv(const KvShape& shape, int pages) = 0;
+
+  // `tensor` is [outputs, inputs]. `type` is its own, kF32 or a quantised one. Inputs are padded with zeros to whole
+  // blocks.
+  virtual std::unique_ptr<Matrix> load(const Tensor& tensor, DType type) = 0;
+
+  // Says that no product will have more rows than this, so that scratch space is there before the first step.
+  virtual void expect_rows(int /*rows*/) {}
+
+  virtual void write(std::span<const float> values, Buffer& to) = 0;
+
+  // One row on the host, valid until the next operation.
+  virtual std::span<const float> read(Rows x, int row) = 0;
+
+  // As brinco::top_k on one row.
+  virtual std::span<Candidate> top_k(Rows x, int row, std::span<Candidate> best) = 0;
+
+  // Row i of `out` gets row ids[i] of `table`.
+  virtual void embed(const Matrix& table, std::span<const int> ids, Rows out, Write write) = 0;
+
+  // Moves the listed rows, which ascend, to the top.
+  virtual void keep_rows(Rows x, std::span<const int> rows) = 0;
+
+  // Normalises each run of norm.width columns. Sums run on 16 lanes (arithmetic.h). `out` may be `x`.
+  virtual void normalise(const Norm& norm, Rows x, Rows out) = 0;
+
+  // x times the transposed weights, plus the bias if there is one. Float weights: one fused multiply-add for each
+  // input, in ascending order. Quantised weights: one for each block, as quant.h says.
+  virtual void multiply(const Matrix& weights, const Buffer* bias, Rows x, Rows out, Write write) = 0;
+
+  // x = f(x), times `factor` if that is not null.
+  virtual void activate(Activation activation, Rows x, const Rows* factor) = 0;
+
+  // Rotates each head's first half against its second. A row of `turns` is a head wide: cosines, then sines.
+  virtual void rotate(Rows x, Rows turns) = 0;
+
+  virtual void store_kv(Rows keys, Rows values, const Batch& batch, int layer, KvStore& store) = 0;
+
+  // Reads keys and values from the store only, the row's own included. A score sums over the head in ascending order;
+  // the softmax's total runs on 16 lanes by position; values are summed in ascending position, then divided.
+  virtual void attend(Rows queries, const Batch& batch, const Attention& attention, const KvStore& store, Rows out) = 0;
+
+  // In every layer, one after another in the order given.
+  virtual void copy_kv(std::span<const SlotCopy> copies, KvStore& store) = 0;
+};
+
+// Scalar and slow: the specification that the others must equal.
+std::unique_ptr<Backend> make_reference_backend();
+
+}  // namespace brinco

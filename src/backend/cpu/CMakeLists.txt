@@ -1,0 +1,16 @@
+set(kernels kernels_portable.cpp)
+if(CMAKE_SYSTEM_PROCESSOR MATCHES "x86_64|AMD64")
+  list(APPEND kernels kernels_avx2.cpp kernels_avx512.cpp)
+  set_source_files_properties(kernels_avx2.cpp PROPERTIES COMPILE_OPTIONS "-mavx2;-mfma;-mf16c")
+  set_source_files_properties(kernels_avx512.cpp PROPERTIES COMPILE_OPTIONS
+    "-mavx512f;-mavx512bw;-mavx512dq;-mavx512vl;-mavx512vnni;-mfma;-mf16c;-mprefer-vector-width=512")
+elseif(CMAKE_SYSTEM_PROCESSOR MATCHES "aarch64|arm64")
+  list(APPEND kernels kernels_neon.cpp)
+  set_source_files_properties(kernels_neon.cpp PROPERTIES COMPILE_OPTIONS "-march=armv8.2-a+dotprod")
+endif()
+# Optimised in every build type: an inline library function left out of line here could be the copy that the linker
+# picks for code that must run on any processor. Without trapping maths, loops with comparisons vectorise.
+set_property(SOURCE ${kernels} APPEND PROPERTY COMPILE_OPTIONS -O2 -ftree-vectorize -fno-trapping-math
+  $<$<CXX_COMPILER_ID:GNU>:-fvect-cost-model=dynamic>)
+
+brinco_library(cpu SOURCES cpu_backend.cpp instruction_sets.cpp thread_pool.cpp ${kernels} PUBLIC brinco_backend)

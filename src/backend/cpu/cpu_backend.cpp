@@ -1,0 +1,272 @@
+// Owns the memory and cuts each operation into tasks. The arithmetic is in kernels.h.
+#include "backend/cpu/cpu_backend.h"
+
+#include <algorithm>
+#include <exception>
+#include <mutex>
+
+#include "backend/arithmetic.h"
+#include "backend/cpu/kernels.h"
+#include "backend/cpu/thread_pool.h"
+#include "backend/host_backend.h"
+#include "base/fail.h"
+#include "base/system.h"
+
+namespace brinco {
+namespace {
+
+using cpu::kPanel;
+
+// Below this many floats, handing work to another thread takes longer than doing it.
+constexpr int kFloatsPerTask = 8192;
+
+struct PackedMatrix final : Matrix {
+  std::shared_ptr<Memory> owner;
+  std::byte* panels = nullptr;
+  int blocks = 0;
+
+  std::size_t panel_bytes() const { return block_bytes(type) * kPanel * blocks; }
+  std::byte* panel(int number) const { return panels + number * panel_bytes(); }
+};
+
+struct PagedKv final : KvStore {
+  Memory memory;
+  std::size_t tile_bytes = 0;
+  std::size_t page_bytes = 0;
+
+  // `number` counts heads through all layers.
+  cpu::KvHead head(int number) const {
+    return {shape.type, shape.head_dim, memory.data() + 2 * tile_bytes * number, tile_bytes, page_bytes};
+  }
+};
+
+template <typename Stored>
+void copy_slots(const cpu::KvHead& head, std::span<const SlotCopy> copies) {
+  const auto tile = [&](int slot, std::size_t offset) {
+    return reinterpret_cast<Stored*>(head.keys + slot / kPageTokens * head.page_bytes + offset);
+  };
+  for (const auto [from, to] : copies) {
+    const Stored* key = tile(from, 0) + from % kPageTokens;
+    Stored* new_key = tile(to, 0) + to % kPageTokens;
+    for (int i = 0; i < head.dim; ++i) new_key[i * kPageTokens] = key[i * kPageTokens];
+    const Stored* value = tile(from, head.tile_bytes) + from % kPageTokens * kPanel;
+    Stored* new_value = tile(to, head.tile_bytes) + to % kPageTokens * kPanel;
+    for (int i = 0; i < head.dim; i += kPanel) std::copy_n(value + i * kPageTokens, kPanel, new_value + i * kPageTokens);
+  }
+}
+
+void grow(Memory& memory, std::size_t bytes, Memory::Pages pages) {
+  if (memory.size() < bytes) memory = Memory(bytes, pages);
+}
+
+class CpuBackend final : public HostBackend {
+ public:
+  CpuBackend(int threads, const cpu::Kernels& kernels) : kernels_(kernels), pool_(threads), scratch_(threads) {}
+
+  std::string name() const override {
+    return cat("cpu ", kernels_.name, ", ", pool_.threads(), pool_.threads() == 1 ? " thread" : " threads");
+  }
+
+  std::unique_ptr<KvStore> allocate_kv(const KvShape& shape, int pages) override {
+    auto store = std::make_unique<PagedKv>();
+    const std::size_t padded_dim = ceil_div(shape.head_dim, kBlock) * kBlock;
+    store->shape = shape;
+    store->tile_bytes = padded_dim * kPageTokens * float_bytes(shape.type);
+    // The extra tile keeps one head's tiles from all falling into the same cache sets.
+    store->page_bytes = shape.bytes_per_token() * kPageTokens + store->tile_bytes;
+    store->memory = Memory(store->page_bytes * pages, Memory::Pages::kHuge);
+    const std::size_t floats = cpu::kMaxQueries * (2 * padded_dim + static_cast<std::size_t>(pages) * kPageTokens);
+    for (Scratch& scratch : scratch_) grow(scratch.attention, floats * sizeof(float), Memory::Pages::kSmall);
+    return store;
+  }
+
+  std::unique_ptr<Matrix> load(const Tensor& tensor, DType type) override {
+    auto matrix = std::make_unique<PackedMatrix>();
+    matrix->type = type;
+    matrix->outputs = static_cast<int>(tensor.shape[0]);
+    matrix->inputs = static_cast<int>(tensor.shape[1]);
+    matrix->blocks = ceil_div(matrix->inputs, kBlock);
+    const int panels = ceil_div(matrix->outputs, kPanel);
+    place(*matrix, matrix->panel_bytes() * panels);
+    most_blocks_ = std::max(most_blocks_, matrix->blocks);
+    expect_rows(most_rows_);
+
+    const std::size_t inputs = matrix->inputs;
+    for (Scratch& scratch : scratch_) grow(scratch.stored, kPanel * inputs * sizeof(float), Memory::Pages::kSmall);
+    std::mutex mutex;
+    std::exception_ptr error;
+    pool_.run(panels, [&](int panel, int thread) {
+      const int outputs = std::min(kPanel, matrix->outputs - panel * kPanel);
+      std::byte* rows = scratch_[thread].stored.data();
+      try {
+        tensor.read(inputs * kPanel * panel, inputs * outputs, rows);
+        kernels_.pack(tensor.type, rows, outputs, matrix->inputs, type, matrix->panel(panel));
+      } catch (...) {
+        const std::lock_guard lock(mutex);
+        error = std::current_exception();
+      }
+    });
+    if (error) std::rethrow_exception(error);
+    return matrix;
+  }
+
+  void expect_rows(int rows) override {
+    most_rows_ = std::max(most_rows_, rows);
+    grow(prepared_, cpu::kMaxPreparedBytes * most_rows_ * most_blocks_, Memory::Pages::kHuge);
+    for (Scratch& scratch : scratch_) grow(scratch.totals, sizeof(float) * kPanel * most_rows_, Memory::Pages::kSmall);
+  }
+
+  void embed(const Matrix& table, std::span<const int> ids, Rows out, Write write) override {
+    const auto& matrix = static_cast<const PackedMatrix&>(table);
+    each_row(out, [&](int row) {
+      kernels_.unpack(matrix.type, matrix.panel(ids[row] / kPanel), ids[row] % kPanel, out.width, write, data(out, row));
+    });
+  }
+
+  void normalise(const Norm& norm, Rows x, Rows out) override {
+    each_row(x, [&](int row) {
+      for (int first = 0; first < x.width; first += norm.width) {
+        kernels_.normalise(norm, data(norm.weight.get()), data(norm.bias.get()), data(x, row) + first,
+                           data(out, row) + first);
+      }
+    });
+  }
+
+  void multiply(const Matrix& weights, const Buffer* bias, Rows x, Rows out, Write write) override {
+    const auto& matrix = static_cast<const PackedMatrix&>(weights);
+    if (x.count > most_rows_) expect_rows(x.count);
+    each_row(x, [&](int row) { kernels_.prepare(matrix.type, data(x, row), x.width, row, x.count, prepared_.data()); });
+    const float* biases = data(bias);
+    float* first_out = data(out, 0);
+    pool_.run(ceil_div(matrix.outputs, kPanel), [&](int panel, int thread) {
+      const int first = panel * kPanel;
+      kernels_.multiply({.type = matrix.type,
+                         .panel = matrix.panel(panel),
+                         .blocks = matrix.blocks,
+                         .outputs = std::min(kPanel, matrix.outputs - first),
+                         .prepared = prepared_.data(),
+                         .rows = x.count,
+                         .bias = biases == nullptr ? nullptr : biases + first,
+                         .out = first_out + first,
+                         .out_stride = static_cast<std::size_t>(out.stride),
+                         .write = write,
+                         .totals = scratch_[thread].totals.as<float>()});
+    });
+  }
+
+  void activate(Activation activation, Rows x, const Rows* factor) override {
+    each_row(x, [&](int row) {
+      kernels_.activate(activation, data(x, row), factor == nullptr ? nullptr : data(*factor, row), x.width);
+    });
+  }
+
+  void rotate(Rows x, Rows turns) override {
+    each_row(x, [&](int row) { kernels_.rotate(data(x, row), x.width, data(turns, row), turns.width); });
+  }
+
+  void store_kv(Rows keys, Rows values, const Batch& batch, int layer, KvStore& store) override {
+    const auto& kv = static_cast<const PagedKv&>(store);
+    pool_.run(kv.shape.heads, [&](int number, int) {
+      const cpu::KvHead head = kv.head(layer * kv.shape.heads + number);
+      for (int row = 0; row < batch.size(); ++row) {
+        kernels_.store_kv(head, batch.slot_of(row, batch.rows[row].index), data(keys, row) + number * head.dim,
+                          data(values, row) + number * head.dim);
+      }
+    });
+  }
+
+  void attend(Rows queries, const Batch& batch, const Attention& attention, const KvStore& store, Rows out) override {
+    const auto& kv = static_cast<const PagedKv&>(store);
+    const int dim = kv.shape.head_dim;
+    const int group = queries.width / dim / kv.shape.heads;
+    // Queries share a reading of their KV head, unless that would leave threads with nothing to do.
+    const int size = std::min(cpu::kMaxQueries, ceil_div(batch.size() * group, ceil_div(pool_.threads(), kv.shape.heads)));
+    const auto tasks_in = [&](const Batch::Segment& segment) { return ceil_div(segment.rows * group, size); };
+    int tasks_per_head = 0;
+    for (const Batch::Segment& segment : batch.segments) tasks_per_head += tasks_in(segment);
+
+    pool_.run(kv.shape.heads * tasks_per_head, [&](int task, int thread) {
+      const int head = task / tasks_per_head;
+      const Batch::Segment* segment = batch.segments.data();
+      for (task %= tasks_per_head; task >= tasks_in(*segment); ++segment) task -= tasks_in(*segment);
+      const int count = std::min(size, segment->rows * group - task * size);
+      cpu::Query list[cpu::kMaxQueries];
+      for (int i = 0; i < count; ++i) {
+        const int row = segment->first_row + (task * size + i) / group;
+        const int column = (head * group + (task * size + i) % group) * dim;
+        list[i] = {.in = data(queries, row) + column,
+                   .out = data(out, row) + column,
+                   .first = window_start(attention, batch.positions[row]),
+                   .direct = batch.rows[row].direct,
+                   .last = batch.positions[row],
+                   .hops = batch.hops.data() + batch.rows[row].first_hop};
+      }
+      kernels_.attend(kv.head(attention.layer * kv.shape.heads + head), segment->pages.data(), list, count,
+                      attention.scale, scratch_[thread].attention.as<float>());
+    });
+  }
+
+  void copy_kv(std::span<const SlotCopy> copies, KvStore& store) override {
+    const auto& kv = static_cast<const PagedKv&>(store);
+    pool_.run(kv.shape.layers * kv.shape.heads, [&](int head, int) {
+      (kv.shape.type == DType::kF16 ? copy_slots<std::uint16_t> : copy_slots<float>)(kv.head(head), copies);
+    });
+  }
+
+ private:
+  struct Scratch {
+    Memory totals;
+    Memory attention;
+    Memory stored;  // a panel's rows as the file has them
+  };
+
+  // Matrices lie end to end, so that small ones get huge pages too.
+  void place(PackedMatrix& matrix, std::size_t bytes) {
+    constexpr std::size_t kArenaBytes = std::size_t{256} << 20;
+    if (!arena_ || arena_used_ + bytes > arena_->size()) {
+      arena_ = std::make_shared<Memory>(std::max(bytes, kArenaBytes), Memory::Pages::kHuge);
+      arena_used_ = 0;
+    }
+    matrix.owner = arena_;
+    matrix.panels = arena_->data() + arena_used_;
+    arena_used_ += bytes;
+  }
+
+  template <typename Work>
+  void each_row(Rows x, const Work& work) {
+    const int tasks = std::clamp(x.count * x.width / kFloatsPerTask, 1, std::min(x.count, 4 * pool_.threads()));
+    pool_.run(tasks, [&](int task, int) {
+      for (int row = task * x.count / tasks; row < (task + 1) * x.count / tasks; ++row) work(row);
+    });
+  }
+
+  const cpu::Kernels& kernels_;
+  ThreadPool pool_;
+  std::vector<Scratch> scratch_;  // one for each thread
+  Memory prepared_;
+  int most_rows_ = 1;
+  int most_blocks_ = 1;
+  std::shared_ptr<Memory> arena_;
+  std::size_t arena_used_ = 0;
+};
+
+}  // namespace
+
+std::vector<std::string> supported_instruction_sets() {
+  std::vector<std::string> names;
+  for (const cpu::Kernels* kernels : cpu::supported_kernels()) names.emplace_back(kernels->name);
+  return names;
+}
+
+std::unique_ptr<Backend> make_cpu_backend(int threads, const std::string& instruction_set) {
+  std::string known;
+  for (const cpu::Kernels* kernels : cpu::supported_kernels()) {
+    if (instruction_set.empty() || instruction_set == kernels->name) {
+      return std::make_unique<CpuBackend>(threads, *kernels);
+    }
+    known += cat(known.empty() ? "" : ", ", kernels->name);
+  }
+  fail("BRINCO_ISA: \"", instruction_set, "\" is not among this processor's instruction sets: ", known);
+}
+
+}  // namespace brinco

@@ -1,0 +1,103 @@
+// The one loop behind float weights, attention scores and attention values.
+#pragma once
+
+#include <utility>
+
+#include "backend/cpu/vector.h"
+
+namespace brinco::cpu {
+
+// A block is up to 32 lines of kPanel values, one line for each input.
+template <typename Isa, DType kType>
+class FloatBlock {
+ public:
+  static constexpr int kLine = kPanel * float_bytes(kType);
+  static constexpr int kBytes = kBlock * kLine;
+
+  // Where an output lies in its line. A BF16 word holds the same lane of two vectors, which a shift and a mask part.
+  static constexpr int place(int output) {
+    if (kType != DType::kBF16) return output;
+    return output / (2 * kLanes) * (2 * kLanes) + output % kLanes * 2 + output / kLanes % 2;
+  }
+
+  // totals[row][output] += lines[input][output] * x[row][input], for `inputs` inputs in ascending order. Rows of x and
+  // totals are 32 floats apart. Meanwhile it asks for as many lines at `ahead`.
+  BRINCO_INLINE static void multiply(const std::byte* lines, int inputs, const float* x, int rows, float* totals,
+                                     const std::byte* ahead) {
+    if (rows <= Isa::kTileRows) return kTiles.of[rows - 1](lines, inputs, x, totals, ahead, kLine);
+    const int tiles = (rows + Isa::kTileRows - 1) / Isa::kTileRows;
+    const int step = (kLine + tiles - 1) / tiles;
+    for (int left = tiles; left > 0; --left, ahead += step * inputs) {
+      const int height = (rows + left - 1) / left;
+      kTiles.of[height - 1](lines, inputs, x, totals, ahead, step);
+      x += height * kBlock;
+      totals += height * kPanel;
+      rows -= height;
+    }
+  }
+
+ private:
+  using Floats = typename Isa::Floats;
+  using Bits = typename Isa::Bits;
+  static constexpr int kLanes = sizeof(Floats) / sizeof(float);
+  static constexpr int kLineVectors = kPanel / kLanes;
+
+  BRINCO_INLINE static void load_pair(const std::byte* from, Floats* to) {
+    if constexpr (kType == DType::kF32) {
+      to[0] = load<Floats>(from);
+      to[1] = load<Floats>(from + sizeof(Floats));
+    } else if constexpr (kType == DType::kF16) {
+      to[0] = Isa::load_halves(from);
+      to[1] = Isa::load_halves(from + sizeof(Floats) / 2);
+    } else {
+      const auto words = load<Bits>(from);
+      to[0] = __builtin_bit_cast(Floats, words << 16);
+      to[1] = __builtin_bit_cast(Floats, words & 0xffff0000U);
+    }
+  }
+
+  template <int kRows>
+  static void tile(const std::byte* lines, int inputs, const float* x, float* totals, const std::byte* ahead,
+                   int ahead_step) {
+    // Few rows take a wider strip, to have enough independent sums in flight.
+    constexpr int kVectors = smaller(kLineVectors, Isa::kTileVectors * (2 * kRows < Isa::kTileRows ? 2 : 1));
+    constexpr int kStrips = kLineVectors / kVectors;
+    constexpr int kRequests = larger(1, kLine / 64 / kStrips);
+    const std::ptrdiff_t step = (ahead_step + kStrips * kRequests - 1) / (kStrips * kRequests);
+#pragma GCC unroll 1
+    for (int strip = 0; strip < kStrips; ++strip, lines += kLine / kStrips, totals += kVectors * kLanes) {
+      Floats sums[kRows][kVectors];
+#pragma GCC unroll 32
+      for (int i = 0; i < kRows * kVectors; ++i) {
+        sums[i / kVectors][i % kVectors] = load<Floats>(totals + i / kVectors * kPanel + i % kVectors * kLanes);
+      }
+#pragma GCC unroll 2
+      for (int input = 0; input < inputs; ++input) {
+#pragma GCC unroll 2
+        for (int i = 0; i < kRequests; ++i, ahead += step) prefetch(ahead);
+        Floats weights[kVectors];
+#pragma GCC unroll 4
+        for (int v = 0; v < kVectors; v += 2) load_pair(lines + input * kLine + v * (kLine / kLineVectors), weights + v);
+#pragma GCC unroll 16
+        for (int row = 0; row < kRows; ++row) {
+          const auto value = broadcast<Floats>(x[row * kBlock + input]);
+#pragma GCC unroll 8
+          for (int v = 0; v < kVectors; ++v) sums[row][v] = Isa::fma(weights[v], value, sums[row][v]);
+        }
+      }
+#pragma GCC unroll 32
+      for (int i = 0; i < kRows * kVectors; ++i) {
+        store(totals + i / kVectors * kPanel + i % kVectors * kLanes, sums[i / kVectors][i % kVectors]);
+      }
+    }
+  }
+
+  struct Tiles {
+    decltype(&tile<1>) of[Isa::kTileRows];
+  };
+  static constexpr Tiles kTiles = []<int... kIndex>(std::integer_sequence<int, kIndex...>) {
+    return Tiles{{&tile<kIndex + 1>...}};
+  }(std::make_integer_sequence<int, Isa::kTileRows>());
+};
+
+}  // namespace brinco::cpu

@@ -1,0 +1,29 @@
+#include <vector>
+
+#include "backend/cpu/kernels.h"
+#include "base/system.h"
+
+namespace brinco::cpu {
+
+std::span<const Kernels* const> supported_kernels() {
+  static const auto kSupported = [] {
+    std::vector<const Kernels*> list;
+#if defined(__x86_64__)
+    // Every processor with AVX2 and FMA has F16C.
+    if (__builtin_cpu_supports("avx2") && __builtin_cpu_supports("fma")) {
+      if (__builtin_cpu_supports("avx512vnni") && __builtin_cpu_supports("avx512bw") &&
+          __builtin_cpu_supports("avx512dq") && __builtin_cpu_supports("avx512vl")) {
+        list.push_back(&kAvx512Kernels);
+      }
+      list.push_back(&kAvx2Kernels);
+    }
+#elif defined(__aarch64__)
+    if (has_arm_dot_product()) list.push_back(&kNeonKernels);
+#endif
+    list.push_back(&kPortableKernels);
+    return list;
+  }();
+  return kSupported;
+}
+
+}  // namespace brinco::cpu

@@ -1,0 +1,90 @@
+// What the CPU backend needs from an instruction set.
+//
+// Weights lie in *panels* of 32 outputs, each a run of blocks of 32 inputs. Vector lanes run across outputs, so no sum
+// crosses lanes, and its order depends on neither the vector width nor the number of rows. All rows visit a block
+// before the next is touched, so each weight comes from memory once.
+//
+// A KV page holds, for each layer and head, a key tile [head_dim][32 slots] and a value tile
+// [head_dim / 32][32 slots][32]. Both read like panels of float weights.
+#pragma once
+
+#include <cstddef>
+#include <span>
+
+#include "backend/backend.h"
+#include "backend/quant.h"
+
+namespace brinco::cpu {
+
+inline constexpr int kPanel = 32;
+static_assert(kPanel == kBlock && kPanel == kPageTokens, "one kernel serves weights, keys and values");
+
+// The most bytes that one block of one row takes once prepared.
+inline constexpr std::size_t kMaxPreparedBytes = kBlock * sizeof(float);
+
+// The most query heads, over all rows, that share one reading of a KV head.
+inline constexpr int kMaxQueries = 64;
+
+struct Product {
+  DType type;
+  const std::byte* panel;
+  int blocks;
+  int outputs;  // of this panel, at most kPanel
+  const std::byte* prepared;
+  int rows;
+  const float* bias;
+  float* out;
+  std::size_t out_stride;
+  Write write;
+  float* totals;  // scratch, [rows][kPanel]
+};
+
+// One head of one layer.
+struct KvHead {
+  DType type;
+  int dim;
+  std::byte* keys;  // in page 0; the value tile follows the key tile
+  std::size_t tile_bytes;
+  std::size_t page_bytes;
+};
+
+// Positions from `first` to `last`; those from `direct` on lie at the indices in `hops`.
+struct Query {
+  const float* in;
+  float* out;
+  int first;
+  int direct;
+  int last;
+  const int* hops;
+};
+
+struct Kernels {
+  const char* name;
+
+  // `rows` holds `outputs` rows of type `stored`; `panel` is zeroed.
+  void (*pack)(DType stored, const std::byte* rows, int outputs, int inputs, DType type, std::byte* panel);
+  void (*unpack)(DType type, const std::byte* panel, int output, int inputs, Write write, float* out);
+
+  // Writes row number `row` of `rows` in the form that multiply() reads: [block][row].
+  void (*prepare)(DType type, const float* x, int inputs, int row, int rows, std::byte* prepared);
+  void (*multiply)(const Product& product);
+
+  void (*normalise)(const Norm& norm, const float* weight, const float* bias, const float* x, float* out);
+  void (*activate)(Activation activation, float* x, const float* factor, int count);
+  void (*rotate)(float* x, int width, const float* turns, int dim);
+
+  void (*store_kv)(const KvHead& head, int slot, const float* key, const float* value);
+
+  // `scratch` holds count * (2 * padded head_dim + slots of the pages read) floats.
+  void (*attend)(const KvHead& head, const int* pages, const Query* queries, int count, float scale, float* scratch);
+};
+
+extern const Kernels kPortableKernels;
+extern const Kernels kAvx2Kernels;
+extern const Kernels kAvx512Kernels;
+extern const Kernels kNeonKernels;
+
+// Those that this processor can run, best first.
+std::span<const Kernels* const> supported_kernels();
+
+}  // namespace brinco::cpu

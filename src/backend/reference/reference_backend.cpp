@@ -1,0 +1,218 @@
+// The specification of every operation, written to be read. Nothing here is tuned.
+#include <algorithm>
+#include <cmath>
+#include <limits>
+#include <vector>
+
+#include "backend/arithmetic.h"
+#include "backend/host_backend.h"
+#include "backend/quant.h"
+#include "base/half.h"
+#include "base/system.h"
+
+namespace brinco {
+namespace {
+
+struct ReferenceMatrix final : Matrix {
+  int blocks = 0;
+  std::vector<float> floats;          // [outputs][blocks * kBlock]
+  std::vector<WeightBlock> quantised;  // [outputs][blocks]
+
+  float at(std::size_t output, int input) const {
+    if (!is_quantised(type)) return floats[output * blocks * kBlock + input];
+    const WeightBlock& block = quantised[output * blocks + input / kBlock];
+    const int i = input % kBlock;
+    return block.scale * static_cast<float>(block.half_scales[i / 16] * block.q[i]) - block.minimum;
+  }
+};
+
+// [slot][layer][key, value][head][head_dim], as floats that were rounded to the store's type.
+struct ReferenceKv final : KvStore {
+  Memory memory;
+
+  std::size_t width() const { return static_cast<std::size_t>(shape.heads) * shape.head_dim; }
+  float* keys(std::size_t slot, int layer) const {
+    return memory.as<float>() + (slot * shape.layers + layer) * 2 * width();
+  }
+  float* values(std::size_t slot, int layer) const { return keys(slot, layer) + width(); }
+};
+
+ActivationBlock quantise(const float* x) {
+  ActivationBlock block{};
+  block.scale = quantise_activations(x, block.q);
+  for (int i = 0; i < kBlock; ++i) block.half_sums[i / 16] += block.q[i];
+  return block;
+}
+
+void put(float value, Write write, float& to) { to = write == Write::kAdd ? to + value : value; }
+
+class ReferenceBackend final : public HostBackend {
+ public:
+  std::string name() const override { return "reference"; }
+
+  std::unique_ptr<KvStore> allocate_kv(const KvShape& shape, int pages) override {
+    auto store = std::make_unique<ReferenceKv>();
+    store->shape = shape;
+    store->memory = Memory(store->width() * 2 * shape.layers * pages * kPageTokens * sizeof(float), Memory::Pages::kSmall);
+    return store;
+  }
+
+  std::unique_ptr<Matrix> load(const Tensor& tensor, DType type) override {
+    auto matrix = std::make_unique<ReferenceMatrix>();
+    matrix->type = type;
+    matrix->outputs = static_cast<int>(tensor.shape[0]);
+    matrix->inputs = static_cast<int>(tensor.shape[1]);
+    matrix->blocks = ceil_div(matrix->inputs, kBlock);
+    const std::size_t blocks = static_cast<std::size_t>(matrix->outputs) * matrix->blocks;
+    is_quantised(type) ? matrix->quantised.reserve(blocks) : matrix->floats.reserve(blocks * kBlock);
+    std::vector<std::byte> stored(matrix->inputs * float_bytes(tensor.type));
+    std::vector<float> row(matrix->blocks * kBlock);
+    for (int output = 0; output < matrix->outputs; ++output) {
+      tensor.read(static_cast<std::size_t>(output) * matrix->inputs, matrix->inputs, stored.data());
+      widen(tensor.type, stored.data(), matrix->inputs, row.data());
+      if (!is_quantised(type)) {
+        matrix->floats.insert(matrix->floats.end(), row.begin(), row.end());
+        continue;
+      }
+      for (int b = 0; b < matrix->blocks; ++b) {
+        WeightBlock& block = matrix->quantised.emplace_back();
+        block.scale = from_half(quantise_weights(type, &row[b * kBlock], block.q));
+      }
+    }
+    return matrix;
+  }
+
+  void embed(const Matrix& table, std::span<const int> ids, Rows out, Write write) override {
+    const auto& matrix = static_cast<const ReferenceMatrix&>(table);
+    for (int row = 0; row < out.count; ++row) {
+      for (int i = 0; i < out.width; ++i) put(matrix.at(ids[row], i), write, data(out, row)[i]);
+    }
+  }
+
+  void normalise(const Norm& norm, Rows x, Rows out) override {
+    const float* weight = data(norm.weight.get());
+    const float* bias = data(norm.bias.get());
+    const auto width = static_cast<float>(norm.width);
+    for (int row = 0; row < x.count; ++row) {
+      for (int first = 0; first < x.width; first += norm.width) {
+        const float* in = data(x, row) + first;
+        float sums[kSumLanes] = {};
+        for (int i = 0; i < norm.width; ++i) sums[i % kSumLanes] += in[i];
+        const float mean = norm.centred ? fold_lanes(sums) / width : 0.0F;
+        float squares[kSumLanes] = {};
+        for (int i = 0; i < norm.width; ++i) squares[i % kSumLanes] += (in[i] - mean) * (in[i] - mean);
+        const float scale = 1.0F / std::sqrt(fold_lanes(squares) / width + norm.epsilon);
+        for (int i = 0; i < norm.width; ++i) {
+          const float value = (in[i] - mean) * scale * weight[i];
+          data(out, row)[first + i] = bias != nullptr ? value + bias[i] : value;
+        }
+      }
+    }
+  }
+
+  void multiply(const Matrix& weights, const Buffer* bias, Rows x, Rows out, Write write) override {
+    const auto& matrix = static_cast<const ReferenceMatrix&>(weights);
+    const std::size_t blocks = matrix.blocks;
+    std::vector<float> in(blocks * kBlock);
+    std::vector<ActivationBlock> quantised(blocks);
+    for (int row = 0; row < x.count; ++row) {
+      std::copy_n(data(x, row), matrix.inputs, in.begin());
+      for (std::size_t b = 0; b < blocks; ++b) quantised[b] = quantise(&in[b * kBlock]);
+      for (int output = 0; output < matrix.outputs; ++output) {
+        float total = 0;
+        if (is_quantised(matrix.type)) {
+          const WeightBlock* w = &matrix.quantised[output * blocks];
+          for (std::size_t b = 0; b < blocks; ++b) total = accumulate_block(w[b], quantised[b], total);
+        } else {
+          const float* w = &matrix.floats[output * in.size()];
+          for (std::size_t i = 0; i < in.size(); ++i) total = std::fma(w[i], in[i], total);
+        }
+        if (bias != nullptr) total += data(bias)[output];
+        put(total, write, data(out, row)[output]);
+      }
+    }
+  }
+
+  void activate(Activation activation, Rows x, const Rows* factor) override {
+    for (int row = 0; row < x.count; ++row) {
+      for (int i = 0; i < x.width; ++i) {
+        const float value = activation_of(activation, data(x, row)[i]);
+        data(x, row)[i] = factor != nullptr ? value * data(*factor, row)[i] : value;
+      }
+    }
+  }
+
+  void rotate(Rows x, Rows turns) override {
+    const int half = turns.width / 2;
+    for (int row = 0; row < x.count; ++row) {
+      const float* cos = data(turns, row);
+      const float* sin = cos + half;
+      for (float* head = data(x, row); head != data(x, row) + x.width; head += turns.width) {
+        for (int i = 0; i < half; ++i) {
+          const float a = head[i];
+          const float b = head[half + i];
+          head[i] = a * cos[i] - b * sin[i];
+          head[half + i] = b * cos[i] + a * sin[i];
+        }
+      }
+    }
+  }
+
+  void store_kv(Rows keys, Rows values, const Batch& batch, int layer, KvStore& store) override {
+    const auto& kv = static_cast<const ReferenceKv&>(store);
+    const auto round = [&](float value) { return kv.shape.type == DType::kF16 ? from_half(to_half(value)) : value; };
+    for (int row = 0; row < batch.size(); ++row) {
+      const int slot = batch.slot_of(row, batch.rows[row].index);
+      std::transform(data(keys, row), data(keys, row) + keys.width, kv.keys(slot, layer), round);
+      std::transform(data(values, row), data(values, row) + values.width, kv.values(slot, layer), round);
+    }
+  }
+
+  void attend(Rows queries, const Batch& batch, const Attention& attention, const KvStore& store, Rows out) override {
+    const auto& kv = static_cast<const ReferenceKv&>(store);
+    const int dim = kv.shape.head_dim;
+    const int heads = queries.width / dim;
+    for (int row = 0; row < batch.size(); ++row) {
+      const int last = batch.positions[row];
+      const int first = window_start(attention, last);
+      const auto slot = [&](int position) { return batch.slot_of(row, batch.index_of(row, position)); };
+      std::vector<float> scores(last + 1);
+      for (int head = 0; head < heads; ++head) {
+        const int column = head / (heads / kv.shape.heads) * dim;
+        const float* query = data(queries, row) + head * dim;
+        float highest = -std::numeric_limits<float>::infinity();
+        for (int position = first; position <= last; ++position) {
+          const float* key = kv.keys(slot(position), attention.layer) + column;
+          float score = 0;
+          for (int i = 0; i < dim; ++i) score = std::fma(key[i], query[i] * attention.scale, score);
+          scores[position] = score;
+          highest = std::max(highest, score);
+        }
+        float* result = data(out, row) + head * dim;
+        std::fill_n(result, dim, 0.0F);
+        float totals[kSumLanes] = {};
+        for (int position = first; position <= last; ++position) {
+          const float weight = exp_f32(scores[position] - highest);
+          totals[position % kSumLanes] += weight;
+          const float* value = kv.values(slot(position), attention.layer) + column;
+          for (int i = 0; i < dim; ++i) result[i] = std::fma(value[i], weight, result[i]);
+        }
+        const float total = fold_lanes(totals);
+        for (int i = 0; i < dim; ++i) result[i] /= total;
+      }
+    }
+  }
+
+  void copy_kv(std::span<const SlotCopy> copies, KvStore& store) override {
+    const auto& kv = static_cast<const ReferenceKv&>(store);
+    for (const SlotCopy& copy : copies) {
+      std::copy_n(kv.keys(copy.from, 0), kv.width() * 2 * kv.shape.layers, kv.keys(copy.to, 0));
+    }
+  }
+};
+
+}  // namespace
+
+std::unique_ptr<Backend> make_reference_backend() { return std::make_unique<ReferenceBackend>(); }
+
+}  // namespace brinco

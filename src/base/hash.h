@@ -1,0 +1,19 @@
+#pragma once
+
+#include <cstdint>
+
+namespace brinco {
+
+// Folds `value` into `state`. Every input bit reaches every output bit (the finaliser of SplitMix64), so it also
+// serves as a random number generator that is addressed by key instead of by order of use.
+constexpr std::uint64_t mix(std::uint64_t state, std::uint64_t value) {
+  std::uint64_t z = state + (value + 1) * 0x9e3779b97f4a7c15;
+  z = (z ^ z >> 30) * 0xbf58476d1ce4e5b9;
+  z = (z ^ z >> 27) * 0x94d049bb133111eb;
+  return z ^ z >> 31;
+}
+
+// Strictly inside (0, 1).
+constexpr double to_uniform(std::uint64_t bits) { return (static_cast<double>(bits >> 12) + 0.5) * 0x1p-52; }
+
+}  // namespace brinco

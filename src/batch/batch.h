@@ -1,0 +1,63 @@
+#pragma once
+
+#include <span>
+#include <vector>
+
+#include "brinco/request.h"
+
+namespace brinco {
+
+inline constexpr int kPageTokens = 32;
+
+constexpr int ceil_div(int count, int unit) { return (count + unit - 1) / unit; }
+
+// The rows of one pass: the trunks and trees of several sequences, laid end to end. KvCache fills it.
+//
+// A sequence's keys and values are numbered by *index*; index i lies in slot i % kPageTokens of its page number
+// i / kPageTokens. For known tokens the index equals the position. Guesses follow in the order they were added, so a
+// guess's index may be above its position.
+struct Batch {
+  struct Row {
+    int index;       // where the row's own key and value go
+    int direct;      // it attends to positions below this at the equal index,
+    int first_hop;   // and to the rest, its own included, at the indices listed in `hops` from here on
+    int segment;
+  };
+
+  // The consecutive rows of one sequence.
+  struct Segment {
+    int first_row;
+    int rows;
+    std::span<const int> pages;
+  };
+
+  std::vector<Token> tokens;
+  std::vector<int> positions;
+  std::vector<Row> rows;
+  std::vector<int> hops;
+  std::vector<Segment> segments;
+  std::vector<int> outputs;  // the rows that need logits, ascending
+
+  int size() const { return static_cast<int>(rows.size()); }
+
+  // The index that `row` reads for a position at or below its own.
+  int index_of(int row, int position) const {
+    return position < rows[row].direct ? position : hops[rows[row].first_hop + position - rows[row].direct];
+  }
+
+  // The slot in the whole store that holds `index` of the row's sequence.
+  int slot_of(int row, int index) const {
+    return segments[rows[row].segment].pages[index / kPageTokens] * kPageTokens + index % kPageTokens;
+  }
+
+  void clear() {
+    tokens.clear();
+    positions.clear();
+    rows.clear();
+    hops.clear();
+    segments.clear();
+    outputs.clear();
+  }
+};
+
+}  // namespace brinco

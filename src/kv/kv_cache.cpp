@@ -1,0 +1,154 @@
+#include "kv/kv_cache.h"
+
+#include <algorithm>
+
+#include "batch/token_tree.h"
+
+namespace brinco {
+
+KvSequence::KvSequence(int most_tokens) {
+  tokens_.reserve(most_tokens);
+  guesses_.reserve(TokenTree::kCapacity);
+  pages_.reserve(ceil_div(most_tokens + TokenTree::kCapacity, kPageTokens));
+}
+
+KvCache::KvCache(Backend& backend, const KvShape& shape, int pages, int idle_pages)
+    : backend_(backend), store_(backend.allocate_kv(shape, pages)), pool_(pages, idle_pages) {
+  copies_.reserve(TokenTree::kCapacity);
+}
+
+int KvCache::slot(const KvSequence& sequence, int index) {
+  return sequence.pages_[index / kPageTokens] * kPageTokens + index % kPageTokens;
+}
+
+int KvCache::cached_prefix(std::span<const Token> tokens, std::uint64_t salt) const {
+  int length = 0;
+  PagePool::Match match;
+  do {
+    match = pool_.match(match.page, salt, tokens.subspan(length));
+    length += match.tokens;
+  } while (match.tokens == kPageTokens);
+  return length;
+}
+
+void KvCache::open(KvSequence& sequence, std::span<const Token> tokens, std::uint64_t salt) {
+  sequence.salt_ = salt;
+  int length = 0;
+  PagePool::Match match = pool_.match(PagePool::kNone, salt, tokens);
+  for (; match.tokens == kPageTokens; match = pool_.match(match.page, salt, tokens.subspan(length))) {
+    pool_.share(match.page);
+    sequence.pages_.push_back(match.page);
+    length += kPageTokens;
+  }
+  sequence.published_ = length / kPageTokens;
+  if (match.tokens > 0 && pool_.available() > 0) {
+    // A page that will be written to cannot be shared. If the pool hands out the source itself, it is still intact.
+    const int page = pool_.acquire();
+    sequence.pages_.push_back(page);
+    copies_.clear();
+    for (int i = 0; i < match.tokens; ++i) copies_.push_back({match.page * kPageTokens + i, page * kPageTokens + i});
+    if (page != match.page) backend_.copy_kv(copies_, *store_);
+    length += match.tokens;
+  }
+  sequence.tokens_.assign(tokens.begin(), tokens.begin() + length);
+  sequence.committed_ = length;
+}
+
+int KvCache::room(const KvSequence& sequence) const {
+  const int pages = static_cast<int>(sequence.pages_.size()) + pool_.available();
+  return pages * kPageTokens - sequence.size() - sequence.guesses();
+}
+
+bool KvCache::reserve(KvSequence& sequence, int rows) {
+  if (rows > room(sequence)) return false;
+  const int pages = ceil_div(sequence.size() + sequence.guesses() + rows, kPageTokens);
+  while (std::ssize(sequence.pages_) < pages) sequence.pages_.push_back(pool_.acquire());
+  return true;
+}
+
+void KvCache::add_row(const KvSequence& sequence, Token token, int position, Batch::Row row, bool output, Batch& batch) {
+  if (batch.segments.empty() || batch.segments.back().pages.data() != sequence.pages_.data()) {
+    batch.segments.push_back({batch.size(), 0, sequence.pages_});
+  }
+  ++batch.segments.back().rows;
+  row.segment = static_cast<int>(batch.segments.size()) - 1;
+  if (output) batch.outputs.push_back(batch.size());
+  batch.tokens.push_back(token);
+  batch.positions.push_back(position);
+  batch.rows.push_back(row);
+}
+
+void KvCache::add_trunk(KvSequence& sequence, std::span<const Token> tokens, int outputs, Batch& batch) {
+  const int end = sequence.size() + static_cast<int>(tokens.size());
+  for (const Token token : tokens) {
+    const int position = sequence.size();
+    add_row(sequence, token, position, {.index = position, .direct = position + 1}, end - position <= outputs, batch);
+    sequence.tokens_.push_back(token);
+  }
+}
+
+int KvCache::add_guess(KvSequence& sequence, Token token, int parent, bool output, Batch& batch) {
+  auto& guesses = sequence.guesses_;
+  const int number = sequence.guesses();
+  guesses.push_back({token, parent, parent == kAfterTrunk ? 0 : guesses[parent].depth + 1});
+  const int position = sequence.size() + guesses[number].depth;
+  Batch::Row row{.index = sequence.size() + number, .direct = position + 1};
+  row.first_hop = static_cast<int>(batch.hops.size());
+  // A guess whose number equals its depth is in place, and so are all its ancestors.
+  for (int at = number; at != kAfterTrunk && guesses[at].depth != at; at = guesses[at].parent) {
+    batch.hops.push_back(sequence.size() + at);
+    --row.direct;
+  }
+  std::reverse(batch.hops.begin() + row.first_hop, batch.hops.end());
+  add_row(sequence, token, position, row, output, batch);
+  return number;
+}
+
+void KvCache::commit(KvSequence& sequence, int last) {
+  const int base = sequence.size();
+  if (last != kAfterTrunk) sequence.tokens_.resize(base + sequence.guesses_[last].depth + 1);
+  copies_.clear();
+  for (int at = last; at != kAfterTrunk; at = sequence.guesses_[at].parent) {
+    const KvSequence::Guess& guess = sequence.guesses_[at];
+    sequence.tokens_[base + guess.depth] = guess.token;
+    if (guess.depth != at) copies_.push_back({slot(sequence, base + at), slot(sequence, base + guess.depth)});
+  }
+  // A deep guess may land where a shallow one lies, so the shallow ones move first.
+  std::reverse(copies_.begin(), copies_.end());
+  if (!copies_.empty()) backend_.copy_kv(copies_, *store_);
+  sequence.committed_ = sequence.size();
+  trim(sequence, sequence.size());
+  while (sequence.published_ < sequence.size() / kPageTokens) publish_next(sequence);
+}
+
+void KvCache::publish_next(KvSequence& sequence) {
+  const int number = sequence.published_++;
+  const int first = number * kPageTokens;
+  pool_.publish(sequence.pages_[number], number == 0 ? PagePool::kNone : sequence.pages_[number - 1], sequence.salt_,
+                std::span(sequence.tokens_).subspan(first, std::min(kPageTokens, sequence.size() - first)));
+}
+
+void KvCache::trim(KvSequence& sequence, int tokens) {
+  sequence.tokens_.resize(tokens);
+  sequence.guesses_.clear();
+  for (; std::ssize(sequence.pages_) > ceil_div(tokens, kPageTokens); sequence.pages_.pop_back()) {
+    pool_.release(sequence.pages_.back());
+  }
+}
+
+void KvCache::close(KvSequence& sequence) {
+  trim(sequence, sequence.committed_);
+  if (sequence.published_ < std::ssize(sequence.pages_)) publish_next(sequence);
+  trim(sequence, 0);
+  sequence.committed_ = sequence.published_ = 0;
+}
+
+void KvCache::check(std::span<const KvSequence* const> sequences) const {
+  std::vector<int> holders(pool_.capacity());
+  for (const KvSequence* sequence : sequences) {
+    for (const int page : sequence->pages_) ++holders[page];
+  }
+  pool_.check(holders);
+}
+
+}  // namespace brinco

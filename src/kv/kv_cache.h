@@ -1,0 +1,99 @@
+#pragma once
+
+#include <cstdint>
+#include <memory>
+#include <span>
+#include <vector>
+
+#include "backend/backend.h"
+#include "batch/batch.h"
+#include "kv/page_pool.h"
+
+namespace brinco {
+
+// One sequence's share of a KvCache: its known tokens, and the guesses added since the last commit.
+class KvSequence {
+ public:
+  // Nothing allocates while it holds at most this many tokens.
+  explicit KvSequence(int most_tokens);
+
+  int size() const { return static_cast<int>(tokens_.size()); }
+  int guesses() const { return static_cast<int>(guesses_.size()); }
+  bool holds_pages() const { return !pages_.empty(); }
+
+ private:
+  friend class KvCache;
+  struct Guess {
+    Token token;
+    int parent;
+    int depth;  // 0 right after the known tokens
+  };
+
+  std::vector<Token> tokens_;
+  std::vector<Guess> guesses_;
+  std::vector<int> pages_;
+  int committed_ = 0;  // tokens whose keys are known to be written
+  int published_ = 0;  // pages that are in the prefix trie
+  std::uint64_t salt_ = 0;
+};
+
+// Paged keys and values for one model, with reuse of prefixes. The only code that assigns slots.
+//
+// A round is: reserve, add_trunk, add_guess for each node, run the pass (a draft model adds and runs several times),
+// commit. A sequence's rows must be added to a batch without another's in between, and it must be closed before it is
+// destroyed.
+class KvCache {
+ public:
+  static constexpr int kAfterTrunk = -1;
+
+  // `idle_pages` is as in PagePool.
+  KvCache(Backend& backend, const KvShape& shape, int pages, int idle_pages);
+
+  KvStore& store() { return *store_; }
+  const PagePool& pool() const { return pool_; }
+
+  // How many of `tokens` open() would take over, given a spare page.
+  int cached_prefix(std::span<const Token> tokens, std::uint64_t salt = 0) const;
+
+  // Starts an empty sequence with the longest cached prefix of `tokens`. Only sequences of equal salt share pages;
+  // it stands for whatever else the keys depend on, such as an encoder's input.
+  void open(KvSequence& sequence, std::span<const Token> tokens, std::uint64_t salt = 0);
+
+  // How many more rows reserve() could make room for.
+  int room(const KvSequence& sequence) const;
+
+  // Makes room for `rows` more, or returns false and changes nothing.
+  bool reserve(KvSequence& sequence, int rows);
+
+  // The last `outputs` rows get logits. Not after a guess.
+  void add_trunk(KvSequence& sequence, std::span<const Token> tokens, int outputs, Batch& batch);
+
+  // `parent` is an earlier guess's number or kAfterTrunk. Returns this one's number.
+  int add_guess(KvSequence& sequence, Token token, int parent, bool output, Batch& batch);
+
+  // After the pass: the guesses from the trunk down to `last` (none for kAfterTrunk) become known tokens, and the rest
+  // are dropped.
+  void commit(KvSequence& sequence, int last = kAfterTrunk);
+
+  // Gives back the pages, whose committed tokens stay cached, and leaves the sequence empty.
+  void close(KvSequence& sequence);
+
+  // Drops every cached prefix that no sequence holds.
+  void forget() { pool_.drop_idle(); }
+
+  // Throws unless exactly these sequences account for all held pages.
+  void check(std::span<const KvSequence* const> sequences) const;
+
+ private:
+  static int slot(const KvSequence& sequence, int index);
+  static void add_row(const KvSequence& sequence, Token token, int position, Batch::Row row, bool output, Batch& batch);
+  void publish_next(KvSequence& sequence);
+  void trim(KvSequence& sequence, int tokens);
+
+  Backend& backend_;
+  std::unique_ptr<KvStore> store_;
+  PagePool pool_;
+  std::vector<SlotCopy> copies_;
+};
+
+}  // namespace brinco

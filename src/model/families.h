@@ -1,0 +1,27 @@
+#pragma once
+
+#include <memory>
+#include <span>
+#include <string_view>
+
+#include "base/config_values.h"
+#include "model/model.h"
+#include "model/weights.h"
+
+namespace brinco {
+
+struct Family {
+  std::string_view model_type;  // as in config.json
+  std::unique_ptr<Model> (*load)(const ConfigValues& config, Weights& weights);
+};
+
+std::span<const Family> families();
+
+// Throws, naming the key or tensor, for whatever it cannot run exactly. If `weights` has no backend, the result is
+// good only for its shape.
+std::unique_ptr<Model> load_model(const ConfigValues& config, Weights& weights);
+
+std::unique_ptr<Model> load_llama(const ConfigValues& config, Weights& weights);
+std::unique_ptr<Model> load_gpt2(const ConfigValues& config, Weights& weights);
+
+}  // namespace brinco

@@ -1,0 +1,42 @@
+#pragma once
+
+#include <memory>
+#include <vector>
+
+#include "backend/backend.h"
+#include "batch/batch.h"
+#include "model/shape.h"
+
+namespace brinco {
+
+// The buffers of one pass, kept between passes so that a step allocates nothing.
+struct Workspace {
+  Workspace(Backend& backend, const ModelShape& shape, int max_rows);
+
+  std::vector<std::unique_ptr<Buffer>> buffers;
+  std::vector<float> host;  // a head wide for each row
+  Rows residual;
+  Rows normalised;
+  Rows projections;  // queries, keys, values
+  Rows attended;
+  Rows hidden;  // twice the feed-forward width
+  Rows turns;
+  Rows logits;
+};
+
+// Immutable weights on one backend.
+class Model {
+ public:
+  virtual ~Model() = default;
+
+  virtual const ModelShape& shape() const = 0;
+
+  // Stores every row's keys and values, and returns the logits of batch.outputs, which live in the workspace.
+  virtual Rows forward(Backend& backend, const Batch& batch, KvStore& store, Workspace& workspace) const = 0;
+};
+
+inline KvShape kv_shape(const ModelShape& shape, DType type) {
+  return {shape.layers, shape.kv_heads, shape.head_dim, type};
+}
+
+}  // namespace brinco

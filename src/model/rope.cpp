@@ -1,0 +1,105 @@
+#include "model/rope.h"
+
+#include <algorithm>
+#include <cmath>
+#include <numbers>
+
+#include "base/fail.h"
+#include "base/math.h"
+
+namespace brinco {
+namespace {
+
+constexpr double kTurn = 2 * std::numbers::pi;
+
+double positive(const ConfigValues& config, const std::string& key, std::optional<double> fallback = {}) {
+  const double value = config.number(key, fallback);
+  if (!(value > 1e-6 && value < 1e18)) config.refuse(key, cat("must be a positive number, not ", value));
+  return value;
+}
+
+bool has_prefix(const ConfigValues& config, const std::string& prefix) {
+  const auto next = config.values.lower_bound(prefix);
+  return next != config.values.end() && next->first.starts_with(prefix);
+}
+
+}  // namespace
+
+Rope::Rope(const ConfigValues& config, int head_dim, int context) : context_(context) {
+  const std::string prefix = has_prefix(config, "rope_scaling.") ? "rope_scaling." : "rope_parameters.";
+  const auto inner_or_outer = [&](const std::string& key) { return config.has(prefix + key) ? prefix + key : key; };
+  if (const std::string key = inner_or_outer("partial_rotary_factor"); config.number(key, 1) != 1) {
+    config.refuse(key, "other than 1 is not supported");
+  }
+  if (config.flag("rope_interleaved", false)) config.refuse("rope_interleaved", "is not supported");
+  if (has_prefix(config, prefix + "full_attention.")) config.refuse("rope_parameters", "by layer type is not supported");
+  const double theta = positive(config, inner_or_outer("rope_theta"), 10000);
+  if (theta <= 1) config.refuse(inner_or_outer("rope_theta"), "must be above 1");
+  // Rounded to float at the same points as transformers, whose angles the models were trained with.
+  for (int i = 0; i < head_dim; i += 2) {
+    const float exponent = static_cast<float>(i) / static_cast<float>(head_dim);
+    frequencies_.push_back(1.0F / static_cast<float>(exp_f64(exponent * log_f64(theta))));
+  }
+
+  const std::string type_key = prefix + (config.has(prefix + "rope_type") ? "rope_type" : "type");
+  const std::string type = config.text(type_key, "default");
+  if (type == "linear") {
+    const auto factor = static_cast<float>(positive(config, prefix + "factor"));
+    for (float& frequency : frequencies_) frequency /= factor;
+  } else if (type == "llama3") {
+    scale_llama3(config, prefix);
+  } else if (type == "yarn") {
+    scale_yarn(config, prefix, theta);
+  } else if (type != "default") {
+    config.refuse(type_key, cat("\"", type, "\" is not supported; default, linear, llama3 and yarn are"));
+  }
+}
+
+// Slow frequencies are divided by the factor, fast ones kept, and those between blended.
+void Rope::scale_llama3(const ConfigValues& config, const std::string& prefix) {
+  const double factor = positive(config, prefix + "factor");
+  const double low = positive(config, prefix + "low_freq_factor");
+  const double high = positive(config, prefix + "high_freq_factor");
+  if (high <= low) config.refuse(prefix + "high_freq_factor", "must be above low_freq_factor");
+  const int original = config.count(prefix + "original_max_position_embeddings", context_);
+  for (float& frequency : frequencies_) {
+    const double kept = std::clamp((original * double{frequency} / kTurn - low) / (high - low), 0.0, 1.0);
+    frequency = static_cast<float>(frequency * (kept + (1 - kept) / factor));
+  }
+}
+
+void Rope::scale_yarn(const ConfigValues& config, const std::string& prefix, double theta) {
+  const int original = config.count(prefix + "original_max_position_embeddings", context_);
+  const double factor = positive(config, prefix + "factor", static_cast<double>(context_) / original);
+  context_ = static_cast<int>(std::clamp<double>(original * factor, context_, 1 << 24));
+
+  const auto gain = [&](double weight) { return factor <= 1 ? 1.0 : 0.1 * weight * log_f64(factor) + 1; };
+  const double mscale = config.number(prefix + "mscale", 0);
+  const double mscale_all = config.number(prefix + "mscale_all_dim", 0);
+  const double usual = mscale != 0 && mscale_all != 0 ? gain(mscale) / gain(mscale_all) : gain(1);
+  magnitude_ = static_cast<float>(positive(config, prefix + "attention_factor", usual));
+
+  // The frequency that makes this many turns over the original context.
+  const auto pairs = static_cast<double>(frequencies_.size());
+  const auto pair_at = [&](double turns) { return pairs * log_f64(original / (turns * kTurn)) / log_f64(theta); };
+  double low = pair_at(positive(config, prefix + "beta_fast", 32));
+  double high = pair_at(positive(config, prefix + "beta_slow", 1));
+  if (config.flag(prefix + "truncate", true)) low = std::floor(low), high = std::ceil(high);
+  low = std::max(low, 0.0);
+  high = std::min(high, 2 * pairs - 1);
+  if (high == low) high += 0.001;
+  for (std::size_t i = 0; i < frequencies_.size(); ++i) {
+    const double divided = std::clamp((static_cast<double>(i) - low) / (high - low), 0.0, 1.0);
+    frequencies_[i] = static_cast<float>(frequencies_[i] * (1 - divided + divided / factor));
+  }
+}
+
+void Rope::fill(int position, std::span<float> turns) const {
+  for (std::size_t i = 0; i < frequencies_.size(); ++i) {
+    const SinCos turn = sin_cos(static_cast<float>(position) * frequencies_[i]);
+    turns[i] = static_cast<float>(turn.cos) * magnitude_;
+    turns[frequencies_.size() + i] = static_cast<float>(turn.sin) * magnitude_;
+  }
+}
+
+}  // namespace brinco

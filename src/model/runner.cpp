@@ -1,0 +1,41 @@
+#include "model/runner.h"
+
+#include <algorithm>
+
+#include "base/fail.h"
+#include "batch/token_tree.h"
+
+namespace brinco {
+
+Runner::Runner(Backend& backend, const Model& model, const RunnerOptions& options)
+    : backend_(backend),
+      model_(model),
+      max_rows_(options.max_rows),
+      kv_(backend, kv_shape(model.shape(), options.kv_type), options.pages, options.idle_pages),
+      workspace_(backend, model.shape(), options.max_rows) {
+  batch_.tokens.reserve(max_rows_);
+  batch_.positions.reserve(max_rows_);
+  batch_.rows.reserve(max_rows_);
+  batch_.hops.reserve(static_cast<std::size_t>(max_rows_) * kMaxGuesses);
+  batch_.segments.reserve(max_rows_);
+  batch_.outputs.reserve(max_rows_);
+}
+
+void Runner::run() {
+  if (batch_.size() > max_rows_) fail("a pass of ", batch_.size(), " rows is over the limit of ", max_rows_);
+  logits_ = model_.forward(backend_, batch_, kv_.store(), workspace_);
+  batch_.clear();
+}
+
+void Runner::read(KvSequence& sequence, std::span<const Token> tokens) {
+  while (!tokens.empty()) {
+    const int rows = std::min(static_cast<int>(tokens.size()), max_rows_);
+    if (!kv_.reserve(sequence, rows)) fail("the KV cache has no room for ", rows, " more tokens");
+    kv_.add_trunk(sequence, tokens.first(rows), 0, batch_);
+    run();
+    kv_.commit(sequence);
+    tokens = tokens.subspan(rows);
+  }
+}
+
+}  // namespace brinco

@@ -1,0 +1,103 @@
+#include "model/transformer.h"
+
+#include "base/fail.h"
+
+namespace brinco {
+
+Workspace::Workspace(Backend& backend, const ModelShape& shape, int max_rows)
+    : host(static_cast<std::size_t>(max_rows) * shape.head_dim) {
+  const auto rows = [&](int width, int stride) {
+    buffers.push_back(backend.allocate(static_cast<std::size_t>(max_rows) * stride));
+    return Rows{buffers.back().get(), max_rows, width, stride};
+  };
+  // An odd number of cache lines from row to row, so that a column does not fall into one cache set.
+  const auto spaced = [&](int width) { return rows(width, (ceil_div(width, 16) | 1) * 16); };
+  residual = spaced(shape.width);
+  normalised = spaced(shape.width);
+  projections = spaced((shape.heads + 2 * shape.kv_heads) * shape.head_dim);
+  attended = spaced(shape.heads * shape.head_dim);
+  hidden = spaced(2 * shape.feed_forward);
+  turns = rows(shape.head_dim, shape.head_dim);
+  logits = spaced(shape.vocab);
+  backend.expect_rows(max_rows);
+}
+
+Rows Transformer::forward(Backend& backend, const Batch& batch, KvStore& store, Workspace& workspace) const {
+  const auto apply = [&](const Linear& linear, Rows in, Rows out, Write write) {
+    backend.multiply(*linear.weights, linear.bias.get(), in, out, write);
+  };
+  int rows = batch.size();
+  const int query_width = sizes.heads * sizes.head_dim;
+  const int key_width = sizes.kv_heads * sizes.head_dim;
+  const Rows projections = workspace.projections.top(rows);
+  const Rows queries = projections.columns(0, query_width);
+  const Rows keys = projections.columns(query_width, key_width);
+  const Rows values = projections.columns(query_width + key_width, key_width);
+  const Rows logits = workspace.logits.top(static_cast<int>(batch.outputs.size()));
+
+  Rows x = workspace.residual.top(rows);
+  backend.embed(*embedding, batch.tokens, x, Write::kReplace);
+  if (position_embedding) backend.embed(*position_embedding, batch.positions, x, Write::kAdd);
+  if (rope) {
+    const auto turns = std::span(workspace.host).first(rows * sizes.head_dim);
+    for (int row = 0; row < rows; ++row) rope->fill(batch.positions[row], turns.subspan(row * sizes.head_dim));
+    backend.write(turns, *workspace.turns.buffer);
+  }
+
+  for (const Layer& layer : layers) {
+    const bool last = &layer == &layers.back();
+    backend.normalise(layer.attention_norm, x, workspace.normalised.top(rows));
+    apply(layer.projections, workspace.normalised.top(rows), projections, Write::kReplace);
+    if (layer.query_norm.weight) backend.normalise(layer.query_norm, queries, queries);
+    if (layer.key_norm.weight) backend.normalise(layer.key_norm, keys, keys);
+    if (rope) backend.rotate(projections.columns(0, query_width + key_width), workspace.turns);
+    backend.store_kv(keys, values, batch, layer.attention.layer, store);
+    if (last && logits.count == 0) return logits;
+    backend.attend(queries, batch, layer.attention, store, workspace.attended.top(rows));
+    if (last) {
+      // Past this point a row serves only its own logits.
+      backend.keep_rows(x, batch.outputs);
+      backend.keep_rows(workspace.attended, batch.outputs);
+      rows = logits.count;
+      x = x.top(rows);
+    }
+    apply(layer.attention_out, workspace.attended.top(rows), x, Write::kAdd);
+
+    const Rows hidden = workspace.hidden.top(rows).columns(0, sizes.feed_forward);
+    const Rows factor = hidden.columns(sizes.feed_forward, sizes.feed_forward);
+    backend.normalise(layer.feed_forward_norm, x, workspace.normalised.top(rows));
+    apply(layer.up, workspace.normalised.top(rows), hidden.columns(0, layer.up.weights->outputs), Write::kReplace);
+    backend.activate(activation, hidden, gated ? &factor : nullptr);
+    apply(layer.down, hidden, x, Write::kAdd);
+  }
+
+  backend.normalise(final_norm, x, x);
+  backend.multiply(head ? *head : *embedding, nullptr, x, logits, Write::kReplace);
+  return logits;
+}
+
+void Transformer::load_embeddings(Weights& weights, const std::string& embedding_name, const std::string& head_name,
+                                  bool tied) {
+  const bool has_embedding = weights.has(embedding_name);
+  const bool has_head = weights.has(head_name);
+  // As in transformers, two stored tensors that differ are both used, whatever the config says.
+  if (tied && has_embedding && has_head) tied = weights.equal(embedding_name, head_name);
+  embedding = weights.matrix({{tied && has_head && !has_embedding ? head_name : embedding_name, sizes.vocab}}, sizes.width);
+  if (!tied) head = weights.matrix({{head_name, sizes.vocab}}, sizes.width);
+}
+
+Activation read_activation(const ConfigValues& config, const std::string& key, const std::string& fallback) {
+  const std::string name = config.text(key, fallback);
+  if (name == "silu" || name == "swish") return Activation::kSilu;
+  if (name == "gelu_new" || name == "gelu_pytorch_tanh" || name == "gelu_fast") return Activation::kGeluTanh;
+  if (name == "relu") return Activation::kRelu;
+  config.refuse(key, cat("\"", name, "\" is not supported; silu, gelu_new, gelu_pytorch_tanh and relu are"));
+}
+
+float read_epsilon(const ConfigValues& config, const std::string& key, double fallback) {
+  const double epsilon = config.number(key, fallback);
+  if (!(epsilon >= 0 && epsilon <= 1)) config.refuse(key, cat("must be from 0 to 1, not ", epsilon));
+  return static_cast<float>(epsilon);
+}
+
+}  // namespace brinco

@@ -1,0 +1,64 @@
+#pragma once
+
+#include <cstddef>
+#include <map>
+#include <memory>
+#include <optional>
+#include <string>
+#include <vector>
+
+#include "backend/backend.h"
+#include "base/tensor.h"
+
+namespace brinco {
+
+// What a model's weights come to.
+struct WeightTotals {
+  std::size_t parameters = 0;
+  std::size_t bytes = 0;  // in memory
+  DType stored = DType::kF32;  // the type that most parameters have in the file
+};
+
+// Brings named tensors to a backend, checking each shape. Without a backend it only checks and counts, and hands out
+// nulls.
+class Weights {
+ public:
+  struct Part {
+    std::string name;
+    int outputs;
+  };
+
+  // Matrices are converted to `format` if one is given.
+  Weights(const TensorStore& store, Backend* backend, std::optional<DType> format);
+
+  bool has(const std::string& name) const { return store_.find(name) != nullptr; }
+
+  // Whether both exist with the same type, shape and bytes.
+  bool equal(const std::string& a, const std::string& b) const;
+
+  // Tensors of [outputs, inputs], stacked so that one product serves them all.
+  std::unique_ptr<Matrix> matrix(const std::vector<Part>& parts, int inputs);
+
+  // A tensor stored as [inputs, outputs].
+  std::unique_ptr<Matrix> transposed_matrix(const Part& part, int inputs);
+
+  // A small table that is never quantised.
+  std::unique_ptr<Matrix> float_matrix(const Part& part, int inputs);
+
+  // Tensors of [outputs], end to end.
+  std::unique_ptr<Buffer> vector(const std::vector<Part>& parts);
+
+  WeightTotals totals() const;
+
+ private:
+  const Tensor& require(const std::string& name, const std::vector<std::int64_t>& shape);
+  std::unique_ptr<Matrix> load(const Tensor& tensor, DType type);
+
+  const TensorStore& store_;
+  Backend* backend_;
+  std::optional<DType> format_;
+  std::map<DType, std::size_t> parameters_;
+  std::size_t bytes_ = 0;
+};
+
+}  // namespace brinco
