@@ -14,8 +14,8 @@ namespace brinco::jinja {
 void require_filter(std::string_view name);
 void require_test(std::string_view name);
 
-Value apply_filter(std::string_view name, const Value& value, Arguments arguments);
-bool apply_test(std::string_view name, const Value& value, Arguments arguments);
+Value apply_filter(std::string_view name, const Value& value, Arguments&& arguments);
+bool apply_test(std::string_view name, const Value& value, Arguments&& arguments);
 
 // The bound method, if Python's type has one of this name. One that changes its object is undefined, as in the sandbox.
 std::optional<Value> find_method(const Value& value, std::string_view name);

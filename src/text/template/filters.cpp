@@ -296,7 +296,7 @@ Value map(Input value, Arguments& arguments) {
     const Value name = rest.take();
     if (name.text() == "map") fail("mapping 'map' is not supported");  // It would recurse as deep as the data.
     const Arguments passed = rest.take_rest();
-    for (const Value& item : all.items()) results.push_back(apply_filter(name.text(), item, passed));
+    for (const Value& item : all.items()) results.push_back(apply_filter(name.text(), item, Arguments(passed)));
   } else {
     const Value path = rest.take("attribute");
     const Value fallback = rest.take("default", Value());
@@ -318,7 +318,8 @@ Value select(Input value, Arguments& arguments) {
   Items kept;
   for (const Value& item : all.items()) {
     const Value subject = follow(item, path);
-    if ((tested ? apply_test(name.text(), subject, passed) : subject.truthy()) == kKeep) kept.push_back(item);
+    if ((tested ? apply_test(name.text(), subject, Arguments(passed)) : subject.truthy()) == kKeep)
+      kept.push_back(item);
   }
   return generator(std::move(kept));
 }
@@ -384,7 +385,7 @@ Filter find_filter(std::string_view name) {
 
 void require_filter(std::string_view name) { find_filter(name); }
 
-Value apply_filter(std::string_view name, const Value& value, Arguments arguments) {
+Value apply_filter(std::string_view name, const Value& value, Arguments&& arguments) {
   spend(1 + arguments.positional.size() + arguments.named.size());
   Value result = find_filter(name)(value, arguments);
   arguments.finish(name);

@@ -212,12 +212,16 @@ const Type* type_of(const Value& value) {
 }  // namespace
 
 std::optional<Value> find_method(const Value& value, std::string_view name) {
-  constexpr std::string_view kOfNumbers =
+  // The public attributes of numbers, ranges, dict views and generators.
+  constexpr std::string_view kOfOthers =
       " as_integer_ratio bit_count bit_length conjugate denominator from_bytes fromhex hex imag is_integer numerator"
-      " real to_bytes ";
-  if (value.is(Kind::kNone) || (value.is_number() && !listed(kOfNumbers, name))) return std::nullopt;
+      " real to_bytes count index start step stop isdisjoint mapping close send throw gi_running gi_suspended"
+      " gi_yieldfrom ";
   const Type* type = type_of(value);
-  if (!type) fail("attributes of ", value.type_name(), " are not supported");
+  if (!type) {
+    if (value.is(Kind::kNone) || (!value.is(Kind::kMarkup) && !listed(kOfOthers, name))) return std::nullopt;
+    fail("this attribute of ", value.type_name(), " is not supported");
+  }
   if (const auto found = type->methods.find(name); found != type->methods.end()) {
     const Method method = found->second;
     return make_function(std::string(name), [value, method](Arguments& arguments) { return method(value, arguments); });

@@ -83,7 +83,7 @@ const Test& find_test(std::string_view name) {
 
 void require_test(std::string_view name) { find_test(name); }
 
-bool apply_test(std::string_view name, const Value& value, Arguments arguments) {
+bool apply_test(std::string_view name, const Value& value, Arguments&& arguments) {
   spend(1 + arguments.positional.size() + arguments.named.size());
   const bool result = find_test(name)(value, arguments);
   arguments.finish(name);
