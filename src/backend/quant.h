@@ -47,7 +47,8 @@ template <typename Int>
   const float scale = largest_magnitude(x) / 127;
   const float inverse = inverse_scale(scale);
 #pragma GCC unroll 1
-  for (int i = 0; i < kBlock; ++i) q[i] = static_cast<Int>(std::bit_cast<std::uint32_t>(x[i] * inverse + kRoundingShift));
+  for (int i = 0; i < kBlock; ++i)
+    q[i] = static_cast<Int>(std::bit_cast<std::uint32_t>(x[i] * inverse + kRoundingShift));
   return scale;
 }
 

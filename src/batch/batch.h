@@ -18,9 +18,9 @@ constexpr int ceil_div(int count, int unit) { return (count + unit - 1) / unit; 
 // guess's index may be above its position.
 struct Batch {
   struct Row {
-    int index;       // where the row's own key and value go
-    int direct;      // it attends to positions below this at the equal index,
-    int first_hop;   // and to the rest, its own included, at the indices listed in `hops` from here on
+    int index;      // where the row's own key and value go
+    int direct;     // it attends to positions below this at the equal index,
+    int first_hop;  // and to the rest, its own included, at the indices listed in `hops` from here on
     int segment;
   };
 

@@ -1,4 +1,4 @@
-// The one place where JSON is parsed, with limits.
+// Parsing JSON, with limits on size and nesting.
 #pragma once
 
 #include <cstddef>

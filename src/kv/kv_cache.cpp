@@ -66,7 +66,8 @@ bool KvCache::reserve(KvSequence& sequence, int rows) {
   return true;
 }
 
-void KvCache::add_row(const KvSequence& sequence, Token token, int position, Batch::Row row, bool output, Batch& batch) {
+void KvCache::add_row(const KvSequence& sequence, Token token, int position, Batch::Row row, bool output,
+                      Batch& batch) {
   if (batch.segments.empty() || batch.segments.back().pages.data() != sequence.pages_.data()) {
     batch.segments.push_back({batch.size(), 0, sequence.pages_});
   }

@@ -81,7 +81,8 @@ PagePool::Match PagePool::match(int parent, std::uint64_t salt, std::span<const 
   for (int page = children.first; page != kNone; page = pages_[page].sibling.next) {
     const Page& entry = pages_[page];
     if (entry.salt != salt) continue;
-    const auto stop = std::mismatch(tokens.begin(), tokens.end(), entry.tokens.begin(), entry.tokens.begin() + entry.size);
+    const auto stop =
+        std::mismatch(tokens.begin(), tokens.end(), entry.tokens.begin(), entry.tokens.begin() + entry.size);
     const auto length = static_cast<int>(stop.first - tokens.begin());
     // Of two pages written with the same tokens, the newer is the one that later pages follow.
     if (length > 0 && length >= best.tokens) best = {page, length};
@@ -105,7 +106,8 @@ void PagePool::check(std::span<const int> holders) const {
     if (counted != holders[page]) fail("KV page ", page, " counts ", counted, " holders but has ", holders[page]);
     held += counted > 0 ? 1 : 0;
     if (states[page] + (counted > 0 || !used ? 1 : 0) != 1) fail("KV page ", page, " is lost or listed twice");
-    if (used && pages_[page].size > 0 && pages_[page].parent != kNone && pages_[pages_[page].parent].size != kPageTokens) {
+    if (used && pages_[page].size > 0 && pages_[page].parent != kNone &&
+        pages_[pages_[page].parent].size != kPageTokens) {
       fail("KV page ", page, " follows a page that is gone");
     }
   }

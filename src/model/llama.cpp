@@ -17,7 +17,8 @@ ModelShape read_shape(const ConfigValues& config, const std::string& type) {
   shape.kv_heads = config.count("num_key_value_heads", shape.heads, kMaxHeads);
   shape.head_dim = config.count("head_dim", type == "qwen3" ? 128 : shape.width / shape.heads, kMaxHeadDim);
   shape.vocab = config.count("vocab_size", {}, kMaxVocab);
-  shape.context = config.count("max_position_embeddings", type == "llama" ? 2048 : (type == "mistral" ? 131072 : 32768));
+  shape.context =
+      config.count("max_position_embeddings", type == "llama" ? 2048 : (type == "mistral" ? 131072 : 32768));
   if (shape.heads % shape.kv_heads != 0) config.refuse("num_key_value_heads", "must divide num_attention_heads");
   if (shape.head_dim % 2 != 0) config.refuse("head_dim", "must be even");
   return shape;
@@ -77,7 +78,8 @@ std::unique_ptr<Model> load_llama(const ConfigValues& config, Weights& weights) 
     }
     layer.attention_out = linear({{"self_attn.o_proj", shape.width}}, queries, out_bias);
     layer.feed_forward_norm = norm("post_attention_layernorm", shape.width);
-    layer.up = linear({{"mlp.gate_proj", shape.feed_forward}, {"mlp.up_proj", shape.feed_forward}}, shape.width, mlp_bias);
+    layer.up =
+        linear({{"mlp.gate_proj", shape.feed_forward}, {"mlp.up_proj", shape.feed_forward}}, shape.width, mlp_bias);
     layer.down = linear({{"mlp.down_proj", shape.width}}, shape.feed_forward, mlp_bias);
   }
   prefix = root;

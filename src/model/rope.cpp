@@ -32,7 +32,8 @@ Rope::Rope(const ConfigValues& config, int head_dim, int context) : context_(con
     config.refuse(key, "other than 1 is not supported");
   }
   if (config.flag("rope_interleaved", false)) config.refuse("rope_interleaved", "is not supported");
-  if (has_prefix(config, prefix + "full_attention.")) config.refuse("rope_parameters", "by layer type is not supported");
+  if (has_prefix(config, prefix + "full_attention."))
+    config.refuse("rope_parameters", "by layer type is not supported");
   const double theta = positive(config, inner_or_outer("rope_theta"), 10000);
   if (theta <= 1) config.refuse(inner_or_outer("rope_theta"), "must be above 1");
   // Rounded to float at the same points as transformers, whose angles the models were trained with.

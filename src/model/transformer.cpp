@@ -82,7 +82,8 @@ void Transformer::load_embeddings(Weights& weights, const std::string& embedding
   const bool has_head = weights.has(head_name);
   // As in transformers, two stored tensors that differ are both used, whatever the config says.
   if (tied && has_embedding && has_head) tied = weights.equal(embedding_name, head_name);
-  embedding = weights.matrix({{tied && has_head && !has_embedding ? head_name : embedding_name, sizes.vocab}}, sizes.width);
+  embedding =
+      weights.matrix({{tied && has_head && !has_embedding ? head_name : embedding_name, sizes.vocab}}, sizes.width);
   if (!tied) head = weights.matrix({{head_name, sizes.vocab}}, sizes.width);
 }
 

@@ -15,7 +15,7 @@ namespace brinco {
 // What a model's weights come to.
 struct WeightTotals {
   std::size_t parameters = 0;
-  std::size_t bytes = 0;  // in memory
+  std::size_t bytes = 0;       // in memory
   DType stored = DType::kF32;  // the type that most parameters have in the file
 };
 

@@ -172,7 +172,8 @@ template <typename Isa>
 struct AttentionKernels {
   static void attend(const KvHead& head, const int* pages, const Query* queries, int count, float scale,
                      float* scratch) {
-    if (head.type == DType::kF16) return HeadAttention<Isa, DType::kF16>(head, pages, queries, count, scratch).run(scale);
+    if (head.type == DType::kF16)
+      return HeadAttention<Isa, DType::kF16>(head, pages, queries, count, scratch).run(scale);
     HeadAttention<Isa, DType::kF32>(head, pages, queries, count, scratch).run(scale);
   }
 

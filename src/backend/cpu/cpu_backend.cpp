@@ -51,7 +51,8 @@ void copy_slots(const cpu::KvHead& head, std::span<const SlotCopy> copies) {
     for (int i = 0; i < head.dim; ++i) new_key[i * kPageTokens] = key[i * kPageTokens];
     const Stored* value = tile(from, head.tile_bytes) + from % kPageTokens * kPanel;
     Stored* new_value = tile(to, head.tile_bytes) + to % kPageTokens * kPanel;
-    for (int i = 0; i < head.dim; i += kPanel) std::copy_n(value + i * kPageTokens, kPanel, new_value + i * kPageTokens);
+    for (int i = 0; i < head.dim; i += kPanel)
+      std::copy_n(value + i * kPageTokens, kPanel, new_value + i * kPageTokens);
   }
 }
 
@@ -119,7 +120,8 @@ class CpuBackend final : public HostBackend {
   void embed(const Matrix& table, std::span<const int> ids, Rows out, Write write) override {
     const auto& matrix = static_cast<const PackedMatrix&>(table);
     each_row(out, [&](int row) {
-      kernels_.unpack(matrix.type, matrix.panel(ids[row] / kPanel), ids[row] % kPanel, out.width, write, data(out, row));
+      kernels_.unpack(matrix.type, matrix.panel(ids[row] / kPanel), ids[row] % kPanel, out.width, write,
+                      data(out, row));
     });
   }
 
@@ -180,7 +182,8 @@ class CpuBackend final : public HostBackend {
     const int dim = kv.shape.head_dim;
     const int group = queries.width / dim / kv.shape.heads;
     // Queries share a reading of their KV head, unless that would leave threads with nothing to do.
-    const int size = std::min(cpu::kMaxQueries, ceil_div(batch.size() * group, ceil_div(pool_.threads(), kv.shape.heads)));
+    const int size =
+        std::min(cpu::kMaxQueries, ceil_div(batch.size() * group, ceil_div(pool_.threads(), kv.shape.heads)));
     const auto tasks_in = [&](const Batch::Segment& segment) { return ceil_div(segment.rows * group, size); };
     int tasks_per_head = 0;
     for (const Batch::Segment& segment : batch.segments) tasks_per_head += tasks_in(segment);

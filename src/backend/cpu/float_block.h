@@ -77,7 +77,8 @@ class FloatBlock {
         for (int i = 0; i < kRequests; ++i, ahead += step) prefetch(ahead);
         Floats weights[kVectors];
 #pragma GCC unroll 4
-        for (int v = 0; v < kVectors; v += 2) load_pair(lines + input * kLine + v * (kLine / kLineVectors), weights + v);
+        for (int v = 0; v < kVectors; v += 2)
+          load_pair(lines + input * kLine + v * (kLine / kLineVectors), weights + v);
 #pragma GCC unroll 16
         for (int row = 0; row < kRows; ++row) {
           const auto value = broadcast<Floats>(x[row * kBlock + input]);
@@ -97,7 +98,8 @@ class FloatBlock {
   };
   static constexpr Tiles kTiles = []<int... kIndex>(std::integer_sequence<int, kIndex...>) {
     return Tiles{{&tile<kIndex + 1>...}};
-  }(std::make_integer_sequence<int, Isa::kTileRows>());
+  }
+  (std::make_integer_sequence<int, Isa::kTileRows>());
 };
 
 }  // namespace brinco::cpu

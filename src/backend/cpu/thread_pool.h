@@ -27,9 +27,8 @@ class ThreadPool {
     if (tasks == 1 || threads() == 1) {
       for (int task = 0; task < tasks; ++task) work(task, 0);
     } else if (tasks > 0) {
-      share(tasks, &work, [](const void* context, int task, int thread) {
-        (*static_cast<const Work*>(context))(task, thread);
-      });
+      share(tasks, &work,
+            [](const void* context, int task, int thread) { (*static_cast<const Work*>(context))(task, thread); });
     }
   }
 

@@ -15,7 +15,7 @@ namespace {
 
 struct ReferenceMatrix final : Matrix {
   int blocks = 0;
-  std::vector<float> floats;          // [outputs][blocks * kBlock]
+  std::vector<float> floats;           // [outputs][blocks * kBlock]
   std::vector<WeightBlock> quantised;  // [outputs][blocks]
 
   float at(std::size_t output, int input) const {
@@ -53,7 +53,8 @@ class ReferenceBackend final : public HostBackend {
   std::unique_ptr<KvStore> allocate_kv(const KvShape& shape, int pages) override {
     auto store = std::make_unique<ReferenceKv>();
     store->shape = shape;
-    store->memory = Memory(store->width() * 2 * shape.layers * pages * kPageTokens * sizeof(float), Memory::Pages::kSmall);
+    store->memory =
+        Memory(store->width() * 2 * shape.layers * pages * kPageTokens * sizeof(float), Memory::Pages::kSmall);
     return store;
   }
 

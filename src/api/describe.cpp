@@ -1,0 +1,62 @@
+#include "api/describe.h"
+
+#include "base/fail.h"
+#include "model/families.h"
+
+namespace brinco {
+
+std::optional<DType> weight_format(const std::string& name, const char* field) {
+  if (name.empty()) return std::nullopt;
+  for (const DType type : {DType::kF32, DType::kQ8_0, DType::kQ4_0}) {
+    if (name == dtype_name(type)) return type;
+  }
+  throw InvalidArgument(field, cat("must be f32, q8_0 or q4_0, not \"", name, "\""));
+}
+
+DType kv_format(const std::string& name) {
+  if (name != "f16" && name != "f32") throw InvalidArgument("kv", cat("must be f16 or f32, not \"", name, "\""));
+  return name == "f16" ? DType::kF16 : DType::kF32;
+}
+
+Description describe(const Checkpoint& checkpoint, const std::string& quant, const std::string& kv) {
+  const std::optional<DType> format = weight_format(quant, "quant");
+  Weights weights(checkpoint.tensors(), nullptr, format);
+  const ModelShape shape = load_model(checkpoint.config(), weights)->shape();
+  const WeightTotals totals = weights.totals();
+  return {.family = checkpoint.config().text("model_type"),
+          .shape = shape,
+          .stored_format = dtype_name(totals.stored),
+          .run_format = dtype_name(format.value_or(totals.stored)),
+          .parameters = totals.parameters,
+          .weight_bytes = totals.bytes,
+          .kv_bytes_per_token = kv_shape(shape, kv_format(kv)).bytes_per_token()};
+}
+
+std::string known_draft(const ConfigValues& config) {
+  // A vocabulary's size tells the series, and the width whether the model is large enough to gain.
+  struct Series {
+    const char* model_type;
+    int least_vocab;
+    int most_vocab;
+    int least_width;
+    const char* draft;
+  };
+  static constexpr Series kSeries[] = {
+      {"llama", 49152, 49152, 960, "HuggingFaceTB/SmolLM2-135M-Instruct"},
+      {"llama", 128256, 128256, 3072, "meta-llama/Llama-3.2-1B-Instruct"},
+      {"qwen2", 151936, 152064, 1536, "Qwen/Qwen2.5-0.5B-Instruct"},
+      {"qwen3", 151936, 151936, 2048, "Qwen/Qwen3-0.6B"},
+      {"gpt2", 50257, 50257, 1024, "distilbert/distilgpt2"},
+  };
+  const double vocab = config.number("vocab_size", 0);
+  const double width = config.number(config.has("n_embd") ? "n_embd" : "hidden_size", 0);
+  for (const Series& series : kSeries) {
+    if (config.text("model_type", "") == series.model_type && vocab >= series.least_vocab &&
+        vocab <= series.most_vocab && width >= series.least_width) {
+      return series.draft;
+    }
+  }
+  return {};
+}
+
+}  // namespace brinco

@@ -1,0 +1,168 @@
+// The thread behind the public API. Callers and it share only the mailbox and each stream's queue.
+#include "brinco/engine.h"
+
+#include <atomic>
+#include <condition_variable>
+#include <deque>
+#include <future>
+#include <mutex>
+#include <thread>
+#include <utility>
+
+#include "api/runtime.h"
+
+namespace brinco {
+
+struct Stream::State final : Listener {
+  void on_token(Token token, std::string_view text, GuessedBy guessed_by) override {
+    update([&] { chunks.push_back({token, std::string(text), guessed_by}); });
+  }
+  void on_finish(Result finished) override {
+    update([&] { result = std::move(finished), ended = true; });
+  }
+  void on_error(const std::string& message) override {
+    update([&] { error = message, ended = true; });
+  }
+
+  template <typename Change>
+  void update(const Change& change) {
+    {
+      const std::lock_guard lock(mutex);
+      change();
+    }
+    changed.notify_all();
+  }
+
+  std::atomic<bool> cancelled{false};
+  std::mutex mutex;
+  std::condition_variable changed;
+  std::deque<Chunk> chunks;
+  Result result;
+  std::optional<std::string> error;
+  bool ended = false;  // written only by the engine's thread, which may read it unlocked
+};
+
+Stream::Stream(std::shared_ptr<State> state) : state_(std::move(state)) {}
+Stream::Stream(Stream&&) noexcept = default;
+Stream::~Stream() { cancel(); }
+
+Stream& Stream::operator=(Stream&& other) noexcept {
+  if (this == &other) return *this;
+  cancel();
+  state_ = std::move(other.state_);
+  return *this;
+}
+
+std::optional<Chunk> Stream::next() {
+  std::unique_lock lock(state_->mutex);
+  state_->changed.wait(lock, [&] { return state_->ended || !state_->chunks.empty(); });
+  if (state_->chunks.empty()) {
+    if (state_->error) throw Error(*state_->error);
+    return std::nullopt;
+  }
+  Chunk chunk = std::move(state_->chunks.front());
+  state_->chunks.pop_front();
+  return chunk;
+}
+
+Result Stream::result() {
+  std::unique_lock lock(state_->mutex);
+  state_->changed.wait(lock, [&] { return state_->ended; });
+  if (state_->error) throw Error(*state_->error);
+  return state_->result;
+}
+
+void Stream::cancel() {
+  if (state_) state_->cancelled = true;
+}
+
+class Engine::Impl {
+ public:
+  explicit Impl(const EngineOptions& options) : runtime(options), thread_([this] { serve(); }) {}
+
+  ~Impl() {
+    post([this] { stopping_ = true; });
+    thread_.join();
+  }
+
+  void submit(Job job, const std::shared_ptr<Stream::State>& state) {
+    post([this, job = std::move(job), state]() mutable {
+      try {
+        running_.push_back(state);
+        runtime.core().submit(std::move(job), *state);
+      } catch (const std::exception& error) {
+        state->on_error(error.what());
+      }
+    });
+  }
+
+  // Runs on the engine's thread, between steps.
+  void post(std::function<void()> task) {
+    {
+      const std::lock_guard lock(mutex_);
+      mailbox_.push_back(std::move(task));
+    }
+    mail_.notify_one();
+  }
+
+  Runtime runtime;
+
+ private:
+  void serve() {
+    std::vector<std::function<void()>> tasks;
+    while (!stopping_) {
+      {
+        std::unique_lock lock(mutex_);
+        mail_.wait(lock, [&] { return !mailbox_.empty() || !running_.empty(); });
+        tasks.swap(mailbox_);
+      }
+      for (const auto& task : tasks) task();
+      tasks.clear();
+      for (const auto& state : running_) {
+        if (state->cancelled || stopping_) runtime.core().cancel(*state);
+      }
+      runtime.core().step();
+      std::erase_if(running_, [](const auto& state) { return state->ended; });
+    }
+  }
+
+  std::mutex mutex_;
+  std::condition_variable mail_;
+  std::vector<std::function<void()>> mailbox_;
+  std::vector<std::shared_ptr<Stream::State>> running_;
+  bool stopping_ = false;
+  std::thread thread_;  // last, so that it starts with all else in place
+};
+
+Engine::Engine(std::unique_ptr<Impl> impl) : impl_(std::move(impl)) {}
+Engine::Engine(Engine&&) noexcept = default;
+Engine& Engine::operator=(Engine&&) noexcept = default;
+Engine::~Engine() = default;
+
+Engine Engine::load(const EngineOptions& options) { return Engine(std::make_unique<Impl>(options)); }
+
+Stream Engine::submit(const Request& request) {
+  auto state = std::make_shared<Stream::State>();
+  impl_->submit(impl_->runtime.make_job(request), state);
+  return Stream(std::move(state));
+}
+
+std::vector<Token> Engine::tokenize(const Prompt& prompt) const { return impl_->runtime.checkpoint().encode(prompt); }
+
+bool Engine::has_chat_template() const { return impl_->runtime.checkpoint().has_chat_template(); }
+
+int Engine::context() const { return impl_->runtime.context(); }
+
+void Engine::forget() {
+  const auto done = std::make_shared<std::promise<void>>();
+  const std::future<void> finished = done->get_future();
+  impl_->post([&core = impl_->runtime.core(), done] {
+    core.forget();
+    done->set_value();
+  });
+  finished.wait();
+}
+
+Runtime& EngineInternals::runtime(Engine& engine) { return engine.impl_->runtime; }
+
+}  // namespace brinco

@@ -1,0 +1,234 @@
+#include "draft/controller.h"
+
+#include <algorithm>
+
+namespace brinco {
+namespace {
+
+// The share of a request's plain time that may be lost on a drafter. The promise is 3%; the rest is for errors in the
+// costs and for the round in progress.
+constexpr double kRisk = 0.021;
+
+// A reply is taken to be this long, unless its limit is lower.
+constexpr int kUsualReply = 128;
+
+// A proven drafter may borrow against what it will save on this many tokens: about the shortest usual reply.
+constexpr int kShortReply = 16;
+
+// With less context than this a draft model is not worth starting; with more it gains little at first.
+constexpr int kShortestTail = 16;
+constexpr int kLongestTail = 192;
+
+// The share of the saving that reading all the context is taken to add over reading its tail.
+constexpr double kWholeContextGain = 0.35;
+
+constexpr int kMaxFrontier = 16;  // for each draft
+constexpr double kMemory = 0.94;  // of the running speed-up, for each round
+
+constexpr auto kLikelier = [](const auto& a, const auto& b) {
+  return a.chance != b.chance ? a.chance > b.chance : a.node < b.node;
+};
+
+}  // namespace
+
+Controller::Controller(const CostModel& target) : target_(target) {
+  guesses_.reserve(TokenTree::kCapacity);
+  open_.reserve(TokenTree::kCapacity);
+  chances_.reserve(2 * TokenTree::kCapacity);
+  row_seconds_.reserve(TokenTree::kCapacity);
+}
+
+void Controller::add_drafter(const std::optional<CostModel>& costs) {
+  drafters_.push_back(costs);
+  calibrator_.add_drafter(costs.has_value());
+}
+
+void Controller::start_round(std::span<Draft* const> drafts, const PassLoad& base, int spare_rows) {
+  drafts_.assign(drafts.begin(), drafts.end());
+  PassLoad plain;
+  for (const Draft* draft : drafts) plain.add(1, draft->size());
+  plain_seconds_ = target_.seconds(plain);
+  tokens_per_second_ = std::max(1.0, recent_plain_ / recent_spent_) / token_seconds();
+  spent_seconds_ = plain_seconds_;
+  emitted_ = 0;
+
+  row_seconds_.clear();
+  const double base_seconds = target_.seconds(base);
+  PassLoad load = base;
+  for (int rows = 0; rows <= std::min(spare_rows, kMaxGuesses); ++rows) {
+    row_seconds_.push_back(target_.seconds(load) - base_seconds);
+    ++load.rows;
+    load.attended += plain.cached / plain.rows;
+  }
+}
+
+// Chances fall along every path, so the likeliest n nodes always form trees.
+void Controller::rank_guesses() {
+  guesses_.clear();
+  for (Draft* draft : drafts_) {
+    for (int node = 1; node < draft->tree.size(); ++node) {
+      const TokenTree::Node& guess = draft->tree[node];
+      if (guess.depth <= draft->max_depth && guess.chance > 0) guesses_.push_back({guess.chance, draft, node});
+    }
+  }
+  const auto count = std::min(std::ssize(guesses_), std::ssize(row_seconds_) - 1);
+  std::partial_sort(guesses_.begin(), guesses_.begin() + count, guesses_.end(), kLikelier);
+  guesses_.resize(count);
+  chances_.clear();
+  for (const Place& guess : guesses_) chances_.push_back(guess.chance);
+}
+
+Controller::Choice Controller::best_choice() const {
+  Choice best;
+  double tokens = 0;
+  for (int rows = 1; rows <= std::ssize(chances_) && rows < std::ssize(row_seconds_); ++rows) {
+    tokens += chances_[rows - 1];
+    const double gain = tokens - tokens_per_second_ * row_seconds_[rows];
+    if (gain > best.gain) best = {rows, gain};
+  }
+  return best;
+}
+
+void Controller::imagine(float chance) {
+  chances_.insert(std::upper_bound(chances_.begin(), chances_.end(), chance, std::greater<>()), chance);
+}
+
+void Controller::choose_guesses() {
+  rank_guesses();
+  const int rows = best_choice().rows;
+  for (int i = 0; i < rows; ++i) guesses_[i].draft->tree[guesses_[i].node].kept = true;
+  spent_seconds_ += row_seconds_[rows];
+  guess_seconds_ = rows == 0 ? 0 : row_seconds_[rows] / rows;
+}
+
+bool Controller::choose_frontier(std::span<Draft* const> eligible, int drafter, int unread) {
+  open_.clear();
+  for (Draft* draft : eligible) {
+    draft->frontier.clear();
+    for (int node = 0; node < draft->tree.size(); ++node) {
+      const TokenTree::Node& guess = draft->tree[node];
+      if (!guess.was_asked(drafter) && guess.depth < draft->max_depth && guess.chance > 0.02F) {
+        open_.push_back({guess.chance, draft, node});
+      }
+    }
+  }
+  std::sort(open_.begin(), open_.end(), kLikelier);
+
+  // Takes the open nodes in order, imagines the children that each would get, and stops where the gain peaks.
+  rank_guesses();
+  const double gain_now = best_choice().gain;
+  PassLoad load{.rows = unread};
+  double best_gain = 0;
+  int best_count = 0;
+  for (int i = 0; i < std::min<int>(std::ssize(open_), kMaxFrontier * std::ssize(eligible)); ++i) {
+    const auto [chance, draft, node] = open_[i];
+    float unexplained = chance;
+    for (int child = draft->tree[node].first_child; child != TokenTree::kNone;
+         child = draft->tree[child].next_sibling) {
+      unexplained -= draft->tree[child].chance;
+    }
+    imagine(unexplained * static_cast<float>(calibrator_.first_chance(drafter)));
+    imagine(unexplained * static_cast<float>(calibrator_.second_chance(drafter)));
+    ++load.rows;
+    load.attended += draft->size();
+    if (i < std::ssize(eligible)) load.cached += draft->size();
+    const double gain = best_choice().gain - gain_now - tokens_per_second_ * drafters_[drafter]->seconds(load);
+    if (gain > best_gain) best_gain = gain, best_count = i + 1;
+  }
+  for (const Place& place : std::span(open_).first(best_count)) {
+    if (place.draft->frontier.size() < kMaxFrontier) place.draft->frontier.push_back(place.node);
+  }
+  return best_count > 0;
+}
+
+// By the best plain chain, which is less than a tree gains.
+double Controller::saving_per_token(int drafter, double step_seconds) const {
+  const auto drafts = static_cast<int>(drafts_.size());
+  double least = token_seconds();
+  double tokens = 1;
+  double reach = 1;
+  for (int length = 1; length <= 8 && length * drafts < std::ssize(row_seconds_); ++length) {
+    tokens += reach *= calibrator_.first_chance(drafter);
+    least =
+        std::min(least, (plain_seconds_ + row_seconds_[length * drafts] + length * step_seconds) / (tokens * drafts));
+  }
+  return token_seconds() - least;
+}
+
+// The seconds that this request can still stake on the drafter.
+double Controller::allowance(const Draft& draft, int drafter, double saving) const {
+  const int written = draft.size() - draft.prompt_size;
+  const int left = draft.most_tokens - draft.size();
+  const Calibrator::Standing standing = calibrator_.standing(drafter);
+  const int to_come = standing == Calibrator::Standing::kRefuted ? 0 : std::clamp(kUsualReply - written, 0, left);
+  const double credit = standing == Calibrator::Standing::kProven ? saving * std::min(left, kShortReply) : 0;
+  return kRisk * (draft.plain_seconds + to_come * token_seconds()) + credit - draft.lost_seconds;
+}
+
+std::optional<int> Controller::choose_window(const Draft& draft, int drafter, Drafter::Backlog backlog) const {
+  const CostModel& costs = *drafters_[drafter];
+  PassLoad step;
+  for (const Draft* other : drafts_) step.add(1, other->size());
+  const double step_seconds = costs.seconds(step);
+  const double saving = saving_per_token(drafter, step_seconds);
+  const double budget = allowance(draft, drafter, saving) - step_seconds / step.rows;
+  const double benefit = saving * std::min(draft.most_tokens - draft.size(), kUsualReply * 3 / 4);
+  const auto fits = [&](int tokens, int context, double limit) {
+    return (tokens <= 1 ? 0 : costs.reading_seconds(tokens, context) - costs.reading_seconds(1, context)) <= limit;
+  };
+
+  const bool started = backlog.next != Drafter::kNothingRead;
+  const bool sees_all = backlog.next == backlog.whole;
+  const double whole_benefit = started && !sees_all ? kWholeContextGain * benefit : benefit;
+  if (fits(backlog.whole, draft.size() - backlog.whole, std::min(budget, whole_benefit))) return Drafter::kWhole;
+  if (started && fits(backlog.next, draft.size() - backlog.next, std::min(budget, benefit))) return Drafter::kGoOn;
+  // A tail is read again if the drafter proves itself, so it gets only part of the budget.
+  for (int tail = kLongestTail; tail >= kShortestTail; tail = tail * 3 / 4) {
+    if (2 * tail < (started ? backlog.next : backlog.whole) && fits(tail, 0, std::min(budget, benefit) / 3))
+      return tail;
+  }
+  return std::nullopt;
+}
+
+void Controller::learn_reading(Draft& draft, int drafter, int tokens, double seconds) {
+  draft.lost_seconds += seconds;
+  if (tokens >= 2 * kShortestTail) drafters_[drafter]->observe_reading(tokens, 0, seconds);
+}
+
+void Controller::learn_step(std::span<Draft* const> asked, int drafter, const PassLoad& load, double seconds) {
+  drafters_[drafter]->observe(load, seconds);
+  spent_seconds_ += seconds;
+  for (Draft* draft : asked) draft->lost_seconds += seconds / static_cast<double>(asked.size());
+}
+
+bool Controller::free_vote(const TokenTree::Node& node) const {
+  for (int d = 0; d < std::ssize(drafters_); ++d) {
+    if (!costly(d) && node.votes[d] > 0) return true;
+  }
+  return false;
+}
+
+void Controller::learn_outcome(Draft& draft, std::span<const Token> emitted) {
+  const TokenTree& tree = draft.tree;
+  calibrator_.observe(tree, emitted);
+  emitted_ += static_cast<int>(emitted.size());
+  draft.plain_seconds += static_cast<double>(emitted.size()) * token_seconds();
+
+  // Costly drafters pay for the rows that only they asked for, and earn the tokens that only they reached.
+  for (int node = 1; node < tree.size(); ++node) {
+    if (tree[node].kept && !free_vote(tree[node])) draft.lost_seconds += guess_seconds_;
+  }
+  bool earned = false;
+  for (int i = 0, node = TokenTree::kRoot; i + 1 < std::ssize(emitted); ++i) {
+    node = tree.child(node, emitted[i]);
+    earned = earned || !free_vote(tree[node]);
+    if (earned) draft.lost_seconds -= token_seconds();
+  }
+}
+
+void Controller::end_round() {
+  recent_plain_ = kMemory * recent_plain_ + emitted_ * token_seconds() / plain_seconds_;
+  recent_spent_ = kMemory * recent_spent_ + spent_seconds_ / plain_seconds_;
+}
+
+}  // namespace brinco

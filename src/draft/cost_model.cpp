@@ -1,0 +1,101 @@
+#include "draft/cost_model.h"
+
+#include <algorithm>
+#include <cmath>
+#include <sstream>
+
+namespace brinco {
+namespace {
+
+constexpr int kLast = CostModel::kKnots.size() - 1;
+constexpr double kLevelRate = 0.25;
+constexpr double kShapeRate = 0.06;
+
+// One stalled pass says little, so its pull is limited.
+double log_error(double measured, double predicted) { return std::log(std::clamp(measured / predicted, 0.75, 1.33)); }
+
+// The knot at or below `rows`, and how far towards the next one it lies.
+std::pair<int, double> locate(int rows) {
+  const auto& knots = CostModel::kKnots;
+  int below = 0;
+  while (below + 1 < kLast && knots[below + 1] <= rows) ++below;
+  return {below, std::clamp(static_cast<double>(rows - knots[below]) / (knots[below + 1] - knots[below]), 0.0, 1.0)};
+}
+
+}  // namespace
+
+CostModel::CostModel(const Curve& curve, double per_cached, double per_attended)
+    : curve_(curve), per_cached_(per_cached), per_attended_(per_attended) {
+  keep_plausible();
+}
+
+// A row is never free, and never dearer than the average row before it.
+void CostModel::keep_plausible() {
+  constexpr double kLeastPerRow = 1.004;
+  for (int i = kLast - 1; i >= 0; --i) {
+    curve_[i] = std::min(curve_[i], curve_[i + 1] / std::pow(kLeastPerRow, kKnots[i + 1] - kKnots[i]));
+  }
+  for (int i = 1; i <= kLast; ++i) curve_[i] = std::min(curve_[i], curve_[i - 1] * kKnots[i] / kKnots[i - 1]);
+}
+
+double CostModel::curve_at(int rows) const {
+  // Past the last knot arithmetic is the limit, and every row costs the same.
+  if (rows >= kKnots[kLast]) {
+    const double slope = (curve_[kLast] - curve_[kLast - 2]) / (kKnots[kLast] - kKnots[kLast - 2]);
+    return curve_[kLast] + (rows - kKnots[kLast]) * std::max(slope, 0.8 * curve_[kLast] / kKnots[kLast]);
+  }
+  const auto [below, part] = locate(rows);
+  return curve_[below] + part * (curve_[below + 1] - curve_[below]);
+}
+
+double CostModel::seconds(const PassLoad& load) const {
+  return level_ * (curve_at(load.rows) + per_cached_ * load.cached + per_attended_ * load.attended);
+}
+
+double CostModel::reading_seconds(int tokens, int context) const {
+  PassLoad load;
+  load.add(tokens, context + tokens / 2);
+  return reading_ * seconds(load);
+}
+
+void CostModel::observe(const PassLoad& load, double measured) {
+  const double predicted = seconds(load);
+  const double error = log_error(measured, predicted);
+  // Each term takes the blame in proportion to its share.
+  const auto nudge = [&](double& term, double amount) {
+    term *= std::exp(kShapeRate * error * level_ * term * amount / predicted);
+  };
+  const auto [below, part] = locate(load.rows);
+  nudge(curve_[below], 1 - part);
+  nudge(curve_[below + 1], part);
+  nudge(per_cached_, 4 * load.cached);
+  nudge(per_attended_, 4 * load.attended);
+  level_ *= std::exp(kLevelRate * error);
+  keep_plausible();
+}
+
+void CostModel::observe_reading(int tokens, int context, double measured) {
+  reading_ *= std::exp(kLevelRate * log_error(measured, reading_seconds(tokens, context)));
+}
+
+std::string CostModel::serialise() const {
+  std::ostringstream out;
+  for (const double knot : curve_) out << knot * level_ << ' ';
+  out << per_cached_ * level_ << ' ' << per_attended_ * level_ << ' ' << reading_;
+  return out.str();
+}
+
+std::optional<CostModel> CostModel::parse(const std::string& text) {
+  std::istringstream in(text);
+  std::array<double, kKnots.size() + 3> numbers{};
+  for (double& number : numbers) {
+    if (!(in >> number) || !(number > 0 && number < 1e6)) return std::nullopt;
+  }
+  Curve curve;
+  std::copy_n(numbers.begin(), curve.size(), curve.begin());
+  CostModel model(curve, numbers[kLast + 1], numbers[kLast + 2]);
+  model.reading_ = numbers.back();
+  return model;
+}
+
+}  // namespace brinco

@@ -1,0 +1,148 @@
+#include "draft/lookup_drafter.h"
+
+#include <algorithm>
+#include <array>
+#include <cmath>
+#include <unordered_map>
+
+#include "draft/suffix_index.h"
+
+namespace brinco {
+namespace {
+
+using Match = SuffixIndex::Match;
+
+// Tokens of earlier replies. When they fill this, the older half goes.
+constexpr int kHistoryTokens = 1 << 16;
+
+// The end of a prompt is filed in front of its reply or prediction, so that those match from their first token.
+constexpr int kLeadTokens = 8;
+
+// A match this long goes on half the time.
+constexpr float kEvenLength = 3.5F;
+
+constexpr float kLeastReach = 0.03F;
+constexpr int kMaxBranches = 3;
+
+// Leaves room in the tree for other drafters.
+constexpr int kMaxNodes = TokenTree::kCapacity * 5 / 8;
+
+class LookupDrafter final : public Drafter {
+ public:
+  LookupDrafter() {
+    matches_.reserve(256);
+    context_.reserve(SuffixIndex::kLongestMatch + kMaxGuesses);
+  }
+
+  std::string_view name() const override { return "lookup"; }
+
+  void propose(std::span<Draft* const> drafts, int slot) override {
+    for (Draft* draft : drafts) {
+      const SuffixIndex& own = index_of(*draft);
+      for (const int node : draft->frontier) {
+        if (draft->tree[node].was_asked(slot)) continue;
+        const auto tail = draft->tokens.last(std::min(draft->size(), SuffixIndex::kLongestMatch));
+        const auto path = draft->tree.path(node);
+        context_.assign(tail.begin(), tail.end());
+        context_.insert(context_.end(), path.begin(), path.end());
+        matches_.clear();
+        own.find(context_, matches_);
+        if (!draft->rejection) history_.find(context_, matches_);
+        grow(*draft, slot, node, matches_, draft->tree[node].chance);
+      }
+    }
+  }
+
+  void release(const Draft& draft) override {
+    requests_.erase(&draft);
+    const int reply =
+        std::min(draft.size() - draft.prompt_size + kLeadTokens, std::min(draft.size(), kHistoryTokens / 4));
+    if (draft.size() == draft.prompt_size || draft.drafters == 0) return;
+    if (std::ssize(history_.text()) + reply >= kHistoryTokens) {
+      const auto newer = history_.text().last(kHistoryTokens / 2);
+      const std::vector<Token> kept(newer.begin(), newer.end());
+      history_.clear();
+      history_.append(kept);
+    }
+    history_.append(draft.tokens.last(reply));
+    history_.append({&SuffixIndex::kBreak, 1});
+  }
+
+  void forget() override { history_.clear(); }
+
+ private:
+  struct Request {
+    explicit Request(int capacity) : index(capacity) {}
+    SuffixIndex index;
+    int filed = 0;  // of draft.tokens
+  };
+
+  // The matches that go on with one token.
+  struct Branch {
+    std::span<Match> matches;
+    float length = 0;
+    float weight = 0;
+  };
+
+  const SuffixIndex& index_of(const Draft& draft) {
+    const int capacity = draft.most_tokens + static_cast<int>(draft.prediction.size()) + kLeadTokens + 1;
+    const auto [entry, added] = requests_.try_emplace(&draft, capacity);
+    Request& request = entry->second;
+    if (added && !draft.prediction.empty()) {
+      request.index.append(draft.tokens.first(draft.prompt_size).last(std::min(draft.prompt_size, kLeadTokens)));
+      request.index.append(draft.prediction);
+      request.index.append({&SuffixIndex::kBreak, 1});
+    }
+    request.index.append(draft.tokens.subspan(request.filed));
+    request.filed = draft.size();
+    return request.index;
+  }
+
+  // `reach` is the rough chance of getting to `parent`.
+  static void grow(Draft& draft, int slot, int parent, std::span<Match> matches, float reach) {
+    if (draft.tree[parent].depth >= draft.max_depth) return;
+    const auto end = std::remove_if(matches.begin(), matches.end(), [](const Match& match) {
+      return match.continuation.empty() || match.continuation[0] == SuffixIndex::kBreak;
+    });
+    // Fully ordered, since under the rejection rule the choice must not depend on the standard library.
+    std::sort(matches.begin(), end, [](const Match& a, const Match& b) {
+      return a.continuation[0] != b.continuation[0] ? a.continuation[0] < b.continuation[0] : a.length > b.length;
+    });
+
+    std::array<Branch, kMaxBranches> best;
+    float total = 0;
+    for (auto first = matches.begin(), last = first; first != end; first = last) {
+      while (last != end && last->continuation[0] == first->continuation[0]) ++last;
+      Branch branch{{first, last}};
+      branch.length = first->length + std::sqrt(static_cast<float>(branch.matches.size())) - 1;
+      total += branch.weight = branch.length * branch.length;
+      for (Branch& other : best) {
+        if (branch.weight > other.weight) std::swap(branch, other);
+      }
+    }
+
+    for (const Branch& branch : std::span(best).first(draft.chain > 0 ? 1 : kMaxBranches)) {
+      if (branch.matches.empty() || draft.tree.size() >= kMaxNodes) break;
+      // The shares are squared lengths; their root keeps a crowd of weak matches from drowning the best one.
+      const float share = branch.weight / total;
+      const float confidence =
+          (&branch == best.data() ? std::sqrt(share) : share) * branch.length / (branch.length + kEvenLength);
+      if (draft.chain == 0 && reach * confidence < kLeastReach) break;
+      const int node = draft.tree.vote(parent, branch.matches[0].continuation[0], slot, confidence);
+      if (node == TokenTree::kNone) break;
+      for (Match& match : branch.matches) match = {match.continuation.subspan(1), match.length + 1};
+      grow(draft, slot, node, branch.matches, reach * confidence);
+    }
+  }
+
+  std::unordered_map<const Draft*, Request> requests_;
+  SuffixIndex history_{kHistoryTokens};
+  std::vector<Token> context_;
+  std::vector<Match> matches_;
+};
+
+}  // namespace
+
+std::unique_ptr<Drafter> make_lookup_drafter() { return std::make_unique<LookupDrafter>(); }
+
+}  // namespace brinco

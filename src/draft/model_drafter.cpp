@@ -1,0 +1,208 @@
+#include "draft/model_drafter.h"
+
+#include <algorithm>
+
+#include "base/fail.h"
+#include "base/math.h"
+
+namespace brinco {
+namespace {
+
+// Up to this many unread tokens ride along with the first step, in place of a pass of their own.
+constexpr int kTrunkRows = 16;
+
+// Guesses come from this many of the highest logits. Noise and penalties seldom lift a lower one to the top.
+constexpr int kGreedyCandidates = 12;
+constexpr int kSampledCandidates = 64;
+
+constexpr int kMaxSiblings = 6;
+constexpr float kLeastConfidence = 0.01F;
+
+// Whether the target agrees depends on how far its logits stray from the draft's, not on the draft's own spread. A
+// softmax at this temperature comes near that chance, and the calibrator does the rest.
+constexpr float kAgreementTemperature = 0.7F;
+
+}  // namespace
+
+ModelDrafter::ModelDrafter(Runner& runner, TokenMap map)
+    : runner_(runner), map_(std::move(map)), context_(runner.shape().context), head_(std::min(4, context_ / 8)) {
+  outputs_.reserve(runner.max_rows());
+}
+
+// A function of the request's length alone, as the rejection rule needs.
+int ModelDrafter::earliest_start(const Draft& draft) const {
+  const int excess = draft.size() + std::min(16, context_ / 4) - context_;
+  const int stride = std::max(1, context_ / 2);
+  return excess <= 0 ? 0 : ceil_div(excess + head_, stride) * stride;
+}
+
+int ModelDrafter::unread(const Draft& draft, const Request& request) const {
+  return draft.size() - request.start + head_size(request.start) - request.kv.size();
+}
+
+// The first `head` tokens and those from `from` on, in the draft's ids.
+std::span<const Token> ModelDrafter::translate(const Draft& draft, int head, int from) {
+  translated_.reserve(draft.most_tokens + head_);
+  translated_.clear();
+  for (const Token token : draft.tokens.first(head)) translated_.push_back(map_.to_draft(token));
+  for (const Token token : draft.tokens.subspan(from)) translated_.push_back(map_.to_draft(token));
+  return translated_;
+}
+
+Drafter::Backlog ModelDrafter::backlog(const Draft& draft) {
+  const int earliest = earliest_start(draft);
+  Backlog backlog{.next = kNothingRead};
+  const auto found = requests_.find(&draft);
+  if (found != requests_.end() && found->second.kv.holds_pages() && found->second.start >= earliest) {
+    backlog.whole = backlog.next = unread(draft, found->second);
+    if (found->second.start == earliest) return backlog;
+  }
+  const auto window = translate(draft, head_size(earliest), earliest);
+  backlog.whole = static_cast<int>(window.size()) - runner_.kv().cached_prefix(window.first(window.size() - 1));
+  return backlog;
+}
+
+void ModelDrafter::close(Request& request) {
+  runner_.kv().close(request.kv);
+  request.in_round = false;
+}
+
+// Requests that have not been read for this round give way. They can be read again.
+bool ModelDrafter::make_room(Request& request, int rows) {
+  for (auto& [draft, other] : requests_) {
+    if (runner_.kv().room(request.kv) >= rows) break;
+    if (&other != &request && !other.in_round) close(other);
+  }
+  return runner_.kv().reserve(request.kv, rows);
+}
+
+bool ModelDrafter::read(Draft& draft, int window) {
+  Request& request = requests_.try_emplace(&draft, draft.most_tokens + head_).first->second;
+  const int earliest = earliest_start(draft);
+  int start = std::max(earliest, window == kGoOn ? request.start : draft.size() - window);
+  if (start <= head_) start = earliest;
+  if (earliest > 0 && draft.fallback.empty()) {
+    draft.fallback = cat("the draft model's context holds ", context_, " tokens, so it sees only the latest ones");
+  }
+  if (start != request.start || !request.kv.holds_pages()) {
+    close(request);
+    request.start = start;
+    const auto tokens = translate(draft, head_size(start), start);
+    runner_.kv().open(request.kv, tokens.first(tokens.size() - 1));
+  }
+
+  const int rows = unread(draft, request);
+  if (!make_room(request, rows + kRoundRows)) {
+    close(request);
+    return false;
+  }
+  draft.prompt_tokens_read += std::max(0, rows - (draft.size() - draft.prompt_size));
+  if (rows > kTrunkRows) {
+    runner_.read(request.kv, translate(draft, head_size(start), start).last(rows).first(rows - 1));
+    runner_.kv().reserve(request.kv, 1 + kRoundRows);
+  }
+  request.in_round = true;
+  request.guess_of.fill(kNotRun);
+  return true;
+}
+
+void ModelDrafter::add_rows(Draft& draft, Request& request) {
+  KvCache& kv = runner_.kv();
+  for (const int node : draft.frontier) {
+    const TokenTree::Node& guess = draft.tree[node];
+    if (node == TokenTree::kRoot) {
+      const int rows = unread(draft, request);
+      const bool head_unread = request.kv.size() < head_size(request.start);
+      const auto tokens =
+          head_unread ? translate(draft, head_, request.start) : translate(draft, 0, draft.size() - rows);
+      kv.add_trunk(request.kv, tokens.last(rows), 1, runner_.batch());
+      request.guess_of[node] = KvCache::kAfterTrunk;
+    } else if (request.guess_of[guess.parent] != kNotRun && request.kv.guesses() < kRoundRows &&
+               request.kv.size() + guess.depth <= context_ && map_.knows(guess.token)) {
+      request.guess_of[node] =
+          kv.add_guess(request.kv, map_.to_draft(guess.token), request.guess_of[guess.parent], true, runner_.batch());
+    } else {
+      continue;
+    }
+    outputs_.push_back({&draft, node});
+  }
+}
+
+void ModelDrafter::propose(std::span<Draft* const> drafts, int slot) {
+  runner_.batch().clear();
+  outputs_.clear();
+  for (Draft* draft : drafts) {
+    Request& request = requests_.at(draft);
+    if (runner_.batch().size() + unread(*draft, request) + std::ssize(draft->frontier) > runner_.max_rows()) run(slot);
+    add_rows(*draft, request);
+  }
+  run(slot);
+}
+
+void ModelDrafter::run(int slot) {
+  if (outputs_.empty()) return;
+  runner_.run();
+  std::array<Candidate, kSampledCandidates> room;
+  for (int i = 0; i < std::ssize(outputs_); ++i) {
+    Draft& draft = *outputs_[i].draft;
+    std::size_t count = 0;
+    const auto wanted = std::span(room).first(draft.sampler->greedy() ? kGreedyCandidates : kSampledCandidates);
+    for (const auto [token, logit] : runner_.top_k(i, wanted)) {
+      if (map_.to_target(token) != TokenMap::kMissing) room[count++] = {map_.to_target(token), logit};
+    }
+    vote(draft, outputs_[i].node, slot, {room.data(), count});
+  }
+  outputs_.clear();
+}
+
+void ModelDrafter::vote(Draft& draft, int node, int slot, std::span<Candidate> candidates) const {
+  const Sampler::Fork fork(*draft.sampler, draft.tree.path(node));
+  candidates = fork.process(candidates);
+  if (candidates.empty()) return;
+  if (draft.rejection) {
+    draft.tree.vote(node, fork.draw(candidates, draft.proposals[draft.tree[node].depth]), slot, 1);
+    return;
+  }
+  fork.perturb(candidates);
+  const auto weight = [&](const Candidate& c) {
+    return exp_f32((c.logit - candidates[0].logit) / kAgreementTemperature);
+  };
+  float total = 0;
+  for (const Candidate& candidate : candidates) total += weight(candidate);
+  for (int i = 0; i < std::min<int>(std::ssize(candidates), draft.chain > 0 ? 1 : kMaxSiblings); ++i) {
+    const float confidence = weight(candidates[i]) / total;
+    if (i > 0 && confidence * draft.tree[node].chance < kLeastConfidence) break;
+    draft.tree.vote(node, candidates[i].token, slot, confidence);
+  }
+}
+
+void ModelDrafter::observe(const Draft& draft, std::span<const Token> emitted) {
+  const auto found = requests_.find(&draft);
+  if (found == requests_.end() || !found->second.in_round) return;
+  Request& request = found->second;
+  // The last token stays unread: the next round needs its logits.
+  int last = KvCache::kAfterTrunk;
+  for (int i = 0, node = TokenTree::kRoot; i + 1 < std::ssize(emitted); ++i) {
+    node = draft.tree.child(node, emitted[i]);
+    if (request.guess_of[node] == kNotRun) break;
+    last = request.guess_of[node];
+  }
+  runner_.kv().commit(request.kv, last);
+  request.in_round = false;
+}
+
+void ModelDrafter::release(const Draft& draft) {
+  const auto found = requests_.find(&draft);
+  if (found == requests_.end()) return;
+  close(found->second);
+  requests_.erase(found);
+}
+
+void ModelDrafter::check_pages() const {
+  std::vector<const KvSequence*> sequences;
+  sequences.reserve(requests_.size());
+  for (const auto& [draft, request] : requests_) sequences.push_back(&request.kv);
+  runner_.kv().check(sequences);
+}
+
+}  // namespace brinco

@@ -1,0 +1,69 @@
+#pragma once
+
+#include <array>
+#include <unordered_map>
+#include <vector>
+
+#include "draft/drafter.h"
+#include "draft/token_map.h"
+#include "model/runner.h"
+
+namespace brinco {
+
+// Guesses with a smaller model. Each propose() is one pass over the frontiers of all drafts.
+//
+// It sees a window of the request: all of it, or the first few tokens, which attention leans on, and a tail. A request
+// that outgrows the model's context moves its window by half a context at a time.
+class ModelDrafter final : public Drafter {
+ public:
+  // The most tree nodes that it runs for one request in a round. Its cache needs this much room beyond the window.
+  static constexpr int kRoundRows = 96;
+
+  // The runner's passes must take at least 32 rows.
+  ModelDrafter(Runner& runner, TokenMap map);
+
+  std::string_view name() const override { return "model"; }
+  Backlog backlog(const Draft& draft) override;
+  bool read(Draft& draft, int window) override;
+  void propose(std::span<Draft* const> drafts, int slot) override;
+  void observe(const Draft& draft, std::span<const Token> emitted) override;
+  void release(const Draft& draft) override;
+  void forget() override { runner_.kv().forget(); }
+
+  // Throws unless the cache's pages are all accounted for.
+  void check_pages() const;
+
+ private:
+  struct Request {
+    explicit Request(int most_tokens) : kv(most_tokens) {}
+    KvSequence kv;
+    int start = 0;                                     // where the window's tail begins; 0 for the whole request
+    bool in_round = false;                             // between read() and observe()
+    std::array<int, TokenTree::kCapacity> guess_of{};  // each node's number in `kv`, or kNotRun
+  };
+  struct Output {
+    Draft* draft;
+    int node;
+  };
+  static constexpr int kNotRun = -2;
+
+  int earliest_start(const Draft& draft) const;
+  int head_size(int start) const { return start == 0 ? 0 : head_; }
+  int unread(const Draft& draft, const Request& request) const;
+  std::span<const Token> translate(const Draft& draft, int head, int from);
+  void close(Request& request);
+  bool make_room(Request& request, int rows);
+  void add_rows(Draft& draft, Request& request);
+  void run(int slot);
+  void vote(Draft& draft, int node, int slot, std::span<Candidate> candidates) const;
+
+  Runner& runner_;
+  TokenMap map_;
+  int context_;
+  int head_;
+  std::unordered_map<const Draft*, Request> requests_;
+  std::vector<Token> translated_;
+  std::vector<Output> outputs_;
+};
+
+}  // namespace brinco

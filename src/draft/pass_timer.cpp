@@ -1,0 +1,49 @@
+#include "draft/pass_timer.h"
+
+#include <algorithm>
+
+#include "base/fail.h"
+#include "base/hash.h"
+
+namespace brinco {
+
+double time_pass(Runner& runner, KvSequence& context, int rows, int outputs, const Clock& clock) {
+  KvCache& kv = runner.kv();
+  if (!kv.reserve(context, rows)) fail("the KV cache has no room for ", rows, " more tokens");
+  for (int row = 0; row < rows; ++row) {
+    const auto token = static_cast<Token>(mix(0, row) % runner.shape().vocab);
+    kv.add_guess(context, token, row - 1, rows - row <= outputs, runner.batch());
+  }
+  const double start = clock.now();
+  runner.run();
+  const double seconds = clock.now() - start;
+  kv.commit(context);
+  return seconds;
+}
+
+CostModel measure_costs(Runner& runner, const WeightTotals& weights, double budget, const Clock& clock) {
+  constexpr int kRounds = 3;
+  const auto& knots = CostModel::kKnots;
+  const ModelShape& shape = runner.shape();
+  const double deadline = clock.now() + budget;
+  KvSequence empty(0);
+  CostModel::Curve curve{};
+  for (int round = 0; round < kRounds; ++round) {
+    for (std::size_t i = 0; i < knots.size(); ++i) {
+      if (knots[i] > std::min(shape.context, runner.max_rows()) || (curve[0] > 0 && clock.now() > deadline)) break;
+      const double seconds = std::max(1e-9, time_pass(runner, empty, knots[i], knots[i], clock));
+      curve[i] = curve[i] > 0 ? std::min(curve[i], seconds) : seconds;
+    }
+  }
+  // What was not timed is taken at its worst, which keeps the controller careful until it has seen better.
+  for (std::size_t i = 1; i < knots.size(); ++i) {
+    if (curve[i] == 0) curve[i] = curve[i - 1] * knots[i] / knots[i - 1];
+  }
+  // Keys come in at the speed of weights. Their float arithmetic is about a third as fast as integer weights'.
+  const double key_share = static_cast<double>(runner.kv().store().shape.bytes_per_token()) / weights.bytes;
+  const double work_share = 2.0 * shape.layers * shape.heads * shape.head_dim / weights.parameters;
+  const double slowdown = weights.bytes < 3 * weights.parameters / 2 ? 3 : 1;
+  return {curve, curve[0] * key_share, curve.back() / knots.back() * work_share * slowdown / 2};
+}
+
+}  // namespace brinco

@@ -1,0 +1,238 @@
+#include "engine/engine_core.h"
+
+#include <algorithm>
+#include <exception>
+
+#include "base/fail.h"
+#include "sample/logprobs.h"
+
+namespace brinco {
+namespace {
+
+constexpr std::size_t kMaxStops = 64;
+constexpr std::size_t kMaxStopBytes = 1024;
+
+// The number that add_guess gave a node, given the order in which they were added.
+int guess_number(std::span<const int> guesses, int node) {
+  if (node == TokenTree::kRoot) return KvCache::kAfterTrunk;
+  return static_cast<int>(std::find(guesses.begin(), guesses.end(), node) - guesses.begin());
+}
+
+void require_range(const char* field, int value, int most) {
+  if (value < 0 || value > most) throw InvalidArgument(field, cat("must be from 0 to ", most, ", not ", value));
+}
+
+}  // namespace
+
+EngineCore::EngineCore(Runner& target, Speculator& speculator, const Vocabulary& vocabulary, const Clock& clock,
+                       const CoreOptions& options)
+    : target_(target),
+      speculator_(speculator),
+      vocabulary_(vocabulary),
+      clock_(clock),
+      options_(options),
+      scratch_(target.shape().vocab) {
+  if (target.kv().pool().capacity() < ceil_div(options.context, kPageTokens)) {
+    fail("the KV cache is too small for a context of ", options.context);
+  }
+  if (options_.chunk == 0) options_.chunk = target.max_rows();
+  for (int d = 0; d < speculator.size(); ++d)
+    labels_[d] = {d != speculator.find("lookup"), d == speculator.find("lookup")};
+}
+
+EngineCore::~EngineCore() {
+  for (const auto& sequence : sequences_) sequence->finish(FinishReason::kCancelled);
+  retire();
+}
+
+std::uint8_t EngineCore::allowed_drafters(const Speculation& speculation) const {
+  unsigned drafters = speculation.drafters.empty() ? (1U << speculator_.size()) - 1 : 0;
+  for (const std::string& name : speculation.drafters) {
+    const int drafter = speculator_.find(name);
+    if (drafter >= 0) {
+      drafters |= 1U << drafter;
+    } else if (name == "model") {
+      throw InvalidArgument("drafters", "\"model\" needs a draft model");
+    } else {
+      throw InvalidArgument("drafters", cat("\"", name, "\" is not a drafter; model and lookup are"));
+    }
+  }
+  return speculation.enabled ? drafters : 0;
+}
+
+void EngineCore::validate(const Job& job) const {
+  const int vocab = target_.shape().vocab;
+  job.sampling.validate(vocab);
+  allowed_drafters(job.speculation);
+  require_range("draft_tokens", job.speculation.draft_tokens, kMaxGuesses);
+  require_range("logprobs", job.logprobs.value_or(0), kMaxTopLogprobs);
+  require_range("max_tokens", job.max_tokens.value_or(0), std::numeric_limits<int>::max());
+  if (job.stop.size() > kMaxStops) throw InvalidArgument("stop", cat("at most ", kMaxStops, " strings are allowed"));
+  for (const std::string& stop : job.stop) {
+    if (stop.empty() || stop.size() > kMaxStopBytes || TextStream({}, 0).push(stop, true) != stop) {
+      throw InvalidArgument("stop", cat("each string must be valid UTF-8 of 1 to ", kMaxStopBytes, " bytes"));
+    }
+  }
+  if (job.prompt.empty()) throw InvalidArgument("prompt", "it has no tokens");
+  if (std::ssize(job.prompt) + (job.max_tokens == 0 ? 0 : 1) > options_.context) {
+    throw InvalidArgument("prompt", cat("its ", job.prompt.size(),
+                                        " tokens leave no room for a reply in the context of ", options_.context));
+  }
+  for (const Token token : job.prompt) {
+    if (token < 0 || token >= vocab) {
+      throw InvalidArgument("prompt", cat("token ", token, " is outside the model's vocabulary of ", vocab));
+    }
+  }
+}
+
+void EngineCore::submit(Job job, Listener& listener) {
+  validate(job);
+  const std::uint8_t drafters = allowed_drafters(job.speculation);
+  sequences_.push_back(std::make_unique<Sequence>(std::move(job), listener, vocabulary_, target_.shape().vocab,
+                                                  options_.context, drafters));
+}
+
+void EngineCore::cancel(Listener& listener) {
+  for (const auto& sequence : sequences_) {
+    if (&sequence->listener() == &listener) sequence->finish(FinishReason::kCancelled);
+  }
+  retire();
+}
+
+void EngineCore::forget() {
+  target_.kv().forget();
+  speculator_.forget();
+}
+
+void EngineCore::check_pages() const {
+  std::vector<const KvSequence*> sequences;
+  sequences.reserve(sequences_.size());
+  for (const auto& sequence : sequences_) sequences.push_back(&sequence->kv());
+  target_.kv().check(sequences);
+}
+
+void EngineCore::step() {
+  try {
+    if (!idle()) run_pass();
+  } catch (const std::exception& error) {
+    target_.batch().clear();
+    for (const auto& sequence : sequences_) sequence->fail(error.what());
+  }
+  retire();
+}
+
+void EngineCore::run_pass() {
+  demands_.clear();
+  for (const auto& sequence : sequences_) demands_.push_back(sequence->demand(target_.max_rows() - 1));
+  const int spare_rows = plan_pass(demands_, target_.kv(), target_.max_rows(), options_.chunk);
+
+  const double start = clock_.now();
+  draft(spare_rows);
+  const PassLoad load = fill_batch();
+  const bool all_logits = std::ssize(target_.batch().outputs) == load.rows;
+  const double drafted = clock_.now();
+  if (load.rows > 0) target_.run();
+  const double verified = clock_.now();
+  if (load.rows > 0 && all_logits) speculator_.controller().learn_pass(load, verified - drafted);
+
+  for (const Part& part : parts_) {
+    Sequence& sequence = *part.sequence;
+    if (sequence.replying()) {
+      sequence.stats().draft_seconds += drafted - start;
+      sequence.stats().verify_seconds += verified - drafted;
+    } else {
+      sequence.draft().plain_seconds += (verified - drafted) / static_cast<double>(parts_.size());
+    }
+    try {
+      consume(part, verified);
+    } catch (const Error& error) {
+      sequence.fail(error.what());
+    }
+  }
+  speculator_.end_round();
+}
+
+void EngineCore::draft(int spare_rows) {
+  drafts_.clear();
+  PassLoad base;
+  for (std::size_t i = 0; i < demands_.size(); ++i) {
+    const Demand& demand = demands_[i];
+    Sequence& sequence = *sequences_[i];
+    if (!demand.replying) sequence.stats().cached_tokens = std::max(sequence.stats().cached_tokens, demand.reused);
+    if (demand.trunk == 0) continue;
+    base.add(demand.trunk + (demand.decoding() ? demand.sure_guesses : 0), demand.kv->size());
+    if (demand.decoding()) drafts_.push_back(&sequence.draft());
+  }
+  speculator_.propose(drafts_, base, spare_rows);
+}
+
+PassLoad EngineCore::fill_batch() {
+  parts_.clear();
+  Batch& batch = target_.batch();
+  PassLoad load;
+  for (std::size_t i = 0; i < demands_.size(); ++i) {
+    const Demand& demand = demands_[i];
+    Sequence& sequence = *sequences_[i];
+    if (demand.trunk == 0 || (demand.decoding() && sequence.draft().waiting)) continue;
+    const int first = demand.kv->size();
+    Part part{&sequence, static_cast<int>(batch.outputs.size()), sequence.outputs_wanted(first, first + demand.trunk),
+              demand.decoding()};
+    target_.kv().add_trunk(*demand.kv, demand.tokens.subspan(first, demand.trunk), part.outputs, batch);
+    if (part.decoding) part.guesses = add_guesses(sequence);
+    load.add(demand.trunk + static_cast<int>(part.guesses.size()), first);
+    parts_.push_back(part);
+  }
+  return load;
+}
+
+std::span<const int> EngineCore::add_guesses(Sequence& sequence) {
+  TokenTree& tree = sequence.draft().tree;
+  KvCache& cache = target_.kv();
+  for (int node = 1; node < tree.size(); ++node) {
+    if (tree[node].token < 0 || tree[node].token >= target_.shape().vocab) tree[node].kept = false;
+  }
+  // Guesses never push another request out: those that find no page are dropped.
+  std::span<const int> guesses = tree.kept_in_order();
+  const auto count = std::min<std::size_t>(guesses.size(), cache.room(sequence.kv()));
+  for (const int node : guesses.subspan(count)) tree[node].kept = false;
+  guesses = guesses.first(count);
+  cache.reserve(sequence.kv(), static_cast<int>(count));
+  for (const int node : guesses) {
+    cache.add_guess(sequence.kv(), tree[node].token, guess_number(guesses, tree[node].parent), true, target_.batch());
+  }
+  return guesses;
+}
+
+void EngineCore::consume(const Part& part, double now) {
+  Sequence& sequence = *part.sequence;
+  if (!part.decoding) {
+    target_.kv().commit(sequence.kv());
+    for (int i = 0; i < part.outputs; ++i) {
+      const int position = sequence.kv().size() - part.outputs + i;
+      sequence.read_prompt_row(position, target_.logits(part.first_output + i), scratch_, now);
+    }
+    return;
+  }
+  ++sequence.stats().rounds;
+  sequence.stats().drafted += static_cast<int>(part.guesses.size());
+  int last = KvCache::kAfterTrunk;
+  for (int node = TokenTree::kRoot; node != TokenTree::kNone && !sequence.finished();) {
+    last = guess_number(part.guesses, node);
+    node = sequence.decode(node, target_.logits(part.first_output + 1 + last), scratch_, now, labels_);
+  }
+  target_.kv().commit(sequence.kv(), last);
+  speculator_.observe(sequence.draft(), sequence.tokens().subspan(sequence.draft().size()));
+}
+
+void EngineCore::retire() {
+  std::erase_if(sequences_, [&](const std::unique_ptr<Sequence>& sequence) {
+    if (!sequence->finished()) return false;
+    target_.kv().close(sequence->kv());
+    sequence->draft().tokens = sequence->tokens();
+    speculator_.release(sequence->draft());
+    sequence->report();
+    return true;
+  });
+}
+
+}  // namespace brinco

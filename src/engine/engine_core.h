@@ -1,0 +1,85 @@
+#pragma once
+
+#include <array>
+#include <memory>
+#include <vector>
+
+#include "base/clock.h"
+#include "base/vocabulary.h"
+#include "draft/speculator.h"
+#include "engine/job.h"
+#include "engine/sequence.h"
+#include "model/runner.h"
+
+namespace brinco {
+
+struct CoreOptions {
+  int context = 0;  // the target's cache must hold this many tokens
+  int chunk = 0;    // the most prompt tokens of one job in a pass; 0 for as many as fit
+};
+
+// All of generation's mutable state, stepped by one thread. Prompts, plain decoding and speculation take the same
+// path: each job brings a trunk and a tree, possibly empty, to one pass of the target.
+class EngineCore {
+ public:
+  // The speculator must have all its drafters. Everything given must outlive this.
+  EngineCore(Runner& target, Speculator& speculator, const Vocabulary& vocabulary, const Clock& clock,
+             const CoreOptions& options);
+  EngineCore(const EngineCore&) = delete;
+  EngineCore& operator=(const EngineCore&) = delete;
+
+  // Cancels what is left.
+  ~EngineCore();
+
+  // Throws InvalidArgument if submit() would. Any thread may call it.
+  void validate(const Job& job) const;
+
+  // `listener` identifies the job, and must live until it has heard the end.
+  void submit(Job job, Listener& listener);
+
+  // Does nothing if the job has ended.
+  void cancel(Listener& listener);
+
+  bool idle() const { return sequences_.empty(); }
+
+  // Plans and runs one pass. Allocates nothing while jobs only decode.
+  void step();
+
+  // Drops cached prefixes and remembered replies.
+  void forget();
+
+  // Throws unless the target's pages are all accounted for.
+  void check_pages() const;
+
+ private:
+  // Where one job's logits are in the pass.
+  struct Part {
+    Sequence* sequence;
+    int first_output;
+    int outputs;
+    bool decoding;
+    std::span<const int> guesses;  // tree nodes, in the order of their rows
+  };
+
+  std::uint8_t allowed_drafters(const Speculation& speculation) const;
+  void run_pass();
+  void draft(int spare_rows);
+  PassLoad fill_batch();
+  std::span<const int> add_guesses(Sequence& sequence);
+  void consume(const Part& part, double now);
+  void retire();
+
+  Runner& target_;
+  Speculator& speculator_;
+  const Vocabulary& vocabulary_;
+  const Clock& clock_;
+  CoreOptions options_;
+  std::array<GuessedBy, kMaxDrafters> labels_{};
+  Sampler::Scratch scratch_;
+  std::vector<std::unique_ptr<Sequence>> sequences_;  // oldest first
+  std::vector<Demand> demands_;                       // one for each
+  std::vector<Draft*> drafts_;
+  std::vector<Part> parts_;
+};
+
+}  // namespace brinco

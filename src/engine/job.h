@@ -1,0 +1,42 @@
+#pragma once
+
+#include <optional>
+#include <span>
+#include <string>
+#include <string_view>
+#include <vector>
+
+#include "brinco/request.h"
+#include "sample/sampler.h"
+
+namespace brinco {
+
+// A Request in tokens, with its defaults filled in.
+struct Job {
+  std::vector<Token> prompt;
+  std::vector<Token> prediction;
+  SamplerSettings sampling;
+  Speculation speculation;
+  std::optional<int> max_tokens;
+  std::vector<std::string> stop;
+  std::vector<Token> eos;
+  std::optional<int> logprobs;
+  bool prompt_logprobs = false;
+  double submitted = 0;  // on the engine's clock
+};
+
+// Hears of one job, on the engine's thread, and must not call back into the engine. The last call is on_finish() or
+// on_error().
+class Listener {
+ public:
+  virtual ~Listener() = default;
+
+  // The row that the next token is picked from.
+  virtual void on_logits(std::span<const float> /*logits*/) {}
+
+  virtual void on_token(Token token, std::string_view text, GuessedBy guessed_by) = 0;
+  virtual void on_finish(Result result) = 0;
+  virtual void on_error(const std::string& message) = 0;
+};
+
+}  // namespace brinco

@@ -1,0 +1,124 @@
+#include "engine/sequence.h"
+
+#include <algorithm>
+
+#include "sample/logprobs.h"
+
+namespace brinco {
+namespace {
+
+// The chain of the rejection rule, unless the request names one. Seeded text under that rule depends on it.
+constexpr int kRejectionChain = 4;
+
+}  // namespace
+
+Sequence::Sequence(Job job, Listener& listener, const Vocabulary& vocabulary, int vocab, int context,
+                   std::uint8_t drafters)
+    : job_(std::move(job)),
+      listener_(listener),
+      vocabulary_(vocabulary),
+      most_tokens_(
+          static_cast<int>(std::min<std::size_t>(context, job_.prompt.size() + job_.max_tokens.value_or(context)))),
+      tokens_(job_.prompt),
+      kv_(most_tokens_),
+      sampler_(job_.sampling, job_.prompt, vocab),
+      text_(job_.stop, most_tokens_) {
+  tokens_.reserve(most_tokens_);
+  draft_.prompt_size = static_cast<int>(job_.prompt.size());
+  draft_.most_tokens = most_tokens_;
+  draft_.prediction = job_.prediction;
+  draft_.sampler = &sampler_;
+  draft_.drafters = drafters;
+  if (drafters == 0) return;
+  draft_.rejection = job_.speculation.accept == Accept::kRejection;
+  draft_.chain =
+      job_.speculation.draft_tokens == 0 && draft_.rejection ? kRejectionChain : job_.speculation.draft_tokens;
+  if (draft_.rejection) draft_.proposals.resize(draft_.chain);
+}
+
+Demand Sequence::demand(int max_guesses) {
+  draft_.tokens = tokens_;
+  draft_.max_depth = std::clamp(draft_.deepest_guess(), 0, max_guesses);
+  const bool scoring = job_.prompt_logprobs && !replying();
+  return {.kv = &kv_,
+          .tokens = tokens_,
+          .reusable = static_cast<int>(scoring ? result_.prompt_logprobs.size() : tokens_.size() - 1),
+          .replying = replying(),
+          .sure_guesses = draft_.chain > 0 ? draft_.max_depth : 0};
+}
+
+int Sequence::outputs_wanted(int first, int end) const {
+  const bool scoring = job_.prompt_logprobs && !replying();
+  const auto from = static_cast<int>(scoring ? result_.prompt_logprobs.size() : tokens_.size() - 1);
+  return std::max(0, end - std::max(first, from));
+}
+
+void Sequence::read_prompt_row(int position, std::span<const float> logits, Sampler::Scratch& scratch, double now) {
+  if (position + 1 < draft_.prompt_size) {
+    result_.prompt_logprobs.push_back(logprobs_of(logits, tokens_[position + 1], job_.logprobs.value_or(0)));
+    return;
+  }
+  stats().first_token_seconds = now - job_.submitted;
+  if (draft_.prompt_size == most_tokens_) return finish(FinishReason::kLength);
+  emit(sampler_.pick(logits, scratch), logits, {}, now);
+}
+
+int Sequence::decode(int node, std::span<const float> logits, Sampler::Scratch& scratch, double now,
+                     const std::array<GuessedBy, kMaxDrafters>& labels) {
+  const TokenTree& tree = draft_.tree;
+  int guess = draft_.rejection ? tree[node].first_child : TokenTree::kNone;
+  while (guess != TokenTree::kNone && !tree[guess].kept) guess = tree[guess].next_sibling;
+  const Token token = guess == TokenTree::kNone
+                          ? sampler_.pick(logits, scratch)
+                          : sampler_.resolve(logits, tree[guess].token, draft_.proposals[tree[node].depth], scratch);
+
+  const int child = tree.child(node, token);
+  const bool accepted = child != TokenTree::kNone && tree[child].kept;
+  GuessedBy guessed_by;
+  for (int d = 0; accepted && d < kMaxDrafters; ++d) {
+    if (tree[child].votes[d] > 0)
+      guessed_by = {guessed_by.model || labels[d].model, guessed_by.lookup || labels[d].lookup};
+  }
+  stats().accepted += accepted ? 1 : 0;
+  emit(token, logits, guessed_by, now);
+  return accepted ? child : TokenTree::kNone;
+}
+
+void Sequence::emit(Token token, std::span<const float> logits, GuessedBy guessed_by, double now) {
+  listener_.on_logits(logits);
+  if (job_.logprobs) result_.logprobs.push_back(logprobs_of(logits, token, *job_.logprobs));
+  tokens_.push_back(token);
+  sampler_.advance(token);
+  stats().decode_seconds = std::max(0.0, now - job_.submitted - stats().first_token_seconds);
+
+  const bool eos = std::find(job_.eos.begin(), job_.eos.end(), token) != job_.eos.end();
+  const bool full = std::ssize(tokens_) == most_tokens_;
+  const bool has_text = !eos && token < vocabulary_.size();
+  listener_.on_token(token, text_.push(has_text ? vocabulary_.bytes(token) : "", eos || full), guessed_by);
+  if (eos || text_.stopped()) return finish(FinishReason::kStop);
+  if (full) finish(FinishReason::kLength);
+}
+
+void Sequence::finish(FinishReason reason) {
+  finished_ = true;
+  result_.finish_reason = reason;
+}
+
+void Sequence::fail(const std::string& message) {
+  finished_ = true;
+  error_ = message;
+}
+
+void Sequence::report() {
+  if (error_) return listener_.on_error(*error_);
+  if (result_.finish_reason == FinishReason::kCancelled) text_.push("", true);
+  result_.text = text_.text();
+  result_.tokens.assign(tokens_.begin() + draft_.prompt_size, tokens_.end());
+  result_.prompt_tokens = std::move(job_.prompt);
+  result_.seed = job_.sampling.seed;
+  result_.fallback = draft_.fallback;
+  stats().draft_read_tokens = draft_.prompt_tokens_read;
+  listener_.on_finish(std::move(result_));
+}
+
+}  // namespace brinco

@@ -1,0 +1,69 @@
+#pragma once
+
+#include <array>
+#include <optional>
+#include <string>
+#include <vector>
+
+#include "base/vocabulary.h"
+#include "draft/drafter.h"
+#include "engine/job.h"
+#include "engine/scheduler.h"
+#include "engine/text_stream.h"
+
+namespace brinco {
+
+// One job in progress. Penalties, stops, logprobs and the listener see only emitted tokens, one at a time, so none of
+// them ever needs rolling back.
+class Sequence {
+ public:
+  // The job must be valid. `drafters` is as in Draft.
+  Sequence(Job job, Listener& listener, const Vocabulary& vocabulary, int vocab, int context, std::uint8_t drafters);
+  Sequence(const Sequence&) = delete;
+  Sequence& operator=(const Sequence&) = delete;
+
+  Listener& listener() { return listener_; }
+  KvSequence& kv() { return kv_; }
+  Draft& draft() { return draft_; }
+  Stats& stats() { return result_.stats; }
+  std::span<const Token> tokens() const { return tokens_; }
+  bool replying() const { return tokens_.size() > job_.prompt.size(); }
+  bool finished() const { return finished_; }
+
+  // Also brings draft() up to date. A fixed chain is cut to `max_guesses`.
+  Demand demand(int max_guesses);
+
+  // How many of the rows from `first` to `end` of its tokens need logits. They are the last ones.
+  int outputs_wanted(int first, int end) const;
+
+  // Takes the logits after the token at `position` of the prompt, and may emit the first token.
+  void read_prompt_row(int position, std::span<const float> logits, Sampler::Scratch& scratch, double now);
+
+  // Emits the token that follows `node` of the tree, and returns the child that held it if the target checked one.
+  int decode(int node, std::span<const float> logits, Sampler::Scratch& scratch, double now,
+             const std::array<GuessedBy, kMaxDrafters>& labels);
+
+  void finish(FinishReason reason);
+  void fail(const std::string& message);
+
+  // Tells the listener how it ended.
+  void report();
+
+ private:
+  void emit(Token token, std::span<const float> logits, GuessedBy guessed_by, double now);
+
+  Job job_;
+  Listener& listener_;
+  const Vocabulary& vocabulary_;
+  int most_tokens_;
+  std::vector<Token> tokens_;
+  KvSequence kv_;
+  Sampler sampler_;
+  TextStream text_;
+  Draft draft_;
+  Result result_;
+  bool finished_ = false;
+  std::optional<std::string> error_;
+};
+
+}  // namespace brinco

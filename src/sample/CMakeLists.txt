@@ -1,0 +1,1 @@
+brinco_library(sample SOURCES logprobs.cpp sampler.cpp PUBLIC brinco_base)

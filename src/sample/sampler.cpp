@@ -1,0 +1,228 @@
+#include "sample/sampler.h"
+
+#include <algorithm>
+#include <bit>
+#include <cmath>
+#include <limits>
+
+#include "base/fail.h"
+#include "base/hash.h"
+#include "base/math.h"
+
+namespace brinco {
+namespace {
+
+// The noise spans less than this, so a token further below the best can never win.
+constexpr float kNoiseSpan = 41;
+
+constexpr auto kRanksBefore = [](const Candidate& a, const Candidate& b) { return ranks_before(a, b); };
+
+double gumbel(std::uint64_t bits) { return -log_f64(-log_f64(to_uniform(bits))); }
+
+// gumbel(bits) is below -log(1 - u), and so below this, which needs no logarithm.
+double gumbel_bound(std::uint64_t bits) { return (std::countl_one(bits) + 1) * 0.6932; }
+
+Candidate best_of(std::span<const float> logits) {
+  Candidate best;
+  if (top_k(logits, {&best, 1}).empty() || std::isinf(best.logit)) {
+    fail("the model's logits are not finite: its weights are damaged, or its keys and values need an f32 cache");
+  }
+  return best;
+}
+
+float highest_of(std::span<const Candidate> candidates) {
+  float highest = candidates[0].logit;
+  for (const Candidate& candidate : candidates) highest = std::max(highest, candidate.logit);
+  return highest;
+}
+
+void require(bool holds, const char* field, const char* range, float value) {
+  if (!holds) throw InvalidArgument(field, cat("must be ", range, ", not ", value));
+}
+
+}  // namespace
+
+void SamplerSettings::validate(int vocab) const {
+  require(temperature >= 0 && temperature <= 1e6F, "temperature", "from 0 to 1e6", temperature);
+  require(top_k >= 0, "top_k", "0 or more", static_cast<float>(top_k));
+  require(top_p > 0 && top_p <= 1, "top_p", "above 0 and at most 1", top_p);
+  require(min_p >= 0 && min_p <= 1, "min_p", "from 0 to 1", min_p);
+  require(repetition_penalty >= 1e-6F && repetition_penalty <= 1e6F, "repetition_penalty", "from 1e-6 to 1e6",
+          repetition_penalty);
+  require(std::abs(presence_penalty) <= 1e6F, "presence_penalty", "from -1e6 to 1e6", presence_penalty);
+  require(std::abs(frequency_penalty) <= 1e6F, "frequency_penalty", "from -1e6 to 1e6", frequency_penalty);
+  for (const auto& [token, bias] : logit_bias) {
+    if (token < 0 || token >= vocab) {
+      throw InvalidArgument("logit_bias", cat("token ", token, " is outside the vocabulary of ", vocab));
+    }
+    require(bias <= 1e6F, "logit_bias", "at most 1e6", bias);
+  }
+}
+
+Sampler::Sampler(SamplerSettings settings, std::span<const Token> prompt, int vocab)
+    : settings_(std::move(settings)), position_(static_cast<int>(prompt.size())) {
+  if (settings_.repetition_penalty == 1 && settings_.presence_penalty == 0 && settings_.frequency_penalty == 0) return;
+  in_reply_.resize(vocab);
+  seen_.resize(vocab);
+  seen_list_.reserve(vocab);
+  for (const Token token : prompt) {
+    if (!seen_[token]) seen_list_.push_back(token);
+    seen_[token] = true;
+  }
+}
+
+void Sampler::advance(Token token) {
+  ++position_;
+  if (!penalises()) return;
+  if (!seen_[token]) seen_list_.push_back(token);
+  seen_[token] = true;
+  ++in_reply_[token];
+}
+
+std::uint64_t Sampler::key(Purpose purpose, int position) const {
+  return mix(mix(mix(0, settings_.seed), static_cast<std::uint64_t>(purpose)), position);
+}
+
+float Sampler::penalise(Token token, float logit, int more_uses) const {
+  if (!seen_[token] && more_uses == 0) return logit;
+  logit = logit < 0 ? logit * settings_.repetition_penalty : logit / settings_.repetition_penalty;
+  const int uses = in_reply_[token] + more_uses;
+  return uses == 0 ? logit
+                   : logit - static_cast<float>(uses) * settings_.frequency_penalty - settings_.presence_penalty;
+}
+
+std::span<const float> Sampler::adjust(std::span<const float> logits, Scratch& scratch) const {
+  if (settings_.logit_bias.empty() && !penalises()) return logits;
+  std::vector<float>& adjusted = scratch.logits;
+  adjusted.assign(logits.begin(), logits.end());
+  for (const auto& [token, bias] : settings_.logit_bias) adjusted[token] += bias;
+  for (const Token token : seen_list_) adjusted[token] = penalise(token, adjusted[token], 0);
+  return adjusted;
+}
+
+float Sampler::weight(float logit, float highest) const { return exp_f32((logit - highest) / settings_.temperature); }
+
+std::span<Candidate> Sampler::survivors(std::span<const float> logits, Scratch& scratch) const {
+  constexpr int kShortList = 256;
+  logits = adjust(logits, scratch);
+  const float highest = best_of(logits).logit;
+  const std::span<Candidate> room = scratch.candidates;
+  if (settings_.top_k > 0 && settings_.top_k <= kShortList) {
+    return truncate(top_k(logits, room.first(std::min<std::size_t>(settings_.top_k, room.size()))), highest);
+  }
+  const float lowest = highest - kNoiseSpan * settings_.temperature;
+  std::size_t count = 0;
+  for (std::size_t id = 0; id < logits.size(); ++id) {
+    room[count] = {static_cast<Token>(id), logits[id]};
+    count += logits[id] >= lowest ? 1 : 0;
+  }
+  return truncate(room.first(count), highest);
+}
+
+// The list is only ever sorted or filtered in place, so the sums do not depend on the standard library.
+std::span<Candidate> Sampler::truncate(std::span<Candidate> candidates, float highest) const {
+  const auto keep_from = [&](double least_weight) {
+    const double lowest = highest + settings_.temperature * log_f64(least_weight);
+    const auto end = std::remove_if(candidates.begin(), candidates.end(), [&](auto c) { return c.logit < lowest; });
+    candidates = candidates.first(end - candidates.begin());
+  };
+  if (settings_.top_k > 0 && settings_.top_k < std::ssize(candidates)) {
+    std::partial_sort(candidates.begin(), candidates.begin() + settings_.top_k, candidates.end(), kRanksBefore);
+    candidates = candidates.first(settings_.top_k);
+  }
+  if (settings_.top_p < 1) {
+    double total = 0;
+    for (const Candidate& candidate : candidates) total += weight(candidate.logit, highest);
+    // Tokens this light cannot together reach what top-p cuts off, so they need no sorting.
+    keep_from(0.99 * total * (1.0 - settings_.top_p) / static_cast<double>(candidates.size()));
+    std::sort(candidates.begin(), candidates.end(), kRanksBefore);
+    std::size_t count = 0;
+    for (double sum = 0; count < candidates.size() && sum < settings_.top_p * total; ++count) {
+      sum += weight(candidates[count].logit, highest);
+    }
+    candidates = candidates.first(count);
+  }
+  if (settings_.min_p > 0) keep_from(settings_.min_p);
+  return candidates;
+}
+
+Token Sampler::gumbel_argmax(std::span<const Candidate> candidates, std::uint64_t key) const {
+  const double highest = highest_of(candidates);
+  const double inverse = 1.0 / settings_.temperature;
+  Token best = candidates[0].token;
+  double best_score = -std::numeric_limits<double>::infinity();
+  for (const auto [token, logit] : candidates) {
+    const std::uint64_t bits = mix(key, token);
+    const double scaled = (logit - highest) * inverse;
+    if (scaled + gumbel_bound(bits) < best_score) continue;
+    const double score = scaled + gumbel(bits);
+    if (score > best_score || (score == best_score && token < best)) best = token, best_score = score;
+  }
+  return best;
+}
+
+Token Sampler::pick(std::span<const float> logits, Scratch& scratch) const {
+  if (greedy()) return best_of(adjust(logits, scratch)).token;
+  return gumbel_argmax(survivors(logits, scratch), key(Purpose::kPick, position_));
+}
+
+Token Sampler::resolve(std::span<const float> logits, Token guess, std::span<const TokenChance> q,
+                       Scratch& scratch) const {
+  if (greedy()) return pick(logits, scratch);
+  const std::span<const Candidate> candidates = survivors(logits, scratch);
+  const float highest = highest_of(candidates);
+  std::vector<float>& mass = scratch.logits;  // by token; set only for the candidates and q's tokens
+  const TokenChance certain{guess, 1};
+  if (q.empty()) q = {&certain, 1};
+  for (const TokenChance& entry : q) mass[entry.token] = 0;
+  double total = 0;
+  for (const Candidate& candidate : candidates) total += mass[candidate.token] = weight(candidate.logit, highest);
+
+  const double uniform = to_uniform(key(Purpose::kAccept, position_));
+  for (const auto [token, chance] : q) {
+    if (token == guess && uniform * chance * total < mass[token]) return guess;
+    mass[token] = static_cast<float>(std::max(0.0, mass[token] - chance * total));
+  }
+  double residual = 0;
+  for (const Candidate& candidate : candidates) residual += mass[candidate.token];
+  residual *= to_uniform(key(Purpose::kResidual, position_));
+  for (const Candidate& candidate : candidates) {
+    residual -= mass[candidate.token];
+    if (residual < 0) return candidate.token;
+  }
+  return gumbel_argmax(candidates, key(Purpose::kPick, position_));  // p and q differ by rounding alone
+}
+
+std::span<Candidate> Sampler::Fork::process(std::span<Candidate> candidates) const {
+  const auto& bias = base_.settings_.logit_bias;
+  for (auto& [token, logit] : candidates) {
+    if (const auto found = bias.find(token); found != bias.end()) logit += found->second;
+    if (base_.penalises()) logit = base_.penalise(token, logit, static_cast<int>(std::ranges::count(path_, token)));
+  }
+  const auto end = std::remove_if(candidates.begin(), candidates.end(), [](auto c) { return !std::isfinite(c.logit); });
+  candidates = candidates.first(end - candidates.begin());
+  std::sort(candidates.begin(), candidates.end(), kRanksBefore);
+  return base_.greedy() || candidates.empty() ? candidates : base_.truncate(candidates, candidates[0].logit);
+}
+
+void Sampler::Fork::perturb(std::span<Candidate> survivors) const {
+  if (base_.greedy()) return;
+  const std::uint64_t key = base_.key(Purpose::kPick, position());
+  for (auto& [token, logit] : survivors)
+    logit += base_.settings_.temperature * static_cast<float>(gumbel(mix(key, token)));
+  std::sort(survivors.begin(), survivors.end(), kRanksBefore);
+}
+
+Token Sampler::Fork::draw(std::span<const Candidate> survivors, std::vector<TokenChance>& q) const {
+  q.clear();
+  if (base_.greedy()) return survivors[0].token;
+  double total = 0;
+  for (const Candidate& candidate : survivors) {
+    q.push_back({candidate.token, base_.weight(candidate.logit, survivors[0].logit)});
+    total += q.back().chance;
+  }
+  for (TokenChance& entry : q) entry.chance /= total;
+  return base_.gumbel_argmax(survivors, base_.key(Purpose::kDraft, position()));
+}
+
+}  // namespace brinco
