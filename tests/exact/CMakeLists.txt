@@ -1,0 +1,10 @@
+# No test framework, so that it builds wherever the core does.
+add_executable(exact_test exact_test.cpp)
+target_link_libraries(exact_test PRIVATE brinco_test_support brinco_cpu)
+
+if(BRINCO_SANITIZE OR CMAKE_CROSSCOMPILING)
+  set(cases 150)
+else()
+  set(cases 600)
+endif()
+add_test(NAME Exact.EveryPathEqualsTheReference COMMAND exact_test ${cases})

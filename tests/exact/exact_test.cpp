@@ -1,0 +1,183 @@
+// The central promise as a seeded property: however requests arrive, and whatever speculates, batches, caches or runs
+// them, their logits are bit for bit those of the reference backend decoding one token at a time.
+//
+// Usage: exact_test [CASES [FIRST_SEED]]. The digest that it prints is the same on every machine.
+#include <algorithm>
+#include <bit>
+#include <cstdio>
+#include <deque>
+#include <exception>
+#include <map>
+
+#include "backend/cpu/cpu_backend.h"
+#include "base/fail.h"
+#include "draft/lookup_drafter.h"
+#include "model/families.h"
+#include "support/rig.h"
+
+namespace brinco::testing {
+namespace {
+
+struct Arrival {
+  Job job;
+  int step = 0;
+  int cancel_step = -1;
+  Transcript expected;
+  std::vector<Token> truth;
+  Transcript actual;
+};
+
+// How often the cases reached what they are meant to test.
+using Coverage = std::map<std::string, long>;
+
+Job random_job(const std::deque<Arrival>& earlier, int vocab, int context, Random& random) {
+  Job job;
+  // Often an earlier conversation, whole or in part, so that cached prefixes come into play.
+  if (!earlier.empty() && random.chance(0.5)) {
+    job.prompt = earlier[random.between(0, static_cast<int>(earlier.size()) - 1)].truth;
+    job.prompt.resize(
+        std::min(random.between(1, 2 * static_cast<int>(job.prompt.size())), static_cast<int>(job.prompt.size())));
+  }
+  const int alphabet = random.one_of({3, vocab});
+  for (int more = random.between(job.prompt.empty() ? 1 : 0, random.one_of({4, 90})); more > 0; --more) {
+    job.prompt.push_back(random.between(0, alphabet - 1));
+  }
+  job.prompt.resize(std::min<std::size_t>(job.prompt.size(), context - 1));
+  job.max_tokens = random.between(1, 70);
+  if (random.chance(0.2)) job.eos = {random.between(0, vocab - 1)};
+  if (random.chance(0.2)) job.stop = {cat(random.between(0, 9), "><", random.between(0, 9))};
+  if (random.chance(0.2)) job.logprobs = 2;
+  job.prompt_logprobs = random.chance(0.15);
+  job.sampling = {.temperature = random.one_of({0.0F, 0.7F, 1.3F}),
+                  .top_k = random.one_of({0, 0, 5}),
+                  .top_p = random.one_of({1.0F, 1.0F, 0.8F}),
+                  .min_p = random.one_of({0.0F, 0.0F, 0.1F}),
+                  .repetition_penalty = random.one_of({1.0F, 1.0F, 1.3F}),
+                  .presence_penalty = random.one_of({0.0F, 0.0F, 0.4F}),
+                  .frequency_penalty = random.one_of({0.0F, 0.0F, 0.3F}),
+                  .seed = earlier.size()};  // also tells the scripted drafters whose job it is
+  if (random.chance(0.2)) job.sampling.logit_bias[random.between(0, vocab - 1)] = 2;
+  job.speculation.enabled = random.chance(0.9);
+  if (random.chance(0.25)) job.speculation.draft_tokens = random.between(1, 16);
+  return job;
+}
+
+std::deque<Arrival> random_arrivals(const TinyModel& model, const RigOptions& options, Random& random) {
+  Rig reference(make_reference_backend(), model, {.context = options.context, .max_rows = 1, .kv = options.kv});
+  std::deque<Arrival> arrivals;
+  for (int count = random.between(1, 6); count > 0; --count) {
+    Arrival arrival;
+    arrival.job = random_job(arrivals, model.shape.vocab, options.context, random);
+    arrival.step = random.between(0, random.one_of({0, 10, 60}));
+    if (random.chance(0.1)) arrival.cancel_step = arrival.step + random.between(0, 10);
+    reference.core().forget();
+    arrival.expected = reference.run(arrival.job);
+    arrival.truth = arrival.expected.all_tokens();
+    if (random.chance(0.2)) arrival.job.prediction = arrival.expected.result.tokens;
+    arrivals.push_back(std::move(arrival));
+  }
+  return arrivals;
+}
+
+void add_drafters(Rig& rig, const TinyModel& model, const std::deque<Arrival>& arrivals, int context, Random& random) {
+  const Truth truth = [&arrivals](const Draft& draft) -> std::span<const Token> {
+    return arrivals[draft.sampler->settings().seed].truth;
+  };
+  const bool with_model = random.chance(0.4);
+  if (with_model) {
+    TinyModel draft = model;
+    draft.noise = random.one_of({0.0F, 0.1F, 3.0F});
+    draft.shape.vocab += random.one_of({0, 0, -3, 5});
+    draft.shape.context = random.one_of({context, context, 32});
+    const int least_pages = ceil_div(draft.shape.context + ModelDrafter::kRoundRows, kPageTokens);
+    rig.add_draft_model(draft, random.one_of({least_pages, 64}));
+  }
+  for (int count = random.between(with_model ? 0 : 1, 2); count > 0; --count) {
+    const Guessing guessing = random.one_of({Guessing::kPerfect, Guessing::kGarbage, Guessing::kAmongSiblings,
+                                             Guessing::kAmongSiblings, Guessing::kHalfWrong});
+    rig.add_drafter(make_scripted_drafter(guessing, truth, model.shape.vocab, random.bits()));
+  }
+  if (random.chance(0.4)) rig.add_drafter(make_lookup_drafter());
+}
+
+void play(Rig& rig, std::deque<Arrival>& arrivals, Coverage& coverage) {
+  const auto ended = [](const Arrival& arrival) { return arrival.actual.ended; };
+  for (int step = 0; !std::ranges::all_of(arrivals, ended); ++step) {
+    if (step == 100000) fail("the engine makes no progress");
+    for (Arrival& arrival : arrivals) {
+      if (arrival.step == step) rig.core().submit(arrival.job, arrival.actual);
+      if (arrival.cancel_step == step) rig.core().cancel(arrival.actual);
+    }
+    rig.step();
+    coverage["steps with no free page"] += rig.target().kv().pool().available() == 0 ? 1 : 0;
+  }
+  if (rig.target().kv().pool().held() != 0) fail("pages are still held at the end");
+}
+
+void run_case(std::uint64_t seed, std::string& description, Coverage& coverage, std::uint64_t& digest) {
+  Random random(seed);
+  const TinyModel model = TinyModel::random(families()[seed % families().size()].model_type, random);
+  RigOptions options{.context = random.one_of({64, 150, 256}),
+                     .max_rows = random.one_of({1, 7, 33, 128, 128}),
+                     .chunk = random.one_of({0, 0, 1, 5, 32}),
+                     .kv = random.one_of({DType::kF16, DType::kF32}),
+                     .row_cost = random.one_of({1e-3, 1e-3, 0.05})};
+  options.pages = ceil_div(options.context, kPageTokens) + random.one_of({0, 1, 3, 50});
+  std::deque<Arrival> arrivals = random_arrivals(model, options, random);
+
+  std::vector<std::string> devices = supported_instruction_sets();
+  devices.emplace_back("reference");
+  const std::string device = random.one_of(devices);
+  const int threads = random.between(1, 4);
+  description = cat(model.describe(), " on ", device, " with ", threads, " threads");
+  Rig rig(device == "reference" ? make_reference_backend() : make_cpu_backend(threads, device), model, options);
+  add_drafters(rig, model, arrivals, options.context, random);
+  play(rig, arrivals, coverage);
+
+  ++coverage["cases on " + device];
+  for (const Arrival& arrival : arrivals) {
+    const std::string difference = first_difference(arrival.expected, arrival.actual);
+    if (!difference.empty()) fail("job ", arrival.job.sampling.seed, ": ", difference);
+    const Result& result = arrival.actual.result;
+    if (result.fallback.find("failed") != std::string::npos) fail(result.fallback);
+    if (result.finish_reason == FinishReason::kCancelled && arrival.cancel_step < 0)
+      fail("a job was cancelled unasked");
+    coverage["guesses accepted"] += result.stats.accepted;
+    coverage["guesses rejected"] += result.stats.drafted - result.stats.accepted;
+    coverage["tokens from cached prefixes"] += result.stats.cached_tokens;
+    for (const std::vector<float>& row : arrival.expected.logits) {
+      for (const float logit : row) digest = mix(digest, std::bit_cast<std::uint32_t>(logit));
+    }
+  }
+}
+
+int run_cases(int cases, std::uint64_t first_seed) {
+  Coverage coverage;
+  for (const std::string& name : supported_instruction_sets()) coverage["cases on " + name] = 0;
+  std::uint64_t digest = 0;
+  int failures = 0;
+  for (std::uint64_t seed = first_seed; seed < first_seed + cases; ++seed) {
+    std::string description;
+    try {
+      run_case(seed, description, coverage, digest);
+    } catch (const std::exception& error) {
+      std::puts(cat("seed ", seed, " (", description, "): ", error.what()).c_str());
+      ++failures;
+    }
+  }
+  bool covered = true;
+  for (const auto& [what, count] : coverage) {
+    std::puts(cat(count, " ", what).c_str());
+    covered = covered && (count > 0 || cases < 30);
+  }
+  std::puts(
+      cat("digest ", std::hex, digest, std::dec, "\n", cases - failures, " passed, ", failures, " failed").c_str());
+  return failures == 0 && covered ? 0 : 1;
+}
+
+}  // namespace
+}  // namespace brinco::testing
+
+int main(int argc, char** argv) {
+  return brinco::testing::run_cases(argc > 1 ? std::atoi(argv[1]) : 100, argc > 2 ? std::atoi(argv[2]) : 0);
+}

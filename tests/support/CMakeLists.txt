@@ -1,0 +1,2 @@
+brinco_library(test_support SOURCES rig.cpp tiny_model.cpp PUBLIC brinco_engine)
+target_include_directories(brinco_test_support PUBLIC ${PROJECT_SOURCE_DIR}/tests)

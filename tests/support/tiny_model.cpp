@@ -1,0 +1,153 @@
+#include "support/tiny_model.h"
+
+#include <cmath>
+#include <cstring>
+#include <map>
+
+#include "base/fail.h"
+#include "base/half.h"
+#include "model/families.h"
+
+namespace brinco::testing {
+namespace {
+
+class RandomStore final : public TensorStore {
+ public:
+  explicit RandomStore(const TinyModel& model) : model_(model), random_(model.seed), noise_(model.seed + 1) {}
+
+  const Tensor* find(const std::string& name) const override {
+    const auto found = tensors_.find(name);
+    return found == tensors_.end() ? nullptr : &found->second;
+  }
+  std::string origin() const override { return "the tiny model"; }
+
+  void add(const std::string& name, std::vector<std::int64_t> shape, double mean, double deviation) {
+    std::vector<float> values(shape.front() * (shape.size() > 1 ? shape.back() : 1));
+    for (float& value : values) {
+      const double draw = random_.uniform() - 0.5 + model_.noise * (noise_.uniform() - 0.5);
+      value = static_cast<float>(mean + deviation * std::sqrt(12.0) * draw);
+    }
+    tensors_.try_emplace(name, model_.stored, std::move(shape), values);
+  }
+
+  // A bias is always stored. The config says whether it is used.
+  void add_norm(const std::string& name, int width) {
+    add(name + ".weight", {width}, 1, 0.2);
+    add(name + ".bias", {width}, 0, 0.1);
+  }
+
+  void add_linear(const std::string& name, int outputs, int inputs) {
+    const bool transposed = model_.family == "gpt2";
+    add(name + ".weight", {transposed ? inputs : outputs, transposed ? outputs : inputs}, 0, 1 / std::sqrt(inputs));
+    add(name + ".bias", {outputs}, 0, 0.1);
+  }
+
+ private:
+  const TinyModel& model_;
+  Random random_;
+  Random noise_;
+  std::map<std::string, MemoryTensor> tensors_;
+};
+
+void make_gpt2(const ModelShape& shape, ConfigValues& config, RandomStore& store) {
+  config.values.insert({{"n_layer", 1.0 * shape.layers},
+                        {"n_embd", 1.0 * shape.width},
+                        {"n_inner", 1.0 * shape.feed_forward},
+                        {"n_head", 1.0 * shape.heads},
+                        {"n_positions", 1.0 * shape.context}});
+  store.add("wte.weight", {shape.vocab, shape.width}, 0, 2 / std::sqrt(shape.width));
+  store.add("wpe.weight", {shape.context, shape.width}, 0, 2 / std::sqrt(shape.width));
+  store.add_norm("ln_f", shape.width);
+  for (int i = 0; i < shape.layers; ++i) {
+    store.add_norm(cat("h.", i, ".ln_1"), shape.width);
+    store.add_norm(cat("h.", i, ".ln_2"), shape.width);
+    store.add_linear(cat("h.", i, ".attn.c_attn"), 3 * shape.width, shape.width);
+    store.add_linear(cat("h.", i, ".attn.c_proj"), shape.width, shape.width);
+    store.add_linear(cat("h.", i, ".mlp.c_fc"), shape.feed_forward, shape.width);
+    store.add_linear(cat("h.", i, ".mlp.c_proj"), shape.width, shape.feed_forward);
+  }
+}
+
+void make_llama(const TinyModel& model, ConfigValues& config, RandomStore& store) {
+  const ModelShape& shape = model.shape;
+  config.values.insert({{"num_hidden_layers", 1.0 * shape.layers},
+                        {"hidden_size", 1.0 * shape.width},
+                        {"intermediate_size", 1.0 * shape.feed_forward},
+                        {"num_attention_heads", 1.0 * shape.heads},
+                        {"num_key_value_heads", 1.0 * shape.kv_heads},
+                        {"head_dim", 1.0 * shape.head_dim},
+                        {"max_position_embeddings", 1.0 * shape.context},
+                        {"attention_bias", model.seed % 2 == 0},
+                        {"mlp_bias", model.seed % 3 == 0},
+                        {"use_sliding_window", true},
+                        {"max_window_layers", 1.0 * (shape.layers / 2)}});
+  config.values["sliding_window"] = model.window > 0 ? ConfigValues::Value(1.0 * model.window) : ConfigValues::Value();
+  store.add("model.embed_tokens.weight", {shape.vocab, shape.width}, 0, 1);
+  store.add("lm_head.weight", {shape.vocab, shape.width}, 0, 2 / std::sqrt(shape.width));
+  store.add_norm("model.norm", shape.width);
+  for (int i = 0; i < shape.layers; ++i) {
+    const std::string layer = cat("model.layers.", i, ".");
+    store.add_norm(layer + "input_layernorm", shape.width);
+    store.add_norm(layer + "post_attention_layernorm", shape.width);
+    store.add_norm(layer + "self_attn.q_norm", shape.head_dim);
+    store.add_norm(layer + "self_attn.k_norm", shape.head_dim);
+    store.add_linear(layer + "self_attn.q_proj", shape.heads * shape.head_dim, shape.width);
+    store.add_linear(layer + "self_attn.k_proj", shape.kv_heads * shape.head_dim, shape.width);
+    store.add_linear(layer + "self_attn.v_proj", shape.kv_heads * shape.head_dim, shape.width);
+    store.add_linear(layer + "self_attn.o_proj", shape.width, shape.heads * shape.head_dim);
+    store.add_linear(layer + "mlp.gate_proj", shape.feed_forward, shape.width);
+    store.add_linear(layer + "mlp.up_proj", shape.feed_forward, shape.width);
+    store.add_linear(layer + "mlp.down_proj", shape.width, shape.feed_forward);
+  }
+}
+
+}  // namespace
+
+MemoryTensor::MemoryTensor(DType stored, std::vector<std::int64_t> dimensions, const std::vector<float>& values)
+    : bytes_(values.size() * float_bytes(stored)) {
+  type = stored;
+  shape = std::move(dimensions);
+  for (std::size_t i = 0; i < values.size(); ++i) {
+    const std::uint16_t half = type == DType::kF16 ? to_half(values[i]) : std::bit_cast<std::uint32_t>(values[i]) >> 16;
+    std::memcpy(&bytes_[i * float_bytes(type)], type == DType::kF32 ? static_cast<const void*>(&values[i]) : &half,
+                float_bytes(type));
+  }
+}
+
+void MemoryTensor::read(std::size_t first, std::size_t count, void* out) const {
+  std::memcpy(out, bytes_.data() + first * float_bytes(type), count * float_bytes(type));
+}
+
+TinyModel TinyModel::random(std::string_view family, Random& random) {
+  TinyModel model;
+  model.family = family;
+  ModelShape& shape = model.shape;
+  shape.layers = random.between(1, 3);
+  shape.head_dim = random.one_of({6, 16, 32, 40, 64});
+  shape.kv_heads = random.between(1, shape.head_dim > 32 ? 1 : 3);
+  shape.heads = shape.kv_heads * (family == "gpt2" ? 1 : random.between(1, 3));
+  shape.width = family == "gpt2" ? shape.heads * shape.head_dim : random.one_of({24, 32, 50, 64, 72});
+  shape.feed_forward = random.one_of({20, 64, 100});
+  shape.vocab = random.one_of({17, 64, 101});
+  model.window = random.one_of({0, 3, 8, 45});
+  model.stored = random.one_of({DType::kF32, DType::kF16, DType::kBF16});
+  model.format = random.one_of<std::optional<DType>>({{}, {}, DType::kF32, DType::kQ8_0, DType::kQ8_0, DType::kQ4_0});
+  model.seed = random.bits();
+  return model;
+}
+
+std::unique_ptr<Model> TinyModel::load(Backend& backend) const {
+  ConfigValues config{"the tiny config", {{"model_type", family}, {"vocab_size", 1.0 * shape.vocab}}};
+  RandomStore store(*this);
+  family == "gpt2" ? make_gpt2(shape, config, store) : make_llama(*this, config, store);
+  Weights weights(store, &backend, format);
+  return load_model(config, weights);
+}
+
+std::string TinyModel::describe() const {
+  return cat(family, " with ", shape.layers, " layers of ", shape.width, ", ", shape.heads, "/", shape.kv_heads,
+             " heads of ", shape.head_dim, ", window ", window, ", ", dtype_name(stored), " as ",
+             dtype_name(format.value_or(stored)));
+}
+
+}  // namespace brinco::testing

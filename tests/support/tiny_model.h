@@ -1,0 +1,52 @@
+// Small models with random weights. They have weights of scale 1/sqrt(fan-in) and random norms and biases, since the
+// usual initialisation makes most faults too small to see.
+#pragma once
+
+#include <cstdint>
+#include <memory>
+#include <optional>
+#include <string>
+#include <string_view>
+#include <vector>
+
+#include "base/config_values.h"
+#include "base/tensor.h"
+#include "model/model.h"
+#include "support/random.h"
+
+namespace brinco::testing {
+
+// A tensor in memory.
+class MemoryTensor final : public Tensor {
+ public:
+  MemoryTensor(DType stored, std::vector<std::int64_t> dimensions, const std::vector<float>& values);
+  void read(std::size_t first, std::size_t count, void* out) const override;
+
+ private:
+  std::vector<std::byte> bytes_;
+};
+
+struct TinyModel {
+  std::string family = "llama";
+  ModelShape shape{.layers = 2,
+                   .width = 40,
+                   .feed_forward = 50,
+                   .heads = 4,
+                   .kv_heads = 2,
+                   .head_dim = 12,
+                   .vocab = 67,
+                   .context = 256};
+  int window = 0;  // not for llama or gpt2
+  DType stored = DType::kF32;
+  std::optional<DType> format;
+  std::uint64_t seed = 1;
+  float noise = 0;  // moves every weight by about this share, which makes an imperfect draft of the same model
+
+  // Ragged sizes and every option of the family.
+  static TinyModel random(std::string_view family, Random& random);
+
+  std::unique_ptr<Model> load(Backend& backend) const;
+  std::string describe() const;
+};
+
+}  // namespace brinco::testing
