@@ -38,6 +38,7 @@ class Runtime {
   Job make_job(const Request& request) const;
 
   EngineCore& core() { return *core_; }
+  const Controller& controller() { return speculator_->controller(); }  // the draft model, if any, is its drafter 0
   const Backend& backend() const { return *backend_; }
   Loaded& target() { return target_; }
   Loaded* draft() { return draft_ ? &*draft_ : nullptr; }

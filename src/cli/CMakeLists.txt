@@ -10,9 +10,14 @@ brinco_library(cli_io
   PRIVATE ${UTF8PROC_LIBRARY})
 target_include_directories(brinco_cli_io SYSTEM PRIVATE ${UTF8PROC_INCLUDE_DIR})
 
-if(TARGET brinco_api)
-  add_executable(brinco chat.cpp generate.cpp interrupts.cpp main.cpp model_commands.cpp reply_printer.cpp run.cpp)
-  target_link_libraries(brinco PRIVATE brinco_api brinco_formats brinco_cli_io CLI11::CLI11)
-  target_compile_definitions(brinco PRIVATE BRINCO_VERSION="${PROJECT_VERSION}")
-  set_source_files_properties(main.cpp PROPERTIES COMPILE_OPTIONS -O1) # The parser compiles much faster.
-endif()
+set(prompts_file ${PROJECT_SOURCE_DIR}/benchmarks/prompts.jsonl)
+set_property(DIRECTORY APPEND PROPERTY CMAKE_CONFIGURE_DEPENDS ${prompts_file})
+file(READ ${prompts_file} BUILT_IN_PROMPTS)
+configure_file(bench_prompts.cpp.in bench_prompts.cpp @ONLY)
+
+add_executable(brinco
+  bench.cpp bench_compare.cpp bench_curve.cpp bench_replay.cpp ${CMAKE_CURRENT_BINARY_DIR}/bench_prompts.cpp
+  chat.cpp generate.cpp interrupts.cpp main.cpp model_commands.cpp reply_printer.cpp run.cpp)
+target_link_libraries(brinco PRIVATE brinco_api brinco_formats brinco_cli_io CLI11::CLI11)
+target_compile_definitions(brinco PRIVATE BRINCO_VERSION="${PROJECT_VERSION}")
+target_compile_options(brinco PRIVATE -O1) # Nothing here is hot, and it compiles much faster.

@@ -7,6 +7,7 @@ namespace brinco::cli {
 
 void generate(const GenerateFlags& flags);
 void chat(const ChatFlags& flags);
+void bench(const BenchFlags& flags);
 void tokenize(const TokenizeFlags& flags);
 void inspect(const InspectFlags& flags);
 void pull(const PullFlags& flags);

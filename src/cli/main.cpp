@@ -227,6 +227,17 @@ void add_prompt_flags(CLI::App& command, PromptFlags& prompt) {
   add_prompts_file_flags(command, prompt)->excludes(text)->excludes(file);
 }
 
+void add_bench_flags(CLI::App& command, BenchFlags& flags) {
+  CLI::Option* prompts = add_prompts_file_flags(command, flags.prompt);
+  const Section section(command, "Measurement (default: the built-in prompts, 128 tokens each)");
+  section.number("--every", flags.every, kFromOne, "Take only every Nth prompt");
+  section.number("--rounds", flags.rounds, kFromOne, "Repeat N times (default: 1, or 7 with --curve)");
+  CLI::Option* curve = section.flag("--curve", flags.curve, "Time one pass by its number of tokens")->excludes(prompts);
+  section.number("--depth", flags.depth, kFromZero, "Tokens of context before each pass of the curve")->needs(curve);
+  section.flag("--replay", flags.replay, "Compare the controller with fixed chains on a fake clock")->excludes(curve);
+  add_run_flags(command, flags.run);
+}
+
 // For commands that are about one model, which may then be named without -m.
 void add_model_operand(CLI::App& command, std::string& model) {
   Section(command, "Model").path("MODEL,-m,--model", "MODEL", model, kModelHelp)->required();
@@ -254,6 +265,7 @@ void add_commands(CLI::App& app) {
     add_run_flags(command, flags.run);
     add_reply_flags(command, flags.run.request, flags.show_drafts);
   });
+  add_command(app, "bench", "Measure speculation against plain decoding", bench, add_bench_flags);
   add_command(app, "tokenize", "Print a prompt's token ids", tokenize, [](CLI::App& command, TokenizeFlags& flags) {
     Section(command, "Model").path("-m,--model", "MODEL", flags.model, kModelHelp)->required();
     add_prompt_flags(command, flags.prompt);

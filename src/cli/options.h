@@ -44,6 +44,16 @@ struct ChatFlags {
   bool show_drafts = false;
 };
 
+struct BenchFlags {
+  RunFlags run;
+  PromptFlags prompt;  // with no file, the built-in prompts
+  int every = 1;
+  std::optional<int> rounds;
+  bool curve = false;
+  int depth = 0;
+  bool replay = false;
+};
+
 struct TokenizeFlags {
   std::string model;
   PromptFlags prompt;

@@ -38,6 +38,21 @@ int Speculator::find(std::string_view name) const {
   return -1;
 }
 
+std::uint8_t Speculator::allowed(const Speculation& speculation) const {
+  unsigned drafters = speculation.drafters.empty() ? (1U << size()) - 1 : 0;
+  for (const std::string& name : speculation.drafters) {
+    const int drafter = find(name);
+    if (drafter >= 0) {
+      drafters |= 1U << drafter;
+    } else if (name == "model") {
+      throw InvalidArgument("drafters", "\"model\" needs a draft model");
+    } else {
+      throw InvalidArgument("drafters", cat("\"", name, "\" is not a drafter; model and lookup are"));
+    }
+  }
+  return speculation.enabled ? drafters : 0;
+}
+
 void Speculator::propose(std::span<Draft* const> drafts, const PassLoad& base, int spare_rows) {
   chains_.clear();
   automatic_.clear();

@@ -25,6 +25,9 @@ class Speculator {
   int find(std::string_view name) const;
   int size() const { return static_cast<int>(drafters_.size()); }
 
+  // The bits for Draft::drafters. Throws InvalidArgument for an unknown name. Any thread may call it.
+  std::uint8_t allowed(const Speculation& speculation) const;
+
   Controller& controller() { return controller_; }
 
   // Grows each draft's tree and marks the nodes to check. `base` is the pass with no guesses but room for the fixed

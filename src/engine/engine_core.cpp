@@ -45,25 +45,10 @@ EngineCore::~EngineCore() {
   retire();
 }
 
-std::uint8_t EngineCore::allowed_drafters(const Speculation& speculation) const {
-  unsigned drafters = speculation.drafters.empty() ? (1U << speculator_.size()) - 1 : 0;
-  for (const std::string& name : speculation.drafters) {
-    const int drafter = speculator_.find(name);
-    if (drafter >= 0) {
-      drafters |= 1U << drafter;
-    } else if (name == "model") {
-      throw InvalidArgument("drafters", "\"model\" needs a draft model");
-    } else {
-      throw InvalidArgument("drafters", cat("\"", name, "\" is not a drafter; model and lookup are"));
-    }
-  }
-  return speculation.enabled ? drafters : 0;
-}
-
 void EngineCore::validate(const Job& job) const {
   const int vocab = target_.shape().vocab;
   job.sampling.validate(vocab);
-  allowed_drafters(job.speculation);
+  speculator_.allowed(job.speculation);
   require_range("draft_tokens", job.speculation.draft_tokens, kMaxGuesses);
   require_range("logprobs", job.logprobs.value_or(0), kMaxTopLogprobs);
   require_range("max_tokens", job.max_tokens.value_or(0), std::numeric_limits<int>::max());
@@ -87,7 +72,7 @@ void EngineCore::validate(const Job& job) const {
 
 void EngineCore::submit(Job job, Listener& listener) {
   validate(job);
-  const std::uint8_t drafters = allowed_drafters(job.speculation);
+  const std::uint8_t drafters = speculator_.allowed(job.speculation);
   sequences_.push_back(std::make_unique<Sequence>(std::move(job), listener, vocabulary_, target_.shape().vocab,
                                                   options_.context, drafters));
 }

@@ -61,7 +61,6 @@ class EngineCore {
     std::span<const int> guesses;  // tree nodes, in the order of their rows
   };
 
-  std::uint8_t allowed_drafters(const Speculation& speculation) const;
   void run_pass();
   void draft(int spare_rows);
   PassLoad fill_batch();

@@ -1,0 +1,89 @@
+#include "cli/bench.h"
+
+#include <fmt/format.h>
+
+#include <algorithm>
+#include <nlohmann/json.hpp>
+
+#include "api/runtime.h"
+#include "base/system.h"
+#include "cli/commands.h"
+#include "cli/prompts.h"
+#include "cli/run.h"
+
+namespace brinco::cli {
+namespace {
+
+constexpr int kUsualMaxTokens = 128;
+
+std::vector<BenchPrompt> make_prompts(const BenchFlags& flags, const std::vector<PromptEntry>& entries, Request request,
+                                      Engine& engine) {
+  request.max_tokens = request.max_tokens.value_or(kUsualMaxTokens);
+  const std::uint64_t first_seed = request.sampling.seed.value_or(0);
+  std::vector<BenchPrompt> prompts;
+  for (std::size_t i = 0; i < entries.size(); i += flags.every) {
+    request.prompt = frame(entries[i], flags.prompt, engine.has_chat_template());
+    request.sampling.seed = first_seed + i;
+    // A prompt that cannot run is refused now, not after minutes of measuring.
+    submit(engine, request, entries[i].origin).cancel();
+    prompts.push_back(
+        {entries[i].category.empty() ? "uncategorised" : entries[i].category, entries[i].origin, request});
+  }
+  return prompts;
+}
+
+}  // namespace
+
+std::vector<std::string> categories_of(const std::vector<BenchPrompt>& prompts) {
+  std::vector<std::string> names;
+  for (const BenchPrompt& prompt : prompts) {
+    if (std::find(names.begin(), names.end(), prompt.category) == names.end()) names.push_back(prompt.category);
+  }
+  return names;
+}
+
+Result run_cold(Engine& engine, const BenchPrompt& prompt, bool speculate) {
+  Request request = prompt.request;
+  request.speculation.enabled = request.speculation.enabled && speculate;
+  engine.forget();
+  return submit(engine, request, prompt.origin).result();
+}
+
+Json describe_setup(Engine& engine, const EngineOptions& options) {
+  Runtime& runtime = EngineInternals::runtime(engine);
+  const auto model = [](const std::string& name, const Description& description) {
+    return Json{{"name", name},
+                {"format", description.run_format},
+                {"weight_bytes", description.weight_bytes},
+                {"kv_bytes_per_token", description.kv_bytes_per_token}};
+  };
+  return {{"processor", processor_name()},
+          {"backend", runtime.backend().name()},
+          {"model", model(options.model, runtime.target().description)},
+          {"draft", runtime.draft() == nullptr ? Json() : model(options.draft, runtime.draft()->description)}};
+}
+
+std::string setup_line(const Json& setup) {
+  const auto model = [](const Json& one) {
+    return fmt::format("{} as {}", one["name"].get<std::string>(), one["format"].get<std::string>());
+  };
+  return fmt::format("{}{}\n{}, {}\n", model(setup["model"]),
+                     setup["draft"].is_null() ? "" : ", draft " + model(setup["draft"]),
+                     setup["processor"].get<std::string>(), setup["backend"].get<std::string>());
+}
+
+void bench(const BenchFlags& flags) {
+  if (flags.curve) {
+    Engine engine = load_engine(flags.run.engine);
+    return measure_curve(engine, flags);
+  }
+  const std::vector<PromptEntry> entries =
+      flags.prompt.prompts ? read_prompts(flags.prompt) : parse_prompts(kBuiltInPrompts, "the built-in prompts");
+  const Request request = make_request(flags.run);
+  if (request.max_tokens.value_or(2) < 2) throw UsageError("--max-tokens: timing a reply takes at least 2 tokens");
+  Engine engine = load_engine(flags.run.engine);
+  const std::vector<BenchPrompt> prompts = make_prompts(flags, entries, request, engine);
+  flags.replay ? replay_policies(engine, flags, prompts) : compare_with_plain(engine, flags, prompts);
+}
+
+}  // namespace brinco::cli
