@@ -1,7 +1,12 @@
+import json
 import os
+import shutil
+import subprocess
 from pathlib import Path
 
 import pytest
+
+TIMEOUT = 600  # only a hang takes this long
 
 
 @pytest.fixture(scope="session")
@@ -16,3 +21,64 @@ def private_cache(tmp_path_factory):
     with pytest.MonkeyPatch.context() as patch:
         patch.setenv("BRINCO_CACHE", str(tmp_path_factory.mktemp("cache")))
         yield
+
+
+class Program:
+    """Runs the built `brinco`. Its output is decoded strictly, so every test also checks that it is UTF-8."""
+
+    def __init__(self, path):
+        self.path = path
+
+    def command(self, *args):
+        return [str(part) for part in (self.path, *args)]
+
+    def run(self, *args, stdin="", env=None, status=0, timeout=TIMEOUT):
+        done = subprocess.run(
+            self.command(*args),
+            input=stdin.encode() if isinstance(stdin, str) else stdin,
+            capture_output=True,
+            env=os.environ | (env or {}),
+            timeout=timeout,
+        )
+        done.stdout, done.stderr = done.stdout.decode(), done.stderr.decode()
+        assert done.returncode == status, done.stderr
+        return done
+
+    def lines(self, *args, **options):
+        """The objects that --json prints."""
+        return [json.loads(line) for line in self.run(*args, "--json", **options).stdout.split("\n")[:-1]]
+
+    def generate_all(self, model, prompts, *args, **options):
+        """One result for each prompt, which is text or token ids."""
+        listed = "\n".join(json.dumps({"prompt": prompt}) for prompt in prompts)
+        results = self.lines("generate", "-m", model, "--prompts", "-", *args, stdin=listed, **options)
+        assert len(results) == len(prompts)
+        return results
+
+    def generate(self, model, prompt, *args, **options):
+        return self.generate_all(model, [prompt], *args, **options)[0]
+
+    def error(self, *args, status=1, **options):
+        """The one line of a run that must fail before it prints any result."""
+        done = self.run(*args, status=status, **options)
+        assert done.stdout == ""
+        assert done.stderr.startswith("brinco: ") and done.stderr.count("\n") == 1, done.stderr
+        return done.stderr
+
+
+@pytest.fixture(scope="session")
+def brinco(build_dir):
+    return Program(build_dir / "brinco")
+
+
+@pytest.fixture(scope="session")
+def tiny(tmp_path_factory):
+    """A tiny random Llama with a chat template. Tests that change it take `tiny_copy`."""
+    import tiny_models  # not at the top, since torch takes seconds to load and many tests do without it
+
+    return tiny_models.save(tmp_path_factory.mktemp("tiny"))
+
+
+@pytest.fixture
+def tiny_copy(tiny, tmp_path):
+    return Path(shutil.copytree(tiny, tmp_path / "copy"))

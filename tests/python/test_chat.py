@@ -1,0 +1,189 @@
+"""`chat` through pipes, and all that needs a terminal."""
+
+import contextlib
+import json
+import os
+import pty
+import re
+import select
+import signal
+import subprocess
+import termios
+
+import pytest
+import tiny_models as tm
+
+PATIENCE = 120  # seconds; only a hang takes this long
+
+
+class Terminal:
+    """The program on a pseudo-terminal that does not echo, so all that is read was written by the program."""
+
+    def __init__(self, command, env):
+        self.fd, inner = pty.openpty()
+        modes = termios.tcgetattr(inner)
+        modes[3] &= ~termios.ECHO
+        termios.tcsetattr(inner, termios.TCSANOW, modes)
+        env = os.environ | {"TERM": "xterm", "NO_COLOR": ""} | env
+        # setsid makes it the controlling terminal, which turns a typed Ctrl-C into SIGINT.
+        self.process = subprocess.Popen(["setsid", "-c", *command], stdin=inner, stdout=inner, stderr=inner, env=env)
+        os.close(inner)
+        self.unread = b""
+
+    def type(self, keys):
+        os.write(self.fd, keys.encode())
+
+    def read_more(self):
+        assert select.select([self.fd], [], [], PATIENCE)[0], self.unread[-500:]
+        with contextlib.suppress(OSError):  # how Linux reports that the other side has closed
+            more = os.read(self.fd, 1 << 16)
+            self.unread += more
+            return bool(more)
+        return False
+
+    def expect(self, text):
+        """Reads up to `text` and returns what came before it."""
+        while text.encode() not in self.unread:
+            assert self.read_more(), self.unread[-500:]
+        before, _, self.unread = self.unread.partition(text.encode())
+        return before.decode()
+
+    def finish(self):
+        while self.read_more():
+            pass
+        assert self.process.wait(PATIENCE) == 0, self.unread[-500:]
+        return self.unread.decode()
+
+
+@pytest.fixture
+def terminal(brinco):
+    opened = []
+
+    def start(*args, **env):
+        opened.append(Terminal(brinco.command(*args), env))
+        return opened[-1]
+
+    yield start
+    for one in opened:
+        one.process.kill()
+        one.process.wait()
+        os.close(one.fd)
+
+
+@pytest.fixture(scope="module")
+def counter(tmp_path_factory):
+    """Answers 0123456789 to anything."""
+    return tm.save_scripted(tmp_path_factory.mktemp("counter"), "0123456789")
+
+
+@pytest.fixture(scope="module")
+def endless(tmp_path_factory):
+    """Repeats 0123456789 for longer than any test waits."""
+    return tm.save_scripted(tmp_path_factory.mktemp("endless"), "0123456789", True, max_position_embeddings=1 << 18)
+
+
+def conversation(system, questions):
+    messages = [{"role": "system", "content": system}]
+    for question in questions:
+        messages += [{"role": "user", "content": question}, {"role": "assistant", "content": "0123456789"}]
+    return tm.tokenizer().apply_chat_template(messages[:-1], add_generation_prompt=True, return_dict=False)
+
+
+def test_piped_lines_are_turns(brinco, counter):
+    typed = "\ufeffOne\r\n\r\n  \nTwo é"
+    turns = brinco.lines("chat", "-m", counter, "--system", "Count.", stdin=typed)
+    assert [turn["prompt_tokens"] for turn in turns] == [
+        conversation("Count.", ["One"]),
+        conversation("Count.", ["One", "Two é"]),
+    ]
+    assert brinco.run("chat", "-m", counter, stdin=typed).stdout == "0123456789\n" * 2
+
+
+def test_each_turn_reads_only_its_new_tokens(brinco, counter):
+    flags = ["-d", counter, "--drafters", "model", "--draft-tokens", 2]
+    turns = brinco.lines("chat", "-m", counter, *flags, stdin=tm.TEXT[:150] + "\nAgain\nMore\n")
+    assert len(turns) == 3 and turns[0]["stats"]["draft_read_tokens"] >= len(turns[0]["prompt_tokens"]) > 64
+    for before, turn in zip(turns, turns[1:], strict=False):
+        known = len(before["prompt_tokens"]) + len(before["tokens"])
+        new = len(turn["prompt_tokens"]) - known
+        assert turn["stats"]["cached_tokens"] >= known - 1  # no model has read the last token of a reply
+        assert 0 < turn["stats"]["draft_read_tokens"] <= new + 3  # nor has the draft read those of the last round
+
+
+def test_a_full_context_keeps_the_system_prompt_and_drops_old_turns(brinco, counter):
+    questions = [f"Q{letter}" for letter in "abcdefghijklmn"]
+    done = brinco.run("chat", "-m", counter, "--system", "Count.", "--json", stdin="\n".join(questions))
+    turns = [json.loads(line) for line in done.stdout.splitlines()]
+    oldest, drops = 0, 0
+    for latest, turn in enumerate(turns, 1):
+        if len(conversation("Count.", questions[oldest:latest])) > 256 * 3 // 4:
+            drops += 1
+            while len(conversation("Count.", questions[oldest:latest])) > 256 // 2:
+                oldest += 1
+        assert turn["prompt_tokens"] == conversation("Count.", questions[oldest:latest])
+        assert turn["finish_reason"] == "stop"
+    assert len(turns) == len(questions)
+    assert done.stderr.count("The context of 256 tokens is full: dropped the oldest") == drops > 1
+
+
+def test_a_model_without_a_template_is_refused(brinco, tiny_copy):
+    (tiny_copy / "chat_template.jinja").unlink()
+    assert "no chat template" in brinco.error("chat", "-m", tiny_copy, stdin="Hi\n")
+
+
+def test_an_overlong_message_ends_a_script_but_not_a_conversation(brinco, terminal, counter):
+    assert "standard input, line 2" in brinco.error("chat", "-m", counter, stdin="\n" + "z" * 300 + "\n")
+    chat = terminal("chat", "-m", counter, "--system", "Count.", "--json")
+    chat.type("One\n" + "z" * 300 + "\nTwo\n\x04")
+    shown = chat.finish()
+    assert "brinco: message: " in shown
+    assert json.loads(re.findall(r"\{.*\}", shown)[-1])["prompt_tokens"] == conversation("Count.", ["One", "Two"])
+
+
+def test_ctrl_c_stops_the_reply_and_not_the_program(terminal, endless):
+    chat = terminal("chat", "-m", endless)
+    for _ in range(2):
+        chat.expect("> ")
+        chat.type("Go\n")
+        chat.expect("0123456789")
+        chat.type("\x03")
+        chat.expect("The reply was stopped.")
+    chat.expect("> ")
+    chat.type("half a li\x03")
+    chat.expect("Ctrl-D ends the chat.")
+    chat.type("\x04")
+    assert "0123" not in chat.finish()
+
+
+def test_sigint_ends_a_piped_chat_that_is_waiting(brinco, counter):
+    pipes = dict.fromkeys(["stdin", "stdout", "stderr"], subprocess.PIPE)
+    with subprocess.Popen(brinco.command("chat", "-m", counter), bufsize=0, **pipes) as chat:
+        chat.stdin.write(b"Go\n")
+        assert b"tokens" in chat.stderr.readline()
+        chat.send_signal(signal.SIGINT)
+        assert chat.wait(PATIENCE) == 1
+
+
+@pytest.mark.parametrize(("drafter", "colour"), [("model", 32), ("lookup", 33)])
+def test_show_drafts_colours_the_accepted_guesses(brinco, terminal, endless, drafter, colour):
+    flags = ["generate", "-m", endless, "-p", "Go", "-n", 40, "-d", "self", "--drafters", drafter, "--draft-tokens", 4]
+    legend, reply, *_ = terminal(*flags, "--show-drafts").finish().split("\r\n")
+    assert re.search(rf"\x1b\[{colour}m[a-z ]*{drafter}", legend)
+    assert re.sub(r"\x1b\[\d+m", "", reply) == "0123456789" * 4
+    assert len(re.findall(rf"\x1b\[{colour}m\d\x1b\[0m", reply)) == brinco.lines(*flags)[0]["stats"]["accepted"] > 0
+
+
+def test_colours_need_a_terminal_that_wants_them(brinco, terminal, endless):
+    flags = ["generate", "-m", endless, "-p", "Go", "-n", 40, "--draft-tokens", 4, "--show-drafts"]
+    for shown in [terminal(*flags, NO_COLOR="1").finish(), brinco.run(*flags).stdout]:
+        assert "0123456789" * 4 in shown and "\x1b" not in shown
+
+
+def test_a_reply_cannot_control_the_terminal(brinco, terminal, tmp_path):
+    text = "A\x1b[2J\a\x9b\x7fB"
+    flags = ["generate", "-m", tm.save_scripted(tmp_path, text), "-p", "Go"]
+    assert terminal(*flags).finish().startswith("A␛[2J␇\ufffd\ufffdB\r\n")
+    assert "A␛[2J␇\ufffd\ufffdB\r\n" in terminal(*flags, "--show-drafts").finish()
+    line = terminal(*flags, "--json").finish().split("\r\n")[0]
+    assert line.isprintable() and json.loads(line)["text"] == text
+    assert brinco.run(*flags).stdout == text + "\n"

@@ -1,0 +1,146 @@
+"""Tiny models saved by transformers, and transformers' own answers for them."""
+
+import copy
+import functools
+import json
+import random
+
+import torch
+import transformers
+from safetensors.torch import load_file, save_file
+from tokenizers import Tokenizer, decoders, models, pre_tokenizers, processors, trainers
+
+transformers.logging.set_verbosity_error()
+transformers.logging.disable_progress_bar()
+
+TOLERANCE = 1e-3  # on a logprob, with float weights and f32 KV
+VOCAB = 331
+BOS, EOS, TURN = 0, 1, 2
+TEXT = (
+    "The hare ran ahead and slept under a tree, while the tortoise walked on and on. When the hare woke, the sun was "
+    "low and the race was over. A guess that is checked costs little, and a guess that is right saves a whole step."
+)
+TEMPLATE = (
+    "{{ bos_token }}{% for message in messages %}<turn>{{ message.role }}\n{{ message.content }}{{ eos_token }}"
+    "{% endfor %}{% if add_generation_prompt %}<turn>assistant\n{% endif %}"
+)
+
+# No size is a multiple of a vector or of a quantisation block.
+COMMON = {"vocab_size": VOCAB, "bos_token_id": BOS, "eos_token_id": EOS}
+GPT2_SHAPE = {"n_embd": 72, "n_inner": 100, "n_layer": 2, "n_head": 6, "n_positions": 256}
+LLAMA_SHAPE = {
+    "hidden_size": 72,
+    "intermediate_size": 100,
+    "num_hidden_layers": 2,
+    "num_attention_heads": 6,
+    "num_key_value_heads": 2,
+    "max_position_embeddings": 256,
+    "tie_word_embeddings": False,
+}
+
+
+@functools.cache
+def tokenizer(text=TEXT):
+    """Byte-level BPE of VOCAB tokens that puts BOS in front of raw text."""
+    inner = Tokenizer(models.BPE())
+    inner.pre_tokenizer = pre_tokenizers.ByteLevel(add_prefix_space=False)
+    inner.decoder = decoders.ByteLevel()
+    trainer = trainers.BpeTrainer(
+        vocab_size=VOCAB,
+        special_tokens=["<s>", "</s>", "<turn>"],
+        initial_alphabet=pre_tokenizers.ByteLevel.alphabet(),
+        show_progress=False,
+    )
+    inner.train_from_iterator([text], trainer)
+    assert inner.get_vocab_size() == VOCAB
+    inner.post_processor = processors.TemplateProcessing(single="<s> $A", special_tokens=[("<s>", BOS)])
+    return transformers.PreTrainedTokenizerFast(
+        tokenizer_object=inner, bos_token="<s>", eos_token="</s>", chat_template=TEMPLATE
+    )
+
+
+def random_ids(count, seed=0):
+    return random.Random(seed).choices(range(TURN + 1, VOCAB), k=count)
+
+
+@torch.no_grad()
+def build(family="llama", seed=0, **config):
+    """A model in which every weight matters. At transformers' own initialisation even deleting RoPE barely shows."""
+    shape = GPT2_SHAPE if family == "gpt2" else LLAMA_SHAPE
+    settings = transformers.AutoConfig.for_model(family, **copy.deepcopy(COMMON | shape | config))
+    model = transformers.AutoModelForCausalLM.from_config(settings).eval()
+    generator = torch.Generator().manual_seed(seed)
+    for name, weight in model.named_parameters():
+        weight.normal_(generator=generator)
+        if weight.ndim == 2:
+            weight /= weight.shape[0 if ".c_" in name else 1] ** 0.5  # GPT-2 stores its projections transposed
+        else:
+            weight.mul_(0.3).add_(0 if name.endswith("bias") else 1)
+    return model
+
+
+def save(folder, model=None, text=TEXT, **options):
+    (model or build()).save_pretrained(folder, **options)
+    tokenizer(text).save_pretrained(folder)
+    return folder
+
+
+@torch.no_grad()
+def save_scripted(folder, text, loop=False, **config):
+    """A model that answers any prompt with `text`, a byte a token, and then ends or starts again."""
+    alphabet = pre_tokenizers.ByteLevel(add_prefix_space=False, use_regex=False).pre_tokenize_str(text)[0][0]
+    script = tokenizer().convert_tokens_to_ids(list(alphabet))
+    assert len(set(script)) == len(script), "each token decides the next, so no byte may repeat"
+    model = build(**config)
+    for weight in model.parameters():
+        weight.zero_()
+    model.model.norm.weight += 1
+    states = torch.eye(model.config.hidden_size)
+    model.model.embed_tokens.weight[:] = states[0]
+    model.model.embed_tokens.weight[script] = states[1 : len(script) + 1]
+    for state, token in zip(states, [*script, script[0] if loop else EOS], strict=False):
+        model.lm_head.weight[token] += 4 * state
+    return save(folder, model)
+
+
+def edit_json(path, drop=(), **changes):
+    content = {key: value for key, value in json.loads(path.read_text()).items() if key not in drop}
+    path.write_text(json.dumps(content | changes))
+
+
+def edit_tensors(folder, change):
+    """Rewrites the weights as change(tensors) returns them."""
+    path = folder / "model.safetensors"
+    tensors = {name: tensor.clone() for name, tensor in load_file(path).items()}
+    save_file(change(tensors), path, metadata={"format": "pt"})
+
+
+def oracle(folder):
+    model = transformers.AutoModelForCausalLM.from_pretrained(folder, dtype=torch.float32, attn_implementation="eager")
+    return model.eval()
+
+
+@torch.no_grad()
+def logprobs(model, ids):
+    """Row i is the distribution of the token after ids[i]."""
+    return model(torch.tensor([ids[:-1]]), use_cache=False).logits[0].log_softmax(-1)
+
+
+def errors(model, result):
+    """The distance from the model of every logprob in a result that has both kinds, the top ones included."""
+    ids = result["prompt_tokens"] + result["tokens"]
+    reported = result["prompt_logprobs"] + result["logprobs"]
+    assert [position["token"] for position in reported] == ids[1:]
+    found = []
+    for position, row in zip(reported, logprobs(model, ids), strict=True):
+        for token, logprob in [(position["token"], position["logprob"]), *position["top"]]:
+            found.append(abs(logprob - row[token].item()))
+    return torch.tensor(found)
+
+
+def greedy(model, ids, count, **settings):
+    """Exactly `count` tokens, as with --ignore-eos."""
+    out = model.generate(
+        torch.tensor([ids]), max_new_tokens=count, do_sample=False, eos_token_id=-1, pad_token_id=BOS, **settings
+    )
+    return out[0, len(ids) :].tolist()
