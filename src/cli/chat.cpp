@@ -94,8 +94,10 @@ class Conversation {
 
   // A stopped reply stays in the conversation as far as it got.
   void answer(Stream& stream, const Interrupts& interrupts) {
-    const Interrupts::Canceller canceller(interrupts, stream);
-    history_.push_back({"assistant", printer_.show(stream).text});
+    {
+      const Interrupts::Canceller canceller(interrupts, stream);
+      history_.push_back({"assistant", printer_.show(stream).text});
+    }
     printer_.summarise();
   }
 

@@ -28,18 +28,21 @@ Stream submit(Engine& engine, const Request& request, const std::string& origin)
   } catch (const InvalidArgument& error) {
     if (error.field() == "prompt" || error.field() == "messages") fail(origin, ": ", error.reason());
     throw;
+  } catch (const Error& error) {
+    fail(origin, ": ", error.what());  // such as a template that rejects these messages
   }
 }
 
 void suggest_draft(const RunFlags& flags) {
   const Speculation& speculation = flags.request.speculation;
   if (!flags.engine.draft.empty() || !speculation.enabled || !speculation.drafters.empty()) return;
+  if (speculation.accept != Accept::kCoupled) return;  // a draft would change the text
   const std::string draft = known_draft(Checkpoint(flags.engine.model, Checkpoint::Need::kText, {}).config());
   if (!draft.empty()) note(cat("Add -d auto to draft with ", draft, ": the same text, usually sooner."));
 }
 
 void throw_as_flag(const InvalidArgument& error) {
-  const std::string field = error.field();
+  const std::string field = error.field() == "messages" ? "prompt" : error.field();
   std::string flag = "--" + (field == "context" ? "ctx" : field);
   std::replace(flag.begin(), flag.end(), '_', '-');
   const std::string message = flag + ": " + error.reason();

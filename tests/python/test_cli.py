@@ -93,7 +93,8 @@ def test_no_template_implies_raw(brinco, tiny_copy):
 @pytest.mark.parametrize("template", ["{{ raise_exception('no such role') }}", "{% for %}"])
 def test_a_failing_template_is_an_error_unless_raw(brinco, tiny_copy, template):
     (tiny_copy / "chat_template.jinja").write_text(template)
-    assert "template" in brinco.error("generate", "-m", tiny_copy, "-p", "Hi")
+    line = brinco.error("generate", "-m", tiny_copy, "--prompts", "-", stdin="Hi")
+    assert "standard input, line 1" in line and "chat_template.jinja" in line
     assert len(brinco.generate(tiny_copy, "Hi", "--raw", *SHORT)["tokens"]) == 6
 
 

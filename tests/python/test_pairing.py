@@ -54,7 +54,7 @@ def test_self_draft_changes_nothing(speculate, tiny, sampling, how):
 
 def test_rejection_accepts_all_that_an_identical_draft_guesses(brinco, tiny):
     flags = ["-d", tiny, "--draft-quant", "f32", *CHAIN, "--temperature", 1, "--seed", 2, "-n", 41, "--ignore-eos"]
-    result = brinco.generate(tiny, PROMPT, *flags, "--accept", "rejection")
+    result = brinco.generate(tiny, PROMPT, *flags, "--top-k", 20, "--accept", "rejection")  # drafts keep 64 tokens
     assert result["stats"]["accepted"] == result["stats"]["drafted"] == 32
 
 
