@@ -14,7 +14,7 @@ from settings import BRINCO
 WIDTH = 780
 MARGIN = 20
 BARS_LEFT = 320
-BARS_WIDTH = 300
+BARS_WIDTH = 285
 ROW = 24
 LABEL_CHARACTERS = 44
 # The chart brings its own background, because an image cannot know the colour of the page around it.
@@ -35,7 +35,7 @@ def heading(workload: Workload) -> tuple[str, str]:
     return (
         f"{model} at {workload.format.upper()}, with {draft} as draft",
         f"{workload.prompt_count} of the prompts in {workload.prompts}, at most {workload.max_tokens} new tokens, "
-        f"{workload.threads} threads of {workload.cpu}",
+        f"{workload.threads} {'thread' if workload.threads == 1 else 'threads'} of {workload.cpu}",
     )
 
 

@@ -6,6 +6,7 @@ run     Measures each engine that is named, plain and speculative. They take tur
 search  Tries each peer's settings, one server at a time. Give its output to run as --best-of.
 
 Results are added to --output, where they replace only those of the same setting and workload.
+ik_llama.cpp's draft model reads the prompt in its decoding time, so compare whole requests too.
 Make the GGUF files with llama.cpp's convert_hf_to_gguf.py and llama-quantize --pure; the draft's is Q8_0.
 """
 
