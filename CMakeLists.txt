@@ -8,15 +8,15 @@ set(BRINCO_SANITIZE "" CACHE STRING "Value for -fsanitize=, such as address,unde
 
 include(cmake/Brinco.cmake)
 
-foreach(part base batch backend sample kv model draft engine formats text api cli)
-  if(NOT EXISTS ${PROJECT_SOURCE_DIR}/src/${part}/CMakeLists.txt)
-    continue()
-  endif()
-  if(BRINCO_CORE_ONLY AND part MATCHES "formats|text|api|cli")
-    continue()
-  endif()
+foreach(part base batch backend sample kv model draft engine)
   add_subdirectory(src/${part})
 endforeach()
+if(NOT BRINCO_CORE_ONLY)
+  foreach(part formats text api cli)
+    add_subdirectory(src/${part})
+  endforeach()
+endif()
+add_subdirectory(benchmarks/shape)
 
 if(BRINCO_TESTS)
   enable_testing()

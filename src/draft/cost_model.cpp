@@ -59,6 +59,7 @@ double CostModel::reading_seconds(int tokens, int context) const {
 }
 
 void CostModel::observe(const PassLoad& load, double measured) {
+  if (measured <= 0) return;  // a clock too coarse to tell
   const double predicted = seconds(load);
   const double error = log_error(measured, predicted);
   // Each term takes the blame in proportion to its share.
@@ -75,7 +76,7 @@ void CostModel::observe(const PassLoad& load, double measured) {
 }
 
 void CostModel::observe_reading(int tokens, int context, double measured) {
-  reading_ *= std::exp(kLevelRate * log_error(measured, reading_seconds(tokens, context)));
+  if (measured > 0) reading_ *= std::exp(kLevelRate * log_error(measured, reading_seconds(tokens, context)));
 }
 
 std::string CostModel::serialise() const {
@@ -91,6 +92,7 @@ std::optional<CostModel> CostModel::parse(const std::string& text) {
   for (double& number : numbers) {
     if (!(in >> number) || !(number > 0 && number < 1e6)) return std::nullopt;
   }
+  if (std::string rest; in >> rest) return std::nullopt;
   Curve curve;
   std::copy_n(numbers.begin(), curve.size(), curve.begin());
   CostModel model(curve, numbers[kLast + 1], numbers[kLast + 2]);

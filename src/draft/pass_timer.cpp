@@ -7,18 +7,54 @@
 
 namespace brinco {
 
+namespace {
+
+Token some_token(const Runner& runner, int number) { return static_cast<Token>(mix(0, number) % runner.shape().vocab); }
+
+double median(std::vector<double>& values) {
+  std::sort(values.begin(), values.end());
+  return (values[values.size() / 2] + values[(values.size() - 1) / 2]) / 2;
+}
+
+// One pass over a chain of `rows` tokens after `context`, which is left as it was. The last `outputs` get logits.
 double time_pass(Runner& runner, KvSequence& context, int rows, int outputs, const Clock& clock) {
   KvCache& kv = runner.kv();
   if (!kv.reserve(context, rows)) fail("the KV cache has no room for ", rows, " more tokens");
   for (int row = 0; row < rows; ++row) {
-    const auto token = static_cast<Token>(mix(0, row) % runner.shape().vocab);
-    kv.add_guess(context, token, row - 1, rows - row <= outputs, runner.batch());
+    kv.add_guess(context, some_token(runner, row), row - 1, rows - row <= outputs, runner.batch());
   }
   const double start = clock.now();
   runner.run();
   const double seconds = clock.now() - start;
   kv.commit(context);
   return seconds;
+}
+
+}  // namespace
+
+Curves time_curves(Runner& runner, int depth, int limit, int rounds, const Clock& clock) {
+  std::vector<Token> tokens(depth);
+  for (int i = 0; i < depth; ++i) tokens[i] = some_token(runner, i);
+  KvSequence context(depth);
+  KvSequence empty(0);
+  runner.read(context, tokens);
+  std::map<int, std::array<std::vector<double>, 2>> samples;
+  for (int round = -1; round < rounds; ++round) {  // the first only warms up
+    for (const int rows : {1, 2, 4, 6, 8, 16, 128}) {
+      if (depth + rows > limit) break;
+      for (int side = 0; side < (depth > 0 ? 2 : 1); ++side) {
+        const double seconds = time_pass(runner, side == 0 ? context : empty, rows, rows <= 16 ? rows : 1, clock);
+        if (round >= 0) samples[rows][side].push_back(seconds);
+      }
+    }
+  }
+  runner.kv().close(context);
+  Curves curves;
+  for (auto& [rows, sides] : samples) {
+    curves.deep[rows] = median(sides[0]);
+    if (depth > 0) curves.empty[rows] = median(sides[1]);
+  }
+  return curves;
 }
 
 CostModel measure_costs(Runner& runner, const WeightTotals& weights, double budget, const Clock& clock) {

@@ -1,7 +1,7 @@
 // Timing a model's passes, for the controller's first costs and for benchmarks.
 #pragma once
 
-#include <cstddef>
+#include <map>
 
 #include "base/clock.h"
 #include "draft/cost_model.h"
@@ -10,9 +10,15 @@
 
 namespace brinco {
 
-// The seconds of one pass over a chain of `rows` tokens after `context`, which is left as it was. The last `outputs`
-// rows get logits. The chain must fit the model's context.
-double time_pass(Runner& runner, KvSequence& context, int rows, int outputs, const Clock& clock);
+// Median seconds of a pass by its number of tokens.
+struct Curves {
+  std::map<int, double> deep;   // after the context
+  std::map<int, double> empty;  // with none, timed in turn with those; only if there is a context
+};
+
+// Passes of 1 to 16 tokens, all with logits, and of 128 with logits for the last, as far as they fit in `limit` tokens.
+// The `depth` tokens of context are really written: untouched pages would all read as one cached page of zeros.
+Curves time_curves(Runner& runner, int depth, int limit, int rounds, const Clock& clock);
 
 // Times a pass at each knot, within about `budget` seconds, and extends the curve where that ran out. The cost of
 // context starts from an estimate by the model's shape.

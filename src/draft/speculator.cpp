@@ -1,6 +1,7 @@
 #include "draft/speculator.h"
 
 #include <algorithm>
+#include <array>
 #include <bit>
 #include <exception>
 #include <utility>
@@ -16,12 +17,20 @@ constexpr float kWorthAsking = 0.08F;
 // A step is charged for at most this many rows of catching up. More is an investment, which the budget judges.
 constexpr int kChargedRows = 6;
 
-void dismiss(Draft& draft, int slot, const Drafter& drafter, const std::exception& error) {
-  draft.drafters &= ~(1U << slot);
-  draft.fallback = cat("the ", drafter.name(), " drafter failed: ", error.what());
-}
-
 }  // namespace
+
+// Every call of a drafter goes through here. One that throws is not asked about these drafts again.
+template <typename Call>
+void Speculator::call(int drafter, std::span<Draft* const> drafts, const Call& call) {
+  try {
+    call(*drafters_[drafter]);
+  } catch (const std::exception& error) {
+    for (Draft* draft : drafts) {
+      draft->drafters &= ~(1U << drafter);
+      draft->fallback = cat("the ", drafters_[drafter]->name(), " drafter failed: ", error.what());
+    }
+  }
+}
 
 Speculator::Speculator(const CostModel& target_costs, const Clock& clock) : clock_(clock), controller_(target_costs) {}
 
@@ -71,21 +80,20 @@ void Speculator::propose(std::span<Draft* const> drafts, const PassLoad& base, i
   controller_.choose_guesses();
 }
 
+Drafter::Backlog Speculator::backlog(Draft& draft, int drafter) {
+  Drafter::Backlog backlog;
+  call(drafter, std::array{&draft}, [&](Drafter& one) { backlog = one.backlog(draft); });
+  return backlog;
+}
+
 bool Speculator::read(Draft& draft, int drafter, int window) {
-  try {
-    return drafters_[drafter]->read(draft, window);
-  } catch (const std::exception& error) {
-    dismiss(draft, drafter, *drafters_[drafter], error);
-    return false;
-  }
+  bool ready = false;
+  call(drafter, std::array{&draft}, [&](Drafter& one) { ready = one.read(draft, window); });
+  return ready;
 }
 
 void Speculator::ask(std::span<Draft* const> drafts, int drafter) {
-  try {
-    drafters_[drafter]->propose(drafts, drafter);
-  } catch (const std::exception& error) {
-    for (Draft* draft : drafts) dismiss(*draft, drafter, *drafters_[drafter], error);
-  }
+  call(drafter, drafts, [&](Drafter& one) { one.propose(drafts, drafter); });
   for (Draft* draft : drafts) {
     for (const int node : draft->frontier) draft->tree.mark_asked(node, drafter);
   }
@@ -147,12 +155,12 @@ int Speculator::prepare(int drafter) {
   int unread = 0;
   for (Draft* draft : automatic_) {
     if (!draft->may_use(drafter)) continue;
-    const Drafter::Backlog backlog = drafters_[drafter]->backlog(*draft);
-    const std::optional<int> window = controller_.choose_window(*draft, drafter, backlog);
-    if (!window) continue;
+    const Drafter::Backlog behind = backlog(*draft, drafter);
+    const std::optional<int> window = controller_.choose_window(*draft, drafter, behind);
+    if (!window || !draft->may_use(drafter)) continue;
     eligible_.push_back(draft);
     windows_.push_back(*window);
-    unread += std::clamp(backlog.next - 1, 0, kChargedRows);
+    unread += std::clamp(behind.next - 1, 0, kChargedRows);
   }
   if (!controller_.choose_frontier(eligible_, drafter, unread)) eligible_.clear();
 
@@ -167,7 +175,7 @@ int Speculator::prepare(int drafter) {
     controller_.learn_reading(draft, drafter, draft.prompt_tokens_read - read_before, clock_.now() - start);
     if (!ready) continue;
     eligible_[kept++] = &draft;
-    unread += std::max(0, drafters_[drafter]->backlog(draft).next - 1);
+    unread += std::max(0, backlog(draft, drafter).next - 1);
   }
   eligible_.resize(kept);
   return unread;
@@ -195,11 +203,7 @@ void Speculator::propose_costly(int drafter) {
 
 void Speculator::observe(Draft& draft, std::span<const Token> emitted) {
   for (int d = 0; d < size(); ++d) {
-    try {
-      if (draft.may_use(d)) drafters_[d]->observe(draft, emitted);
-    } catch (const std::exception& error) {
-      dismiss(draft, d, *drafters_[d], error);
-    }
+    if (draft.may_use(d)) call(d, std::array{&draft}, [&](Drafter& one) { one.observe(draft, emitted); });
   }
   if (draft.chain == 0) controller_.learn_outcome(draft, emitted);
 }
@@ -209,11 +213,11 @@ void Speculator::end_round() {
 }
 
 void Speculator::release(const Draft& draft) {
-  for (const auto& drafter : drafters_) drafter->release(draft);
+  for (int d = 0; d < size(); ++d) call(d, {}, [&](Drafter& one) { one.release(draft); });
 }
 
 void Speculator::forget() {
-  for (const auto& drafter : drafters_) drafter->forget();
+  for (int d = 0; d < size(); ++d) call(d, {}, [](Drafter& one) { one.forget(); });
 }
 
 }  // namespace brinco

@@ -45,6 +45,9 @@ class Speculator {
   void propose_free();
   void propose_costly(int drafter);
   int prepare(int drafter);
+  template <typename Call>
+  void call(int drafter, std::span<Draft* const> drafts, const Call& call);
+  Drafter::Backlog backlog(Draft& draft, int drafter);
   bool read(Draft& draft, int drafter, int window);
   void ask(std::span<Draft* const> drafts, int drafter);
 

@@ -1,0 +1,2 @@
+add_executable(shape_curve EXCLUDE_FROM_ALL shape_curve.cpp)
+target_link_libraries(shape_curve PRIVATE brinco_draft brinco_cpu)

@@ -1,0 +1,117 @@
+// The cost of a pass by token count on random weights of a real model's shape, so that it needs no download.
+//
+// Usage: shape_curve 135m|1.7b|8b bf16|q8_0|q4_0 [DEPTH [ROUNDS]]. BRINCO_ISA forces an instruction set.
+#include <algorithm>
+#include <cstdio>
+#include <exception>
+#include <map>
+#include <vector>
+
+#include "backend/cpu/cpu_backend.h"
+#include "base/fail.h"
+#include "base/hash.h"
+#include "base/system.h"
+#include "draft/pass_timer.h"
+#include "model/families.h"
+
+namespace brinco {
+namespace {
+
+// BF16 values of either sign between 1/128 and 1/32.
+class RandomTensor final : public Tensor {
+ public:
+  void read(std::size_t first, std::size_t count, void* out) const override {
+    auto* values = static_cast<std::uint16_t*>(out);
+    std::uint64_t bits = 0;
+    for (std::size_t i = 0; i < count; ++i, bits >>= 16) {
+      if (i % 4 == 0) bits = mix(shape[0], first + i);
+      values[i] = (bits & 0x80ff) | 0x3c00;
+    }
+  }
+};
+
+class RandomLlama final : public TensorStore {
+ public:
+  explicit RandomLlama(const ModelShape& shape) {
+    const int queries = shape.heads * shape.head_dim;
+    const int keys = shape.kv_heads * shape.head_dim;
+    const std::map<std::string, std::vector<std::int64_t>> shapes = {
+        {"embed_tokens.weight", {shape.vocab, shape.width}},
+        {"layernorm.weight", {shape.width}},
+        {"model.norm.weight", {shape.width}},
+        {"q_proj.weight", {queries, shape.width}},
+        {"k_proj.weight", {keys, shape.width}},
+        {"v_proj.weight", {keys, shape.width}},
+        {"o_proj.weight", {shape.width, queries}},
+        {"gate_proj.weight", {shape.feed_forward, shape.width}},
+        {"up_proj.weight", {shape.feed_forward, shape.width}},
+        {"down_proj.weight", {shape.width, shape.feed_forward}}};
+    for (const auto& [ending, sizes] : shapes) {
+      tensors_[ending].type = DType::kBF16;
+      tensors_[ending].shape = sizes;
+    }
+  }
+
+  const Tensor* find(const std::string& name) const override {
+    const auto found = std::ranges::find_if(tensors_, [&](const auto& entry) { return name.ends_with(entry.first); });
+    return found == tensors_.end() ? nullptr : &found->second;
+  }
+  std::string origin() const override { return "the random model"; }
+
+ private:
+  std::map<std::string, RandomTensor> tensors_;
+};
+
+ConfigValues config_of(const ModelShape& shape) {
+  return {"the random model",
+          {{"model_type", std::string("llama")},
+           {"tie_word_embeddings", true},
+           {"num_hidden_layers", 1.0 * shape.layers},
+           {"hidden_size", 1.0 * shape.width},
+           {"intermediate_size", 1.0 * shape.feed_forward},
+           {"num_attention_heads", 1.0 * shape.heads},
+           {"num_key_value_heads", 1.0 * shape.kv_heads},
+           {"vocab_size", 1.0 * shape.vocab},
+           {"max_position_embeddings", 1.0 * shape.context}}};
+}
+
+void measure(const ModelShape& shape, DType format, int depth, int rounds) {
+  const auto backend = make_cpu_backend(usable_cores(), environment("BRINCO_ISA"));
+  const RandomLlama store(shape);
+  Weights weights(store, backend.get(), format);
+  const auto model = load_model(config_of(shape), weights);
+  Runner runner(*backend, *model, {.pages = ceil_div(depth, kPageTokens) + 8});
+  const Curves curves = time_curves(runner, depth, shape.context, rounds, SteadyClock());
+  std::printf("%s, %.0f MB of weights, %.0f MB of keys and values\n", backend->name().c_str(),
+              static_cast<double>(weights.totals().bytes) / 1e6,
+              static_cast<double>(runner.kv().store().shape.bytes_per_token()) * depth / 1e6);
+  const auto print = [&](int context, const std::map<int, double>& curve) {
+    std::printf("%s at depth %d, tokens:ms", dtype_name(format), context);
+    for (const auto& [tokens, seconds] : curve) std::printf(" %d:%.2f", tokens, 1e3 * seconds);
+    std::puts("");
+  };
+  print(depth, curves.deep);
+  if (depth > 0) print(0, curves.empty);
+}
+
+}  // namespace
+}  // namespace brinco
+
+int main(int argc, char** argv) try {
+  using brinco::DType;
+  const std::map<std::string, brinco::ModelShape> shapes = {{"135m", {30, 576, 1536, 9, 3, 64, 49152, 8192}},
+                                                            {"1.7b", {24, 2048, 8192, 32, 32, 64, 49152, 8192}},
+                                                            {"8b", {32, 4096, 14336, 32, 8, 128, 128256, 8192}}};
+  const std::map<std::string, DType> formats = {{"bf16", DType::kBF16}, {"q8_0", DType::kQ8_0}, {"q4_0", DType::kQ4_0}};
+  const int depth = argc > 3 ? std::atoi(argv[3]) : 0;
+  const int rounds = argc > 4 ? std::atoi(argv[4]) : 7;
+  if (argc < 3 || !shapes.contains(argv[1]) || !formats.contains(argv[2]) || depth < 0 || depth > 8000 || rounds < 1) {
+    std::fputs("usage: shape_curve 135m|1.7b|8b bf16|q8_0|q4_0 [DEPTH up to 8000 [ROUNDS]]\n", stderr);
+    return 2;
+  }
+  brinco::measure(shapes.at(argv[1]), formats.at(argv[2]), depth, rounds);
+  return 0;
+} catch (const std::exception& error) {
+  std::fprintf(stderr, "shape_curve: %s\n", error.what());
+  return 1;
+}
