@@ -283,10 +283,21 @@ void add_commands(CLI::App& app) {
   });
 }
 
+// Leaves out CLI11's lists of the flags that exclude each other, which bury the descriptions.
+class HelpFormatter : public CLI::Formatter {
+ public:
+  std::string make_option_opts(const CLI::Option* option) const override {
+    const std::string kind = option->get_type_name();
+    return (kind.empty() ? "" : " " + kind) + (option->get_required() ? " (required)" : "");
+  }
+  std::string make_positionals(const CLI::App*) const override { return {}; }  // each is also a flag
+};
+
 void run(int argc, char** argv) {
   CLI::App app("Runs language models with speculative decoding that never changes the text.", "brinco");
   app.set_version_flag("--version", "brinco " BRINCO_VERSION, "Print the version and exit");
   app.require_subcommand(0, 1);
+  app.formatter(std::make_shared<HelpFormatter>());
   app.get_formatter()->column_width(32);
   add_commands(app);
   app.footer(

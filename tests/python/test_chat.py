@@ -9,9 +9,11 @@ import select
 import signal
 import subprocess
 import termios
+from pathlib import Path
 
 import pytest
 import tiny_models as tm
+from mock_hub import NAME, MockHub
 
 PATIENCE = 120  # seconds; only a hang takes this long
 
@@ -187,3 +189,15 @@ def test_a_reply_cannot_control_the_terminal(brinco, terminal, tmp_path):
     line = terminal(*flags, "--json").finish().split("\r\n")[0]
     assert line.isprintable() and json.loads(line)["text"] == text
     assert brinco.run(*flags).stdout == text + "\n"
+
+
+def test_downloads_show_a_bar_on_a_terminal_and_lines_elsewhere(brinco, terminal, counter, tmp_path):
+    with contextlib.closing(MockHub()) as hub:
+        hub.publish({path.name: path.read_bytes() for path in counter.iterdir()})
+        env = {"HF_ENDPOINT": hub.endpoint, "HF_HOME": str(tmp_path), "HF_TOKEN": "", "HF_HUB_OFFLINE": "0"}
+        done = brinco.run("pull", NAME, env=env | {"HF_HUB_CACHE": str(tmp_path / "first")})
+        shown = terminal("generate", "-m", NAME, "-p", "Go", **env, HF_HUB_CACHE=str(tmp_path / "second")).finish()
+    assert Path(done.stdout.strip(), "model.safetensors").read_bytes() == (counter / "model.safetensors").read_bytes()
+    assert "model.safetensors: 100% of " in done.stderr and not set(done.stderr) & set("\r\x1b")
+    assert re.search(r"\r\[#{20}\] 100% of [^\r]*model\.safetensors\x1b\[K\r\n", shown)
+    assert "\n0123456789\r\n" in shown
