@@ -77,7 +77,9 @@ class Rig {
   Rig(std::unique_ptr<Backend> backend, const TinyModel& model, RigOptions options = {});
 
   // Add drafters before the first call of core().
-  void add_drafter(std::unique_ptr<Drafter> drafter) { speculator_.add(std::move(drafter)); }
+  void add_drafter(std::unique_ptr<Drafter> drafter, const std::optional<CostModel>& costs = {}) {
+    speculator_.add(std::move(drafter), costs);
+  }
   void add_draft_model(const TinyModel& model, int pages = 64);
 
   EngineCore& core();

@@ -1,0 +1,8 @@
+brinco_test(core
+  SOURCES controller_test.cpp engine_test.cpp kernels_test.cpp sampling_test.cpp structures_test.cpp
+  LINK brinco_test_support brinco_cpu)
+
+# It replaces operator new, as the sanitizers do.
+if(NOT BRINCO_SANITIZE)
+  brinco_test(allocation SOURCES allocation_test.cpp LINK brinco_test_support brinco_cpu)
+endif()

@@ -1,0 +1,87 @@
+// A decoding step allocates nothing. This is a program of its own, since it replaces operator new.
+#include <gtest/gtest.h>
+
+#include <atomic>
+#include <cstdlib>
+#include <new>
+
+#include "core/scenes.h"
+#include "draft/lookup_drafter.h"
+
+namespace {
+
+std::atomic<long> allocations = 0;
+
+void* counted(std::size_t bytes, std::size_t alignment) {
+  ++allocations;
+  void* memory = std::aligned_alloc(alignment, (bytes / alignment + 1) * alignment);
+  if (memory == nullptr) throw std::bad_alloc();
+  return memory;
+}
+
+}  // namespace
+
+// The array and nothrow forms call these. Inlined, they would look to GCC like a mismatch of new and free.
+[[gnu::noinline]] void* operator new(std::size_t bytes) { return counted(bytes, alignof(std::max_align_t)); }
+[[gnu::noinline]] void* operator new(std::size_t bytes, std::align_val_t alignment) {
+  return counted(bytes, static_cast<std::size_t>(alignment));
+}
+[[gnu::noinline]] void operator delete(void* memory) noexcept { std::free(memory); }
+[[gnu::noinline]] void operator delete(void* memory, std::size_t) noexcept { std::free(memory); }
+[[gnu::noinline]] void operator delete(void* memory, std::align_val_t) noexcept { std::free(memory); }
+[[gnu::noinline]] void operator delete(void* memory, std::size_t, std::align_val_t) noexcept { std::free(memory); }
+
+namespace brinco::testing {
+namespace {
+
+struct Tally final : Listener {
+  void on_token(Token, std::string_view, GuessedBy by) override {
+    by_model += by.model ? 1 : 0;
+    by_lookup += by.lookup ? 1 : 0;
+  }
+  void on_finish(Result) override { ended = true; }
+  void on_error(const std::string&) override { ended = true; }
+
+  int by_model = 0;
+  int by_lookup = 0;
+  bool ended = false;
+};
+
+// Counts over 50 steps, after the first few, in which each drafter sets up for the requests.
+void expect_no_allocation(int requests, const SamplerSettings& sampling, const Speculation& speculation) {
+  TinyModel model{.format = DType::kQ8_0};
+  model.shape.context = 4096;
+  std::vector<Tally> tallies(requests);
+  Rig rig(make_cpu_backend(2), model, {.pages = 400});
+  rig.add_draft_model(with_noise(model, 0.2F), 400);
+  rig.add_drafter(make_lookup_drafter());
+  const long at_start = allocations;
+  for (int i = 0; i < requests; ++i) {
+    Job job = make_job(random_tokens(40, 67, i), 4000);
+    job.sampling = sampling;
+    job.speculation = speculation;
+    job.stop = {"<1><2><3><4><5>"};
+    rig.core().submit(job, tallies[i]);
+  }
+  ASSERT_GT(allocations, at_start) << "the counter does not work";
+  for (int step = 0; step < 5; ++step) rig.core().step();
+
+  tallies[0] = {};
+  const long before = allocations;
+  for (int step = 0; step < 50; ++step) rig.core().step();
+  EXPECT_EQ(allocations - before, 0);
+  EXPECT_FALSE(tallies[0].ended);
+  EXPECT_EQ(tallies[0].by_model > 0, speculation.enabled);
+  EXPECT_EQ(tallies[0].by_lookup > 0, speculation.enabled && speculation.accept == Accept::kCoupled);
+}
+
+const SamplerSettings kSampled{.temperature = 0.8F, .top_p = 0.9F, .presence_penalty = 0.2F, .logit_bias = {{3, 1.0F}}};
+
+TEST(Allocation, Plain) { expect_no_allocation(1, {}, {.enabled = false}); }
+TEST(Allocation, Greedy) { expect_no_allocation(1, {}, {}); }
+TEST(Allocation, Sampled) { expect_no_allocation(1, kSampled, {}); }
+TEST(Allocation, Rejection) { expect_no_allocation(1, kSampled, {.accept = Accept::kRejection}); }
+TEST(Allocation, SeveralRequests) { expect_no_allocation(3, kSampled, {}); }
+
+}  // namespace
+}  // namespace brinco::testing
