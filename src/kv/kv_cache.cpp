@@ -71,6 +71,7 @@ void KvCache::add_row(const KvSequence& sequence, Token token, int position, Bat
   if (batch.segments.empty() || batch.segments.back().pages.data() != sequence.pages_.data()) {
     batch.segments.push_back({batch.size(), 0, sequence.pages_});
   }
+  batch.segments.back().pages = sequence.pages_;  // reserve() may have added some since its first row
   ++batch.segments.back().rows;
   row.segment = static_cast<int>(batch.segments.size()) - 1;
   if (output) batch.outputs.push_back(batch.size());

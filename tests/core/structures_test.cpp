@@ -170,6 +170,19 @@ TEST(KvCache, SharesAPrefixOnlyUnderItsSaltAndUntilForgotten) {
   EXPECT_EQ(model.cache.cached_prefix(tokens, 7), 0);
 }
 
+TEST(KvCache, ABatchSeesPagesReservedAfterItsTrunk) {
+  KvModel model;
+  KvSequence sequence(64);
+  Batch batch;
+  model.cache.reserve(sequence, kPageTokens);
+  model.cache.add_trunk(sequence, Tokens(kPageTokens), 1, batch);
+  model.cache.reserve(sequence, 1);
+  model.cache.add_guess(sequence, 0, KvCache::kAfterTrunk, true, batch);
+  ASSERT_EQ(batch.segments.size(), 1U);
+  EXPECT_EQ(batch.segments[0].pages.size(), 2U);
+  model.cache.close(sequence);
+}
+
 TEST(SuffixIndex, FindsWhatANaiveSearchFinds) {
   Random random(1);
   for (int turn = 0; turn < 300; ++turn) {
