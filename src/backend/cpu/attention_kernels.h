@@ -77,10 +77,7 @@ class HeadAttention {
     const int next = page + kPagesAhead;
     const std::byte* ahead = next < end_page_ ? keys(next) : values(first_page_ + next - end_page_);
     std::memset(page_scores(page), 0, stride_ * sizeof(float));
-    for (int b = 0; b < blocks_; ++b) {
-      Block::multiply(keys(page) + b * Block::kBytes, width(b), scaled_ + b * stride_, count_, page_scores(page),
-                      ahead + b * Block::kBytes);
-    }
+    Block::multiply(keys(page), head_.dim, scaled_, stride_, count_, page_scores(page), ahead);
   }
 
   // Turns a query's scores into weights, and returns their total.
@@ -128,7 +125,8 @@ class HeadAttention {
     const std::byte* ahead = values(page + kPagesAhead);
     for (int b = 0; b < blocks_; ++b) {
       const int offset = b * Block::kBytes + slot * Block::kLine;
-      Block::multiply(values(page) + offset, slots, weights, queries, sums_ + b * stride_ + q * kPanel, ahead + offset);
+      Block::multiply(values(page) + offset, slots, weights, stride_, queries, sums_ + b * stride_ + q * kPanel,
+                      ahead + offset);
     }
   }
 

@@ -21,15 +21,16 @@ class FloatBlock {
   }
 
   // totals[row][output] += lines[input][output] * x[row][input], for `inputs` inputs in ascending order. Rows of x and
-  // totals are 32 floats apart. Meanwhile it asks for as many lines at `ahead`.
-  BRINCO_INLINE static void multiply(const std::byte* lines, int inputs, const float* x, int rows, float* totals,
-                                     const std::byte* ahead) {
-    if (rows <= Isa::kTileRows) return kTiles.of[rows - 1](lines, inputs, x, totals, ahead, kLine);
+  // totals are 32 floats apart, and each 32 inputs of x lie `x_step` floats after the last. Meanwhile it asks for as
+  // many lines at `ahead`.
+  BRINCO_INLINE static void multiply(const std::byte* lines, int inputs, const float* x, std::size_t x_step, int rows,
+                                     float* totals, const std::byte* ahead) {
+    if (rows <= Isa::kTileRows) return kTiles.of[rows - 1](lines, inputs, x, x_step, totals, {ahead, kLine});
     const int tiles = (rows + Isa::kTileRows - 1) / Isa::kTileRows;
     const int step = (kLine + tiles - 1) / tiles;
     for (int left = tiles; left > 0; --left, ahead += step * inputs) {
       const int height = (rows + left - 1) / left;
-      kTiles.of[height - 1](lines, inputs, x, totals, ahead, step);
+      kTiles.of[height - 1](lines, inputs, x, x_step, totals, {ahead, step});
       x += height * kBlock;
       totals += height * kPanel;
       rows -= height;
@@ -56,14 +57,32 @@ class FloatBlock {
     }
   }
 
+  // Where a tile's requests start, and how many bytes they advance for each input.
+  struct Ahead {
+    const std::byte* at;
+    std::ptrdiff_t step;
+  };
+
+  template <int kRows, int kVectors>
+  BRINCO_INLINE static void add_line(const std::byte* line, const float* x, Floats (&sums)[kRows][kVectors]) {
+    Floats weights[kVectors];
+#pragma GCC unroll 4
+    for (int v = 0; v < kVectors; v += 2) load_pair(line + v * (kLine / kLineVectors), weights + v);
+#pragma GCC unroll 16
+    for (int row = 0; row < kRows; ++row) {
+      const auto value = broadcast<Floats>(x[row * kBlock]);
+#pragma GCC unroll 8
+      for (int v = 0; v < kVectors; ++v) sums[row][v] = Isa::fma(weights[v], value, sums[row][v]);
+    }
+  }
+
   template <int kRows>
-  static void tile(const std::byte* lines, int inputs, const float* x, float* totals, const std::byte* ahead,
-                   int ahead_step) {
+  static void tile(const std::byte* lines, int inputs, const float* x, std::size_t x_step, float* totals, Ahead ahead) {
     // Few rows take a wider strip, to have enough independent sums in flight.
     constexpr int kVectors = smaller(kLineVectors, Isa::kTileVectors * (2 * kRows < Isa::kTileRows ? 2 : 1));
     constexpr int kStrips = kLineVectors / kVectors;
     constexpr int kRequests = larger(1, kLine / 64 / kStrips);
-    const std::ptrdiff_t step = (ahead_step + kStrips * kRequests - 1) / (kStrips * kRequests);
+    ahead.step = (ahead.step + kStrips * kRequests - 1) / (kStrips * kRequests);
 #pragma GCC unroll 1
     for (int strip = 0; strip < kStrips; ++strip, lines += kLine / kStrips, totals += kVectors * kLanes) {
       Floats sums[kRows][kVectors];
@@ -71,19 +90,17 @@ class FloatBlock {
       for (int i = 0; i < kRows * kVectors; ++i) {
         sums[i / kVectors][i % kVectors] = load<Floats>(totals + i / kVectors * kPanel + i % kVectors * kLanes);
       }
+      const std::byte* line = lines;
+      const float* block = x;
+      for (int left = inputs; left > 0; left -= kBlock, block += x_step) {
+        const int count = smaller(left, kBlock);
 #pragma GCC unroll 2
-      for (int input = 0; input < inputs; ++input) {
+        for (int input = 0; input < count; ++input, line += kLine) {
 #pragma GCC unroll 2
-        for (int i = 0; i < kRequests; ++i, ahead += step) prefetch(ahead);
-        Floats weights[kVectors];
-#pragma GCC unroll 4
-        for (int v = 0; v < kVectors; v += 2)
-          load_pair(lines + input * kLine + v * (kLine / kLineVectors), weights + v);
-#pragma GCC unroll 16
-        for (int row = 0; row < kRows; ++row) {
-          const auto value = broadcast<Floats>(x[row * kBlock + input]);
-#pragma GCC unroll 8
-          for (int v = 0; v < kVectors; ++v) sums[row][v] = Isa::fma(weights[v], value, sums[row][v]);
+          for (int i = 0; i < kRequests; ++i, ahead.at += ahead.step) prefetch(ahead.at);
+          // The next block of x, which the hardware does not foresee across so many rows.
+          if (kRows >= 4) __builtin_prefetch(block + x_step + input * kRows);
+          add_line(line, block + input, sums);
         }
       }
 #pragma GCC unroll 32

@@ -130,9 +130,13 @@ class MatrixKernels {
   static void multiply_floats(const Product& product) {
     using Block = FloatBlock<Isa, kType>;
     const auto* x = reinterpret_cast<const float*>(product.prepared);
-    const std::byte* lines = product.panel;
-    for (int b = 0; b < product.blocks; ++b, lines += Block::kBytes, x += product.rows * kBlock) {
-      Block::multiply(lines, kBlock, x, product.rows, product.totals, lines + kPrefetchBytes);
+    // As many blocks at a time as stay in the first-level cache while the tiles of rows take turns.
+    constexpr int kGroup = kPrefetchBytes / Block::kBytes;
+    const std::size_t step = product.rows * kBlock;
+    for (int b = 0; b < product.blocks; b += kGroup) {
+      const std::byte* lines = product.panel + b * Block::kBytes;
+      Block::multiply(lines, smaller(kGroup, product.blocks - b) * kBlock, x + b * step, step, product.rows,
+                      product.totals, lines + 2 * kPrefetchBytes);
     }
   }
 

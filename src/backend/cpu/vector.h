@@ -27,7 +27,7 @@ inline constexpr int kLineBytes = 128;
 constexpr int quantised_block_bytes(int bits) { return kScaleBytes + bits * kLineBytes; }
 
 // How far ahead of its use a weight is asked for.
-inline constexpr int kPrefetchBytes = 4096;
+inline constexpr int kPrefetchBytes = 8192;
 
 // Into the second-level cache, which has more misses in flight than the first.
 BRINCO_INLINE void prefetch(const std::byte* address) { __builtin_prefetch(address, 0, 2); }
