@@ -82,7 +82,7 @@ Runtime::Runtime(const EngineOptions& options)
   speculator_.emplace(load(target_, checkpoint_, options, tokens), clock_);
   if (draft_) {
     const CostModel costs = load(*draft_, draft_checkpoint, options, tokens);
-    speculator_->add(make_model_drafter(), costs);
+    speculator_->add(make_model_drafter(), costs, options.draft == "self");
   }
   speculator_->add(make_lookup_drafter());
   core_.emplace(*target_.runner, *speculator_, checkpoint_.vocabulary(), clock_, CoreOptions{.context = context_});

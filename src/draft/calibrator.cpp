@@ -2,35 +2,46 @@
 
 #include <algorithm>
 #include <cmath>
+#include <numeric>
 
 namespace brinco {
 namespace {
 
 constexpr double kFirstTrust = 0.9;
 constexpr double kUselessHitRate = 0.03;
+constexpr int kHitsToProve = 4;
+constexpr double kHitRateMemory = 64;
 
 // For each token, the chance that a useful drafter turns useless, and the reverse.
-constexpr double kDecline = 0.002;
+constexpr double kDecline = 0.004;
 constexpr double kRecovery = 0.02;
 
-using Three = std::array<float, 3>;
-
 // The slope's feature is several times larger than the others, so its rate is smaller.
-constexpr Three kOwnRates = {0.03F, 0.006F, 0.03F};
-constexpr Three kJointRates = {0.02F, 0.04F, 0.04F};
+constexpr std::array kOwnRates = {0.02F, 0.004F, 0.02F, 0.015F};
+constexpr std::array kJointRates = {0.02F, 0.04F, 0.04F};
+constexpr float kMoodRate = 0.15F;
+constexpr float kMoodMemory = 0.95F;
 
 float logistic(float z) { return 1 / (1 + std::exp(-z)); }
 float logit(float p) { return std::log(std::max(p, 1e-6F) / std::max(1 - p, 1e-6F)); }
-float dot(const Three& a, const Three& b) { return a[0] * b[0] + a[1] * b[1] + a[2] * b[2]; }
 
-void descend(Three& weights, const Three& rates, const Three& features, float error) {
-  for (int i = 0; i < 3; ++i) weights[i] += rates[i] * features[i] * error;
+template <typename Vector>
+float dot(const Vector& a, const Vector& b) {
+  return std::inner_product(a.begin(), a.end(), b.begin(), 0.0F);
+}
+
+template <typename Vector>
+void descend(Vector& weights, const Vector& rates, const Vector& features, float error) {
+  for (std::size_t i = 0; i < weights.size(); ++i) weights[i] += rates[i] * features[i] * error;
 }
 
 }  // namespace
 
-void Calibrator::add_drafter(bool costly) {
-  drafters_[count_++] = {.costly = costly, .trust = costly ? kFirstTrust : 1};
+void Calibrator::add_drafter(bool costly, bool proven) {
+  Belief& belief = drafters_[count_++];
+  belief.costly = costly;
+  if (costly && !proven) belief.trust = kFirstTrust;
+  if (proven) belief.hits = kHitsToProve, belief.standing = Standing::kProven;
 }
 
 std::span<Calibrator::Opinion> Calibrator::weigh(const TokenTree& tree, int parent,
@@ -50,8 +61,10 @@ std::span<Calibrator::Opinion> Calibrator::weigh(const TokenTree& tree, int pare
     for (Opinion& child : children) {
       const float vote = tree[child.node].votes[d];
       if (vote == 0) continue;
-      child.features[d] = {1, std::clamp(logit(vote), -6.0F, 6.0F), child.node == favourite ? 0.0F : 1.0F};
-      child.own[d] = static_cast<float>(drafters_[d].trust) * logistic(dot(drafters_[d].own, child.features[d]));
+      child.features[d] = {1, std::clamp(logit(vote), -6.0F, 6.0F), child.node == favourite ? 0.0F : 1.0F,
+                           parent == TokenTree::kRoot ? 0.0F : 1.0F};
+      child.own[d] = static_cast<float>(drafters_[d].trust) *
+                     logistic(dot(drafters_[d].own, child.features[d]) + drafters_[d].mood);
       if (child.own[d] > child.own[child.leader]) child.leader = d;
     }
   }
@@ -107,30 +120,42 @@ void Calibrator::learn(const TokenTree& tree, int parent, Token token) {
       Belief& belief = drafters_[d];
       // The regressions describe a useful drafter, so a useless spell must not teach them.
       if (child.own[d] == 0 || belief.trust < 0.5) continue;
-      descend(belief.own, kOwnRates, child.features[d], outcome - logistic(dot(belief.own, child.features[d])));
+      const float error = outcome - logistic(dot(belief.own, child.features[d]) + belief.mood);
+      descend(belief.own, kOwnRates, child.features[d], error);
+      if (child.features[d][2] == 0) belief.mood = kMoodMemory * belief.mood + kMoodRate * error;
       if (child.contested && d == child.leader) {
         descend(belief.joint, kJointRates, child.joint_features, outcome - child.chance);
       }
     }
   }
+  const int right = tree.child(parent, token);
   for (int d = 0; d < count_; ++d) {
+    Belief& belief = drafters_[d];
     const int favourite = tree.favourite(parent, d);
-    if (drafters_[d].costly && favourite != TokenTree::kNone)
-      update_trust(drafters_[d], tree[favourite].token == token);
+    if (!belief.costly || favourite == TokenTree::kNone) continue;
+    double& hit_rate = belief.hit_rates[parent == TokenTree::kRoot ? 0 : 1];
+    update_trust(belief, hit_rate, right != TokenTree::kNone && tree[right].votes[d] > 0);
+    if (belief.trust < 0.5) continue;
+    // A plain average at first, with the prior worth a few observations; then a running one.
+    double& seen = belief.seen[parent == TokenTree::kRoot ? 0 : 1];
+    seen = std::min(seen + 1, kHitRateMemory);
+    hit_rate = std::clamp(hit_rate + ((favourite == right ? 1 : 0) - hit_rate) / seen, 0.25, 0.97);
   }
 }
 
-void Calibrator::update_trust(Belief& belief, bool hit) {
-  const double if_useful = belief.trust * (hit ? belief.hit_rate : 1 - belief.hit_rate);
+// `hit` is whether any of the drafter's votes was right. That tells a weak drafter from a useless one best.
+void Calibrator::update_trust(Belief& belief, double hit_rate, bool hit) {
+  // Misses come in runs even from a good drafter, so one never counts as a great surprise.
+  const double expected = std::min(hit_rate + 0.1, 0.75);
+  const double if_useful = belief.trust * (hit ? expected : 1 - expected);
   const double if_useless = (1 - belief.trust) * (hit ? kUselessHitRate : 1 - kUselessHitRate);
   belief.trust = if_useful / (if_useful + if_useless);
-  if (belief.trust > 0.5)
-    belief.hit_rate = std::clamp(belief.hit_rate + 0.02 * ((hit ? 1 : 0) - belief.hit_rate), 0.3, 0.95);
-  belief.hits = belief.trust < 0.3 ? 0 : std::min(belief.hits + (hit ? 1 : 0), 100);
   if (belief.trust < 0.3) {
+    belief.hits = 0;
     belief.standing = Standing::kRefuted;
-  } else if (belief.hits > 0) {
-    belief.standing = belief.hits >= 4 ? Standing::kProven : Standing::kUntried;
+  } else if (hit) {
+    belief.hits = std::min(belief.hits + 1, kHitsToProve);
+    belief.standing = belief.hits == kHitsToProve ? Standing::kProven : Standing::kPromising;
   }
 }
 

@@ -15,10 +15,10 @@ namespace brinco {
 // what makes the controller try it again.
 class Calibrator {
  public:
-  enum class Standing { kUntried, kProven, kRefuted };
+  enum class Standing { kRefuted, kUntried, kPromising, kProven };
 
   // Only costly drafters can be doubted; the others are always asked, so their regression keeps up by itself.
-  void add_drafter(bool costly);
+  void add_drafter(bool costly, bool proven);
 
   // Sets every node's chance.
   void score(TokenTree& tree) const;
@@ -26,9 +26,10 @@ class Calibrator {
   // Every vote along the emitted path counts, whether or not the target checked that node.
   void observe(const TokenTree& tree, std::span<const Token> emitted);
 
-  // How often a drafter's favourite is expected to be right, and how often its runner-up.
-  double first_chance(int drafter) const { return drafters_[drafter].trust * drafters_[drafter].hit_rate; }
-  double second_chance(int drafter) const { return first_chance(drafter) * 0.4 * (1 - drafters_[drafter].hit_rate); }
+  // How often a drafter's favourite after `node` is expected to be right.
+  double hit_rate(int drafter, int node) const {
+    return drafters_[drafter].trust * drafters_[drafter].hit_rates[node == TokenTree::kRoot ? 0 : 1];
+  }
 
   Standing standing(int drafter) const { return drafters_[drafter].standing; }
 
@@ -38,10 +39,13 @@ class Calibrator {
 
   struct Belief {
     bool costly = false;
-    Vector<3> own{0, 1, 0};              // on 1, the confidence's logit, and not being the favourite
-    Vector<3> joint{0.2F, 2.2F, -2.2F};  // on 1, the others' support, and their best rival
+    Vector<4> own{-0.45F, 1.05F, -0.15F, 0.4F};  // on 1, the confidence's logit, not being the favourite, and depth
+    Vector<3> joint{0.2F, 2.2F, -2.2F};          // on 1, the others' support, and their best rival
+    float mood = 0;  // added to the first regression; it follows the passage at hand, and fades
     double trust = 1;
-    double hit_rate = 0.7;  // while useful
+    // While useful: at the root, which mostly follows a surprise, and below it, which follows a good guess.
+    std::array<double, 2> hit_rates{0.65, 0.75};
+    std::array<double, 2> seen{16, 16};  // the weight behind each
     int hits = 0;
     Standing standing = Standing::kUntried;
   };
@@ -49,7 +53,7 @@ class Calibrator {
   // What is known of one child before the drafters are weighed against each other.
   struct Opinion {
     int node;
-    std::array<Vector<3>, kMaxDrafters> features;
+    std::array<Vector<4>, kMaxDrafters> features;
     Vector<kMaxDrafters> own;  // 0 without a vote
     int leader;                // the drafter that is surest
     bool contested;            // whether another drafter has a view of this parent
@@ -60,7 +64,7 @@ class Calibrator {
 
   std::span<Opinion> weigh(const TokenTree& tree, int parent, std::array<Opinion, kMaxChildren>& room) const;
   void learn(const TokenTree& tree, int parent, Token token);
-  static void update_trust(Belief& belief, bool hit);
+  static void update_trust(Belief& belief, double hit_rate, bool hit);
 
   std::array<Belief, kMaxDrafters> drafters_;
   int count_ = 0;

@@ -9,18 +9,27 @@ namespace {
 // costs and for the round in progress.
 constexpr double kRisk = 0.021;
 
-// A reply is taken to be this long, unless its limit is lower.
-constexpr int kUsualReply = 128;
+// Unless its limit is lower, a reply is counted on for this many tokens when the risk is set, and expected to go on for
+// this many more when a reading is weighed.
+constexpr int kCautiousReply = 40;
+constexpr int kUsualRemainder = 96;
 
-// A proven drafter may borrow against what it will save on this many tokens: about the shortest usual reply.
+// A proven drafter may borrow against what it will save on this many tokens, which nearly every reply has.
 constexpr int kShortReply = 16;
 
 // With less context than this a draft model is not worth starting; with more it gains little at first.
-constexpr int kShortestTail = 16;
+constexpr int kShortestTail = 12;
 constexpr int kLongestTail = 192;
 
 // The share of the saving that reading all the context is taken to add over reading its tail.
 constexpr double kWholeContextGain = 0.35;
+
+// Of the favourite's misses, about this share go to the next few candidates.
+constexpr float kRunnerUp = 0.55F;
+
+// Children that a node already has take only this much of their chance from what asking about it can add: a second
+// opinion also tells which of them deserve a row.
+constexpr float kExplained = 0.5F;
 
 constexpr int kMaxFrontier = 16;  // for each draft
 constexpr double kMemory = 0.94;  // of the running speed-up, for each round
@@ -38,9 +47,9 @@ Controller::Controller(const CostModel& target) : target_(target) {
   row_seconds_.reserve(TokenTree::kCapacity);
 }
 
-void Controller::add_drafter(const std::optional<CostModel>& costs) {
+void Controller::add_drafter(const std::optional<CostModel>& costs, bool proven) {
   drafters_.push_back(costs);
-  calibrator_.add_drafter(costs.has_value());
+  calibrator_.add_drafter(costs.has_value(), proven);
 }
 
 void Controller::start_round(std::span<Draft* const> drafts, const PassLoad& base, int spare_rows) {
@@ -102,10 +111,12 @@ void Controller::choose_guesses() {
 }
 
 bool Controller::choose_frontier(std::span<Draft* const> eligible, int drafter, int unread) {
+  // Until a drafter has been right, one step a round tells as much as several.
+  const bool root_only = calibrator_.standing(drafter) < Calibrator::Standing::kPromising;
   open_.clear();
   for (Draft* draft : eligible) {
     draft->frontier.clear();
-    for (int node = 0; node < draft->tree.size(); ++node) {
+    for (int node = 0; node < (root_only ? 1 : draft->tree.size()); ++node) {
       const TokenTree::Node& guess = draft->tree[node];
       if (!guess.was_asked(drafter) && guess.depth < draft->max_depth && guess.chance > 0.02F) {
         open_.push_back({guess.chance, draft, node});
@@ -125,10 +136,11 @@ bool Controller::choose_frontier(std::span<Draft* const> eligible, int drafter, 
     float unexplained = chance;
     for (int child = draft->tree[node].first_child; child != TokenTree::kNone;
          child = draft->tree[child].next_sibling) {
-      unexplained -= draft->tree[child].chance;
+      unexplained -= kExplained * draft->tree[child].chance;
     }
-    imagine(unexplained * static_cast<float>(calibrator_.first_chance(drafter)));
-    imagine(unexplained * static_cast<float>(calibrator_.second_chance(drafter)));
+    const auto hit_rate = static_cast<float>(calibrator_.hit_rate(drafter, node));
+    imagine(unexplained * hit_rate);
+    imagine(unexplained * hit_rate * (1 - hit_rate) * kRunnerUp);
     ++load.rows;
     load.attended += draft->size();
     if (i < std::ssize(eligible)) load.cached += draft->size();
@@ -148,7 +160,7 @@ double Controller::saving_per_token(int drafter, double step_seconds) const {
   double tokens = 1;
   double reach = 1;
   for (int length = 1; length <= 8 && length * drafts < std::ssize(row_seconds_); ++length) {
-    tokens += reach *= calibrator_.first_chance(drafter);
+    tokens += reach *= calibrator_.hit_rate(drafter, length - 1);
     least =
         std::min(least, (plain_seconds_ + row_seconds_[length * drafts] + length * step_seconds) / (tokens * drafts));
   }
@@ -156,36 +168,40 @@ double Controller::saving_per_token(int drafter, double step_seconds) const {
 }
 
 // The seconds that this request can still stake on the drafter.
-double Controller::allowance(const Draft& draft, int drafter, double saving) const {
+double Controller::allowance(const Draft& draft, int drafter) const {
   const int written = draft.size() - draft.prompt_size;
-  const int left = draft.most_tokens - draft.size();
-  const Calibrator::Standing standing = calibrator_.standing(drafter);
-  const int to_come = standing == Calibrator::Standing::kRefuted ? 0 : std::clamp(kUsualReply - written, 0, left);
-  const double credit = standing == Calibrator::Standing::kProven ? saving * std::min(left, kShortReply) : 0;
-  return kRisk * (draft.plain_seconds + to_come * token_seconds()) + credit - draft.lost_seconds;
+  const bool refuted = calibrator_.standing(drafter) == Calibrator::Standing::kRefuted;
+  const int to_come = refuted ? 0 : std::clamp(kCautiousReply - written, 0, draft.most_tokens - draft.size());
+  return kRisk * (draft.plain_seconds + to_come * token_seconds()) - draft.lost_seconds;
 }
 
 std::optional<int> Controller::choose_window(const Draft& draft, int drafter, Drafter::Backlog backlog) const {
   const CostModel& costs = *drafters_[drafter];
+  const Calibrator::Standing standing = calibrator_.standing(drafter);
+  const int left = draft.most_tokens - draft.size();
   PassLoad step;
   for (const Draft* other : drafts_) step.add(1, other->size());
   const double step_seconds = costs.seconds(step);
   const double saving = saving_per_token(drafter, step_seconds);
-  const double budget = allowance(draft, drafter, saving) - step_seconds / step.rows;
-  const double benefit = saving * std::min(draft.most_tokens - draft.size(), kUsualReply * 3 / 4);
+  const double benefit = saving * std::min(left, kUsualRemainder);
+  const double budget = allowance(draft, drafter) - step_seconds / step.rows;
+  const double credit = standing == Calibrator::Standing::kProven ? saving * std::min(left, kShortReply) : 0;
   const auto fits = [&](int tokens, int context, double limit) {
     return (tokens <= 1 ? 0 : costs.reading_seconds(tokens, context) - costs.reading_seconds(1, context)) <= limit;
   };
 
   const bool started = backlog.next != Drafter::kNothingRead;
-  const bool sees_all = backlog.next == backlog.whole;
-  const double whole_benefit = started && !sees_all ? kWholeContextGain * benefit : benefit;
-  if (fits(backlog.whole, draft.size() - backlog.whole, std::min(budget, whole_benefit))) return Drafter::kWhole;
-  if (started && fits(backlog.next, draft.size() - backlog.next, std::min(budget, benefit))) return Drafter::kGoOn;
-  // A tail is read again if the drafter proves itself, so it gets only part of the budget.
-  for (int tail = kLongestTail; tail >= kShortestTail; tail = tail * 3 / 4) {
-    if (2 * tail < (started ? backlog.next : backlog.whole) && fits(tail, 0, std::min(budget, benefit) / 3))
-      return tail;
+  const double whole_benefit = started && backlog.next != backlog.whole ? kWholeContextGain * benefit : benefit;
+  if (fits(backlog.whole, draft.size() - backlog.whole, std::min(budget + credit, whole_benefit)))
+    return Drafter::kWhole;
+  // A run of bad luck must not bankrupt a drafter that has been right and is keeping up. Lost trust stops that one.
+  if (started && standing >= Calibrator::Standing::kPromising && backlog.next <= kShortestTail) return Drafter::kGoOn;
+  if (started && fits(backlog.next, draft.size() - backlog.next, std::min(budget + credit, benefit)))
+    return Drafter::kGoOn;
+  // A tail is read again if the drafter proves itself, so all but the shortest get only part of the budget.
+  for (int tail = kLongestTail; tail >= kShortestTail; tail /= 2) {
+    const double limit = tail == kShortestTail ? budget + credit : budget / 3;
+    if (2 * tail <= (started ? backlog.next : backlog.whole) && fits(tail, 0, std::min(limit, benefit))) return tail;
   }
   return std::nullopt;
 }

@@ -19,8 +19,9 @@ class Controller {
  public:
   explicit Controller(const CostModel& target);
 
-  // Drafters are numbered in the order added. One without costs is taken to be free.
-  void add_drafter(const std::optional<CostModel>& costs);
+  // Drafters are numbered in the order added. One without costs is taken to be free. A `proven` one is trusted from the
+  // start, as a copy of the target can be.
+  void add_drafter(const std::optional<CostModel>& costs, bool proven = false);
   bool costly(int drafter) const { return drafters_[drafter].has_value(); }
 
   const CostModel& target_costs() const { return target_; }
@@ -65,7 +66,7 @@ class Controller {
   void imagine(float chance);
   double token_seconds() const { return plain_seconds_ / static_cast<double>(drafts_.size()); }
   double saving_per_token(int drafter, double step_seconds) const;
-  double allowance(const Draft& draft, int drafter, double saving) const;
+  double allowance(const Draft& draft, int drafter) const;
   bool free_vote(const TokenTree::Node& node) const;
 
   CostModel target_;

@@ -19,7 +19,7 @@ constexpr int kHistoryTokens = 1 << 16;
 constexpr int kLeadTokens = 8;
 
 // A match this long goes on half the time.
-constexpr float kEvenLength = 3.5F;
+constexpr float kEvenLength = 2.4F;
 
 constexpr float kLeastReach = 0.03F;
 constexpr int kMaxBranches = 3;

@@ -20,7 +20,7 @@ constexpr float kLeastConfidence = 0.01F;
 
 // Whether the target agrees depends on how far its logits stray from the draft's, not on the draft's own spread. A
 // softmax at this temperature comes near that chance, and the calibrator does the rest.
-constexpr float kAgreementTemperature = 0.7F;
+constexpr float kAgreementTemperature = 0.9F;
 
 }  // namespace
 

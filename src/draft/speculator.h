@@ -18,8 +18,8 @@ class Speculator {
  public:
   Speculator(const CostModel& target_costs, const Clock& clock);
 
-  // At most kMaxDrafters. One without costs is asked in every round. A fixed chain comes from the first one allowed.
-  void add(std::unique_ptr<Drafter> drafter, const std::optional<CostModel>& costs = {});
+  // At most kMaxDrafters; the arguments are Controller::add_drafter's. A fixed chain comes from the first one allowed.
+  void add(std::unique_ptr<Drafter> drafter, const std::optional<CostModel>& costs = {}, bool proven = false);
 
   // The drafter's number, or -1.
   int find(std::string_view name) const;

@@ -152,7 +152,7 @@ class Speed : public ::testing::TestWithParam<Machine> {};
 
 TEST_P(Speed, AGarbageDraftCostsAtMostThreePercent) {
   for (const float confidence : {0.95F, 0.1F}) {
-    for (const auto& [prompt, reply] : {std::pair{30, 64}, {30, 256}, {500, 128}, {30, 2000}}) {
+    for (const auto& [prompt, reply] : {std::pair{30, 32}, {30, 64}, {30, 256}, {500, 128}, {30, 2000}}) {
       Process process(GetParam());
       process.script.garbage_confidence = confidence;
       SCOPED_TRACE(cat("confidence ", confidence, ", prompt ", prompt, ", reply ", reply));
