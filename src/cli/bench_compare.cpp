@@ -51,8 +51,9 @@ struct Pair {
 
 Side side_of(const Result& result) { return {1, static_cast<int>(result.tokens.size()) - 1, result.stats}; }
 
-// The middle 95% of the speed-up when the pairs are drawn again with replacement.
+// The middle 95% of the speed-up when the pairs are drawn again with replacement. Null for one pair.
 Json interval(const std::vector<Pair>& pairs) {
+  if (pairs.size() < 2) return {};
   constexpr int kDraws = 2000;
   std::vector<double> speedups;
   for (int draw = 0; draw < kDraws; ++draw) {
@@ -95,9 +96,12 @@ Json summarise(const std::vector<Pair>& pairs) {
 std::string table_row(const std::string& name, const Json& summary) {
   if (summary.is_null()) return fmt::format("{:<16} no reply went past its first token\n", name);
   const auto number = [&](const char* pointer) { return summary[Json::json_pointer(pointer)].get<double>(); };
-  return fmt::format("{:<16}{:>7.0f}{:>10.1f}{:>13.1f}{:>9.2f}x  {:.2f}-{:.2f}{:>10.2f}x{:>15.2f}\n", name,
-                     number("/tokens"), number("/plain/ms_per_token"), number("/speculative/ms_per_token"),
-                     number("/speedup"), number("/speedup_interval/0"), number("/speedup_interval/1"),
+  const std::string spread =
+      summary["speedup_interval"].is_null()
+          ? ""
+          : fmt::format("{:.2f}-{:.2f}", number("/speedup_interval/0"), number("/speedup_interval/1"));
+  return fmt::format("{:<16}{:>7.0f}{:>10.1f}{:>13.1f}{:>9.2f}x  {:<9}{:>10.2f}x{:>15.2f}\n", name, number("/tokens"),
+                     number("/plain/ms_per_token"), number("/speculative/ms_per_token"), number("/speedup"), spread,
                      number("/request_speedup"), number("/speculative/tokens_per_pass"));
 }
 

@@ -10,6 +10,7 @@ namespace {
 constexpr int kLast = CostModel::kKnots.size() - 1;
 constexpr double kLevelRate = 0.25;
 constexpr double kShapeRate = 0.06;
+constexpr double kRoughness = 1.01;  // kernels work in tiles of rows, so the curve has small steps
 
 // One stalled pass says little, so its pull is limited.
 double log_error(double measured, double predicted) { return std::log(std::clamp(measured / predicted, 0.75, 1.33)); }
@@ -29,8 +30,16 @@ CostModel::CostModel(const Curve& curve, double per_cached, double per_attended)
   keep_plausible();
 }
 
-// A row is never free, and never dearer than the average row before it.
+// Rows hide behind the reading of weights at first and then no longer, so the true curve bends only upwards. A knot
+// above the line between two others was slowed by something else. And a row is never free, nor dearer than the
+// average row before it.
 void CostModel::keep_plausible() {
+  for (int i = 1; i < kLast; ++i) {
+    for (int next = i + 1; next <= kLast; ++next) {
+      const double slope = (curve_[next] - curve_[i - 1]) / (kKnots[next] - kKnots[i - 1]);
+      curve_[i] = std::min(curve_[i], kRoughness * (curve_[i - 1] + slope * (kKnots[i] - kKnots[i - 1])));
+    }
+  }
   constexpr double kLeastPerRow = 1.004;
   for (int i = kLast - 1; i >= 0; --i) {
     curve_[i] = std::min(curve_[i], curve_[i + 1] / std::pow(kLeastPerRow, kKnots[i + 1] - kKnots[i]));

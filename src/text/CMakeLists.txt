@@ -1,5 +1,2 @@
-foreach(part tokenizer template)
-  if(EXISTS ${CMAKE_CURRENT_SOURCE_DIR}/${part}/CMakeLists.txt)
-    add_subdirectory(${part})
-  endif()
-endforeach()
+add_subdirectory(template)
+add_subdirectory(tokenizer)

@@ -1,7 +1,8 @@
 set(kernels kernels_portable.cpp)
 if(CMAKE_SYSTEM_PROCESSOR MATCHES "x86_64|AMD64")
-  list(APPEND kernels kernels_avx2.cpp kernels_avx512.cpp)
+  list(APPEND kernels kernels_avx2.cpp kernels_avx512.cpp kernels_avxvnni.cpp)
   set_source_files_properties(kernels_avx2.cpp PROPERTIES COMPILE_OPTIONS "-mavx2;-mfma;-mf16c")
+  set_source_files_properties(kernels_avxvnni.cpp PROPERTIES COMPILE_OPTIONS "-mavx2;-mfma;-mf16c;-mavxvnni")
   set_source_files_properties(kernels_avx512.cpp PROPERTIES COMPILE_OPTIONS
     "-mavx512f;-mavx512bw;-mavx512dq;-mavx512vl;-mavx512vnni;-mfma;-mf16c;-mprefer-vector-width=512")
 elseif(CMAKE_SYSTEM_PROCESSOR MATCHES "aarch64|arm64")

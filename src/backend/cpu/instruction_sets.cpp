@@ -1,5 +1,9 @@
 #include <vector>
 
+#if defined(__x86_64__)
+#include <cpuid.h>
+#endif
+
 #include "backend/cpu/kernels.h"
 #include "base/system.h"
 
@@ -14,6 +18,11 @@ std::span<const Kernels* const> supported_kernels() {
       if (__builtin_cpu_supports("avx512vnni") && __builtin_cpu_supports("avx512bw") &&
           __builtin_cpu_supports("avx512dq") && __builtin_cpu_supports("avx512vl")) {
         list.push_back(&kAvx512Kernels);
+      }
+      // Clang 14 has no name for this feature.
+      unsigned words[4] = {};
+      if (__get_cpuid_count(7, 1, words, words + 1, words + 2, words + 3) != 0 && (words[0] & 1U << 4) != 0) {
+        list.push_back(&kAvxVnniKernels);
       }
       list.push_back(&kAvx2Kernels);
     }
