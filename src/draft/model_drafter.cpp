@@ -15,6 +15,11 @@ constexpr int kTrunkRows = 16;
 constexpr int kGreedyCandidates = 12;
 constexpr int kSampledCandidates = 64;
 
+// Unless the distribution is so flat that as many tokens again, at the weight of the last, would hold this share. Then
+// every token counts that is within this many temperatures of the best.
+constexpr float kFlatShare = 0.08F;
+constexpr float kFlatReach = 9;
+
 constexpr int kMaxSiblings = 6;
 constexpr float kLeastConfidence = 0.01F;
 
@@ -27,6 +32,7 @@ constexpr float kAgreementTemperature = 0.9F;
 ModelDrafter::ModelDrafter(Runner& runner, TokenMap map)
     : runner_(runner), map_(std::move(map)), context_(runner.shape().context), head_(std::min(4, context_ / 8)) {
   outputs_.reserve(runner.max_rows());
+  candidates_.resize(std::max(runner.shape().vocab, kSampledCandidates));
 }
 
 // A function of the request's length alone, as the rejection rule needs.
@@ -139,23 +145,43 @@ void ModelDrafter::propose(std::span<Draft* const> drafts, int slot) {
   run(slot);
 }
 
+// In the target's ids.
+std::span<Candidate> ModelDrafter::candidates(int output, const SamplerSettings& settings) {
+  const std::size_t wanted = settings.temperature == 0 ? kGreedyCandidates : kSampledCandidates;
+  std::span<Candidate> list = runner_.top_k(output, std::span(candidates_).first(wanted));
+  if (list.size() == kSampledCandidates && (settings.top_k == 0 || settings.top_k > kSampledCandidates)) {
+    const float highest = list[0].logit;
+    const auto weight = [&](const Candidate& c) { return exp_f32((c.logit - highest) / settings.temperature); };
+    float total = 0;
+    for (const Candidate& candidate : list) total += weight(candidate);
+    if (weight(list.back()) * kSampledCandidates > kFlatShare * total) {
+      const std::span<const float> logits = runner_.logits(output);
+      const float lowest = highest - kFlatReach * settings.temperature;
+      std::size_t count = 0;
+      for (Token id = 0; id < std::ssize(logits); ++id) {
+        if (logits[id] >= lowest) candidates_[count++] = {id, logits[id]};
+      }
+      list = std::span(candidates_).first(count);
+    }
+  }
+  std::size_t count = 0;
+  for (const auto [token, logit] : list) {
+    if (map_.to_target(token) != TokenMap::kMissing) list[count++] = {map_.to_target(token), logit};
+  }
+  return list.first(count);
+}
+
 void ModelDrafter::run(int slot) {
   if (outputs_.empty()) return;
   runner_.run();
-  std::array<Candidate, kSampledCandidates> room;
   for (int i = 0; i < std::ssize(outputs_); ++i) {
-    Draft& draft = *outputs_[i].draft;
-    std::size_t count = 0;
-    const auto wanted = std::span(room).first(draft.sampler->greedy() ? kGreedyCandidates : kSampledCandidates);
-    for (const auto [token, logit] : runner_.top_k(i, wanted)) {
-      if (map_.to_target(token) != TokenMap::kMissing) room[count++] = {map_.to_target(token), logit};
-    }
-    vote(draft, outputs_[i].node, slot, {room.data(), count});
+    const auto [draft, node] = outputs_[i];
+    vote(*draft, node, slot, candidates(i, draft->sampler->settings()));
   }
   outputs_.clear();
 }
 
-void ModelDrafter::vote(Draft& draft, int node, int slot, std::span<Candidate> candidates) const {
+void ModelDrafter::vote(Draft& draft, int node, int slot, std::span<Candidate> candidates) {
   const Sampler::Fork fork(*draft.sampler, draft.tree.path(node));
   candidates = fork.process(candidates);
   if (candidates.empty()) return;
@@ -163,7 +189,7 @@ void ModelDrafter::vote(Draft& draft, int node, int slot, std::span<Candidate> c
     draft.tree.vote(node, fork.draw(candidates, draft.proposals[draft.tree[node].depth]), slot, 1);
     return;
   }
-  fork.perturb(candidates);
+  candidates = fork.perturb(candidates, kGreedyCandidates);
   const auto weight = [&](const Candidate& c) {
     return exp_f32((c.logit - candidates[0].logit) / kAgreementTemperature);
   };

@@ -54,8 +54,9 @@ class ModelDrafter final : public Drafter {
   void close(Request& request);
   bool make_room(Request& request, int rows);
   void add_rows(Draft& draft, Request& request);
+  std::span<Candidate> candidates(int output, const SamplerSettings& settings);
   void run(int slot);
-  void vote(Draft& draft, int node, int slot, std::span<Candidate> candidates) const;
+  static void vote(Draft& draft, int node, int slot, std::span<Candidate> candidates);
 
   Runner& runner_;
   TokenMap map_;
@@ -63,6 +64,7 @@ class ModelDrafter final : public Drafter {
   int head_;
   std::unordered_map<const Draft*, Request> requests_;
   std::vector<Token> translated_;
+  std::vector<Candidate> candidates_;
   std::vector<Output> outputs_;
 };
 

@@ -10,9 +10,6 @@ namespace {
 // The chain of the rejection rule, unless the request names one. Seeded text under that rule depends on it.
 constexpr int kRejectionChain = 4;
 
-// As many tokens as the draft model draws a guess from, so that recording them does not allocate.
-constexpr int kProposalTokens = 64;
-
 }  // namespace
 
 Sequence::Sequence(Job job, Listener& listener, const Vocabulary& vocabulary, int vocab, int context,
@@ -37,7 +34,7 @@ Sequence::Sequence(Job job, Listener& listener, const Vocabulary& vocabulary, in
   draft_.chain =
       job_.speculation.draft_tokens == 0 && draft_.rejection ? kRejectionChain : job_.speculation.draft_tokens;
   if (draft_.rejection) draft_.proposals.resize(draft_.chain);
-  for (std::vector<TokenChance>& proposal : draft_.proposals) proposal.reserve(kProposalTokens);
+  for (std::vector<TokenChance>& proposal : draft_.proposals) proposal.reserve(vocab);  // touched only as used
 }
 
 Demand Sequence::demand(int max_guesses) {

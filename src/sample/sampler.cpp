@@ -201,24 +201,28 @@ std::span<Candidate> Sampler::Fork::process(std::span<Candidate> candidates) con
   }
   const auto end = std::remove_if(candidates.begin(), candidates.end(), [](auto c) { return !std::isfinite(c.logit); });
   candidates = candidates.first(end - candidates.begin());
-  std::sort(candidates.begin(), candidates.end(), kRanksBefore);
-  return base_.greedy() || candidates.empty() ? candidates : base_.truncate(candidates, candidates[0].logit);
+  return base_.greedy() || candidates.empty() ? candidates : base_.truncate(candidates, highest_of(candidates));
 }
 
-void Sampler::Fork::perturb(std::span<Candidate> survivors) const {
-  if (base_.greedy()) return;
-  const std::uint64_t key = base_.key(Purpose::kPick, position());
-  for (auto& [token, logit] : survivors)
-    logit += base_.settings_.temperature * static_cast<float>(gumbel(mix(key, token)));
-  std::sort(survivors.begin(), survivors.end(), kRanksBefore);
+std::span<Candidate> Sampler::Fork::perturb(std::span<Candidate> survivors, int count) const {
+  if (!base_.greedy()) {
+    const std::uint64_t key = base_.key(Purpose::kPick, position());
+    for (auto& [token, logit] : survivors) {
+      logit += base_.settings_.temperature * static_cast<float>(gumbel(mix(key, token)));
+    }
+  }
+  const auto best = survivors.first(std::min<std::size_t>(count, survivors.size()));
+  std::partial_sort(survivors.begin(), survivors.begin() + std::ssize(best), survivors.end(), kRanksBefore);
+  return best;
 }
 
 Token Sampler::Fork::draw(std::span<const Candidate> survivors, std::vector<TokenChance>& q) const {
   q.clear();
-  if (base_.greedy()) return survivors[0].token;
+  if (base_.greedy()) return std::min_element(survivors.begin(), survivors.end(), kRanksBefore)->token;
+  const float highest = highest_of(survivors);
   double total = 0;
   for (const Candidate& candidate : survivors) {
-    q.push_back({candidate.token, base_.weight(candidate.logit, survivors[0].logit)});
+    q.push_back({candidate.token, base_.weight(candidate.logit, highest)});
     total += q.back().chance;
   }
   for (TokenChance& entry : q) entry.chance /= total;

@@ -43,16 +43,16 @@ class Sampler {
     std::vector<Candidate> candidates;
   };
 
-  // The sampler as it would be after `path`. It borrows both, and works on a drafter's short list of candidates.
+  // The sampler as it would be after `path`. It borrows both, and works on a drafter's list of candidates.
   class Fork {
    public:
     Fork(const Sampler& base, std::span<const Token> path) : base_(base), path_(path) {}
 
-    // Applies bias, penalties and truncation. Returns the survivors in rank order.
+    // Applies bias, penalties and truncation. Returns the survivors.
     std::span<Candidate> process(std::span<Candidate> candidates) const;
 
-    // Adds the noise that pick() will add at this position, in units of logits, and ranks again.
-    void perturb(std::span<Candidate> survivors) const;
+    // Adds the noise that pick() will add at this position, in units of logits. Returns the `count` best, ranked.
+    std::span<Candidate> perturb(std::span<Candidate> survivors, int count) const;
 
     // For the rejection rule: draws from the survivors with noise of its own, and sets `q` to their distribution.
     Token draw(std::span<const Candidate> survivors, std::vector<TokenChance>& q) const;

@@ -282,7 +282,7 @@ TEST_F(Api, PassCostsAreKeptAndMeasuredAgainWhenUnusable) {
   };
 
   // No measurement of this model could give passes of 100 seconds and more.
-  const std::string planted = "100 110 120 130 140 150 160 170 180 0.5 0.25 0.75\n";
+  const std::string planted = "100 101 103 105 110 120 140 180 220 0.5 0.25 0.75\n";
   EXPECT_EQ(after_loading(header + planted), header + planted);
   std::string other_version = header;
   other_version.insert(other_version.find("format ") + 7, "9");

@@ -1,8 +1,6 @@
 brinco_test(formats SOURCES formats_test.cpp LINK brinco_formats)
 
-if(TARGET brinco_api)
-  brinco_test(checkpoint SOURCES checkpoint_test.cpp LINK brinco_api)
-endif()
+brinco_test(checkpoint SOURCES checkpoint_test.cpp LINK brinco_api)
 
 add_executable(hub_driver hub_driver.cpp)
 target_link_libraries(hub_driver PRIVATE brinco_formats)

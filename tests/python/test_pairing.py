@@ -52,9 +52,11 @@ def test_self_draft_changes_nothing(speculate, tiny, sampling, how):
         assert 0 < stats["accepted"] < stats["drafted"]
 
 
-def test_rejection_accepts_all_that_an_identical_draft_guesses(brinco, tiny):
+@pytest.mark.parametrize("rule", ["coupled", "rejection"])
+@pytest.mark.parametrize("top_k", [0, 20])
+def test_all_that_an_identical_draft_guesses_is_accepted(brinco, tiny, rule, top_k):
     flags = ["-d", tiny, "--draft-quant", "f32", *CHAIN, "--temperature", 1, "--seed", 2, "-n", 41, "--ignore-eos"]
-    result = brinco.generate(tiny, PROMPT, *flags, "--top-k", 20, "--accept", "rejection")  # drafts keep 64 tokens
+    result = brinco.generate(tiny, PROMPT, *flags, "--top-k", top_k, "--accept", rule)
     assert result["stats"]["accepted"] == result["stats"]["drafted"] == 32
 
 
