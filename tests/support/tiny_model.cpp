@@ -80,7 +80,7 @@ void make_llama(const TinyModel& model, ConfigValues& config, RandomStore& store
                         {"attention_bias", model.seed % 2 == 0},
                         {"mlp_bias", model.seed % 3 == 0},
                         {"use_sliding_window", true},
-                        {"max_window_layers", 1.0 * (shape.layers / 2)}});
+                        {"max_window_layers", std::floor(shape.layers / 2.0)}});
   config.values["sliding_window"] = model.window > 0 ? ConfigValues::Value(1.0 * model.window) : ConfigValues::Value();
   store.add("model.embed_tokens.weight", {shape.vocab, shape.width}, 0, 1);
   store.add("lm_head.weight", {shape.vocab, shape.width}, 0, 2 / std::sqrt(shape.width));

@@ -11,7 +11,6 @@ elseif(CMAKE_SYSTEM_PROCESSOR MATCHES "aarch64|arm64")
 endif()
 # Optimised in every build type: an inline library function left out of line here could be the copy that the linker
 # picks for code that must run on any processor. Without trapping maths, loops with comparisons vectorise.
-set_property(SOURCE ${kernels} APPEND PROPERTY COMPILE_OPTIONS -O2 -ftree-vectorize -fno-trapping-math
-  $<$<CXX_COMPILER_ID:GNU>:-fvect-cost-model=dynamic>)
+set_property(SOURCE ${kernels} APPEND PROPERTY COMPILE_OPTIONS -O3 -fno-trapping-math)
 
 brinco_library(cpu SOURCES cpu_backend.cpp instruction_sets.cpp thread_pool.cpp ${kernels} PUBLIC brinco_backend)

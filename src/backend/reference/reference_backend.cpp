@@ -22,7 +22,8 @@ struct ReferenceMatrix final : Matrix {
     if (!is_quantised(type)) return floats[output * blocks * kBlock + input];
     const WeightBlock& block = quantised[output * blocks + input / kBlock];
     const int i = input % kBlock;
-    return block.scale * static_cast<float>(block.half_scales[i / 16] * block.q[i]) - block.minimum;
+    const int level = block.half_scales[i / 16] * block.q[i];
+    return block.scale * static_cast<float>(level) - block.minimum;
   }
 };
 
