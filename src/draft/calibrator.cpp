@@ -8,6 +8,7 @@ namespace brinco {
 namespace {
 
 constexpr double kFirstTrust = 0.9;
+constexpr double kFreshTrust = 0.95;  // at most, at the start of a request
 constexpr double kUselessHitRate = 0.03;
 constexpr int kHitsToProve = 4;
 constexpr double kHitRateMemory = 64;
@@ -84,6 +85,8 @@ std::span<Calibrator::Opinion> Calibrator::weigh(const TokenTree& tree, int pare
   }
   return children;
 }
+
+void Calibrator::doubt(int drafter) { drafters_[drafter].trust = std::min(drafters_[drafter].trust, kFreshTrust); }
 
 void Calibrator::score(TokenTree& tree) const {
   std::array<Opinion, kMaxChildren> room;

@@ -31,6 +31,9 @@ class Calibrator {
     return drafters_[drafter].trust * drafters_[drafter].hit_rates[node == TokenTree::kRoot ? 0 : 1];
   }
 
+  // New text may not suit a drafter as the last did.
+  void doubt(int drafter);
+
   Standing standing(int drafter) const { return drafters_[drafter].standing; }
 
  private:

@@ -10,7 +10,7 @@ namespace {
 constexpr double kRisk = 0.021;
 
 // Unless its limit is lower, a reply is counted on for this many tokens when the risk is set, and expected to go on for
-// this many more when a reading is weighed.
+// this many more, or as many as it has, when a reading is weighed.
 constexpr int kCautiousReply = 40;
 constexpr int kUsualRemainder = 96;
 
@@ -21,8 +21,9 @@ constexpr int kShortReply = 16;
 constexpr int kShortestTail = 12;
 constexpr int kLongestTail = 192;
 
-// The share of the saving that reading all the context is taken to add over reading its tail.
-constexpr double kWholeContextGain = 0.35;
+// The share of the saving that reading all the context adds over its tail. Lookup covers most of what lies further
+// back.
+constexpr double kWholeContextGain = 0.06;
 
 // Of the favourite's misses, about this share go to the next few candidates.
 constexpr float kRunnerUp = 0.55F;
@@ -183,31 +184,32 @@ std::optional<int> Controller::choose_window(const Draft& draft, int drafter, Dr
   for (const Draft* other : drafts_) step.add(1, other->size());
   const double step_seconds = costs.seconds(step);
   const double saving = saving_per_token(drafter, step_seconds);
-  const double benefit = saving * std::min(left, kUsualRemainder);
-  const double budget = allowance(draft, drafter) - step_seconds / step.rows;
+  const double benefit = saving * std::min(left, std::max(kUsualRemainder, draft.size() - draft.prompt_size));
   const double credit = standing == Calibrator::Standing::kProven ? saving * std::min(left, kShortReply) : 0;
+  const double budget = allowance(draft, drafter) + credit - step_seconds / step.rows;
   const auto fits = [&](int tokens, int context, double limit) {
     return (tokens <= 1 ? 0 : costs.reading_seconds(tokens, context) - costs.reading_seconds(1, context)) <= limit;
   };
 
   const bool started = backlog.next != Drafter::kNothingRead;
-  const double whole_benefit = started && backlog.next != backlog.whole ? kWholeContextGain * benefit : benefit;
-  if (fits(backlog.whole, draft.size() - backlog.whole, std::min(budget + credit, whole_benefit)))
-    return Drafter::kWhole;
+  const bool tail_would_do = backlog.next != backlog.whole && backlog.whole > kLongestTail * 5 / 4;
+  const double whole_benefit = tail_would_do ? kWholeContextGain * benefit : benefit;
+  if (fits(backlog.whole, draft.size() - backlog.whole, std::min(budget, whole_benefit))) return Drafter::kWhole;
   // A run of bad luck must not bankrupt a drafter that has been right and is keeping up. Lost trust stops that one.
   if (started && standing >= Calibrator::Standing::kPromising && backlog.next <= kShortestTail) return Drafter::kGoOn;
-  if (started && fits(backlog.next, draft.size() - backlog.next, std::min(budget + credit, benefit)))
-    return Drafter::kGoOn;
+  if (started && fits(backlog.next, draft.size() - backlog.next, std::min(budget, benefit))) return Drafter::kGoOn;
   // A tail is read again if the drafter proves itself, so all but the shortest get only part of the budget.
   for (int tail = kLongestTail; tail >= kShortestTail; tail /= 2) {
-    const double limit = tail == kShortestTail ? budget + credit : budget / 3;
-    if (2 * tail <= (started ? backlog.next : backlog.whole) && fits(tail, 0, std::min(limit, benefit))) return tail;
+    const double limit = budget / (tail == kShortestTail ? 1 : 3);
+    if (tail * 5 / 4 <= (started ? backlog.next : backlog.whole) && fits(tail, 0, std::min(limit, benefit)))
+      return tail;
   }
   return std::nullopt;
 }
 
 void Controller::learn_reading(Draft& draft, int drafter, int tokens, double seconds) {
   draft.lost_seconds += seconds;
+  if (tokens > 0) calibrator_.doubt(drafter);
   if (tokens >= 2 * kShortestTail) drafters_[drafter]->observe_reading(tokens, 0, seconds);
 }
 

@@ -23,17 +23,29 @@ std::pair<int, double> locate(int rows) {
   return {below, std::clamp(static_cast<double>(rows - knots[below]) / (knots[below + 1] - knots[below]), 0.0, 1.0)};
 }
 
+double interpolate(const CostModel::Curve& curve, int rows) {
+  // Past the last knot arithmetic is the limit, and every row costs the same.
+  if (rows >= CostModel::kKnots[kLast]) {
+    const double slope = (curve[kLast] - curve[kLast - 2]) / (CostModel::kKnots[kLast] - CostModel::kKnots[kLast - 2]);
+    return curve[kLast] +
+           (rows - CostModel::kKnots[kLast]) * std::max(slope, 0.8 * curve[kLast] / CostModel::kKnots[kLast]);
+  }
+  const auto [below, part] = locate(rows);
+  return curve[below] + part * (curve[below + 1] - curve[below]);
+}
+
 }  // namespace
 
 CostModel::CostModel(const Curve& curve, double per_cached, double per_attended)
-    : curve_(curve), per_cached_(per_cached), per_attended_(per_attended) {
-  keep_plausible();
+    : learned_(curve), per_cached_(per_cached), per_attended_(per_attended) {
+  smooth();
 }
 
 // Rows hide behind the reading of weights at first and then no longer, so the true curve bends only upwards. A knot
 // above the line between two others was slowed by something else. And a row is never free, nor dearer than the
 // average row before it.
-void CostModel::keep_plausible() {
+void CostModel::smooth() {
+  curve_ = learned_;
   for (int i = 1; i < kLast; ++i) {
     for (int next = i + 1; next <= kLast; ++next) {
       const double slope = (curve_[next] - curve_[i - 1]) / (kKnots[next] - kKnots[i - 1]);
@@ -47,19 +59,12 @@ void CostModel::keep_plausible() {
   for (int i = 1; i <= kLast; ++i) curve_[i] = std::min(curve_[i], curve_[i - 1] * kKnots[i] / kKnots[i - 1]);
 }
 
-double CostModel::curve_at(int rows) const {
-  // Past the last knot arithmetic is the limit, and every row costs the same.
-  if (rows >= kKnots[kLast]) {
-    const double slope = (curve_[kLast] - curve_[kLast - 2]) / (kKnots[kLast] - kKnots[kLast - 2]);
-    return curve_[kLast] + (rows - kKnots[kLast]) * std::max(slope, 0.8 * curve_[kLast] / kKnots[kLast]);
-  }
-  const auto [below, part] = locate(rows);
-  return curve_[below] + part * (curve_[below + 1] - curve_[below]);
+double CostModel::at(const Curve& curve, const PassLoad& load) const {
+  const double context = per_cached_ * load.cached + per_attended_ * load.attended;
+  return level_ * (interpolate(curve, load.rows) + context);
 }
 
-double CostModel::seconds(const PassLoad& load) const {
-  return level_ * (curve_at(load.rows) + per_cached_ * load.cached + per_attended_ * load.attended);
-}
+double CostModel::seconds(const PassLoad& load) const { return at(curve_, load); }
 
 double CostModel::reading_seconds(int tokens, int context) const {
   PassLoad load;
@@ -69,19 +74,19 @@ double CostModel::reading_seconds(int tokens, int context) const {
 
 void CostModel::observe(const PassLoad& load, double measured) {
   if (measured <= 0) return;  // a clock too coarse to tell
-  const double predicted = seconds(load);
+  const double predicted = at(learned_, load);
   const double error = log_error(measured, predicted);
   // Each term takes the blame in proportion to its share.
-  const auto nudge = [&](double& term, double amount) {
-    term *= std::exp(kShapeRate * error * level_ * term * amount / predicted);
-  };
+  const auto nudge = [&](double seconds) { return std::exp(kShapeRate * error * level_ * seconds / predicted); };
+  // Knots further up move along, so those that are seldom visited follow the highest that is.
   const auto [below, part] = locate(load.rows);
-  nudge(curve_[below], 1 - part);
-  nudge(curve_[below + 1], part);
-  nudge(per_cached_, 4 * load.cached);
-  nudge(per_attended_, 4 * load.attended);
+  const double factor = nudge(interpolate(learned_, load.rows));
+  learned_[below] *= std::pow(factor, 1 - part);
+  for (int i = below + 1; i <= kLast; ++i) learned_[i] *= factor;
+  per_cached_ *= nudge(4 * per_cached_ * load.cached);
+  per_attended_ *= nudge(4 * per_attended_ * load.attended);
   level_ *= std::exp(kLevelRate * error);
-  keep_plausible();
+  smooth();
 }
 
 void CostModel::observe_reading(int tokens, int context, double measured) {
@@ -90,7 +95,7 @@ void CostModel::observe_reading(int tokens, int context, double measured) {
 
 std::string CostModel::serialise() const {
   std::ostringstream out;
-  for (const double knot : curve_) out << knot * level_ << ' ';
+  for (const double knot : learned_) out << knot * level_ << ' ';
   out << per_cached_ * level_ << ' ' << per_attended_ * level_ << ' ' << reading_;
   return out.str();
 }

@@ -43,10 +43,12 @@ class CostModel {
   static std::optional<CostModel> parse(const std::string& text);
 
  private:
-  double curve_at(int rows) const;
-  void keep_plausible();
+  double at(const Curve& curve, const PassLoad& load) const;
+  void smooth();
 
-  Curve curve_;
+  // Kept apart: smoothing only lowers knots, so feeding it back would raise the level, and the unvisited knots with it.
+  Curve learned_;
+  Curve curve_{};
   double per_cached_;
   double per_attended_;
   double reading_ = 0.9;  // over passes of the same rows with logits

@@ -55,6 +55,11 @@ std::span<const Token> ModelDrafter::translate(const Draft& draft, int head, int
   return translated_;
 }
 
+int ModelDrafter::uncached(const Draft& draft, int start) {
+  const auto window = translate(draft, head_size(start), start);
+  return static_cast<int>(window.size()) - runner_.kv().cached_prefix(window.first(window.size() - 1));
+}
+
 Drafter::Backlog ModelDrafter::backlog(const Draft& draft) {
   const int earliest = earliest_start(draft);
   Backlog backlog{.next = kNothingRead};
@@ -62,9 +67,12 @@ Drafter::Backlog ModelDrafter::backlog(const Draft& draft) {
   if (found != requests_.end() && found->second.kv.holds_pages() && found->second.start >= earliest) {
     backlog.whole = backlog.next = unread(draft, found->second);
     if (found->second.start == earliest) return backlog;
+  } else if (last_start_ > earliest && last_start_ < draft.size()) {
+    // The next turn of a conversation can go on in the window that the last one left in the cache.
+    const int tokens = uncached(draft, last_start_);
+    if (tokens + kTrunkRows < draft.size() - last_start_) backlog.next = tokens;
   }
-  const auto window = translate(draft, head_size(earliest), earliest);
-  backlog.whole = static_cast<int>(window.size()) - runner_.kv().cached_prefix(window.first(window.size() - 1));
+  backlog.whole = uncached(draft, earliest);
   return backlog;
 }
 
@@ -85,7 +93,8 @@ bool ModelDrafter::make_room(Request& request, int rows) {
 bool ModelDrafter::read(Draft& draft, int window) {
   Request& request = requests_.try_emplace(&draft, draft.most_tokens + head_).first->second;
   const int earliest = earliest_start(draft);
-  int start = std::max(earliest, window == kGoOn ? request.start : draft.size() - window);
+  const int current = request.kv.holds_pages() && request.start >= earliest ? request.start : last_start_;
+  int start = std::max(earliest, window == kGoOn ? current : draft.size() - window);
   if (start <= head_) start = earliest;
   if (earliest > 0 && draft.fallback.empty()) {
     draft.fallback = cat("the draft model's context holds ", context_, " tokens, so it sees only the latest ones");
@@ -220,6 +229,7 @@ void ModelDrafter::observe(const Draft& draft, std::span<const Token> emitted) {
 void ModelDrafter::release(const Draft& draft) {
   const auto found = requests_.find(&draft);
   if (found == requests_.end()) return;
+  last_start_ = found->second.start;
   close(found->second);
   requests_.erase(found);
 }

@@ -51,6 +51,7 @@ class ModelDrafter final : public Drafter {
   int head_size(int start) const { return start == 0 ? 0 : head_; }
   int unread(const Draft& draft, const Request& request) const;
   std::span<const Token> translate(const Draft& draft, int head, int from);
+  int uncached(const Draft& draft, int start);
   void close(Request& request);
   bool make_room(Request& request, int rows);
   void add_rows(Draft& draft, Request& request);
@@ -62,6 +63,7 @@ class ModelDrafter final : public Drafter {
   TokenMap map_;
   int context_;
   int head_;
+  int last_start_ = 0;  // of the request that ended last
   std::unordered_map<const Draft*, Request> requests_;
   std::vector<Token> translated_;
   std::vector<Candidate> candidates_;

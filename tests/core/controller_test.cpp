@@ -236,6 +236,20 @@ TEST(CostModel, FollowsAMachineThatDiffersFromItsPrior) {
   EXPECT_LT(belief.seconds(load_of(4, 100)), 1.15 * before) << "one stalled pass says little";
 }
 
+TEST(CostModel, NoiseOnSmallPassesDoesNotMoveTheLargeOnes) {
+  const CostModel truth = kFlat.costs();
+  CostModel belief = truth;
+  Random random(2);
+  for (int i = 0; i < 20000; ++i) {
+    const PassLoad load = load_of(random.between(1, 8), 100);
+    belief.observe(load, truth.seconds(load) * (0.8 + 0.4 * random.uniform()));
+  }
+  const auto steepness = [](const CostModel& costs) {
+    return costs.seconds(load_of(24, 100)) / costs.seconds(load_of(4, 100));
+  };
+  EXPECT_NEAR(steepness(belief) / steepness(truth), 1, 0.1);
+}
+
 TEST(CostModel, RoundTrips) {
   CostModel costs = kSteep.costs();
   costs.observe(load_of(3, 50), 0.2);

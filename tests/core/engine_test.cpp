@@ -316,6 +316,27 @@ TEST(Lookup, GuessesFromThePredictionAndFromEarlierReplies) {
   EXPECT_GT(rig.run(job).result.stats.accepted, 40);
 }
 
+TEST(Drafters, TheNextTurnGoesOnInTheDraftsWindow) {
+  const auto backend = make_reference_backend();
+  const TinyModel tiny;
+  const auto model = tiny.load(*backend);
+  Runner runner(*backend, *model, {.pages = 32, .idle_pages = 32});
+  ModelDrafter drafter(runner, TokenMap(tiny.shape.vocab, tiny.shape.vocab));
+  const auto turn = [&](std::span<const Token> tokens, int window) {
+    Draft draft;
+    draft.tokens = tokens;
+    draft.prompt_size = draft.most_tokens = draft.size();
+    const Drafter::Backlog backlog = drafter.backlog(draft);
+    EXPECT_TRUE(drafter.read(draft, window));
+    drafter.release(draft);
+    return std::pair{backlog.next, draft.prompt_tokens_read};
+  };
+  const std::vector<Token> text = random_tokens(200, tiny.shape.vocab, 1);
+  EXPECT_EQ(turn(std::span(text).first(150), 60), std::pair(Drafter::kNothingRead, 64));
+  EXPECT_EQ(turn(text, Drafter::kGoOn), std::pair(51, 51));
+  EXPECT_EQ(turn(random_tokens(200, tiny.shape.vocab, 2), 60).first, Drafter::kNothingRead);
+}
+
 class ThrowingDrafter final : public Drafter {
  public:
   ThrowingDrafter(std::string where, int& throws) : where_(std::move(where)), throws_(throws) {}
