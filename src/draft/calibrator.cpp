@@ -38,11 +38,16 @@ void descend(Vector& weights, const Vector& rates, const Vector& features, float
 
 }  // namespace
 
-void Calibrator::add_drafter(bool costly, bool proven) {
+void Calibrator::add_drafter(bool costly, bool copy) {
   Belief& belief = drafters_[count_++];
   belief.costly = costly;
-  if (costly && !proven) belief.trust = kFirstTrust;
-  if (proven) belief.hits = kHitsToProve, belief.standing = Standing::kProven;
+  if (costly && !copy) belief.trust = kFirstTrust;
+  if (!copy) return;
+  // A copy differs by rounding alone, so its favourite is right more often than its own spread says.
+  belief.own = {0.7F, 1.3F, -1.0F, 0.3F};
+  belief.hit_rates = {0.85, 0.88};
+  belief.hits = kHitsToProve;
+  belief.standing = Standing::kProven;
 }
 
 std::span<Calibrator::Opinion> Calibrator::weigh(const TokenTree& tree, int parent,

@@ -17,8 +17,9 @@ class Calibrator {
  public:
   enum class Standing { kRefuted, kUntried, kPromising, kProven };
 
-  // Only costly drafters can be doubted; the others are always asked, so their regression keeps up by itself.
-  void add_drafter(bool costly, bool proven);
+  // Only costly drafters can be doubted; the others are always asked, so their regression keeps up by itself. A
+  // `copy` of the target starts out proven.
+  void add_drafter(bool costly, bool copy);
 
   // Sets every node's chance.
   void score(TokenTree& tree) const;

@@ -48,9 +48,9 @@ Controller::Controller(const CostModel& target) : target_(target) {
   row_seconds_.reserve(TokenTree::kCapacity);
 }
 
-void Controller::add_drafter(const std::optional<CostModel>& costs, bool proven) {
+void Controller::add_drafter(const std::optional<CostModel>& costs, bool copy) {
   drafters_.push_back(costs);
-  calibrator_.add_drafter(costs.has_value(), proven);
+  calibrator_.add_drafter(costs.has_value(), copy);
 }
 
 void Controller::start_round(std::span<Draft* const> drafts, const PassLoad& base, int spare_rows) {

@@ -19,9 +19,9 @@ class Controller {
  public:
   explicit Controller(const CostModel& target);
 
-  // Drafters are numbered in the order added. One without costs is taken to be free. A `proven` one is trusted from the
-  // start, as a copy of the target can be.
-  void add_drafter(const std::optional<CostModel>& costs, bool proven = false);
+  // Drafters are numbered in the order added. One without costs is taken to be free. A `copy` of the target is trusted
+  // from the start.
+  void add_drafter(const std::optional<CostModel>& costs, bool copy = false);
   bool costly(int drafter) const { return drafters_[drafter].has_value(); }
 
   const CostModel& target_costs() const { return target_; }

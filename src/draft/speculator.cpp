@@ -34,10 +34,10 @@ void Speculator::call(int drafter, std::span<Draft* const> drafts, const Call& c
 
 Speculator::Speculator(const CostModel& target_costs, const Clock& clock) : clock_(clock), controller_(target_costs) {}
 
-void Speculator::add(std::unique_ptr<Drafter> drafter, const std::optional<CostModel>& costs, bool proven) {
+void Speculator::add(std::unique_ptr<Drafter> drafter, const std::optional<CostModel>& costs, bool copy) {
   if (size() == kMaxDrafters) fail("at most ", kMaxDrafters, " drafters can work together");
   drafters_.push_back(std::move(drafter));
-  controller_.add_drafter(costs, proven);
+  controller_.add_drafter(costs, copy);
 }
 
 int Speculator::find(std::string_view name) const {

@@ -19,7 +19,7 @@ class Speculator {
   Speculator(const CostModel& target_costs, const Clock& clock);
 
   // At most kMaxDrafters; the arguments are Controller::add_drafter's. A fixed chain comes from the first one allowed.
-  void add(std::unique_ptr<Drafter> drafter, const std::optional<CostModel>& costs = {}, bool proven = false);
+  void add(std::unique_ptr<Drafter> drafter, const std::optional<CostModel>& costs = {}, bool copy = false);
 
   // The drafter's number, or -1.
   int find(std::string_view name) const;
