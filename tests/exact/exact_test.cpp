@@ -45,7 +45,8 @@ Job random_job(const std::deque<Arrival>& earlier, int vocab, int context, Rando
   job.prompt.resize(std::min<std::size_t>(job.prompt.size(), context - 1));
   job.max_tokens = random.between(1, 70);
   if (random.chance(0.2)) job.eos = {random.between(0, vocab - 1)};
-  if (random.chance(0.2)) job.stop = {cat(random.between(0, 9), "><", random.between(0, 9))};
+  const int digits = random.between(0, 99);  // one draw, since compilers order a call's arguments differently
+  if (random.chance(0.2)) job.stop = {cat(digits / 10, "><", digits % 10)};
   if (random.chance(0.2)) job.logprobs = 2;
   job.prompt_logprobs = random.chance(0.15);
   job.sampling = {.temperature = random.one_of({0.0F, 0.7F, 1.3F}),
