@@ -12,14 +12,32 @@ namespace brinco {
 
 using Token = std::int32_t;
 
+struct ToolCall {
+  std::string name;
+  std::string arguments = "{}";  // a JSON object
+  std::string id{};              // some templates, such as Mistral's, need one
+};
+
+// A template sees the fields after `content` only if they are not empty.
 struct Message {
   std::string role;
   std::string content;
+  std::string reasoning_content{};     // what the assistant thought before it answered
+  std::vector<ToolCall> tool_calls{};  // the assistant's
+  std::string tool_call_id{};          // for the role "tool", the call that `content` is the result of
+  std::string name{};                  // of that tool, or of the speaker
 };
 
-// Text is tokenised as it stands, with the special tokens that the tokenizer adds. Messages go through the model's
-// chat template.
-using Prompt = std::variant<std::string, std::vector<Message>, std::vector<Token>>;
+// Messages, and what else a chat template reads.
+struct Chat {
+  std::vector<Message> messages;
+  std::vector<std::string> tools{};                // each a JSON object, such as {"type": "function", "function": ...}
+  std::map<std::string, std::string> variables{};  // each a JSON value, such as "false" for "enable_thinking"
+};
+
+// Text is tokenised as it stands, with the special tokens that the tokenizer adds. Messages and chats go through the
+// model's chat template.
+using Prompt = std::variant<std::string, std::vector<Message>, std::vector<Token>, Chat>;
 
 // Applied in this order: bias, penalties, temperature, top-k, top-p, min-p. A field left unset comes from the model's
 // generation_config.json if that sets do_sample, and is otherwise neutral; the temperature is then 0.
