@@ -48,7 +48,14 @@ int ConfigValues::count(const std::string& key, std::optional<int> fallback, int
 }
 
 void ConfigValues::refuse(const std::string& key, const std::string& reason) const {
-  fail(origin, ": ", key, " ", reason);
+  // A reason may name other keys.
+  std::string message;
+  std::istringstream words(key + " " + reason);
+  for (std::string word; std::getline(words, word, ' ');) {
+    const auto found = spellings.find(word);
+    message += " " + (found != spellings.end() ? found->second : word);
+  }
+  fail(origin, ":", message);
 }
 
 }  // namespace brinco

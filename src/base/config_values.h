@@ -16,6 +16,7 @@ struct ConfigValues {
 
   std::string origin;  // the file to name in errors
   std::map<std::string, Value> values;
+  std::map<std::string, std::string> spellings;  // for errors: what the file calls a key, if it was translated
 
   bool has(const std::string& key) const;
   bool is_null(const std::string& key) const;
