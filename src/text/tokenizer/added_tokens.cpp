@@ -10,24 +10,6 @@ bool stands_alone(std::string_view text, std::size_t begin, std::size_t end) {
          (end == text.size() || !is_word_character(first_character(text.substr(end)).code));
 }
 
-std::size_t skip_whitespace(std::string_view text, std::size_t at) {
-  while (at < text.size()) {
-    const auto [code, size] = first_character(text.substr(at));
-    if (!is_whitespace(code)) break;
-    at += size;
-  }
-  return at;
-}
-
-std::size_t skip_whitespace_back(std::string_view text, std::size_t at, std::size_t floor) {
-  while (at > floor) {
-    const auto [code, size] = last_character(text.substr(0, at));
-    if (!is_whitespace(code)) break;
-    at -= size;
-  }
-  return at;
-}
-
 }  // namespace
 
 std::optional<Token> AddedTokens::add(AddedToken token, const PieceTable& model_pieces) {

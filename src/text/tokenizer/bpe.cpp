@@ -24,10 +24,7 @@ Bpe::Bpe(PieceTable pieces, BpeOptions options) : pieces_(std::move(pieces)), op
     append_utf8(code, character);
     low_characters_[code] = pieces_.find(character);
   }
-  constexpr std::string_view kHex = "0123456789ABCDEF";
-  for (int byte = 0; options_.byte_fallback && byte < 256; ++byte) {
-    byte_tokens_[byte] = pieces_.find(cat("<0x", kHex[byte >> 4], kHex[byte & 15], '>'));
-  }
+  if (options_.byte_fallback) byte_tokens_ = ByteTokens(pieces_);
 }
 
 void Bpe::add_merge(std::string_view left, std::string_view right) {
@@ -46,6 +43,10 @@ void Bpe::add_merge(std::string_view line) {
   if (std::count(line.begin(), line.end(), ' ') != 1) fail("expected two tokens with one space between them");
   const std::size_t space = line.find(' ');
   add_merge(line.substr(0, space), line.substr(space + 1));
+}
+
+void Bpe::merge_by_rank(const std::vector<std::uint32_t>& ranks) {
+  for (Token id = 0; id < pieces_.id_limit(); ++id) ranked_.push_back({ranks[id], id});
 }
 
 void Bpe::encode(std::string_view word, std::vector<Token>& out) const {
@@ -71,7 +72,7 @@ void Bpe::append_characters(std::string_view word, std::vector<Token>& out) cons
     if (const auto id = code < low_characters_.size() ? low_characters_[code] : pieces_.find(character)) {
       flush();
       out.push_back(*id);
-    } else if (!append_bytes(character, out) && options_.unknown_piece) {
+    } else if (!byte_tokens_.append(character, out) && options_.unknown_piece) {
       if (!options_.fuse_unknown) flush();
       waiting = &*options_.unknown_piece;
     }
@@ -79,17 +80,11 @@ void Bpe::append_characters(std::string_view word, std::vector<Token>& out) cons
   flush();
 }
 
-bool Bpe::append_bytes(std::string_view character, std::vector<Token>& out) const {
-  const std::size_t first = out.size();
-  for (const unsigned char byte : character) {
-    const std::optional<Token> id = byte_tokens_[byte];
-    if (!id) {
-      out.resize(first);
-      return false;
-    }
-    out.push_back(*id);
-  }
-  return true;
+const Bpe::Merge* Bpe::find_merge(Token left, Token right, std::string& scratch) const {
+  if (ranked_.empty()) return merges_.find(pack(left, right));
+  if (ranked_[left].rank == kUnranked || ranked_[right].rank == kUnranked) return nullptr;
+  const std::optional<Token> join = pieces_.find(scratch.assign(pieces_.piece(left)).append(pieces_.piece(right)));
+  return join && ranked_[*join].rank != kUnranked ? &ranked_[*join] : nullptr;
 }
 
 // Merges tokens[first...] in place. They form a linked list, and a heap holds its pairs by rank, then by position.
@@ -106,10 +101,11 @@ void Bpe::merge_tail(std::vector<Token>& tokens, std::size_t first) const {
   std::vector<std::uint64_t> storage;
   storage.reserve(size);
   std::priority_queue heap(std::greater<>(), std::move(storage));
+  std::string scratch;
 
   const auto update = [&](std::uint32_t at) {
     Link& link = links[at];
-    link.merge = link.next < size ? merges_.find(pack(word[at], word[link.next])) : nullptr;
+    link.merge = link.next < size ? find_merge(word[at], word[link.next], scratch) : nullptr;
     if (link.merge != nullptr) heap.push(pack(link.merge->rank, at));
   };
   for (std::uint32_t at = 0; at < size; ++at) {

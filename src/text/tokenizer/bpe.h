@@ -22,6 +22,8 @@ struct BpeOptions {
 // Byte-pair encoding, in time n log n for a word of n characters.
 class Bpe final : public WordModel {
  public:
+  static constexpr std::uint32_t kUnranked = UINT32_MAX;
+
   Bpe(PieceTable pieces, BpeOptions options);
 
   // Earlier merges apply first; a repeated one takes its last place.
@@ -30,6 +32,10 @@ class Bpe final : public WordModel {
 
   // The same from a line such as "a b". A line that starts with "#version" is a header.
   void add_merge(std::string_view line);
+
+  // SentencePiece's rule, in place of a list: two ranked pieces merge if their join is ranked, the lowest rank first
+  // and then the leftmost. `ranks` go by id.
+  void merge_by_rank(const std::vector<std::uint32_t>& ranks);
 
   const PieceTable& pieces() const override { return pieces_; }
   void encode(std::string_view word, std::vector<Token>& out) const override;
@@ -41,14 +47,15 @@ class Bpe final : public WordModel {
   };
 
   void append_characters(std::string_view word, std::vector<Token>& out) const;
-  bool append_bytes(std::string_view character, std::vector<Token>& out) const;
+  const Merge* find_merge(Token left, Token right, std::string& scratch) const;
   void merge_tail(std::vector<Token>& tokens, std::size_t first) const;
 
   PieceTable pieces_;
   BpeOptions options_;
   std::array<std::optional<Token>, 384> low_characters_;  // Spares byte-level vocabularies a hash for each character.
-  std::array<std::optional<Token>, 256> byte_tokens_;
+  ByteTokens byte_tokens_;
   FlatTable<Merge> merges_;
+  std::vector<Merge> ranked_;  // by result. Listing every pair instead would take most of the loading time.
   std::uint32_t next_rank_ = 0;
 };
 

@@ -3,6 +3,7 @@
 #include <algorithm>
 #include <array>
 #include <charconv>
+#include <cmath>
 #include <deque>
 #include <utility>
 #include <vector>
@@ -20,6 +21,14 @@ constexpr std::array<std::string_view, 6> kKindNames = {"null",     "true or fal
 std::string member_path(std::string path, std::string_view key) {
   if (!path.empty()) path += '.';
   return path.append(key);
+}
+
+// Zero for a number beyond the range of a double.
+double to_double(std::string_view spelling) {
+  if (spelling.starts_with('+')) spelling.remove_prefix(1);
+  double value = 0;
+  std::from_chars(spelling.data(), spelling.data() + spelling.size(), value);
+  return value;
 }
 
 }  // namespace
@@ -152,6 +161,28 @@ int JsonField::whole_number(int most) const {
     refuse_value(cat("a whole number from 0 to ", most));
   }
   return value;
+}
+
+// Its parser divides the digits by a power of ten, and so rounds twice. The last bit decides between equal paths.
+double JsonField::score() const {
+  const std::string_view spelling = text(kNumber);
+  const std::size_t mark = std::min(spelling.find_first_of("eE"), spelling.size());
+  std::uint64_t digits = 0;
+  double exponent = mark < spelling.size() ? to_double(spelling.substr(mark + 1)) : 0;
+  bool fraction = false, full = false;
+  for (const char c : spelling.substr(0, mark)) {
+    if (c < '0' || c > '9') {
+      fraction = c != '-';
+      continue;
+    }
+    full = full || digits > (UINT64_MAX - (c - '0')) / 10;
+    if (!full) digits = digits * 10 + (c - '0');
+    exponent += int{full} - int{fraction};
+  }
+  if (std::abs(exponent) > 308) return to_double(spelling);
+  const double power = to_double("1e" + std::to_string(static_cast<int>(std::abs(exponent))));
+  const double size = exponent < 0 ? static_cast<double>(digits) / power : static_cast<double>(digits) * power;
+  return spelling.starts_with('-') ? -size : size;
 }
 
 std::string_view JsonField::string() const { return text(kString); }

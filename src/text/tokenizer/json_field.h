@@ -29,6 +29,7 @@ class JsonField {
   bool flag(std::optional<bool> fallback = {}) const;
   bool is_zero() const;
   int whole_number(int most) const;  // from 0
+  double score() const;              // rounded as `tokenizers` does it, which is not always to the nearest
   std::string_view string() const;   // valid as long as any field of the file
 
   // Every member of null is null.

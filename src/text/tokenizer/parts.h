@@ -15,6 +15,7 @@ namespace brinco {
 struct Tokenizer::Parts {
   text::AddedTokens added;
   std::vector<text::Normalizer> normalizers;
+  std::vector<Token> whole_pieces;  // of the model; taken out of the normalized text as they are spelled
   std::vector<text::PreTokenizer> pre_tokenizers;
   std::unique_ptr<const text::WordModel> model;
   std::vector<Token> prefix, suffix;  // put around a text on request

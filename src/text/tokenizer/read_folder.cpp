@@ -14,7 +14,7 @@ namespace {
 
 namespace fs = std::filesystem;
 
-constexpr std::size_t kMaxMergesBytes = std::size_t{128} << 20;
+constexpr std::size_t kMaxFileBytes = std::size_t{128} << 20;
 constexpr std::string_view kEndOfText = "<|endoftext|>";
 constexpr std::string_view kQwen2Pattern =
     R"((?i:'s|'t|'re|'ve|'m|'ll|'d)|[^\r\n\p{L}\p{N}]?\p{L}+|\p{N}| ?[^\s\p{L}\p{N}]+[\r\n]*|\s*[\r\n]+|\s+(?!\S)|\s+)";
@@ -45,12 +45,17 @@ class Settings {
     return token;
   }
 
-  // With `plain_roles`, a token that has a role loses its options.
-  void add_tokens(Tokenizer::Parts& parts, bool plain_roles) const {
+  struct Rules {
+    bool plain_roles = false;  // A token that has a role loses its options.
+    bool raw = false;          // No token is looked for after normalization.
+  };
+
+  void add_tokens(Tokenizer::Parts& parts, Rules rules) const {
     const std::vector<JsonField> named = named_tokens();
     std::set<std::string> names;
     for (const JsonField& field : named) names.insert(special_token(field).content);
-    const auto add = [&](const JsonField& field, const AddedToken& token) {
+    const auto add = [&](const JsonField& field, AddedToken token) {
+      token.normalized &= !rules.raw;
       field.blame([&] { parts.added.add(token, parts.model->pieces()); });
     };
 
@@ -67,12 +72,20 @@ class Settings {
     }
     for (const JsonField& field : named) {
       const AddedToken token = special_token(field);
-      if (plain_roles) {
+      if (rules.plain_roles) {
         add(field, {.content = token.content, .special = true});
       } else if (!parts.added.pieces().find(token.content)) {
         add(field, token);
       }
     }
+  }
+
+  // Fine-tunes give new names to pieces that were kept in reserve. The names last as long as these settings.
+  void rename_pieces(std::vector<SentencePieceModel::Piece>& pieces) const {
+    listed_.for_members([&](std::string_view key, const JsonField& field) {
+      const Token id = parse_id(key, field);
+      if (id < std::ssize(pieces)) pieces[id].text = field["content"].string();
+    });
   }
 
  private:
@@ -118,7 +131,7 @@ class Settings {
 };
 
 void read_merges(const fs::path& file, Bpe& bpe) {
-  const std::string content = read_file(file, kMaxMergesBytes);
+  const std::string content = read_file(file, kMaxFileBytes);
   std::string_view rest = content;
   if (rest.starts_with("\xEF\xBB\xBF")) rest.remove_prefix(3);
   for (std::size_t number = 1; !rest.empty(); ++number) {
@@ -133,19 +146,33 @@ void read_merges(const fs::path& file, Bpe& bpe) {
   }
 }
 
-// vocab.json and merges.txt do not say how to cut words. The tokenizer's class does, or else the model's type.
-bool cuts_like_qwen2(const fs::path& folder, const Settings& settings) {
+// Files other than tokenizer.json do not say all about the steps. The tokenizer's class does, or else the model's type.
+// The first choice holds where there is neither.
+template <typename Family>
+Family choose_family(const fs::path& folder, const Settings& settings,
+                     std::initializer_list<std::pair<std::string_view, Family>> choices) {
   JsonField field = settings["tokenizer_class"];
   if (field.is_null()) field = JsonField::read_if_present(folder / "config.json")["model_type"];
-  if (field.is_null()) return false;
-  const std::string_view name = field.string();
-  if (name == "GPT2Tokenizer" || name == "GPT2TokenizerFast" || name == "gpt2") return false;
-  if (name == "Qwen2Tokenizer" || name == "Qwen2TokenizerFast" || name == "qwen2" || name == "qwen3") return true;
-  field.refuse(cat('"', printable(name), "\" is not supported without tokenizer.json"));
+  if (field.is_null()) return choices.begin()->second;
+  std::string_view name = field.string();
+  if (name.ends_with("Fast")) name.remove_suffix(4);
+  for (const auto& [known, family] : choices) {
+    if (name == known) return family;
+  }
+  field.refuse(cat('"', printable(field.string()), "\" is not supported without tokenizer.json"));
+}
+
+// Makes the token that has a role an added one, if it is not yet. `usual` holds where the settings leave the role open.
+std::optional<Token> fill_role(const JsonField& role, std::string_view usual, Tokenizer::Parts& parts) {
+  const AddedToken token = role.is_null() ? AddedToken{std::string(usual), true} : Settings::special_token(role);
+  if (const std::optional<Token> id = parts.added.pieces().find(token.content)) return id;
+  return role.blame([&] { return parts.added.add(token, parts.model->pieces()); });
 }
 
 Tokenizer::Parts read_vocab_and_merges(const fs::path& folder, const Settings& settings) {
-  const bool qwen2 = cuts_like_qwen2(folder, settings);
+  const bool qwen2 = choose_family<bool>(
+      folder, settings,
+      {{"GPT2Tokenizer", false}, {"gpt2", false}, {"Qwen2Tokenizer", true}, {"qwen2", true}, {"qwen3", true}});
   auto bpe = std::make_unique<Bpe>(read_pieces(JsonField::read(folder / "vocab.json")), BpeOptions{});
   read_merges(folder / "merges.txt", *bpe);
 
@@ -157,22 +184,73 @@ Tokenizer::Parts read_vocab_and_merges(const fs::path& folder, const Settings& s
   }
   parts.pre_tokenizers.push_back(byte_level_pre_tokenizer(settings["add_prefix_space"].flag(false), !qwen2));
   parts.decoders.push_back(byte_level_decoder());
-  settings.add_tokens(parts, qwen2);
+  settings.add_tokens(parts, {.plain_roles = qwen2});
 
   // Both classes give the end-of-text token to the roles that the settings leave open.
-  const auto fill_role = [&](std::string_view role, bool around_text, std::vector<Token>& ids) {
-    const JsonField field = settings[role];
-    const AddedToken token =
-        field.is_null() ? AddedToken{std::string(kEndOfText), true} : Settings::special_token(field);
-    std::optional<Token> id = parts.added.pieces().find(token.content);
-    if (!id) id = field.blame([&] { return parts.added.add(token, parts.model->pieces()); });
-    if (id && around_text) ids.push_back(*id);
-  };
-  if (!qwen2 || !settings["bos_token"].is_null()) {
-    fill_role("bos_token", settings["add_bos_token"].flag(false), parts.prefix);
+  const auto bos = fill_role(settings["bos_token"], qwen2 ? "" : kEndOfText, parts);
+  const auto eos = fill_role(settings["eos_token"], kEndOfText, parts);
+  fill_role(settings["unk_token"], kEndOfText, parts);
+  if (bos && settings["add_bos_token"].flag(false)) parts.prefix.push_back(*bos);
+  if (eos && settings["add_eos_token"].flag(false)) parts.suffix.push_back(*eos);
+  return parts;
+}
+
+// T5's sentinels follow its pieces, from the highest number down.
+std::vector<std::string> sentinels(const JsonField& extra_ids) {
+  constexpr int kUsual = 100, kMost = 10'000;
+  std::vector<std::string> names;
+  for (int i = extra_ids.is_null() ? kUsual : extra_ids.whole_number(kMost); i-- > 0;) {
+    names.push_back("<extra_id_" + std::to_string(i) + '>');
   }
-  fill_role("eos_token", settings["add_eos_token"].flag(false), parts.suffix);
-  fill_role("unk_token", false, parts.suffix);
+  return names;
+}
+
+Tokenizer::Parts read_sentencepiece(const fs::path& file, const Settings& settings) {
+  enum Family { kLlama, kGemma, kT5 };
+  const auto family = choose_family<Family>(file.parent_path(), settings,
+                                            {{"", file.filename() == "spiece.model" ? kT5 : kLlama},
+                                             {"LlamaTokenizer", kLlama},
+                                             {"PreTrainedTokenizer", kLlama},
+                                             {"TokenizersBackend", kLlama},
+                                             {"llama", kLlama},
+                                             {"mistral", kLlama},
+                                             {"phi3", kLlama},
+                                             {"GemmaTokenizer", kGemma},
+                                             {"gemma3", kGemma},
+                                             {"gemma3_text", kGemma},
+                                             {"T5Tokenizer", kT5},
+                                             {"t5", kT5}});
+  const auto in_file = [&](const auto& action) {
+    try {
+      return action();
+    } catch (const Error& error) {
+      fail(file.string(), ": ", error.what());
+    }
+  };
+  const std::string bytes = read_file(file, kMaxFileBytes);
+  SentencePieceModel model = in_file([&] { return read_model_file(bytes); });
+  settings.rename_pieces(model.pieces);
+  const auto extra = family == kT5 ? sentinels(settings["extra_ids"]) : std::vector<std::string>();
+  for (const std::string& name : extra) model.pieces.push_back({name, 0, SentencePieceModel::Type::kControl});
+  model.split_words = family == kT5;
+  using enum SentencePieceModel::DummyPrefix;
+  if (!settings["add_prefix_space"].flag(true)) model.dummy_prefix = kNone;
+  if (model.dummy_prefix == kEverySection && !settings["legacy"].flag(true)) model.dummy_prefix = kFirstSection;
+
+  Tokenizer::Parts parts = in_file([&] { return build_sentencepiece(model); });
+  settings.add_tokens(parts, {.raw = family != kT5});  // Else the prefix would become part of a token's spelling.
+  const auto put_around = [&](const char* role, const char* usual, std::vector<Token>& side) {
+    if (settings[role].is_null() && !parts.model->pieces().find(usual)) {
+      settings[role].refuse(cat("missing, and ", file.filename().string(), " has no ", usual));
+    }
+    if (const auto id = fill_role(settings[role], usual, parts)) side.push_back(*id);
+  };
+  if (family != kT5 && settings["add_bos_token"].flag(true)) {
+    put_around("bos_token", family == kGemma ? "<bos>" : "<s>", parts.prefix);
+  }
+  if (family == kT5 || settings["add_eos_token"].flag(false)) {
+    put_around("eos_token", family == kGemma ? "<eos>" : "</s>", parts.suffix);
+  }
   return parts;
 }
 
@@ -182,16 +260,18 @@ Tokenizer::Parts read_folder(const fs::path& folder) {
   const Settings settings(folder);
   if (is_present(folder / "tokenizer.json")) {
     Tokenizer::Parts parts = read_tokenizer_json(folder / "tokenizer.json");
-    settings.add_tokens(parts, false);
+    settings.add_tokens(parts, {});
     return parts;
   }
   if (is_present(folder / "vocab.json")) return read_vocab_and_merges(folder, settings);
-  for (const char* name : {"tokenizer.model", "spiece.model", "tekken.json"}) {
-    if (is_present(folder / name)) {
-      fail((folder / name).string(), ": this format is not supported; the folder needs a tokenizer.json");
-    }
+  for (const char* name : {"tokenizer.model", "spiece.model"}) {
+    if (is_present(folder / name)) return read_sentencepiece(folder / name, settings);
   }
-  fail(folder.string(), ": found neither tokenizer.json nor vocab.json with merges.txt");
+  if (is_present(folder / "tekken.json")) {
+    fail((folder / "tekken.json").string(), ": this format is not supported; the folder needs a tokenizer.json");
+  }
+  fail(folder.string(),
+       ": found neither tokenizer.json nor vocab.json with merges.txt, tokenizer.model or spiece.model");
 }
 
 }  // namespace brinco::text

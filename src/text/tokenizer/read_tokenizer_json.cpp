@@ -3,7 +3,9 @@
 #include <utility>
 
 #include "text/tokenizer/bpe.h"
+#include "text/tokenizer/charsmap.h"
 #include "text/tokenizer/readers.h"
+#include "text/tokenizer/unigram.h"
 
 namespace brinco::text {
 namespace {
@@ -47,15 +49,43 @@ Pattern read_pattern(const JsonField& pattern) {
   return pattern.blame([&] { return is_regex ? Pattern::regex(source) : Pattern::literal(source); });
 }
 
+std::string read_content(const JsonField& field) {
+  if (field.string().size() > kMaxContentBytes) field.refuse(cat("longer than ", kMaxContentBytes, " bytes"));
+  return std::string(field.string());
+}
+
+std::string read_base64(const JsonField& field) {
+  constexpr std::string_view kDigits = "ABCDEFGHIJKLMNOPQRSTUVWXYZabcdefghijklmnopqrstuvwxyz0123456789+/";
+  const std::string_view text = field.string();
+  std::string bytes;
+  unsigned bits = 0, count = 0;
+  for (const char digit : text.substr(0, text.find_last_not_of('=') + 1)) {
+    const std::size_t value = kDigits.find(digit);
+    if (value == std::string_view::npos) field.refuse("expected base64");
+    bits = bits << 6 | value;
+    if ((count += 6) >= 8) bytes += static_cast<char>(bits >> (count -= 8));
+  }
+  return bytes;
+}
+
 Normalizer read_normalizer(const JsonField& step) {
   const std::string_view type = step["type"].string();
   if (type == "Prepend") {
     step.allow_only({"type", "prepend"});
-    return prepend_normalizer(std::string(step["prepend"].string()));
+    return prepend_normalizer(read_content(step["prepend"]));
   }
   if (type == "Replace") {
     step.allow_only({"type", "pattern", "content"});
-    return replace_normalizer(read_pattern(step["pattern"]), std::string(step["content"].string()));
+    return replace_normalizer(read_pattern(step["pattern"]), read_content(step["content"]));
+  }
+  if (type == "Strip") {
+    step.allow_only({"type", "strip_left", "strip_right"});
+    return strip_normalizer(step["strip_left"].flag(), step["strip_right"].flag());
+  }
+  if (type == "Precompiled") {
+    step.allow_only({"type", "precompiled_charsmap"});
+    const std::string charsmap = read_base64(step["precompiled_charsmap"]);
+    return step.blame([&] { return charsmap_normalizer(charsmap); });
   }
   using enum NormalForm;
   const auto form = choose<NormalForm>(step["type"], {{"NFC", kNfc}, {"NFD", kNfd}, {"NFKC", kNfkc}, {"NFKD", kNfkd}});
@@ -96,6 +126,10 @@ PreTokenizer read_pre_tokenizer(const JsonField& step) {
   if (type == "Metaspace") {
     return metaspace_pre_tokenizer(read_space_mark(step), read_prepend_scheme(step), step["split"].flag(true));
   }
+  if (type == "WhitespaceSplit") {
+    step.allow_only({"type"});
+    return whitespace_pre_tokenizer();
+  }
   if (type != "Split") refuse_type(step);
   step.allow_only({"type", "pattern", "behavior", "invert"});
   using enum SplitBehavior;
@@ -107,10 +141,29 @@ PreTokenizer read_pre_tokenizer(const JsonField& step) {
   return split_pre_tokenizer(read_pattern(step["pattern"]), behavior, step["invert"].flag(false));
 }
 
-std::unique_ptr<WordModel> read_model(const JsonField& model) {
-  // Early files give no type; theirs is BPE if it has merges.
-  if (model["type"].is_null() && model["merges"].is_null()) model.refuse("expected a BPE model with merges");
-  if (!model["type"].is_null() && model["type"].string() != "BPE") refuse_type(model);
+std::unique_ptr<WordModel> read_unigram(const JsonField& model) {
+  model.allow_only({"type", "vocab", "unk_id", "byte_fallback"});
+  const JsonField vocabulary = model["vocab"];
+  if (!vocabulary.is_list() || vocabulary.size() == 0) vocabulary.refuse("expected a list of pieces and their scores");
+  PieceTable pieces;
+  std::vector<double> scores;
+  vocabulary.for_items([&](const JsonField& entry) {
+    if (!entry.is_list() || entry.size() != 2) entry.refuse("expected a piece and its score");
+    std::optional<std::string_view> piece;
+    entry.for_items([&](const JsonField& item) {
+      if (piece) return scores.push_back(item.score());
+      piece = item.string();
+    });
+    entry.blame([&] { pieces.add(*piece, pieces.count()); });
+  });
+  std::optional<Token> unknown;
+  if (!model["unk_id"].is_null()) unknown = model["unk_id"].whole_number(pieces.count() - 1);
+  const bool byte_fallback = model["byte_fallback"].flag(false);
+  return vocabulary.blame(
+      [&] { return std::make_unique<Unigram>(std::move(pieces), std::move(scores), unknown, byte_fallback); });
+}
+
+std::unique_ptr<WordModel> read_bpe(const JsonField& model) {
   model.allow_only({"type", "vocab", "merges", "unk_token", "fuse_unk", "byte_fallback", "ignore_merges", "dropout",
                     "continuing_subword_prefix", "end_of_word_suffix"});
   if (!model["dropout"].is_null() && !model["dropout"].is_zero()) model["dropout"].refuse("not supported");
@@ -133,6 +186,16 @@ std::unique_ptr<WordModel> read_model(const JsonField& model) {
     merge.blame([&] { bpe->add_merge(pair[0], pair[1]); });
   });
   return bpe;
+}
+
+std::unique_ptr<WordModel> read_model(const JsonField& model) {
+  if (!model["type"].is_null()) {
+    return choose<decltype(&read_bpe)>(model["type"], {{"BPE", read_bpe}, {"Unigram", read_unigram}})(model);
+  }
+  // Early files give no type.
+  if (model["vocab"].is_list()) return read_unigram(model);
+  if (model["merges"].is_null()) model.refuse("expected a BPE model with merges, or a Unigram model");
+  return read_bpe(model);
 }
 
 // Only the template for a single text matters: nothing encodes pairs.
@@ -202,7 +265,7 @@ std::vector<Decoder> read_decoders(const JsonField& stage) {
       step["pattern"].allow_only({"String"});
       const std::string pattern(step["pattern"]["String"].string());
       if (pattern.empty()) step["pattern"].refuse("an empty pattern is not supported");
-      decoders.push_back(replace_decoder(pattern, std::string(step["content"].string())));
+      decoders.push_back(replace_decoder(pattern, read_content(step["content"])));
     } else {
       refuse_type(step);
     }

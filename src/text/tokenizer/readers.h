@@ -5,6 +5,7 @@
 
 #include "text/tokenizer/json_field.h"
 #include "text/tokenizer/parts.h"
+#include "text/tokenizer/sentencepiece.h"
 
 namespace brinco::text {
 
@@ -12,6 +13,9 @@ namespace brinco::text {
 Tokenizer::Parts read_folder(const std::filesystem::path& folder);
 
 Tokenizer::Parts read_tokenizer_json(const std::filesystem::path& file);
+
+// The content of a .model file, into which the result points. Errors do not name the file.
+SentencePieceModel read_model_file(std::string_view bytes);
 
 // An object from spellings to ids.
 PieceTable read_pieces(const JsonField& vocabulary);

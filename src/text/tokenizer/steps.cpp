@@ -84,6 +84,15 @@ Normalizer replace_normalizer(Pattern pattern, std::string content) {
   };
 }
 
+Normalizer strip_normalizer(bool left, bool right) {
+  return [left, right](Fragment& fragment) {
+    const std::string& text = fragment.text;
+    const std::size_t begin = left ? skip_whitespace(text, 0) : 0;
+    const std::size_t end = right ? skip_whitespace_back(text, text.size(), begin) : text.size();
+    fragment = {text.substr(begin, end - begin), fragment.at_start && begin == 0};
+  };
+}
+
 PreTokenizer split_pre_tokenizer(Pattern pattern, SplitBehavior behavior, bool invert) {
   return [pattern = std::move(pattern), behavior, invert](const Fragment& fragment, std::vector<Fragment>& out) {
     const std::vector<Span> spans = pattern.spans(fragment.text);
@@ -98,6 +107,10 @@ PreTokenizer split_pre_tokenizer(Pattern pattern, SplitBehavior behavior, bool i
       begin = end;
     }
   };
+}
+
+PreTokenizer whitespace_pre_tokenizer() {
+  return split_pre_tokenizer(Pattern::regex(R"(\s+)"), SplitBehavior::kRemoved, false);
 }
 
 PreTokenizer digits_pre_tokenizer(bool individual_digits) {

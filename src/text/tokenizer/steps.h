@@ -16,12 +16,16 @@ struct Fragment {
   bool at_start = false;  // It begins where the whole text begins.
 };
 
+// The most that a step may put in the place of one match or character.
+inline constexpr std::size_t kMaxContentBytes = 256;
+
 // Rewrites the text between added tokens.
 using Normalizer = std::function<void(Fragment&)>;
 
 Normalizer unicode_normalizer(NormalForm form);
 Normalizer prepend_normalizer(std::string prefix);
 Normalizer replace_normalizer(Pattern pattern, std::string content);
+Normalizer strip_normalizer(bool left, bool right);
 
 // Cuts a fragment into words, across which the model never merges, and appends them.
 using PreTokenizer = std::function<void(Fragment&&, std::vector<Fragment>&)>;
@@ -30,6 +34,7 @@ enum class SplitBehavior { kRemoved, kIsolated, kMergedWithPrevious, kMergedWith
 enum class PrependScheme { kAlways, kFirst, kNever };
 
 PreTokenizer split_pre_tokenizer(Pattern pattern, SplitBehavior behavior, bool invert);
+PreTokenizer whitespace_pre_tokenizer();
 PreTokenizer digits_pre_tokenizer(bool individual_digits);
 PreTokenizer byte_level_pre_tokenizer(bool add_prefix_space, bool use_regex);
 PreTokenizer metaspace_pre_tokenizer(std::string replacement, PrependScheme scheme, bool split);

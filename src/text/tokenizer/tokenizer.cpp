@@ -11,15 +11,36 @@ namespace brinco {
 
 using text::Fragment;
 
+namespace {
+
+// What all steps together may make of a text. Each could double it, and a file may list dozens.
+class Allowance {
+ public:
+  explicit Allowance(std::string_view source) : left_(kFactor * (source.size() + kSlack)) {}
+
+  void spend(std::string_view result) {
+    if (result.size() > left_) fail("the tokenizer's steps make a text more than ", kFactor, " times as long");
+    left_ -= result.size();
+  }
+
+ private:
+  static constexpr std::size_t kFactor = 128, kSlack = 16;
+
+  std::size_t left_;
+};
+
+}  // namespace
+
 struct Tokenizer::State {
   explicit State(Parts from) : parts(std::move(from)) {
     for (const auto& [id, token] : parts.added.by_id()) {
       if (token.normalized) {
-        normalized_finder.add(normalize({token.content}).text, id, token);
+        normalized_finder.add(normal_form(token), id, token);
       } else {
         raw_finder.add(token.content, id, token);
       }
     }
+    for (const Token id : parts.whole_pieces) normalized_finder.add(parts.model->pieces().piece(id), id, {});
     const Token size = std::max(parts.model->pieces().id_limit(), parts.added.pieces().id_limit());
     for (Token id = 0; id < size; ++id) {
       all_bytes += decode(id);
@@ -32,18 +53,25 @@ struct Tokenizer::State {
     if (parts.added.pieces().has(id)) {
       const text::AddedToken& token = parts.added.by_id().at(id);
       if (token.special) return {};
-      bytes = token.normalized ? normalize({token.content}).text : token.content;
+      bytes = token.normalized ? normal_form(token) : token.content;
     }
     if (bytes.empty()) return {};
-    for (const text::Decoder& decoder : parts.decoders) bytes = decoder(std::move(bytes));
+    Allowance allowance(bytes);
+    for (const text::Decoder& decoder : parts.decoders) allowance.spend(bytes = decoder(std::move(bytes)));
     return bytes;
   }
 
-  Fragment normalize(Fragment fragment) const {
+  Fragment normalize(Fragment fragment, Allowance& allowance) const {
     for (const text::Normalizer& normalizer : parts.normalizers) {
       if (!fragment.text.empty()) normalizer(fragment);
+      allowance.spend(fragment.text);
     }
     return fragment;
+  }
+
+  std::string normal_form(const text::AddedToken& token) const {
+    Allowance allowance(token.content);
+    return normalize({token.content}, allowance).text;
   }
 
   // Appends the added tokens of a text, and has `between` deal with the rest.
@@ -61,11 +89,12 @@ struct Tokenizer::State {
   }
 
   // Runs the pre-tokenizers from `step` on, then the model.
-  void encode_words(Fragment fragment, std::size_t step, std::vector<Token>& out) const {
+  void encode_words(Fragment fragment, std::size_t step, Allowance& allowance, std::vector<Token>& out) const {
+    allowance.spend(fragment.text);
     if (step == parts.pre_tokenizers.size()) return parts.model->encode(fragment.text, out);
     std::vector<Fragment> words;
     parts.pre_tokenizers[step](std::move(fragment), words);
-    for (Fragment& word : words) encode_words(std::move(word), step + 1, out);
+    for (Fragment& word : words) encode_words(std::move(word), step + 1, allowance, out);
   }
 
   Parts parts;
@@ -75,7 +104,12 @@ struct Tokenizer::State {
 };
 
 std::unique_ptr<Tokenizer> Tokenizer::load(const std::filesystem::path& folder) {
-  return std::make_unique<Tokenizer>(text::read_folder(folder));
+  Parts parts = text::read_folder(folder);
+  try {
+    return std::make_unique<Tokenizer>(std::move(parts));
+  } catch (const Error& error) {
+    fail(folder.string(), ": ", error.what());
+  }
 }
 
 Tokenizer::Tokenizer(Parts parts) : state_(std::make_unique<State>(std::move(parts))) {}
@@ -86,10 +120,11 @@ std::vector<Token> Tokenizer::encode(std::string_view text, bool add_special_tok
   const State& state = *state_;
   std::vector<Token> out;
   if (add_special_tokens) out = state.parts.prefix;
+  Allowance allowance(text);
   State::encode_sections(state.raw_finder, text, true, out, [&](Fragment raw) {
-    const Fragment normal = state.normalize(std::move(raw));
+    const Fragment normal = state.normalize(std::move(raw), allowance);
     State::encode_sections(state.normalized_finder, normal.text, normal.at_start, out,
-                           [&](Fragment plain) { state.encode_words(std::move(plain), 0, out); });
+                           [&](Fragment plain) { state.encode_words(std::move(plain), 0, allowance, out); });
   });
   if (add_special_tokens) out.insert(out.end(), state.parts.suffix.begin(), state.parts.suffix.end());
   return out;

@@ -13,8 +13,9 @@ namespace brinco {
 // Turns text into the ids that Hugging Face's `tokenizers` gives. Immutable, so thread-safe.
 class Tokenizer final : public Vocabulary {
  public:
-  // Reads tokenizer.json, or else vocab.json and merges.txt, together with tokenizer_config.json if there is one.
-  // Throws, naming the file, when it is damaged or asks for a component or option that is not supported.
+  // Reads tokenizer.json, or else vocab.json and merges.txt, or else tokenizer.model or spiece.model, together with
+  // tokenizer_config.json if there is one. Throws, naming the file, when it is damaged or asks for a component or
+  // option that is not supported.
   static std::unique_ptr<Tokenizer> load(const std::filesystem::path& folder);
 
   struct Parts;  // What a file format's reader assembles; see parts.h.

@@ -69,6 +69,22 @@ Character last_character(std::string_view text) {
   return first_character(text.substr(at));
 }
 
+std::size_t first_grapheme_size(std::string_view text) {
+  const auto known = [](char32_t code) {
+    const CodeRange* newer = find_range(kNewerThanUnicode14, code);
+    if (newer == nullptr) newer = find_range(kMarksOfUnicode17, code);
+    return static_cast<utf8proc_int32_t>(newer != nullptr ? newer->stand_in : code);
+  };
+  auto [last, at] = first_character(text);
+  for (utf8proc_int32_t state = 0; at < text.size();) {
+    const auto [code, size] = first_character(text.substr(at));
+    if (utf8proc_grapheme_break_stateful(known(last), known(code), &state)) break;
+    last = code;
+    at += size;
+  }
+  return at;
+}
+
 void append_utf8(char32_t code, std::string& out) {
   std::array<utf8proc_uint8_t, 4> bytes{};
   const utf8proc_ssize_t size = utf8proc_encode_char(static_cast<utf8proc_int32_t>(code), bytes.data());
@@ -79,6 +95,24 @@ bool is_whitespace(char32_t code) {
   if ((code >= '\t' && code <= '\r') || code == 0x85) return true;
   const utf8proc_category_t category = utf8proc_category(static_cast<utf8proc_int32_t>(code));
   return category >= UTF8PROC_CATEGORY_ZS && category <= UTF8PROC_CATEGORY_ZP;
+}
+
+std::size_t skip_whitespace(std::string_view text, std::size_t at) {
+  while (at < text.size()) {
+    const auto [code, size] = first_character(text.substr(at));
+    if (!is_whitespace(code)) break;
+    at += size;
+  }
+  return at;
+}
+
+std::size_t skip_whitespace_back(std::string_view text, std::size_t at, std::size_t floor) {
+  while (at > floor) {
+    const auto [code, size] = last_character(text.substr(0, at));
+    if (!is_whitespace(code)) break;
+    at -= size;
+  }
+  return at;
 }
 
 bool is_word_character(char32_t code) {

@@ -18,10 +18,15 @@ std::optional<std::size_t> find_invalid_utf8(std::string_view text);
 
 Character first_character(std::string_view text);
 Character last_character(std::string_view text);
+std::size_t first_grapheme_size(std::string_view text);  // in bytes
 void append_utf8(char32_t code, std::string& out);
 
 bool is_whitespace(char32_t code);
 bool is_word_character(char32_t code);
+
+// The other end of the whitespace that starts, or ends, at the offset `at`. Going back stops at `floor`.
+std::size_t skip_whitespace(std::string_view text, std::size_t at);
+std::size_t skip_whitespace_back(std::string_view text, std::size_t at, std::size_t floor);
 
 // The text with each character that PCRE2 may be too old to know replaced by one of the same category and length.
 // Nothing if it has no such character.

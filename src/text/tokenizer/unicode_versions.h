@@ -46,6 +46,9 @@ inline constexpr CodeRange kNewerThanUnicode14[] = {
     {0x2B739, 0x2B739, 0x2B738}, {0x2EBF0, 0x2EE5D, 0x2EBE0}, {0x31350, 0x323AF, 0x3134A},
 };
 
+// Its graphemes know Unicode 17. Only marks of up to three bytes can change what a charsmap does.
+inline constexpr CodeRange kMarksOfUnicode17[] = {{0x1ACF, 0x1ADD, 0x1ACE}, {0x1AE0, 0x1AEB, 0x1ACE}};
+
 // Its normalizers know Unicode 9. These are the characters of 10 to 14 that reorder, compose or decompose. Sorted.
 inline constexpr CodeRange kNormalizedSinceUnicode10[] = {
     {0x7FD, 0x7FD},     {0x898, 0x89F},     {0x8CA, 0x8D3},     {0x9FE, 0x9FE},     {0xC3C, 0xC3C},

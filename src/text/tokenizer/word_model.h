@@ -1,5 +1,6 @@
 #pragma once
 
+#include <array>
 #include <cstdint>
 #include <functional>
 #include <optional>
@@ -16,6 +17,9 @@ namespace brinco::text {
 
 // Eight times the largest vocabularies in use, and small enough that a wrong id cannot exhaust memory.
 inline constexpr Token kMaxTokenId = (1 << 21) - 1;
+
+// For pieces with scores. Bounds the work at each position of the text.
+inline constexpr std::size_t kMaxPieceBytes = 1024;
 
 // Spellings and their ids, one to one. Ids may have gaps.
 class PieceTable {
@@ -58,6 +62,36 @@ class PieceTable {
   std::string text_;           // all spellings, end to end
   std::vector<Place> places_;  // by id
   FlatTable<Token> ids_;
+};
+
+// The pieces <0x00> to <0xFF>, which spell what the others cannot.
+class ByteTokens {
+ public:
+  ByteTokens() = default;  // with none
+
+  explicit ByteTokens(const PieceTable& pieces) {
+    constexpr std::string_view kHex = "0123456789ABCDEF";
+    for (int byte = 0; byte < 256; ++byte) {
+      ids_[byte] = pieces.find(std::string{'<', '0', 'x', kHex[byte >> 4], kHex[byte & 15], '>'});
+    }
+  }
+
+  // Appends a token for each byte, or returns false and appends nothing.
+  bool append(std::string_view bytes, std::vector<Token>& out) const {
+    const std::size_t first = out.size();
+    for (const unsigned char byte : bytes) {
+      const std::optional<Token> id = ids_[byte];
+      if (!id) {
+        out.resize(first);
+        return false;
+      }
+      out.push_back(*id);
+    }
+    return true;
+  }
+
+ private:
+  std::array<std::optional<Token>, 256> ids_;
 };
 
 // The algorithm that turns one word into tokens of its vocabulary. Thread-safe.
