@@ -27,6 +27,8 @@ Description describe(const Checkpoint& checkpoint, const std::string& quant, con
           .shape = shape,
           .stored_format = dtype_name(totals.stored),
           .run_format = dtype_name(format.value_or(totals.stored)),
+          .conversion = format,
+          .stored_quantised = is_quantised(totals.stored),
           .parameters = totals.parameters,
           .weight_bytes = totals.bytes,
           .kv_bytes_per_token = kv_shape(shape, kv_format(kv)).bytes_per_token()};

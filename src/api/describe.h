@@ -15,6 +15,8 @@ struct Description {
   ModelShape shape;
   std::string stored_format;
   std::string run_format;
+  std::optional<DType> conversion;  // none if every tensor stays as stored
+  bool stored_quantised = false;
   std::size_t parameters = 0;
   std::size_t weight_bytes = 0;  // in memory, in the run format
   std::size_t kv_bytes_per_token = 0;

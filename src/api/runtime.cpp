@@ -67,7 +67,8 @@ Runtime::Runtime(const EngineOptions& options)
   const std::unique_ptr<Checkpoint> separate_draft = open_draft(options);
   const Checkpoint& draft_checkpoint = separate_draft ? *separate_draft : checkpoint_;
   if (!options.draft.empty()) {
-    const char* usual = options.draft == "self" ? "q4_0" : "q8_0";
+    const bool quantised = describe(draft_checkpoint, "", options.kv).stored_quantised;
+    const char* usual = options.draft == "self" ? "q4_0" : (quantised ? "" : "q8_0");
     const Description& description = draft_.emplace().description =
         describe(draft_checkpoint, options.draft_quant.empty() ? usual : options.draft_quant, options.kv);
     try {
@@ -130,8 +131,7 @@ int Runtime::plan_memory(const EngineOptions& options) {
 
 CostModel Runtime::load(Loaded& loaded, const Checkpoint& checkpoint, const EngineOptions& options, int tokens) {
   const Description& about = loaded.description;
-  const bool as_stored = &loaded == &target_ && options.quant.empty();
-  Weights weights(checkpoint.tensors(), backend_.get(), weight_format(as_stored ? "" : about.run_format, "quant"));
+  Weights weights(checkpoint.tensors(), backend_.get(), about.conversion);
   loaded.model = load_model(checkpoint.config(), weights);
   const auto idle_pages = static_cast<int>(kIdleShare * about.weight_bytes / about.kv_bytes_per_token / kPageTokens);
   loaded.runner = std::make_unique<Runner>(
@@ -139,9 +139,10 @@ CostModel Runtime::load(Loaded& loaded, const Checkpoint& checkpoint, const Engi
       RunnerOptions{kv_format(options.kv), ceil_div(tokens, kPageTokens), idle_pages, kMaxRows});
 
   const ModelShape& shape = about.shape;
-  const CostCache& cache = loaded.cost_cache.emplace(
-      cat(processor_name(), "; ", backend_->name(), "; ", about.parameters, " parameters as ", about.run_format, "; ",
-          shape.layers, " layers of ", shape.width, "; ", shape.kv_heads, " KV heads as ", options.kv));
+  const CostCache& cache =
+      loaded.cost_cache.emplace(cat(processor_name(), "; ", backend_->name(), "; ", about.parameters, " parameters as ",
+                                    about.run_format, " in ", about.weight_bytes, " bytes; ", shape.layers,
+                                    " layers of ", shape.width, "; ", shape.kv_heads, " KV heads as ", options.kv));
   if (const std::optional<CostModel> known = cache.load()) return *known;
   const CostModel costs = measure_costs(*loaded.runner, weights.totals(), kMeasureSeconds, clock_);
   if (const auto problem = cache.save(costs); problem && &loaded == &target_) {

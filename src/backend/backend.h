@@ -97,8 +97,8 @@ class Backend {
   virtual std::unique_ptr<Buffer> allocate(std::size_t floats) = 0;
   virtual std::unique_ptr<KvStore> allocate_kv(const KvShape& shape, int pages) = 0;
 
-  // `tensor` is [outputs, inputs]. `type` is its own, kF32 or a quantised one. Inputs are padded with zeros to whole
-  // blocks.
+  // `tensor` is [outputs, inputs]. `type` is its own, which keeps every value, or kF32, kQ8_0 or kQ4_0. Inputs are
+  // padded with zeros to whole blocks.
   virtual std::unique_ptr<Matrix> load(const Tensor& tensor, DType type) = 0;
 
   // Says that no product will have more rows than this, so that scratch space is there before the first step.

@@ -1,16 +1,16 @@
 // How values become blocks of integers, and how two blocks multiply.
 //
 // A block is 32 consecutive inputs. A weight in it is scale * half_scale[h] * q - minimum, where h tells its half of
-// 16. Q8_0 and Q4_0 round as GGUF's do, with both half scales 1 and no minimum; GGUF's K-quants need the general form.
-// An activation is scale * q, with q in [-127, 127]. The product is defined by accumulate_block().
+// 16. An activation is scale * q, with q in [-127, 127]. The product is defined by accumulate_block(). Floats become
+// Q8_0 and Q4_0 with GGUF's rounding; the other types only ever come from a file (stored_block.h).
 //
 // Everything is inlined by force, because each instruction set's kernels compile their own copy.
 #pragma once
 
 #include <bit>
 #include <cmath>
-#include <cstddef>
 #include <cstdint>
+#include <optional>
 
 #include "base/half.h"
 #include "base/math.h"
@@ -19,11 +19,6 @@
 namespace brinco {
 
 inline constexpr int kBlock = 32;
-
-// Bytes that one block of one output takes.
-constexpr std::size_t block_bytes(DType type) {
-  return type == DType::kQ8_0 ? 2 + kBlock : (type == DType::kQ4_0 ? 2 + kBlock / 2 : kBlock * float_bytes(type));
-}
 
 // Compared as integers, which vectorises, and lets a NaN win so that it is not hidden.
 [[gnu::always_inline]] inline float largest_magnitude(const float* x) {
@@ -91,12 +86,17 @@ struct WeightBlock {
   std::int8_t q[kBlock];
   std::int8_t half_scales[2] = {1, 1};
   float scale;
-  float minimum = 0;
+  std::optional<float> minimum;
+
+  [[gnu::always_inline]] float operator[](int i) const {
+    const int level = half_scales[i / 16] * q[i];
+    return scale * static_cast<float>(level) - minimum.value_or(0);
+  }
 };
 
 struct ActivationBlock {
   std::int8_t q[kBlock];
-  std::int32_t half_sums[2];
+  std::int32_t sum;
   float scale;
 };
 
@@ -110,8 +110,7 @@ inline float accumulate_block(const WeightBlock& w, const ActivationBlock& x, fl
     dot += w.half_scales[half] * part;
   }
   total = std::fma(static_cast<float>(dot), w.scale * x.scale, total);
-  if (w.minimum == 0) return total;
-  return std::fma(static_cast<float>(x.half_sums[0] + x.half_sums[1]), -w.minimum * x.scale, total);
+  return w.minimum ? std::fma(*w.minimum, static_cast<float>(-x.sum) * x.scale, total) : total;
 }
 
 }  // namespace brinco

@@ -8,22 +8,43 @@
 
 namespace brinco {
 
-enum class DType { kF32, kF16, kBF16, kQ8_0, kQ4_0 };
+// The quantised types are GGUF's.
+enum class DType { kF32, kF16, kBF16, kQ8_0, kQ4_0, kQ4_1, kQ5_0, kQ5_1, kQ4_K, kQ5_K, kQ6_K, kIQ4_NL, kIQ4_XS };
 
-// "f32", "q8_0" and so on.
-const char* dtype_name(DType type);
+// How a file holds a type: `block` consecutive values of a row take `bytes`.
+struct StoredType {
+  const char* name;
+  int block;
+  int bytes;
+};
 
-constexpr bool is_quantised(DType type) { return type == DType::kQ8_0 || type == DType::kQ4_0; }
+// In the order of DType.
+inline constexpr StoredType kStoredTypes[] = {
+    {"f32", 1, 4},      {"f16", 1, 2},      {"bf16", 1, 2},       {"q8_0", 32, 34},   {"q4_0", 32, 18},
+    {"q4_1", 32, 20},   {"q5_0", 32, 22},   {"q5_1", 32, 24},     {"q4_k", 256, 144}, {"q5_k", 256, 176},
+    {"q6_k", 256, 210}, {"iq4_nl", 32, 18}, {"iq4_xs", 256, 136},
+};
+inline constexpr int kDTypes = sizeof kStoredTypes / sizeof(StoredType);
+
+constexpr const char* dtype_name(DType type) { return kStoredTypes[static_cast<int>(type)].name; }
+constexpr int stored_block(DType type) { return kStoredTypes[static_cast<int>(type)].block; }
+constexpr bool is_quantised(DType type) { return type >= DType::kQ8_0; }
+
+// `values` is a whole number of stored blocks.
+constexpr std::size_t stored_bytes(DType type, std::size_t values) {
+  return values / stored_block(type) * kStoredTypes[static_cast<int>(type)].bytes;
+}
 
 // Bytes of one value of a float type.
 constexpr std::size_t float_bytes(DType type) { return type == DType::kF32 ? 4 : 2; }
 
-// A row-major tensor of F32, F16 or BF16 values that is read piece by piece, so that loading never holds it whole.
+// A row-major tensor that is read piece by piece, so that loading never holds it whole. Rows are whole stored blocks.
 class Tensor {
  public:
   virtual ~Tensor() = default;
 
-  // Copies `count` values, from value number `first` on, in the stored type. Thread-safe. Throws if the file fails.
+  // Copies `count` values, from value number `first` on, in the stored type. Both are whole stored blocks. Thread-safe.
+  // Throws if the file fails.
   virtual void read(std::size_t first, std::size_t count, void* out) const = 0;
 
   std::string name;

@@ -31,8 +31,7 @@ std::unique_ptr<Model> load_gpt2(const ConfigValues& config, Weights& weights) {
                 shape.width, epsilon, true};
   };
   const auto linear = [&](const std::string& name, int outputs, int inputs) {
-    return Linear{weights.transposed_matrix({name + ".weight", outputs}, inputs),
-                  weights.vector({{name + ".bias", outputs}})};
+    return weights.transposed_linear({name, outputs}, inputs);
   };
 
   const std::string root = weights.has("wpe.weight") ? "" : "transformer.";

@@ -54,13 +54,9 @@ std::unique_ptr<Model> load_llama(const ConfigValues& config, Weights& weights) 
   const auto norm = [&](const std::string& name, int width) {
     return Norm{.weight = weights.vector({{prefix + name + ".weight", width}}), .width = width, .epsilon = epsilon};
   };
-  const auto linear = [&](const std::vector<Weights::Part>& parts, int inputs, bool bias) {
-    const auto named = [&](const char* suffix) {
-      std::vector<Weights::Part> full = parts;
-      for (Weights::Part& part : full) part.name = prefix + part.name + suffix;
-      return full;
-    };
-    return Linear{weights.matrix(named(".weight"), inputs), bias ? weights.vector(named(".bias")) : nullptr};
+  const auto linear = [&](std::vector<Weights::Part> parts, int inputs, bool bias) {
+    for (Weights::Part& part : parts) part.name.insert(0, prefix);
+    return weights.linear(parts, inputs, bias);
   };
 
   const int queries = shape.heads * shape.head_dim;

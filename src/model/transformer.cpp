@@ -23,9 +23,6 @@ Workspace::Workspace(Backend& backend, const ModelShape& shape, int max_rows)
 }
 
 Rows Transformer::forward(Backend& backend, const Batch& batch, KvStore& store, Workspace& workspace) const {
-  const auto apply = [&](const Linear& linear, Rows in, Rows out, Write write) {
-    backend.multiply(*linear.weights, linear.bias.get(), in, out, write);
-  };
   int rows = batch.size();
   const int query_width = sizes.heads * sizes.head_dim;
   const int key_width = sizes.kv_heads * sizes.head_dim;
@@ -47,7 +44,7 @@ Rows Transformer::forward(Backend& backend, const Batch& batch, KvStore& store, 
   for (const Layer& layer : layers) {
     const bool last = &layer == &layers.back();
     backend.normalise(layer.attention_norm, x, workspace.normalised.top(rows));
-    apply(layer.projections, workspace.normalised.top(rows), projections, Write::kReplace);
+    layer.projections.apply(backend, workspace.normalised.top(rows), projections, Write::kReplace);
     if (layer.query_norm.weight) backend.normalise(layer.query_norm, queries, queries);
     if (layer.key_norm.weight) backend.normalise(layer.key_norm, keys, keys);
     if (rope) backend.rotate(projections.columns(0, query_width + key_width), workspace.turns);
@@ -61,14 +58,14 @@ Rows Transformer::forward(Backend& backend, const Batch& batch, KvStore& store, 
       rows = logits.count;
       x = x.top(rows);
     }
-    apply(layer.attention_out, workspace.attended.top(rows), x, Write::kAdd);
+    layer.attention_out.apply(backend, workspace.attended.top(rows), x, Write::kAdd);
 
     const Rows hidden = workspace.hidden.top(rows).columns(0, sizes.feed_forward);
     const Rows factor = hidden.columns(sizes.feed_forward, sizes.feed_forward);
     backend.normalise(layer.feed_forward_norm, x, workspace.normalised.top(rows));
-    apply(layer.up, workspace.normalised.top(rows), hidden.columns(0, layer.up.weights->outputs), Write::kReplace);
+    layer.up.apply(backend, workspace.normalised.top(rows), hidden, Write::kReplace);
     backend.activate(activation, hidden, gated ? &factor : nullptr);
-    apply(layer.down, hidden, x, Write::kAdd);
+    layer.down.apply(backend, hidden, x, Write::kAdd);
   }
 
   backend.normalise(final_norm, x, x);
@@ -83,8 +80,8 @@ void Transformer::load_embeddings(Weights& weights, const std::string& embedding
   // As in transformers, two stored tensors that differ are both used, whatever the config says.
   if (tied && has_embedding && has_head) tied = weights.equal(embedding_name, head_name);
   embedding =
-      weights.matrix({{tied && has_head && !has_embedding ? head_name : embedding_name, sizes.vocab}}, sizes.width);
-  if (!tied) head = weights.matrix({{head_name, sizes.vocab}}, sizes.width);
+      weights.matrix({tied && has_head && !has_embedding ? head_name : embedding_name, sizes.vocab}, sizes.width);
+  if (!tied) head = weights.matrix({head_name, sizes.vocab}, sizes.width);
 }
 
 Activation read_activation(const ConfigValues& config, const std::string& key, const std::string& fallback) {

@@ -13,11 +13,6 @@
 
 namespace brinco {
 
-struct Linear {
-  std::unique_ptr<Matrix> weights;
-  std::unique_ptr<Buffer> bias;
-};
-
 struct Layer {
   Norm attention_norm;
   Linear projections;  // queries, keys, values

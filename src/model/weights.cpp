@@ -5,10 +5,10 @@
 #include <functional>
 #include <mutex>
 #include <numeric>
+#include <utility>
 
-#include "backend/quant.h"
+#include "backend/stored_block.h"
 #include "base/fail.h"
-#include "base/half.h"
 
 namespace brinco {
 namespace {
@@ -23,22 +23,24 @@ std::string spell(const std::vector<std::int64_t>& shape) {
   return "[" + text + "]";
 }
 
-void read_floats(const Tensor& tensor, std::size_t first, std::size_t count, float* out) {
-  std::vector<std::byte> stored(count * float_bytes(tensor.type));
-  tensor.read(first, count, stored.data());
-  widen(tensor.type, stored.data(), count, out);
+void append_floats(const Tensor& vector, std::vector<float>& values) {
+  const auto count = static_cast<int>(vector.shape[0]);
+  std::vector<std::byte> stored(stored_bytes(vector.type, count));
+  vector.read(0, count, stored.data());
+  for (int first = 0; first < count; first += kBlock) {
+    float block[kBlock];
+    read_values(vector.type, stored.data(), count, first / kBlock, block);
+    values.insert(values.end(), block, block + std::min(kBlock, count - first));
+  }
 }
 
-// Parts of unequal types read as F32, which holds them all exactly.
+// The parts have one type.
 class Stacked final : public Tensor {
  public:
   explicit Stacked(std::vector<const Tensor*> parts) : parts_(std::move(parts)) {
     type = parts_[0]->type;
     shape = {0, parts_[0]->shape[1]};
-    for (const Tensor* part : parts_) {
-      shape[0] += part->shape[0];
-      if (part->type != type) type = DType::kF32;
-    }
+    for (const Tensor* part : parts_) shape[0] += part->shape[0];
   }
 
   void read(std::size_t first, std::size_t count, void* out) const override {
@@ -46,11 +48,10 @@ class Stacked final : public Tensor {
     for (const Tensor* part : parts_) {
       const std::size_t skipped = std::min(first, values_in(*part));
       const std::size_t taken = std::min(count, values_in(*part) - skipped);
-      if (taken > 0 && part->type == type) part->read(skipped, taken, to);
-      if (taken > 0 && part->type != type) read_floats(*part, skipped, taken, reinterpret_cast<float*>(to));
+      if (taken > 0) part->read(skipped, taken, to);
       first -= skipped;
       count -= taken;
-      to += taken * float_bytes(type);
+      to += stored_bytes(type, taken);
     }
   }
 
@@ -117,7 +118,7 @@ bool Weights::equal(const std::string& a, const std::string& b) const {
     return false;
   }
   constexpr std::size_t kChunk = 1 << 16;
-  std::vector<char> left(kChunk * float_bytes(first->type));
+  std::vector<char> left(stored_bytes(first->type, kChunk));
   std::vector<char> right(left.size());
   for (std::size_t at = 0; at < values_in(*first) && left == right; at += kChunk) {
     first->read(at, std::min(kChunk, values_in(*first) - at), left.data());
@@ -127,21 +128,40 @@ bool Weights::equal(const std::string& a, const std::string& b) const {
 }
 
 std::unique_ptr<Matrix> Weights::load(const Tensor& tensor, DType type) {
-  bytes_ += tensor.shape[0] * block_bytes(type) * ceil_div(static_cast<int>(tensor.shape[1]), kBlock);
+  bytes_ += tensor.shape[0] * packed_bytes(type, ceil_div(static_cast<int>(tensor.shape[1]), kBlock));
   return backend_ == nullptr ? nullptr : backend_->load(tensor, type);
 }
 
-std::unique_ptr<Matrix> Weights::matrix(const std::vector<Part>& parts, int inputs) {
-  std::vector<const Tensor*> tensors;
-  tensors.reserve(parts.size());
-  for (const Part& part : parts) tensors.push_back(&require(part.name, {part.outputs, inputs}));
-  const Stacked stacked(std::move(tensors));
-  return load(stacked, format_.value_or(stacked.type));
+std::unique_ptr<Matrix> Weights::matrix(const Part& part, int inputs) {
+  const Tensor& tensor = require(part.name, {part.outputs, inputs});
+  return load(tensor, format_.value_or(tensor.type));
 }
 
-std::unique_ptr<Matrix> Weights::transposed_matrix(const Part& part, int inputs) {
-  const Transposed transposed(require(part.name, {inputs, part.outputs}));
-  return load(transposed, format_.value_or(transposed.type));
+Linear Weights::linear(const std::vector<Part>& parts, int inputs, bool bias) {
+  Linear linear;
+  std::vector<const Tensor*> tensors;
+  std::vector<Part> biases;
+  const auto end_piece = [&] {
+    const Stacked stacked(std::exchange(tensors, {}));
+    linear.pieces.push_back({load(stacked, format_.value_or(stacked.type)), bias ? vector(biases) : nullptr});
+    biases.clear();
+  };
+  for (const Part& part : parts) {
+    const Tensor& tensor = require(part.name + ".weight", {part.outputs, inputs});
+    if (!tensors.empty() && tensor.type != tensors.back()->type) end_piece();
+    tensors.push_back(&tensor);
+    biases.push_back({part.name + ".bias", part.outputs});
+  }
+  end_piece();
+  return linear;
+}
+
+Linear Weights::transposed_linear(const Part& part, int inputs) {
+  const Transposed transposed(require(part.name + ".weight", {inputs, part.outputs}));
+  Linear linear;
+  linear.pieces.push_back(
+      {load(transposed, format_.value_or(transposed.type)), vector({{part.name + ".bias", part.outputs}})});
+  return linear;
 }
 
 std::unique_ptr<Matrix> Weights::float_matrix(const Part& part, int inputs) {
@@ -154,9 +174,7 @@ std::unique_ptr<Buffer> Weights::vector(const std::vector<Part>& parts) {
   for (const Part& part : parts) {
     const Tensor& tensor = require(part.name, {part.outputs});
     bytes_ += part.outputs * sizeof(float);
-    if (backend_ == nullptr) continue;
-    values.resize(values.size() + part.outputs);
-    read_floats(tensor, 0, part.outputs, &values[values.size() - part.outputs]);
+    if (backend_ != nullptr) append_floats(tensor, values);
   }
   if (backend_ == nullptr) return nullptr;
   auto buffer = backend_->allocate(values.size());

@@ -9,6 +9,7 @@
 
 #include "backend/backend.h"
 #include "base/tensor.h"
+#include "model/linear.h"
 
 namespace brinco {
 
@@ -36,11 +37,14 @@ class Weights {
   // Whether both exist with the same type, shape and bytes.
   bool equal(const std::string& a, const std::string& b) const;
 
-  // Tensors of [outputs, inputs], stacked so that one product serves them all.
-  std::unique_ptr<Matrix> matrix(const std::vector<Part>& parts, int inputs);
+  // A tensor of [outputs, inputs].
+  std::unique_ptr<Matrix> matrix(const Part& part, int inputs);
 
-  // A tensor stored as [inputs, outputs].
-  std::unique_ptr<Matrix> transposed_matrix(const Part& part, int inputs);
+  // Each part's ".weight" of [outputs, inputs] and, if asked, its ".bias", stacked so that one product serves them all.
+  Linear linear(const std::vector<Part>& parts, int inputs, bool bias);
+
+  // The same for one part, whose ".weight" holds floats as [inputs, outputs].
+  Linear transposed_linear(const Part& part, int inputs);
 
   // A small table that is never quantised.
   std::unique_ptr<Matrix> float_matrix(const Part& part, int inputs);

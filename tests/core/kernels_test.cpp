@@ -7,7 +7,7 @@
 #include <thread>
 
 #include "backend/cpu/thread_pool.h"
-#include "backend/quant.h"
+#include "backend/stored_block.h"
 #include "base/fail.h"
 #include "core/scenes.h"
 
@@ -51,10 +51,10 @@ void expect_equal_everywhere(const std::function<Bits(Backend&)>& compute) {
 }
 
 // Products of 1 to 40 and 128 rows. A last column of the output must stay as it was.
-Bits products(Backend& backend, DType type, int outputs, int inputs,
-              const std::function<std::vector<float>(int)>& make) {
-  const MemoryTensor tensor(is_quantised(type) ? DType::kF32 : type, {outputs, inputs}, make(outputs * inputs));
+Bits products(Backend& backend, const Tensor& tensor, DType type, const std::function<std::vector<float>(int)>& make) {
   const auto matrix = backend.load(tensor, type);
+  const int outputs = matrix->outputs;
+  const int inputs = matrix->inputs;
   const Held bias(backend, make(outputs), outputs);
   Bits bits;
   for (int turn = 1; turn <= 41; ++turn) {
@@ -66,6 +66,26 @@ Bits products(Backend& backend, DType type, int outputs, int inputs,
     out.append_to(bits, backend);
   }
   return bits;
+}
+
+// Of weights that are made as the activations are.
+Bits products(Backend& backend, DType type, int outputs, int inputs,
+              const std::function<std::vector<float>(int)>& make) {
+  const MemoryTensor tensor(is_quantised(type) ? DType::kF32 : type, {outputs, inputs}, make(outputs * inputs));
+  return products(backend, tensor, type, make);
+}
+
+// Blocks in which every value has the largest magnitude, or none.
+std::vector<float> extreme_floats(int count, Random& random) {
+  std::vector<float> values(count);
+  int pattern = 0;
+  for (int i = 0; i < count; ++i) {
+    if (i % kBlock == 0) pattern = random.between(0, 6);
+    const bool first = i % kBlock == 0;
+    const float patterns[] = {3, -3, i % 2 == 0 ? 3.0F : -3.0F, first ? -3.0F : 3.0F, first ? 3.0F : -3.0F, 0, 1e-38F};
+    values[i] = patterns[pattern];
+  }
+  return values;
 }
 
 TEST(Kernels, ProductsOfRaggedSizes) {
@@ -85,19 +105,47 @@ TEST(Kernels, WholeBlocksOfExtremesDoNotSaturate) {
     SCOPED_TRACE(dtype_name(type));
     expect_equal_everywhere([&](Backend& backend) {
       Random random(1);
-      return products(backend, type, 40, 128, [&](int count) {
-        std::vector<float> values(count);
-        int pattern = 0;
-        for (int i = 0; i < count; ++i) {
-          if (i % kBlock == 0) pattern = random.between(0, 6);
-          const bool first = i % kBlock == 0;
-          const float patterns[] = {3, -3,    i % 2 == 0 ? 3.0F : -3.0F, first ? -3.0F : 3.0F, first ? 3.0F : -3.0F,
-                                    0, 1e-38F};
-          values[i] = patterns[pattern];
-        }
-        return values;
-      });
+      return products(backend, type, 40, 128, [&](int count) { return extreme_floats(count, random); });
     });
+  }
+}
+
+TEST(Kernels, StoredBlocksOfEveryTypeKeptAndConverted) {
+  for (const DType stored : quantised_types()) {
+    for (const DType type : {stored, DType::kF32, DType::kQ4_0}) {
+      SCOPED_TRACE(cat(dtype_name(stored), " as ", dtype_name(type)));
+      expect_equal_everywhere([&](Backend& backend) {
+        Random random(1);
+        const MemoryTensor tensor = MemoryTensor::random_blocks(stored, {35, 512}, 1, [&] { return random.bits(); });
+        Bits bits;
+        if (type == stored) bits = products(backend, tensor, type, [&](int n) { return random_floats(n, random); });
+        const Held rows(backend, std::vector<float>(3 * 512), 512);
+        backend.embed(*backend.load(tensor, type), std::vector{0, 17, 34}, rows.rows, Write::kReplace);
+        rows.append_to(bits, backend);
+        return bits;
+      });
+    }
+  }
+}
+
+TEST(Kernels, StoredBlocksOfExtremesDoNotSaturate) {
+  for (const DType type : quantised_types()) {
+    SCOPED_TRACE(dtype_name(type));
+    expect_equal_everywhere([&](Backend& backend) {
+      Random random(1);
+      // Each byte value in turn fills a few groups, which gives the least and the greatest levels and steps.
+      const std::uint8_t fills[] = {0x00, 0xff, 0x80, 0x7f};
+      int draws = 0;
+      const auto draw = [&] { return fills[draws++ / 100 % 4] * 0x0101010101010101U; };
+      return products(backend, MemoryTensor::random_blocks(type, {33, 256}, 1, draw), type,
+                      [&](int count) { return extreme_floats(count, random); });
+    });
+  }
+}
+
+TEST(Kernels, PackedWeightsAreHardlyLargerThanStored) {
+  for (const DType type : quantised_types()) {
+    EXPECT_LE(packed_bytes(type, 256 / kBlock), 1.03 * stored_bytes(type, 256)) << dtype_name(type);
   }
 }
 
@@ -160,9 +208,9 @@ TEST(Arithmetic, ABlockProductTakesMinimumsAndHalfScales) {
     for (int i = 0; i < kBlock; ++i) {
       w.q[i] = static_cast<std::int8_t>(random.between(-32, 31));
       x.q[i] = static_cast<std::int8_t>(random.between(-127, 127));
-      x.half_sums[i / 16] += x.q[i];
+      x.sum += x.q[i];
       const int level = w.half_scales[i / 16] * w.q[i];
-      const double term = (double{w.scale} * level - w.minimum) * x.scale * x.q[i];
+      const double term = (double{w.scale} * level - *w.minimum) * x.scale * x.q[i];
       expected += term;
       magnitude += std::abs(term);
     }

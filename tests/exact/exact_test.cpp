@@ -136,6 +136,7 @@ void run_case(std::uint64_t seed, std::string& description, Coverage& coverage, 
   play(rig, arrivals, coverage);
 
   ++coverage["cases on " + device];
+  coverage["cases with stored blocks"] += is_quantised(model.stored) && !model.format ? 1 : 0;
   for (const Arrival& arrival : arrivals) {
     const std::string difference = first_difference(arrival.expected, arrival.actual);
     if (!difference.empty()) fail("job ", arrival.job.sampling.seed, ": ", difference);

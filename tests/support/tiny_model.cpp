@@ -4,8 +4,9 @@
 #include <cstring>
 #include <map>
 
+#include "backend/stored_block.h"
 #include "base/fail.h"
-#include "base/half.h"
+#include "base/hash.h"
 #include "model/families.h"
 
 namespace brinco::testing {
@@ -22,12 +23,21 @@ class RandomStore final : public TensorStore {
   std::string origin() const override { return "the tiny model"; }
 
   void add(const std::string& name, std::vector<std::int64_t> shape, double mean, double deviation) {
+    // As in GGUF files: a row that is not whole blocks has a simpler type, and values another than queries and keys.
+    DType type = is_quantised(model_.stored) && name.ends_with("v_proj.weight") ? DType::kQ6_K : model_.stored;
+    if (shape.back() % stored_block(type) != 0) type = DType::kQ5_0;
+    if (shape.back() % stored_block(type) != 0 || (is_quantised(type) && shape.size() == 1)) type = DType::kF32;
+    if (is_quantised(type)) {
+      const auto draw = [&] { return random_.bits(); };
+      tensors_.emplace(name, MemoryTensor::random_blocks(type, std::move(shape), std::sqrt(3.0) * deviation, draw));
+      return;
+    }
     std::vector<float> values(shape.front() * (shape.size() > 1 ? shape.back() : 1));
     for (float& value : values) {
       const double draw = random_.uniform() - 0.5 + model_.noise * (noise_.uniform() - 0.5);
       value = static_cast<float>(mean + deviation * std::sqrt(12.0) * draw);
     }
-    tensors_.try_emplace(name, model_.stored, std::move(shape), values);
+    tensors_.try_emplace(name, type, std::move(shape), values);
   }
 
   // A bias is always stored. The config says whether it is used.
@@ -103,6 +113,14 @@ void make_llama(const TinyModel& model, ConfigValues& config, RandomStore& store
 
 }  // namespace
 
+std::vector<DType> quantised_types() {
+  std::vector<DType> types;
+  for (int number = 0; number < kDTypes; ++number) {
+    if (is_quantised(DType{number})) types.push_back(DType{number});
+  }
+  return types;
+}
+
 MemoryTensor::MemoryTensor(DType stored, std::vector<std::int64_t> dimensions, const std::vector<float>& values)
     : bytes_(values.size() * float_bytes(stored)) {
   type = stored;
@@ -114,8 +132,33 @@ MemoryTensor::MemoryTensor(DType stored, std::vector<std::int64_t> dimensions, c
   }
 }
 
+MemoryTensor MemoryTensor::random_blocks(DType stored, std::vector<std::int64_t> dimensions, double magnitude,
+                                         const std::function<std::uint64_t()>& draw) {
+  MemoryTensor tensor;
+  tensor.type = stored;
+  tensor.shape = std::move(dimensions);
+  std::vector<std::byte>& bytes = tensor.bytes_;
+  bytes.resize(stored_bytes(stored, tensor.shape[0] * tensor.shape[1]));
+  for (std::size_t at = 0; at < bytes.size(); at += 8) {
+    const std::uint64_t word = draw();
+    std::memcpy(&bytes[at], &word, std::min<std::size_t>(8, bytes.size() - at));
+  }
+  const Format format = format_of(stored);
+  const double levels = format.table ? 128 : 1 << (format.bits - 1);
+  const double scale = magnitude / levels / (format.halves ? 128 : (format.grouped ? 32 : 1));
+  const std::size_t size = stored_bytes(stored, stored_block(stored));
+  for (std::size_t at = 0; at < bytes.size(); at += size) {
+    const double own = scale * (0.5 + static_cast<double>(mix(0, at) % 1000) / 1000);
+    // The minimum centres the levels. Only the K types subtract theirs.
+    const std::uint16_t halves[] = {to_half(static_cast<float>(own)),
+                                    to_half(static_cast<float>(own * (levels - 0.5) * (format.grouped ? 1 : -1)))};
+    std::memcpy(&bytes[format.halves ? at + size - 2 : at], halves, format.minimum ? 4 : 2);
+  }
+  return tensor;
+}
+
 void MemoryTensor::read(std::size_t first, std::size_t count, void* out) const {
-  std::memcpy(out, bytes_.data() + first * float_bytes(type), count * float_bytes(type));
+  std::memcpy(out, bytes_.data() + stored_bytes(type, first), stored_bytes(type, count));
 }
 
 TinyModel TinyModel::random(std::string_view family, Random& random) {
@@ -132,6 +175,11 @@ TinyModel TinyModel::random(std::string_view family, Random& random) {
   model.window = random.one_of({0, 3, 8, 45});
   model.stored = random.one_of({DType::kF32, DType::kF16, DType::kBF16});
   model.format = random.one_of<std::optional<DType>>({{}, {}, DType::kF32, DType::kQ8_0, DType::kQ8_0, DType::kQ4_0});
+  if (family != "gpt2" && random.chance(0.35)) {
+    model.stored = random.one_of(quantised_types());
+    shape.width = std::max(64, stored_block(model.stored));
+    if (random.chance(0.7)) model.format.reset();
+  }
   model.seed = random.bits();
   return model;
 }

@@ -5,7 +5,7 @@
 
 #include <type_traits>
 
-#include "backend/cpu/vector.h"
+#include "backend/cpu/quantised_block.h"
 
 namespace brinco::cpu {
 
@@ -14,17 +14,37 @@ namespace brinco::cpu {
 struct WideActivations {
   std::int16_t q[kBlock];
   float scale;
-  std::int32_t offset;
+  std::int32_t offsets[1];
 
   BRINCO_INLINE void set(const float* x) {
-    OffsetActivations<8> narrow;
+    OffsetActivations<DType::kQ8_0> narrow;
     narrow.set(x);
     const __m128i order = _mm_setr_epi8(0, 2, 1, 3, 4, 6, 5, 7, 8, 10, 9, 11, 12, 14, 13, 15);
     for (int first = 0; first < kBlock; first += 16) {
       store(q + first, _mm256_cvtepi8_epi16(_mm_shuffle_epi8(load<__m128i>(narrow.q + first), order)));
     }
     scale = narrow.scale;
-    offset = narrow.offset;
+    offsets[0] = narrow.offsets[0];
+  }
+};
+
+// Sums of 5-bit and 6-bit products fit in 16 bits only if the levels count from their middle. So each sum starts with
+// that share taken off, and wraps around on its way. A word's low half sums inputs 0 and 1 of each four.
+template <DType kType>
+struct CentredActivations : OffsetActivations<kType> {
+  using Base = OffsetActivations<kType>;
+  static constexpr int kMiddle = 1 << (Base::kFormat.bits - 1);
+
+  std::int16_t starts[Base::kParts][2];
+
+  BRINCO_INLINE void set(const float* x) {
+    Base::set(x);
+    for (int part = 0; part < Base::kParts; ++part) {
+      int sums[2] = {};
+      for (int i = 0; i < kBlock / Base::kParts; ++i) sums[i / 2 % 2] += this->q[part * kBlock / Base::kParts + i];
+      for (int i = 0; i < 2; ++i) starts[part][i] = static_cast<std::int16_t>(-kMiddle * sums[i]);
+      this->offsets[part] += kMiddle * (sums[0] + sums[1]);
+    }
   }
 };
 
@@ -42,12 +62,25 @@ struct Avx2 {
   BRINCO_INLINE static void store_halves(std::uint16_t* to, Floats values) {
     store(to, _mm256_cvtps_ph(values, _MM_FROUND_TO_NEAREST_INT));
   }
+  BRINCO_INLINE static Floats load_steps(const std::byte* from) {
+    return _mm256_cvtepi32_ps(_mm256_cvtepi8_epi32(_mm_loadu_si64(from)));
+  }
+  BRINCO_INLINE static Bits look_up(const std::uint8_t* table, Bits bytes) {
+    const __m256i entries = _mm256_broadcastsi128_si256(load<__m128i>(table));
+    return __builtin_bit_cast(Bits, _mm256_shuffle_epi8(entries, __builtin_bit_cast(__m256i, bytes)));
+  }
 
-  template <int kBits>
-  static constexpr bool kWidened = kBits == 8 && !kVnni;
+  template <DType kType>
+  static constexpr bool kWidened = !kVnni && (format_of(kType).bits == 8 || format_of(kType).table);
+  template <DType kType>
+  static constexpr bool kShortSums = !kVnni && !kWidened<kType>;
+  template <DType kType>
+  static constexpr bool kCentred = kShortSums<kType>&& format_of(kType).bits > 4;
 
-  template <int kBits>
-  using Activations = std::conditional_t<kWidened<kBits>, WideActivations, OffsetActivations<kBits>>;
+  template <DType kType>
+  using Activations =
+      std::conditional_t<kWidened<kType>, WideActivations,
+                         std::conditional_t<kCentred<kType>, CentredActivations<kType>, OffsetActivations<kType>>>;
 
   // Straight from memory: left alone, compilers hoist these loads and spill them.
   BRINCO_INLINE static __m256i spread(const void* word) {
@@ -56,75 +89,95 @@ struct Avx2 {
     return lanes;
   }
 
-  // Assembly keeps each sum in one register and in this order. 4-bit products of a whole block fit in 16 bits.
-  template <int kBits>
+  // Assembly keeps each sum in one register and in this order.
+  template <DType kType>
   BRINCO_INLINE static void add_products(__m256i& sums, __m256i weights, __m256i inputs) {
     if constexpr (kVnni) {
       asm volatile("%{vex%} vpdpbusd %2, %1, %0" : "+x"(sums) : "x"(weights), "x"(inputs));
-    } else if constexpr (kBits == 8) {
+    } else if constexpr (kWidened<kType>) {
       asm volatile("vpaddd %1, %0, %0" : "+x"(sums) : "x"(_mm256_madd_epi16(weights, inputs)));
     } else {
       asm volatile("vpaddw %1, %0, %0" : "+x"(sums) : "x"(_mm256_maddubs_epi16(weights, inputs)));
     }
   }
 
-  // Sixteen outputs of a block.
-  template <int kRows, int kBits>
-  BRINCO_INLINE static void tile(const std::byte* block, int half, const Activations<kBits>* x, float* totals,
-                                 Prefetcher& ahead) {
-    constexpr bool kShortSums = kBits == 4 && !kVnni;
-    constexpr int kUses = kBits == 8 && kVnni ? 1 : 2;  // of each line
-    const __m256i mask = kBits == 8 ? _mm256_set1_epi16(0xff) : _mm256_set1_epi8(0x0f);
-    __m256i dots[kRows][2];
-#pragma GCC unroll 8
-    for (int row = 0; row < kRows; ++row) dots[row][0] = dots[row][1] = kShortSums ? __m256i{} : spread(&x[row].offset);
+  template <DType kType>
+  BRINCO_INLINE static __m256i start_sums(const Activations<kType>& x, int part) {
+    if constexpr (kCentred<kType>) return spread(x.starts[part]);
+    return kShortSums<kType> || format_of(kType).minimum ? __m256i{} : spread(&x.offsets[part]);
+  }
+
+  template <DType kType>
+  BRINCO_INLINE static Floats finish_sums(__m256i sums, const Activations<kType>& x, int part) {
+    constexpr bool kOffsetLeft = kCentred<kType> == format_of(kType).minimum;
+    if (kShortSums<kType>) sums = _mm256_madd_epi16(sums, _mm256_set1_epi16(1));
+    if (kShortSums<kType> && kOffsetLeft) sums = _mm256_add_epi32(sums, spread(&x.offsets[part]));
+    return _mm256_cvtepi32_ps(sums);
+  }
+
+  // Sixteen outputs of a block, from `first` on.
+  template <int kRows, DType kType>
+  BRINCO_INLINE static void tile(const QuantisedBlock<Avx2, kType>& block, int first, const Activations<kType>* x,
+                                 float* totals, Prefetcher& ahead) {
+    using Block = QuantisedBlock<Avx2, kType>;
+    constexpr int kUses = kWidened<kType> ? 2 : 1;  // of each four
+    constexpr int kSteps = 8 * kUses;
+    Floats dots[2 * kRows][Block::kParts];
     ahead.request<1>();
-#pragma GCC unroll 16
-    for (int step = 0; step < kUses * kBits; ++step) {
-      if (step % kUses == 0) ahead.request<1>();
-      __m256i weights[2];
 #pragma GCC unroll 2
-      for (int side = 0; side < 2; ++side) {
-        weights[side] = load<__m256i>(block + kScaleBytes + step / kUses * kLineBytes + half * 64 + side * 32);
-        if (step % kUses == 1) weights[side] = _mm256_srli_epi16(weights[side], kBits);
-        if (kUses == 2 && (step % 2 == 0 || kBits == 4)) weights[side] &= mask;
-      }
+    for (int part = 0; part < Block::kParts; ++part) {
+      __m256i sums[kRows][2];
 #pragma GCC unroll 8
-      for (int row = 0; row < kRows; ++row) {
-        const __m256i inputs = spread(x[row].q + step * kBlock / (kUses * kBits));
-        add_products<kBits>(dots[row][0], weights[0], inputs);
-        add_products<kBits>(dots[row][1], weights[1], inputs);
+      for (int row = 0; row < kRows; ++row) sums[row][0] = sums[row][1] = start_sums<kType>(x[row], part);
+#pragma GCC unroll 16
+      for (int i = 0; i < kSteps / Block::kParts; ++i) {
+        const int step = part * kSteps / Block::kParts + i;
+        if (step * Block::kFormat.bits % kSteps < Block::kFormat.bits) ahead.request<1>();
+        __m256i weights[2];
+#pragma GCC unroll 2
+        for (int side = 0; side < 2; ++side) {
+          weights[side] = __builtin_bit_cast(__m256i, block.four(step / kUses, first + side * 8));
+          if (kUses == 2 && step % 2 == 0) weights[side] &= _mm256_set1_epi16(0xff);
+          if (kUses == 2 && step % 2 == 1) weights[side] = _mm256_srli_epi16(weights[side], 8);
+        }
+#pragma GCC unroll 8
+        for (int row = 0; row < kRows; ++row) {
+          const __m256i inputs = spread(x[row].q + step * kBlock / kSteps);
+          add_products<kType>(sums[row][0], weights[0], inputs);
+          add_products<kType>(sums[row][1], weights[1], inputs);
+        }
       }
+#pragma GCC unroll 16
+      for (int i = 0; i < 2 * kRows; ++i) dots[i][part] = finish_sums<kType>(sums[i / 2][i % 2], x[i / 2], part);
     }
-    const Floats scales[2] = {load_halves(block + half * 32), load_halves(block + half * 32 + 16)};
+    const typename Block::Scales scales[2] = {block.scales(first), block.scales(first + 8)};
 #pragma GCC unroll 16
     for (int i = 0; i < 2 * kRows; ++i) {
-      __m256i dot = dots[i / 2][i % 2];
-      if (kShortSums) dot = _mm256_add_epi32(_mm256_madd_epi16(dot, _mm256_set1_epi16(1)), spread(&x[i / 2].offset));
-      float* at = totals + i / 2 * kPanel + half * 16 + i % 2 * 8;
-      store(at, fma(_mm256_cvtepi32_ps(dot), scales[i % 2] * x[i / 2].scale, load<Floats>(at)));
+      Block::accumulate(scales[i % 2], dots[i], x[i / 2], totals + i / 2 * kPanel + first + i % 2 * 8);
     }
   }
 
-  template <int kBits>
-  static void multiply_panel(const std::byte* block, int blocks, const Activations<kBits>* x, int rows, float* totals) {
-    constexpr int kBytes = quantised_block_bytes(kBits);
+  template <DType kType>
+  [[gnu::noinline]] static void multiply_panel(const std::byte* panel, int blocks, const Activations<kType>* x,
+                                               int rows, float* totals) {
+    using Block = QuantisedBlock<Avx2, kType>;
     // Tiles of four rows, and a last one of up to five.
     const int fours = larger(0, rows - 2) / 4;
     const int rest = rows - 4 * fours;
-    Prefetcher ahead(kBytes, 2 * (fours + 1) * (kBits + 1));
-    for (; blocks > 0; --blocks, block += kBytes, x += rows) {
-      ahead.aim(block);
+    Prefetcher ahead(Block::kBytes, 2 * (fours + 1) * (Block::kFormat.bits + 1));
+    for (int b = 0; b < blocks; ++b, x += rows) {
+      ahead.aim(panel + std::size_t{1} * b * Block::kBytes);
+      const Block block(panel, b);
 #pragma GCC unroll 1
-      for (int half = 0; half < 2; ++half) {
+      for (int first = 0; first < kPanel; first += 16) {
         int row = 0;
         for (; row < 4 * fours + (rest == 4 ? 4 : 0); row += 4) {
-          tile<4, kBits>(block, half, x + row, totals + row * kPanel, ahead);
+          tile<4>(block, first, x + row, totals + row * kPanel, ahead);
         }
-        if (rest == 1) tile<1, kBits>(block, half, x + row, totals + row * kPanel, ahead);
-        if (rest == 2) tile<2, kBits>(block, half, x + row, totals + row * kPanel, ahead);
-        if (rest == 3) tile<3, kBits>(block, half, x + row, totals + row * kPanel, ahead);
-        if (rest == 5) tile<5, kBits>(block, half, x + row, totals + row * kPanel, ahead);
+        if (rest == 1) tile<1>(block, first, x + row, totals + row * kPanel, ahead);
+        if (rest == 2) tile<2>(block, first, x + row, totals + row * kPanel, ahead);
+        if (rest == 3) tile<3>(block, first, x + row, totals + row * kPanel, ahead);
+        if (rest == 5) tile<5>(block, first, x + row, totals + row * kPanel, ahead);
       }
     }
   }

@@ -25,7 +25,7 @@ struct PackedMatrix final : Matrix {
   std::byte* panels = nullptr;
   int blocks = 0;
 
-  std::size_t panel_bytes() const { return block_bytes(type) * kPanel * blocks; }
+  std::size_t panel_bytes() const { return kPanel * packed_bytes(type, blocks); }
   std::byte* panel(int number) const { return panels + number * panel_bytes(); }
 };
 

@@ -12,7 +12,7 @@
 #include <span>
 
 #include "backend/backend.h"
-#include "backend/quant.h"
+#include "backend/stored_block.h"
 
 namespace brinco::cpu {
 

@@ -22,76 +22,106 @@ struct Avx512 {
   BRINCO_INLINE static void store_halves(std::uint16_t* to, Floats values) {
     store(to, _mm512_maskz_cvtps_ph(0xffff, values, _MM_FROUND_TO_NEAREST_INT));
   }
+  BRINCO_INLINE static Floats load_steps(const std::byte* from) {
+    return _mm512_maskz_cvtepi32_ps(0xffff, _mm512_maskz_cvtepi8_epi32(0xffff, load<__m128i>(from)));
+  }
+  BRINCO_INLINE static Bits look_up(const std::uint8_t* table, Bits bytes) {
+    const __m512i entries = _mm512_maskz_broadcast_i32x4(0xffff, load<__m128i>(table));
+    return __builtin_bit_cast(Bits, _mm512_shuffle_epi8(entries, __builtin_bit_cast(__m512i, bytes)));
+  }
 
-  template <int kBits>
-  using Activations = OffsetActivations<kBits>;
+  template <DType kType>
+  using Activations = OffsetActivations<kType>;
 
-  // A whole block, unpacked once and held in 18 registers while the rows go by.
+  template <DType kType>
+  static void multiply_panel(const std::byte* panel, int blocks, const Activations<kType>* x, int rows, float* totals);
+};
+
+template <DType kType>
+class Sweep {
+  using Block = QuantisedBlock<Avx512, kType>;
+  using Activations = OffsetActivations<kType>;
+  using Floats = Avx512::Floats;
+  using Ints = Avx512::Ints;
+  static constexpr int kParts = Block::kParts;
+  static constexpr int kTileRows = 4 / kParts;  // which makes eight sums
+
+ public:
+  static void run(const std::byte* panel, int blocks, const Activations* x, int rows, float* totals) {
+    constexpr int kLines = (Block::kBytes + 63) / 64;
+    if (rows <= kTileRows) return sweep<kLines>(panel, blocks, x, rows, totals);
+    if (rows <= 2 * kTileRows) return sweep<(kLines + 1) / 2>(panel, blocks, x, rows, totals);
+    if (rows <= 8 * kTileRows) return sweep<(kLines + 2) / 3>(panel, blocks, x, rows, totals);
+    sweep<(kLines + 8) / 9>(panel, blocks, x, rows, totals);
+  }
+
+ private:
+  // A whole block, unpacked once and held in 18 to 22 registers while the rows go by.
   struct Weights {
-    Bits fours[8][2];
-    Floats scales[2];
+    Avx512::Bits fours[8][2];
+    typename Block::Scales scales[2];
   };
 
-  template <int kRows, int kRequests, int kBits>
-  BRINCO_INLINE static void tile(const Weights& w, const Activations<kBits>* x, float* totals, Prefetcher& ahead) {
-    Ints dots[kRows][2];
+  template <int kRows, int kRequests>
+  BRINCO_INLINE static void tile(const Weights& w, const Activations* x, float* totals, Prefetcher& ahead) {
+    Ints dots[kRows][kParts][2];
 #pragma GCC unroll 4
-    for (int row = 0; row < kRows; ++row) dots[row][0] = dots[row][1] = x[row].offset + Ints{};
+    for (int i = 0; i < kRows * kParts; ++i) {
+      Ints(&pair)[2] = dots[i / kParts][i % kParts];
+      pair[0] = pair[1] = (Activations::kOffset == 0 ? 0 : x[i / kParts].offsets[i % kParts]) + Ints{};
+    }
+    ahead.request<larger(0, kRequests - 8)>();
 #pragma GCC unroll 8
-    for (int four = 0; four < 8; ++four) {
-      if (four < kRequests) ahead.request<1>();
+    for (int step = 0; step < 8; ++step) {
+      if (step < kRequests) ahead.request<1>();
+      const int part = step % kParts;
+      const int four = part * 4 + step / kParts;
 #pragma GCC unroll 4
       for (int row = 0; row < kRows; ++row) {
         const Ints inputs = load<std::int32_t>(x[row].q + 4 * four) + Ints{};
         // With the intrinsic, GCC copies every accumulator at every step.
-        asm("vpdpbusd %2, %1, %0" : "+v"(dots[row][0]) : "v"(w.fours[four][0]), "v"(inputs));
-        asm("vpdpbusd %2, %1, %0" : "+v"(dots[row][1]) : "v"(w.fours[four][1]), "v"(inputs));
+        asm("vpdpbusd %2, %1, %0" : "+v"(dots[row][part][0]) : "v"(w.fours[four][0]), "v"(inputs));
+        asm("vpdpbusd %2, %1, %0" : "+v"(dots[row][part][1]) : "v"(w.fours[four][1]), "v"(inputs));
       }
     }
 #pragma GCC unroll 8
     for (int i = 0; i < 2 * kRows; ++i) {
-      const Floats dot = __builtin_convertvector(dots[i / 2][i % 2], Floats);
-      store(totals + 16 * i, fma(dot, w.scales[i % 2] * x[i / 2].scale, load<Floats>(totals + 16 * i)));
+      Floats parts[kParts];
+#pragma GCC unroll 2
+      for (int part = 0; part < kParts; ++part) parts[part] = __builtin_convertvector(dots[i / 2][part][i % 2], Floats);
+      Block::accumulate(w.scales[i % 2], parts, x[i / 2], totals + 16 * i);
     }
   }
 
-  // Each tile of four rows makes kRequests of the block's prefetches.
-  template <int kBits, int kRequests>
-  static void sweep(const std::byte* block, int blocks, const Activations<kBits>* x, int rows, float* totals) {
-    constexpr int kBytes = quantised_block_bytes(kBits);
-    Prefetcher ahead(kBytes, (rows + 3) / 4 * kRequests);
-    for (; blocks > 0; --blocks, block += kBytes, x += rows) {
-      ahead.aim(block);
+  // Each tile of rows makes kRequests of the block's prefetches.
+  template <int kRequests>
+  [[gnu::noinline]] static void sweep(const std::byte* panel, int blocks, const Activations* x, int rows,
+                                      float* totals) {
+    Prefetcher ahead(Block::kBytes, (rows + kTileRows - 1) / kTileRows * kRequests);
+    for (int b = 0; b < blocks; ++b, x += rows) {
+      ahead.aim(panel + std::size_t{1} * b * Block::kBytes);
+      const Block block(panel, b);
       Weights w;
 #pragma GCC unroll 16
-      for (int i = 0; i < 16; ++i) {
-        const auto line = load<Bits>(block + kScaleBytes + i / 2 * kBits / 8 * kLineBytes + i % 2 * 64);
-        w.fours[i / 2][i % 2] = kBits == 8 ? line : line >> (i / 2 % 2 * 4) & 0x0f0f0f0fU;
-      }
-      w.scales[0] = load_halves(block);
-      w.scales[1] = load_halves(block + 32);
+      for (int i = 0; i < 16; ++i) w.fours[i / 2][i % 2] = block.four(i / 2, i % 2 * 16);
+      w.scales[0] = block.scales(0);
+      w.scales[1] = block.scales(16);
       int row = 0;
-      for (; row + 4 <= rows; row += 4) {
-        ahead.request<larger(0, kRequests - 8)>();
-        tile<4, kRequests>(w, x + row, totals + row * kPanel, ahead);
-      }
-      if (row == rows) continue;
-      ahead.request<larger(0, kRequests - 8)>();
+      for (; row + kTileRows <= rows; row += kTileRows)
+        tile<kTileRows, kRequests>(w, x + row, totals + row * kPanel, ahead);
       if (rows - row == 1) tile<1, kRequests>(w, x + row, totals + row * kPanel, ahead);
-      if (rows - row == 2) tile<2, kRequests>(w, x + row, totals + row * kPanel, ahead);
-      if (rows - row == 3) tile<3, kRequests>(w, x + row, totals + row * kPanel, ahead);
+      if constexpr (kTileRows == 4) {
+        if (rows - row == 2) tile<2, kRequests>(w, x + row, totals + row * kPanel, ahead);
+        if (rows - row == 3) tile<3, kRequests>(w, x + row, totals + row * kPanel, ahead);
+      }
     }
   }
-
-  template <int kBits>
-  static void multiply_panel(const std::byte* block, int blocks, const Activations<kBits>* x, int rows, float* totals) {
-    constexpr int kLines = quantised_block_bytes(kBits) / 64;
-    if (rows <= 4) return sweep<kBits, kLines>(block, blocks, x, rows, totals);
-    if (rows <= 8) return sweep<kBits, (kLines + 1) / 2>(block, blocks, x, rows, totals);
-    if (rows <= 32) return sweep<kBits, (kLines + 2) / 3>(block, blocks, x, rows, totals);
-    sweep<kBits, (kLines + 8) / 9>(block, blocks, x, rows, totals);
-  }
 };
+
+template <DType kType>
+void Avx512::multiply_panel(const std::byte* panel, int blocks, const Activations<kType>* x, int rows, float* totals) {
+  Sweep<kType>::run(panel, blocks, x, rows, totals);
+}
 
 }  // namespace
 

@@ -27,24 +27,47 @@ struct Portable {
     for (int i = 0; i < 4; ++i) to[i] = to_half(values[i]);
   }
 
-  template <int kBits>
-  using Activations = OffsetActivations<kBits>;
+  static Floats load_steps(const std::byte* from) {
+    Floats values{};
+    for (int i = 0; i < 4; ++i) values[i] = load<std::int8_t>(from + i);
+    return values;
+  }
 
-  template <int kBits>
-  static void multiply_panel(const std::byte* block, int blocks, const Activations<kBits>* x, int rows, float* totals) {
-    for (; blocks > 0; --blocks, block += quantised_block_bytes(kBits), x += rows) {
-      for (int output = 0; output < kPanel; ++output) {
-        std::uint8_t weights[kBlock];
+  static Bits look_up(const std::uint8_t* table, Bits bytes) {
+    std::uint8_t entries[sizeof bytes];
+    store(entries, bytes);
+    for (std::uint8_t& entry : entries) entry = table[entry];
+    return load<Bits>(entries);
+  }
+
+  template <DType kType>
+  using Activations = OffsetActivations<kType>;
+
+  template <DType kType>
+  static void multiply_panel(const std::byte* panel, int blocks, const Activations<kType>* x, int rows, float* totals) {
+    using Block = QuantisedBlock<Portable, kType>;
+    constexpr int kRun = kBlock / Block::kParts;
+    for (int b = 0; b < blocks; ++b, x += rows) {
+      const Block block(panel, b);
+#pragma GCC unroll 1
+      for (int first = 0; first < kPanel; first += 4) {
+        std::uint8_t weights[4][kBlock];
         for (int four = 0; four < 8; ++four) {
-          const auto word = load<std::uint32_t>(block + kScaleBytes + four * kBits / 8 * kLineBytes + output * 4);
-          store(weights + 4 * four, kBits == 8 ? word : word >> (four % 2 * 4) & 0x0f0f0f0f);
+          const Bits words = block.four(four, first);
+          for (int lane = 0; lane < 4; ++lane) store<std::uint32_t>(weights[lane] + 4 * four, words[lane]);
         }
-        const float scale = from_half(load<std::uint16_t>(block + output * 2));
+        const typename Block::Scales scales = block.scales(first);
         for (int row = 0; row < rows; ++row) {
-          std::int32_t dot = x[row].offset;
-          for (int i = 0; i < kBlock; ++i) dot += weights[i] * x[row].q[i];
-          float& total = totals[row * kPanel + output];
-          total = __builtin_fmaf(static_cast<float>(dot), scale * x[row].scale, total);
+          Floats dots[Block::kParts] = {};
+#pragma GCC unroll 1
+          for (int sum = 0; sum < 4 * Block::kParts; ++sum) {
+            const int part = sum / 4;
+            std::int32_t dot = x[row].offsets[part];
+#pragma GCC unroll 1
+            for (int i = 0; i < kRun; ++i) dot += weights[sum % 4][part * kRun + i] * x[row].q[part * kRun + i];
+            dots[part][sum % 4] = static_cast<float>(dot);
+          }
+          Block::accumulate(scales, dots, x[row], totals + row * kPanel + first);
         }
       }
     }

@@ -1,8 +1,10 @@
 // Packing weights into panels, and multiplying by them.
 #pragma once
 
+#include <utility>
+
 #include "backend/cpu/float_block.h"
-#include "backend/cpu/vector.h"
+#include "backend/cpu/quantised_block.h"
 
 namespace brinco::cpu {
 
@@ -10,53 +12,39 @@ template <typename Isa>
 class MatrixKernels {
  public:
   static void pack(DType stored, const std::byte* rows, int outputs, int inputs, DType type, std::byte* panel) {
-    const std::size_t size = float_bytes(stored);
-    for (int first = 0; first < inputs; first += kBlock, panel += kPanel * block_bytes(type)) {
-      const int count = smaller(kBlock, inputs - first);
-      for (int output = 0; output < outputs; ++output) {
-        const std::byte* from = rows + (static_cast<std::size_t>(output) * inputs + first) * size;
-        if (type == DType::kF16 || type == DType::kBF16) {
-          for (int i = 0; i < count; ++i) std::memcpy(panel + (i * kPanel + place(type, output)) * 2, from + i * 2, 2);
-          continue;
-        }
-        alignas(64) float values[kBlock];
-        if (count == kBlock) {
-          widen(stored, from, kBlock, values);
-        } else {
-          std::memset(values, 0, sizeof values);
-          widen(stored, from, count, values);
-        }
-        if (type == DType::kF32) {
-          for (int i = 0; i < kBlock; ++i) store(panel + (i * kPanel + output) * 4, values[i]);
-        } else {
-          pack_quantised(type, values, output, panel);
-        }
+    dispatch(type, [&]<DType kType>() { pack_as<kType>(stored, rows, outputs, inputs, panel); });
+  }
+
+  static void unpack(DType type, const std::byte* panel, int output, int inputs, Write write, float* out) {
+    for (int first = 0; first < inputs; first += kBlock) {
+      float values[kBlock];
+      dispatch(type, [&]<DType kType>() { unpack_block<kType>(panel, first / kBlock, output, values); });
+      for (int i = first; i < smaller(first + kBlock, inputs); ++i) {
+        out[i] = write == Write::kAdd ? out[i] + values[i - first] : values[i - first];
       }
     }
   }
 
-  static void unpack(DType type, const std::byte* panel, int output, int inputs, Write write, float* out) {
-    for (int input = 0; input < inputs; ++input) {
-      const float value = weight(type, panel + input / kBlock * kPanel * block_bytes(type), output, input % kBlock);
-      out[input] = write == Write::kAdd ? out[input] + value : value;
-    }
-  }
-
   static void prepare(DType type, const float* x, int inputs, int row, int rows, std::byte* prepared) {
-    if (type == DType::kQ8_0) return prepare_as<typename Isa::template Activations<8>>(x, inputs, row, rows, prepared);
-    if (type == DType::kQ4_0) return prepare_as<typename Isa::template Activations<4>>(x, inputs, row, rows, prepared);
-    prepare_as<FloatActivations>(x, inputs, row, rows, prepared);
+    dispatch(type, [&]<DType kType>() {
+      if constexpr (is_quantised(kType)) {
+        prepare_as<typename Isa::template Activations<kType>>(x, inputs, row, rows, prepared);
+      } else {
+        prepare_as<FloatActivations>(x, inputs, row, rows, prepared);
+      }
+    });
   }
 
   static void multiply(const Product& product) {
     std::memset(product.totals, 0, product.rows * kPanel * sizeof(float));
-    switch (product.type) {
-      case DType::kF32: multiply_floats<DType::kF32>(product); break;
-      case DType::kF16: multiply_floats<DType::kF16>(product); break;
-      case DType::kBF16: multiply_floats<DType::kBF16>(product); break;
-      case DType::kQ8_0: multiply_quantised<8>(product); break;
-      case DType::kQ4_0: multiply_quantised<4>(product); break;
-    }
+    dispatch(product.type, [&]<DType kType>() {
+      if constexpr (is_quantised(kType)) {
+        const auto* x = reinterpret_cast<const typename Isa::template Activations<kType>*>(product.prepared);
+        Isa::template multiply_panel<kType>(product.panel, product.blocks, x, product.rows, product.totals);
+      } else {
+        multiply_floats<kType>(product);
+      }
+    });
     for (int row = 0; row < product.rows; ++row) {
       const float* totals = product.totals + row * kPanel;
       float* out = product.out + row * product.out_stride;
@@ -70,43 +58,65 @@ class MatrixKernels {
 
  private:
   using Floats = typename Isa::Floats;
-  static constexpr std::uint32_t kByteSigns = Isa::kSignedWeights ? 0 : 0x80808080;
 
   struct FloatActivations {
     float values[kBlock];
     void set(const float* x) { std::memcpy(values, x, sizeof values); }
   };
 
-  static int place(DType type, int output) {
-    return type == DType::kBF16 ? FloatBlock<Isa, DType::kBF16>::place(output) : output;
+  template <typename Work>
+  static void dispatch(DType type, const Work& work) {
+    [&]<int... kNumber>(std::integer_sequence<int, kNumber...>) {
+      ((type == DType{kNumber} ? work.template operator()<DType{kNumber}>() : void()), ...);
+    }
+    (std::make_integer_sequence<int, kDTypes>());
   }
 
-  BRINCO_INLINE static void pack_quantised(DType type, const float* values, int output, std::byte* block) {
-    alignas(32) std::int8_t q[kBlock];
-    store(block + output * 2, quantise_weights(type, values, q));
-    const auto four = [&](int first) { return load<std::uint32_t>(q + first); };
-    std::byte* column = block + kScaleBytes + output * 4;
-    if (type == DType::kQ8_0) {
-      for (int line = 0; line < 8; ++line) store(column + line * kLineBytes, four(line * 4) ^ kByteSigns);
-      return;
-    }
-    for (int line = 0; line < 4; ++line) {
-      const std::uint32_t nibbles = (four(line * 8) & 0x0f0f0f0f) | (four(line * 8 + 4) & 0x0f0f0f0f) << 4;
-      store(column + line * kLineBytes, nibbles ^ 0x88888888);
+  template <DType kType>
+  static std::size_t float_offset(int input, int output) {
+    return (std::size_t{1} * input * kPanel + FloatBlock<Isa, kType>::place(output)) * float_bytes(kType);
+  }
+
+  // Not inlined, so that the three types that convert share one copy.
+  [[gnu::noinline]] static void values_of(DType stored, const std::byte* row, int inputs, int block, float* values) {
+    read_values(stored, row, inputs, block, values);
+  }
+
+  template <DType kType>
+  static void pack_as(DType stored, const std::byte* rows, int outputs, int inputs, std::byte* panel) {
+    const std::size_t row_bytes = stored_bytes(stored, inputs);
+    for (int first = 0; first < inputs; first += kBlock) {
+      const int block = first / kBlock;
+      for (int output = 0; output < outputs; ++output) {
+        const std::byte* row = rows + output * row_bytes;
+        alignas(64) float values[kBlock];
+        if constexpr (kType == DType::kF32) {
+          values_of(stored, row, inputs, block, values);
+          for (int i = 0; i < kBlock; ++i) store(panel + float_offset<kType>(first + i, output), values[i]);
+        } else if constexpr (!is_quantised(kType)) {
+          for (int i = first; i < smaller(first + kBlock, inputs); ++i) {
+            std::memcpy(panel + float_offset<kType>(i, output), row + 2 * i, 2);
+          }
+        } else if (stored == kType) {
+          QuantisedBlock<Isa, kType, std::byte>(panel, block).put(output, read_block(kType, row, block));
+        } else if constexpr (kType == DType::kQ8_0 || kType == DType::kQ4_0) {
+          values_of(stored, row, inputs, block, values);
+          QuantisedBlock<Isa, kType, std::byte>(panel, block).put(output, quantise_block(kType, values));
+        }
+      }
     }
   }
 
-  BRINCO_INLINE static float weight(DType type, const std::byte* block, int output, int input) {
-    if (!is_quantised(type)) {
-      float value = 0;
-      widen(type, block + (input * kPanel + place(type, output)) * float_bytes(type), 1, &value);
-      return value;
+  template <DType kType>
+  static void unpack_block(const std::byte* panel, int block, int output, float* values) {
+    if constexpr (is_quantised(kType)) {
+      const WeightBlock weights = weights_of(format_of(kType), QuantisedBlock<Isa, kType>(panel, block).get(output));
+      for (int i = 0; i < kBlock; ++i) values[i] = weights[i];
+    } else {
+#pragma GCC unroll 1
+      for (int i = 0; i < kBlock; ++i)
+        widen(kType, panel + float_offset<kType>(block * kBlock + i, output), 1, values + i);
     }
-    const std::byte* column = block + kScaleBytes + output * 4 + input % 4;
-    const int q = type == DType::kQ8_0
-                      ? (load<std::uint8_t>(column + input / 4 * kLineBytes) ^ (Isa::kSignedWeights ? 128 : 0)) - 128
-                      : (load<std::uint8_t>(column + input / 8 * kLineBytes) >> (input & 4) & 15) - 8;
-    return from_half(load<std::uint16_t>(block + output * 2)) * static_cast<float>(q);
   }
 
   template <typename Activations>
@@ -118,12 +128,6 @@ class MatrixKernels {
     float padded[kBlock] = {};
     std::memcpy(padded, x, inputs * sizeof(float));
     block->set(padded);
-  }
-
-  template <int kBits>
-  static void multiply_quantised(const Product& product) {
-    const auto* x = reinterpret_cast<const typename Isa::template Activations<kBits>*>(product.prepared);
-    Isa::template multiply_panel<kBits>(product.panel, product.blocks, x, product.rows, product.totals);
   }
 
   template <DType kType>

@@ -5,9 +5,11 @@
 //   kTileRows, kTileVectors    the block of float sums that fits in registers
 //   fma(a, b, c)               a * b + c, rounded once
 //   load_halves, store_halves  kLanes F16 values
-//   kSignedWeights             whether packed Q8_0 weights are two's complement, or offset by 128
-//   Activations<kBits>         one row's block for weights of that width, with set(const float*)
-//   multiply_panel<kBits>      adds a quantised panel's products to totals[rows][kPanel]
+//   load_steps                 kLanes int8 values, as floats
+//   look_up(table, bytes)      replaces each byte, which is below 16, by its entry in a table of 16 bytes
+//   kSignedWeights             whether 8-bit weights reach the dot product as two's complement, or offset by 128
+//   Activations<kType>         one row's block for weights of that type, with set(const float*)
+//   multiply_panel<kType>      adds a quantised panel's products to totals[rows][kPanel]
 #pragma once
 
 #include <cstddef>
@@ -19,12 +21,6 @@
 #define BRINCO_INLINE [[gnu::always_inline]] inline
 
 namespace brinco::cpu {
-
-// A quantised block is 32 F16 scales, then lines of 128 bytes that hold 4 consecutive inputs of each output. At 4 bits
-// the high nibbles hold the 4 inputs after those, and weights are offset by 8.
-inline constexpr int kScaleBytes = 64;
-inline constexpr int kLineBytes = 128;
-constexpr int quantised_block_bytes(int bits) { return kScaleBytes + bits * kLineBytes; }
 
 // How far ahead of its use a weight is asked for.
 inline constexpr int kPrefetchBytes = 8192;
@@ -70,22 +66,6 @@ class Prefetcher {
  private:
   const std::byte* at_ = nullptr;
   std::ptrdiff_t step_;
-};
-
-// The usual form of a row's block, for kernels whose dot product takes unsigned weights.
-template <int kBits>
-struct OffsetActivations {
-  std::int8_t q[kBlock];
-  float scale;
-  std::int32_t offset;  // takes the weights' own offset back out
-
-  BRINCO_INLINE void set(const float* x) {
-    scale = quantise_activations(x, q);
-    std::int32_t sum = 0;
-#pragma GCC unroll 1
-    for (const std::int8_t value : q) sum += value;
-    offset = sum * -(1 << (kBits - 1));
-  }
 };
 
 }  // namespace brinco::cpu

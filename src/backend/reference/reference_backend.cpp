@@ -6,7 +6,7 @@
 
 #include "backend/arithmetic.h"
 #include "backend/host_backend.h"
-#include "backend/quant.h"
+#include "backend/stored_block.h"
 #include "base/half.h"
 #include "base/system.h"
 
@@ -20,10 +20,7 @@ struct ReferenceMatrix final : Matrix {
 
   float at(std::size_t output, int input) const {
     if (!is_quantised(type)) return floats[output * blocks * kBlock + input];
-    const WeightBlock& block = quantised[output * blocks + input / kBlock];
-    const int i = input % kBlock;
-    const int level = block.half_scales[i / 16] * block.q[i];
-    return block.scale * static_cast<float>(level) - block.minimum;
+    return quantised[output * blocks + input / kBlock][input % kBlock];
   }
 };
 
@@ -41,7 +38,7 @@ struct ReferenceKv final : KvStore {
 ActivationBlock quantise(const float* x) {
   ActivationBlock block{};
   block.scale = quantise_activations(x, block.q);
-  for (int i = 0; i < kBlock; ++i) block.half_sums[i / 16] += block.q[i];
+  for (const std::int8_t q : block.q) block.sum += q;
   return block;
 }
 
@@ -67,18 +64,19 @@ class ReferenceBackend final : public HostBackend {
     matrix->blocks = ceil_div(matrix->inputs, kBlock);
     const std::size_t blocks = static_cast<std::size_t>(matrix->outputs) * matrix->blocks;
     is_quantised(type) ? matrix->quantised.reserve(blocks) : matrix->floats.reserve(blocks * kBlock);
-    std::vector<std::byte> stored(matrix->inputs * float_bytes(tensor.type));
-    std::vector<float> row(matrix->blocks * kBlock);
+    std::vector<std::byte> row(stored_bytes(tensor.type, matrix->inputs));
     for (int output = 0; output < matrix->outputs; ++output) {
-      tensor.read(static_cast<std::size_t>(output) * matrix->inputs, matrix->inputs, stored.data());
-      widen(tensor.type, stored.data(), matrix->inputs, row.data());
-      if (!is_quantised(type)) {
-        matrix->floats.insert(matrix->floats.end(), row.begin(), row.end());
-        continue;
-      }
+      tensor.read(static_cast<std::size_t>(output) * matrix->inputs, matrix->inputs, row.data());
       for (int b = 0; b < matrix->blocks; ++b) {
-        WeightBlock& block = matrix->quantised.emplace_back();
-        block.scale = from_half(quantise_weights(type, &row[b * kBlock], block.q));
+        float values[kBlock];
+        read_values(tensor.type, row.data(), matrix->inputs, b, values);
+        if (is_quantised(type)) {
+          const StoredBlock block =
+              type == tensor.type ? read_block(type, row.data(), b) : quantise_block(type, values);
+          matrix->quantised.push_back(weights_of(format_of(type), block));
+        } else {
+          matrix->floats.insert(matrix->floats.end(), values, values + kBlock);
+        }
       }
     }
     return matrix;

@@ -1,0 +1,192 @@
+// Reading GGUF's quantised types, a block of 32 weights at a time and with no rounding.
+//
+// Everything is inlined by force, because each instruction set's kernels compile their own copy.
+#pragma once
+
+#include <cstddef>
+#include <cstdint>
+#include <cstring>
+
+#include "backend/quant.h"
+
+namespace brinco {
+
+// Blocks that share a scale in the K types.
+inline constexpr int kGroupBlocks = 8;
+
+// What a quantised type stores, apart from the order of its bits.
+struct Format {
+  int bits = 0;          // of a level
+  int offset = 0;        // q is the level less this,
+  bool table = false;    // or its entry in kLevelTable
+  bool minimum = false;  // whether blocks have one
+  bool grouped = false;  // a group of blocks has one scale and minimum, and each block its own whole steps of them
+  bool halves = false;   // each half of a block has its own step
+
+  constexpr int group_blocks() const { return grouped ? kGroupBlocks : 1; }
+  constexpr int steps() const { return !grouped ? 0 : (minimum || halves ? 2 : 1); }
+
+  // Of one output's group, with each step in a byte of its own.
+  constexpr int header_bytes() const { return (minimum ? 4 : 2) + group_blocks() * steps(); }
+  constexpr int group_bytes() const { return header_bytes() + group_blocks() * kBlock * bits / 8; }
+};
+
+[[gnu::always_inline]] constexpr Format format_of(DType type) {
+  switch (type) {
+    case DType::kQ8_0: return {.bits = 8, .offset = 128};
+    case DType::kQ4_0: return {.bits = 4, .offset = 8};
+    case DType::kQ4_1: return {.bits = 4, .minimum = true};
+    case DType::kQ5_0: return {.bits = 5, .offset = 16};
+    case DType::kQ5_1: return {.bits = 5, .minimum = true};
+    case DType::kQ4_K: return {.bits = 4, .minimum = true, .grouped = true};
+    case DType::kQ5_K: return {.bits = 5, .minimum = true, .grouped = true};
+    case DType::kQ6_K: return {.bits = 6, .offset = 32, .grouped = true, .halves = true};
+    case DType::kIQ4_NL: return {.bits = 4, .table = true};
+    case DType::kIQ4_XS: return {.bits = 4, .table = true, .grouped = true};
+    default: return {};
+  }
+}
+
+inline constexpr std::int8_t kLevelTable[16] = {-127, -104, -83, -65, -49, -35, -22, -10,
+                                                1,    13,   25,  38,  53,  69,  89,  113};
+
+// Bytes that `blocks` blocks of one output take on a backend: at most 3% more than in a file.
+constexpr std::size_t packed_bytes(DType type, std::size_t blocks) {
+  const Format format = format_of(type);
+  return is_quantised(type) ? blocks / format.group_blocks() * format.group_bytes()
+                            : blocks * kBlock * float_bytes(type);
+}
+
+// A block's stored numbers. `scale` and `minimum` are halves.
+struct StoredBlock {
+  alignas(kBlock) std::uint8_t levels[kBlock];
+  std::uint16_t scale;
+  std::uint16_t minimum;
+  std::int8_t steps[2];  // of the scale; then of the minimum, or of the second half's scale
+};
+
+[[gnu::always_inline]] inline WeightBlock weights_of(const Format& format, const StoredBlock& stored) {
+  WeightBlock block{.scale = from_half(stored.scale)};
+  for (int i = 0; i < kBlock; ++i) {
+    const int level = stored.levels[i];
+    block.q[i] = static_cast<std::int8_t>(format.table ? kLevelTable[level & 15] : level - format.offset);
+  }
+  // A half times a step has at most 19 bits, so these are exact.
+  if (format.minimum) block.minimum = from_half(stored.minimum) * (format.grouped ? 1.0F * stored.steps[1] : 1.0F);
+  if (format.halves) {
+    std::memcpy(block.half_scales, stored.steps, 2);
+  } else if (format.grouped) {
+    block.scale *= stored.steps[0];
+  }
+  return block;
+}
+
+namespace gguf_bits {
+
+[[gnu::always_inline]] inline std::uint16_t half_at(const std::uint8_t* at) { return at[0] | at[1] << 8; }
+
+// Sixteen bytes, whose low nibbles come first.
+[[gnu::always_inline]] inline void split_nibbles(const std::uint8_t* __restrict at, std::uint8_t* __restrict levels) {
+#pragma GCC unroll 1
+  for (int i = 0; i < kBlock / 2; ++i) {
+    levels[i] = at[i] & 15;
+    levels[i + kBlock / 2] = at[i] >> 4;
+  }
+}
+
+// Takes `bits` bits at `from` in each of 32 bytes, and puts them at `to`.
+[[gnu::always_inline]] inline void add_field(const std::uint8_t* at, int from, int bits, int to, std::uint8_t* levels) {
+  std::uint64_t source[4];
+  std::uint64_t sum[4];
+  std::memcpy(source, at, kBlock);
+  std::memcpy(sum, levels, kBlock);
+  for (int i = 0; i < 4; ++i) sum[i] |= (source[i] >> from & 0x0101010101010101U * ((1U << bits) - 1)) << to;
+  std::memcpy(levels, sum, kBlock);
+}
+
+// A scale, perhaps a value that is added, perhaps a word of fifth bits, then the nibbles.
+[[gnu::always_inline]] inline void read_simple(const Format& format, const std::uint8_t* at, StoredBlock& block) {
+  block.scale = half_at(at);
+  if (format.minimum) block.minimum = half_at(at + 2) ^ 0x8000;
+  at += format.minimum ? 4 : 2;
+  if (format.bits == 8) {
+#pragma GCC unroll 1
+    for (int i = 0; i < kBlock; ++i) block.levels[i] = at[i] ^ 0x80;
+    return;
+  }
+  split_nibbles(at + (format.bits == 5 ? 4 : 0), block.levels);
+  if (format.bits != 5) return;
+  std::uint64_t fifths[4];  // a byte of bits spread over a word's bytes, with the top bit set where any is
+  for (int i = 0; i < 4; ++i) fifths[i] = (at[i] * 0x0101010101010101U & 0x8040201008040201U) + 0x7f7f7f7f7f7f7f7fU;
+  add_field(reinterpret_cast<const std::uint8_t*>(fifths), 7, 1, 4, block.levels);
+}
+
+// Q4_K and Q5_K: scale, minimum, twelve bytes of 6-bit steps, perhaps the fifth bits, then the nibbles.
+[[gnu::always_inline]] inline void read_k(const Format& format, const std::uint8_t* at, int b, StoredBlock& block) {
+  block.scale = half_at(at);
+  block.minimum = half_at(at + 2);
+  for (int kind = 0; kind < 2; ++kind) {
+    const int first = at[4 + 4 * kind + b % 4];
+    block.steps[kind] = static_cast<std::int8_t>(b < 4 ? first & 63 : (at[8 + b] >> 4 * kind & 15) | first >> 6 << 4);
+  }
+  if (format.bits == 5) add_field(at + 16, b, 1, 4, block.levels);
+  add_field(at + (format.bits == 5 ? 48 : 16) + b / 2 * 32, b % 2 * 4, 4, 0, block.levels);
+}
+
+[[gnu::always_inline]] inline void read_q6_k(const std::uint8_t* at, int b, StoredBlock& block) {
+  add_field(at + b / 4 * 64 + b % 2 * 32, b / 2 % 2 * 4, 4, 0, block.levels);
+  add_field(at + 128 + b / 4 * 32, b % 4 * 2, 2, 4, block.levels);
+  std::memcpy(block.steps, at + 192 + 2 * b, 2);
+  block.scale = half_at(at + 208);
+}
+
+[[gnu::always_inline]] inline void read_iq4_xs(const std::uint8_t* at, int b, StoredBlock& block) {
+  block.scale = half_at(at);
+  const int step = (at[4 + b / 2] >> b % 2 * 4 & 15) | (half_at(at + 2) >> 2 * b & 3) << 4;
+  block.steps[0] = static_cast<std::int8_t>(step - 32);
+  split_nibbles(at + 8 + 16 * b, block.levels);
+}
+
+}  // namespace gguf_bits
+
+// Block number `number` of a row of a quantised type.
+[[gnu::always_inline]] inline StoredBlock read_block(DType type, const std::byte* row, int number) {
+  const Format format = format_of(type);
+  const auto* at = reinterpret_cast<const std::uint8_t*>(row) + stored_bytes(type, std::size_t{1} * number * kBlock);
+  StoredBlock block{};
+  if (!format.grouped) {
+    gguf_bits::read_simple(format, at, block);
+  } else if (format.minimum) {
+    gguf_bits::read_k(format, at, number % kGroupBlocks, block);
+  } else if (format.halves) {
+    gguf_bits::read_q6_k(at, number % kGroupBlocks, block);
+  } else {
+    gguf_bits::read_iq4_xs(at, number % kGroupBlocks, block);
+  }
+  return block;
+}
+
+// `type` is Q8_0 or Q4_0.
+[[gnu::always_inline]] inline StoredBlock quantise_block(DType type, const float* values) {
+  alignas(kBlock) std::int8_t q[kBlock];
+  StoredBlock block{.scale = quantise_weights(type, values, q)};
+#pragma GCC unroll 1
+  for (int i = 0; i < kBlock; ++i) block.levels[i] = static_cast<std::uint8_t>(q[i] + format_of(type).offset);
+  return block;
+}
+
+// Block number `number` of a row of `inputs` values of any type, padded with zeros.
+[[gnu::always_inline]] inline void read_values(DType type, const std::byte* row, int inputs, int number, float* out) {
+  const int first = number * kBlock;
+  if (is_quantised(type)) {
+    const WeightBlock block = weights_of(format_of(type), read_block(type, row, number));
+    for (int i = 0; i < kBlock; ++i) out[i] = block[i];
+  } else if (inputs - first >= kBlock) {
+    widen(type, row + first * float_bytes(type), kBlock, out);
+  } else {
+    std::memset(out, 0, kBlock * sizeof(float));
+    widen(type, row + first * float_bytes(type), inputs - first, out);
+  }
+}
+
+}  // namespace brinco

@@ -1,0 +1,29 @@
+#pragma once
+
+#include <memory>
+#include <vector>
+
+#include "backend/backend.h"
+
+namespace brinco {
+
+// A matrix and its bias. Tensors that share an input are stacked, and stay apart only where their types differ.
+struct Linear {
+  struct Piece {
+    std::unique_ptr<Matrix> weights;
+    std::unique_ptr<Buffer> bias;  // may be null
+  };
+
+  std::vector<Piece> pieces;
+
+  // Writes as many columns of `out` as there are outputs.
+  void apply(Backend& backend, Rows in, Rows out, Write write) const {
+    int first = 0;
+    for (const Piece& piece : pieces) {
+      backend.multiply(*piece.weights, piece.bias.get(), in, out.columns(first, piece.weights->outputs), write);
+      first += piece.weights->outputs;
+    }
+  }
+};
+
+}  // namespace brinco
