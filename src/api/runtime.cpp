@@ -31,8 +31,8 @@ constexpr double kWorkingBytes = 200e6;
 // Idle cached prefixes may add this share of the weights' size to resident memory.
 constexpr double kIdleShare = 0.05;
 
-// For timing a model that this machine has not run before.
-constexpr double kMeasureSeconds = 1.5;
+// For timing a model that this machine has not run before. The first token waits for it.
+constexpr double kMeasureSeconds = 0.5;
 
 std::unique_ptr<Backend> make_backend(const EngineOptions& options) {
   // Whatever can be refused without a download is refused here.

@@ -21,6 +21,9 @@ constexpr int kShortReply = 16;
 constexpr int kShortestTail = 12;
 constexpr int kLongestTail = 192;
 
+// A tail is read instead of a backlog only if that saves a fifth of it.
+constexpr bool much_shorter(int tail, int backlog) { return tail * 5 / 4 <= backlog; }
+
 // The share of the saving that reading all the context adds over its tail. Lookup covers most of what lies further
 // back.
 constexpr double kWholeContextGain = 0.06;
@@ -192,7 +195,7 @@ std::optional<int> Controller::choose_window(const Draft& draft, int drafter, Dr
   };
 
   const bool started = backlog.next != Drafter::kNothingRead;
-  const bool tail_would_do = backlog.next != backlog.whole && backlog.whole > kLongestTail * 5 / 4;
+  const bool tail_would_do = backlog.next != backlog.whole && much_shorter(kLongestTail, backlog.whole);
   const double whole_benefit = tail_would_do ? kWholeContextGain * benefit : benefit;
   if (fits(backlog.whole, draft.size() - backlog.whole, std::min(budget, whole_benefit))) return Drafter::kWhole;
   // A run of bad luck must not bankrupt a drafter that has been right and is keeping up. Lost trust stops that one.
@@ -201,7 +204,7 @@ std::optional<int> Controller::choose_window(const Draft& draft, int drafter, Dr
   // A tail is read again if the drafter proves itself, so all but the shortest get only part of the budget.
   for (int tail = kLongestTail; tail >= kShortestTail; tail /= 2) {
     const double limit = budget / (tail == kShortestTail ? 1 : 3);
-    if (tail * 5 / 4 <= (started ? backlog.next : backlog.whole) && fits(tail, 0, std::min(limit, benefit)))
+    if (much_shorter(tail, started ? backlog.next : backlog.whole) && fits(tail, 0, std::min(limit, benefit)))
       return tail;
   }
   return std::nullopt;

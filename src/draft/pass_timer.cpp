@@ -59,19 +59,24 @@ Curves time_curves(Runner& runner, int depth, int limit, int rounds, const Clock
 
 CostModel measure_costs(Runner& runner, const WeightTotals& weights, double budget, const Clock& clock) {
   constexpr int kRounds = 3;
+  // The first few outline the whole curve, since a large model gets no further.
+  constexpr decltype(CostModel::kKnots) kTimingOrder = {1, 8, 4, 16, 6, 2, 12, 32, 24};
+  static_assert(std::ranges::is_permutation(kTimingOrder, CostModel::kKnots));
   const auto& knots = CostModel::kKnots;
   const ModelShape& shape = runner.shape();
   const double deadline = clock.now() + budget;
   KvSequence empty(0);
   CostModel::Curve curve{};
   for (int round = 0; round < kRounds; ++round) {
-    for (std::size_t i = 0; i < knots.size(); ++i) {
-      if (knots[i] > std::min(shape.context, runner.max_rows()) || (curve[0] > 0 && clock.now() > deadline)) break;
-      const double seconds = std::max(1e-9, time_pass(runner, empty, knots[i], knots[i], clock));
-      curve[i] = curve[i] > 0 ? std::min(curve[i], seconds) : seconds;
+    for (const int rows : kTimingOrder) {
+      if (rows > std::min(shape.context, runner.max_rows()) || (curve[0] > 0 && clock.now() > deadline)) continue;
+      double& least = curve[std::ranges::find(knots, rows) - knots.begin()];
+      const double seconds = std::max(1e-9, time_pass(runner, empty, rows, rows, clock));
+      least = least > 0 ? std::min(least, seconds) : seconds;
     }
   }
-  // What was not timed is taken at its worst, which keeps the controller careful until it has seen better.
+  // What was not timed is taken at its worst, which keeps the controller careful until it has seen better. CostModel
+  // then lowers such a knot to the line between its timed neighbours.
   for (std::size_t i = 1; i < knots.size(); ++i) {
     if (curve[i] == 0) curve[i] = curve[i - 1] * knots[i] / knots[i - 1];
   }

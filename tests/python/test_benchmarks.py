@@ -12,7 +12,7 @@ import pytest
 
 FOLDER = Path(__file__).parents[2] / "benchmarks"
 sys.path.insert(0, str(FOLDER))
-chart, results, settings = (importlib.import_module(name) for name in ("chart", "results", "settings"))
+chart, curves, results, settings = map(importlib.import_module, ("chart", "curves", "results", "settings"))
 
 WORKLOAD = results.Workload("org/big", "org/small", "q8_0", "prompts.jsonl", 2, "ab", 128, 2, "a CPU")
 SVG = "{http://www.w3.org/2000/svg}"
@@ -87,6 +87,14 @@ def test_search_builds_on_the_winners(engine):
     assert "ngram + draft 5" in tried
     assert [name for name, setting in tried.items() if not setting.speculative] == ["plain", "plain, -fa off"]
     assert all("-fa off" in setting.flags for setting in tried.values() if setting.speculative)
+
+
+def test_curves_compare_medians_with_the_faster_peer_at_each_size():
+    flat, steep = dict.fromkeys(curves.TOKENS, 40), {n: 10 * n for n in curves.TOKENS}
+    ours = [dict.fromkeys(curves.TOKENS, ms) for ms in (20, 900, 19)]
+    lines = curves.table({"brinco": ours, "llama.cpp": [steep], "ik_llama.cpp": [flat]}).splitlines()
+    assert lines[2] == "| brinco" + " | 20" * 6 + " |"
+    assert lines[-1].endswith("| 0.50x | 1.00x | 2.00x | 2.00x | 2.00x | 2.00x |")
 
 
 def test_settings_from_flags():
