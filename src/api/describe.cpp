@@ -13,7 +13,8 @@ std::optional<DType> weight_format(const std::string& name, const char* field) {
   throw InvalidArgument(field, cat("must be f32, q8_0 or q4_0, not \"", name, "\""));
 }
 
-DType kv_format(const std::string& name) {
+std::optional<DType> kv_format(const std::string& name) {
+  if (name.empty()) return std::nullopt;
   if (name != "f16" && name != "f32") throw InvalidArgument("kv", cat("must be f16 or f32, not \"", name, "\""));
   return name == "f16" ? DType::kF16 : DType::kF32;
 }
@@ -23,6 +24,7 @@ Description describe(const Checkpoint& checkpoint, const std::string& quant, con
   Weights weights(checkpoint.tensors(), nullptr, format);
   const ModelShape shape = load_model(checkpoint.config(), weights)->shape();
   const WeightTotals totals = weights.totals();
+  const DType kv_type = kv_format(kv).value_or(shape.overflows_f16 ? DType::kF32 : DType::kF16);
   return {.family = checkpoint.config().text("model_type"),
           .shape = shape,
           .stored_format = dtype_name(totals.stored),
@@ -31,7 +33,8 @@ Description describe(const Checkpoint& checkpoint, const std::string& quant, con
           .stored_quantised = is_quantised(totals.stored),
           .parameters = totals.parameters,
           .weight_bytes = totals.bytes,
-          .kv_bytes_per_token = kv_shape(shape, kv_format(kv)).bytes_per_token()};
+          .kv_type = kv_type,
+          .kv_bytes_per_token = kv_shape(shape, kv_type).bytes_per_token()};
 }
 
 std::string known_draft(const ConfigValues& config) {
@@ -42,6 +45,7 @@ std::string known_draft(const ConfigValues& config) {
     int most_vocab;
     int least_width;
     const char* draft;
+    const char* feed_forward = "relu";  // T5's series differ in nothing else
   };
   static constexpr Series kSeries[] = {
       {"llama", 49152, 49152, 960, "HuggingFaceTB/SmolLM2-135M-Instruct"},
@@ -49,12 +53,15 @@ std::string known_draft(const ConfigValues& config) {
       {"qwen2", 151936, 152064, 1536, "Qwen/Qwen2.5-0.5B-Instruct"},
       {"qwen3", 151936, 151936, 2048, "Qwen/Qwen3-0.6B"},
       {"gpt2", 50257, 50257, 1024, "distilbert/distilgpt2"},
+      {"t5", 32100, 32128, 768, "google-t5/t5-small"},
+      {"t5", 32100, 32128, 768, "google/flan-t5-small", "gated-gelu"},
   };
   const double vocab = config.number("vocab_size", 0);
-  const double width = config.number(config.has("n_embd") ? "n_embd" : "hidden_size", 0);
+  const double width = config.number("n_embd", config.number("d_model", config.number("hidden_size", 0)));
   for (const Series& series : kSeries) {
     if (config.text("model_type", "") == series.model_type && vocab >= series.least_vocab &&
-        vocab <= series.most_vocab && width >= series.least_width) {
+        vocab <= series.most_vocab && width >= series.least_width &&
+        config.text("feed_forward_proj", "relu") == series.feed_forward) {
       return series.draft;
     }
   }

@@ -19,12 +19,13 @@ struct Description {
   bool stored_quantised = false;
   std::size_t parameters = 0;
   std::size_t weight_bytes = 0;  // in memory, in the run format
+  DType kv_type = DType::kF16;
   std::size_t kv_bytes_per_token = 0;
 };
 
 // The types that EngineOptions spells. They throw InvalidArgument, naming `field` or "kv".
 std::optional<DType> weight_format(const std::string& name, const char* field);
-DType kv_format(const std::string& name);
+std::optional<DType> kv_format(const std::string& name);
 
 // `quant` and `kv` are spelled as in EngineOptions. Checks every tensor's presence and shape, as loading would.
 Description describe(const Checkpoint& checkpoint, const std::string& quant, const std::string& kv);

@@ -135,14 +135,13 @@ CostModel Runtime::load(Loaded& loaded, const Checkpoint& checkpoint, const Engi
   loaded.model = load_model(checkpoint.config(), weights);
   const auto idle_pages = static_cast<int>(kIdleShare * about.weight_bytes / about.kv_bytes_per_token / kPageTokens);
   loaded.runner = std::make_unique<Runner>(
-      *backend_, *loaded.model,
-      RunnerOptions{kv_format(options.kv), ceil_div(tokens, kPageTokens), idle_pages, kMaxRows});
+      *backend_, *loaded.model, RunnerOptions{about.kv_type, ceil_div(tokens, kPageTokens), idle_pages, kMaxRows});
 
   const ModelShape& shape = about.shape;
-  const CostCache& cache =
-      loaded.cost_cache.emplace(cat(processor_name(), "; ", backend_->name(), "; ", about.parameters, " parameters as ",
-                                    about.run_format, " in ", about.weight_bytes, " bytes; ", shape.layers,
-                                    " layers of ", shape.width, "; ", shape.kv_heads, " KV heads as ", options.kv));
+  const CostCache& cache = loaded.cost_cache.emplace(
+      cat(processor_name(), "; ", backend_->name(), "; ", about.parameters, " parameters as ", about.run_format, " in ",
+          about.weight_bytes, " bytes; ", shape.layers, " layers of ", shape.width, "; ", shape.kv_heads,
+          " KV heads as ", dtype_name(about.kv_type)));
   if (const std::optional<CostModel> known = cache.load()) return *known;
   const CostModel costs = measure_costs(*loaded.runner, weights.totals(), kMeasureSeconds, clock_);
   if (const auto problem = cache.save(costs); problem && &loaded == &target_) {

@@ -31,6 +31,7 @@ struct Rows {
   int offset = 0;
 
   Rows columns(int first, int columns) const { return {buffer, count, columns, stride, offset + first}; }
+  Rows from(int row) const { return {buffer, count - row, width, stride, offset + row * stride}; }
   Rows top(int rows) const { return {buffer, rows, width, stride, offset}; }
 };
 
@@ -81,10 +82,20 @@ struct Norm {
   bool centred = false;  // LayerNorm subtracts the mean; RMSNorm does not
 };
 
+// What each head adds to a score, by the key's position less the query's: a row of 2 * reach + 1 floats for each head,
+// with offset 0 in the middle. Offsets further out take the nearest entry. The outermost kPageTokens entries at each
+// end must be equal, so that a backend may read a page's worth from one clamped place.
+struct RelativeBias {
+  const Buffer* table = nullptr;  // null for none
+  int reach = 0;
+};
+
 struct Attention {
   int layer = 0;
   float scale = 1;
-  int window = 0;  // how many positions a row sees, its own included; 0 for all
+  int window = 0;            // how many positions a row sees, its own included; 0 for all
+  bool over_source = false;  // a row sees all of its sequence's Source, and nothing else
+  RelativeBias bias;
 };
 
 class Backend {
@@ -133,8 +144,9 @@ class Backend {
 
   virtual void store_kv(Rows keys, Rows values, const Batch& batch, int layer, KvStore& store) = 0;
 
-  // Reads keys and values from the store only, the row's own included. A score sums over the head in ascending order;
-  // the softmax's total runs on 16 lanes by position; values are summed in ascending position, then divided.
+  // Reads keys and values from the store only, the row's own included. A score sums over the head in ascending order,
+  // then takes its bias; the softmax's total runs on 16 lanes by position; values are summed in ascending position,
+  // then divided.
   virtual void attend(Rows queries, const Batch& batch, const Attention& attention, const KvStore& store, Rows out) = 0;
 
   // In every layer, one after another in the order given.

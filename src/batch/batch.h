@@ -11,6 +11,18 @@ inline constexpr int kPageTokens = 32;
 
 constexpr int ceil_div(int count, int unit) { return (count + unit - 1) / unit; }
 
+constexpr int slot_in(std::span<const int> pages, int index) {
+  return pages[index / kPageTokens] * kPageTokens + index % kPageTokens;
+}
+
+// The input of an encoder. Every row of its sequence sees all of it, through keys and values in pages of their own.
+struct Source {
+  std::span<const Token> tokens;
+  std::span<const int> pages;
+
+  int size() const { return static_cast<int>(tokens.size()); }
+};
+
 // The rows of one pass: the trunks and trees of several sequences, laid end to end. KvCache fills it.
 //
 // A sequence's keys and values are numbered by *index*; index i lies in slot i % kPageTokens of its page number
@@ -29,6 +41,7 @@ struct Batch {
     int first_row;
     int rows;
     std::span<const int> pages;
+    Source source;  // empty for a model with no encoder
   };
 
   std::vector<Token> tokens;
@@ -46,8 +59,17 @@ struct Batch {
   }
 
   // The slot in the whole store that holds `index` of the row's sequence.
-  int slot_of(int row, int index) const {
-    return segments[rows[row].segment].pages[index / kPageTokens] * kPageTokens + index % kPageTokens;
+  int slot_of(int row, int index) const { return slot_in(segments[rows[row].segment].pages, index); }
+
+  // Becomes `count` rows of a source itself, from `first` on.
+  void assign(const Source& source, int first, int count) {
+    clear();
+    segments.push_back({0, count, source.pages, source});
+    for (int position = first; position < first + count; ++position) {
+      tokens.push_back(source.tokens[position]);
+      positions.push_back(position);
+      rows.push_back({.index = position, .direct = position + 1});
+    }
   }
 
   void clear() {

@@ -57,6 +57,8 @@ Times replay_all(Runtime& runtime, const std::vector<Recording>& recordings, con
   for (const Recording& recording : recordings) {
     ReplayRequest request = recording.request;
     request.tokens = recording.tokens;
+    request.opening =
+        split_prompt(runtime.target().description.shape, request.tokens.first(request.prompt_size)).opening;
     request.drafters = speculator.allowed(speculation);
     request.chain = speculation.draft_tokens;
     speculator.forget();

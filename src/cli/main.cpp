@@ -122,7 +122,7 @@ void add_json_flag(CLI::App& command, bool& json) {
 void add_memory_flags(CLI::App& command, EngineOptions& engine) {
   const Section section(command, "Model");
   section.word("--quant", engine.quant, {"f32", "q8_0", "q4_0"}, "Convert the weights on load (default: as stored)");
-  section.word("--kv", engine.kv, {"f16", "f32"}, "The KV cache's format (default: f16)");
+  section.word("--kv", engine.kv, {"f16", "f32"}, "The KV cache's format (default: f16; f32 for T5)");
   section.number("--ctx", engine.context, kFromZero, "Tokens of prompt and reply together (default: the model's)");
 }
 

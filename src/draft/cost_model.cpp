@@ -93,6 +93,10 @@ void CostModel::observe_reading(int tokens, int context, double measured) {
   if (measured > 0) reading_ *= std::exp(kLevelRate * log_error(measured, reading_seconds(tokens, context)));
 }
 
+void CostModel::set_reading(int tokens, double measured) {
+  if (measured > 0) reading_ *= measured / reading_seconds(tokens, 0);
+}
+
 std::string CostModel::serialise() const {
   std::ostringstream out;
   for (const double knot : learned_) out << knot * level_ << ' ';

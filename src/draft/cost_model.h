@@ -38,6 +38,9 @@ class CostModel {
   void observe(const PassLoad& load, double measured);
   void observe_reading(int tokens, int context, double measured);
 
+  // Takes one timing of `tokens` with no context in place of all that was believed of reading.
+  void set_reading(int tokens, double measured);
+
   // One line of numbers. parse() returns nothing unless they are all there and positive.
   std::string serialise() const;
   static std::optional<CostModel> parse(const std::string& text);

@@ -30,16 +30,34 @@ constexpr float kAgreementTemperature = 0.9F;
 }  // namespace
 
 ModelDrafter::ModelDrafter(Runner& runner, TokenMap map)
-    : runner_(runner), map_(std::move(map)), context_(runner.shape().context), head_(std::min(4, context_ / 8)) {
+    : runner_(runner),
+      map_(std::move(map)),
+      context_(runner.shape().context),
+      head_(runner.shape().has_encoder() ? 1 : std::min(4, context_ / 8)) {
   outputs_.reserve(runner.max_rows());
   candidates_.resize(std::max(runner.shape().vocab, kSampledCandidates));
 }
 
 // A function of the request's length alone, as the rejection rule needs.
-int ModelDrafter::earliest_start(const Draft& draft) const {
+ModelDrafter::View ModelDrafter::widest_view(const Draft& draft) const {
+  if (runner_.shape().has_encoder()) return {draft.prompt_size, std::min(draft.prompt_size, context_)};
   const int excess = draft.size() + std::min(16, context_ / 4) - context_;
   const int stride = std::max(1, context_ / 2);
-  return excess <= 0 ? 0 : ceil_div(excess + head_, stride) * stride;
+  return {excess <= 0 ? 0 : ceil_div(excess + head_, stride) * stride, 0};
+}
+
+ModelDrafter::View ModelDrafter::choose_view(const Draft& draft, const Request& request, int window) const {
+  const View widest = widest_view(draft);
+  const bool started = request.kv.holds_pages() && request.start >= widest.start;
+  if (window == kGoOn && started) return view_of(request);
+  if (window == kWhole) return widest;
+  if (widest.source > 0) {
+    // A source that is already encoded costs nothing to keep.
+    const int start = std::max(widest.start, draft.size() - std::max(1, window / 2));
+    return {start, std::clamp(std::max(window - (draft.size() - start), view_of(request).source), 1, widest.source)};
+  }
+  const int start = std::max(widest.start, window == kGoOn ? last_start_ : draft.size() - window);
+  return {start <= head_ ? widest.start : start, 0};
 }
 
 int ModelDrafter::unread(const Draft& draft, const Request& request) const {
@@ -50,29 +68,41 @@ int ModelDrafter::unread(const Draft& draft, const Request& request) const {
 std::span<const Token> ModelDrafter::translate(const Draft& draft, int head, int from) {
   translated_.reserve(draft.most_tokens + head_);
   translated_.clear();
-  for (const Token token : draft.tokens.first(head)) translated_.push_back(map_.to_draft(token));
+  for (const Token token : draft.tokens.first(head)) {
+    translated_.push_back(runner_.shape().has_encoder() ? runner_.shape().start_token : map_.to_draft(token));
+  }
   for (const Token token : draft.tokens.subspan(from)) translated_.push_back(map_.to_draft(token));
   return translated_;
 }
 
-int ModelDrafter::uncached(const Draft& draft, int start) {
-  const auto window = translate(draft, head_size(start), start);
-  return static_cast<int>(window.size()) - runner_.kv().cached_prefix(window.first(window.size() - 1));
+void ModelDrafter::translate_source(const Draft& draft, int size, std::vector<Token>& source) const {
+  source.clear();
+  if (size == 0) return;
+  source.reserve(draft.prompt_size);
+  for (const Token token : draft.tokens.first(size - 1)) source.push_back(map_.to_draft(token));
+  source.push_back(map_.to_draft(draft.tokens[draft.prompt_size - 1]));
+}
+
+int ModelDrafter::uncached(const Draft& draft, View view) {
+  const auto window = translate(draft, head_size(view.start), view.start);
+  translate_source(draft, view.source, source_);
+  return view.source + static_cast<int>(window.size()) -
+         runner_.kv().cached_prefix(window.first(window.size() - 1), source_);
 }
 
 Drafter::Backlog ModelDrafter::backlog(const Draft& draft) {
-  const int earliest = earliest_start(draft);
+  const View widest = widest_view(draft);
   Backlog backlog{.next = kNothingRead};
   const auto found = requests_.find(&draft);
-  if (found != requests_.end() && found->second.kv.holds_pages() && found->second.start >= earliest) {
+  if (found != requests_.end() && found->second.kv.holds_pages() && found->second.start >= widest.start) {
     backlog.whole = backlog.next = unread(draft, found->second);
-    if (found->second.start == earliest) return backlog;
-  } else if (last_start_ > earliest && last_start_ < draft.size()) {
+    if (view_of(found->second) == widest) return backlog;
+  } else if (widest.source == 0 && last_start_ > widest.start && last_start_ < draft.size()) {
     // The next turn of a conversation can go on in the window that the last one left in the cache.
-    const int tokens = uncached(draft, last_start_);
+    const int tokens = uncached(draft, {last_start_, 0});
     if (tokens + kTrunkRows < draft.size() - last_start_) backlog.next = tokens;
   }
-  backlog.whole = uncached(draft, earliest);
+  backlog.whole = uncached(draft, widest);
   return backlog;
 }
 
@@ -82,36 +112,39 @@ void ModelDrafter::close(Request& request) {
 }
 
 // Requests that have not been read for this round give way. They can be read again.
-bool ModelDrafter::make_room(Request& request, int rows) {
+void ModelDrafter::make_room(Request& request, int rows) {
   for (auto& [draft, other] : requests_) {
     if (runner_.kv().room(request.kv) >= rows) break;
     if (&other != &request && !other.in_round) close(other);
   }
-  return runner_.kv().reserve(request.kv, rows);
+}
+
+bool ModelDrafter::open(const Draft& draft, Request& request, View view) {
+  close(request);
+  request.start = view.start;
+  translate_source(draft, view.source, request.source);
+  make_room(request, view.source);
+  const auto tokens = translate(draft, head_size(view.start), view.start);
+  return runner_.kv().open(request.kv, tokens.first(tokens.size() - 1), request.source);
 }
 
 bool ModelDrafter::read(Draft& draft, int window) {
   Request& request = requests_.try_emplace(&draft, draft.most_tokens + head_).first->second;
-  const int earliest = earliest_start(draft);
-  const int current = request.kv.holds_pages() && request.start >= earliest ? request.start : last_start_;
-  int start = std::max(earliest, window == kGoOn ? current : draft.size() - window);
-  if (start <= head_) start = earliest;
-  if (earliest > 0 && draft.fallback.empty()) {
+  const View view = choose_view(draft, request, window);
+  const int start = view.start;
+  if (view.source == 0 && widest_view(draft).start > 0 && draft.fallback.empty()) {
     draft.fallback = cat("the draft model's context holds ", context_, " tokens, so it sees only the latest ones");
   }
-  if (start != request.start || !request.kv.holds_pages()) {
-    close(request);
-    request.start = start;
-    const auto tokens = translate(draft, head_size(start), start);
-    runner_.kv().open(request.kv, tokens.first(tokens.size() - 1));
-  }
+  if ((view != view_of(request) || !request.kv.holds_pages()) && !open(draft, request, view)) return false;
 
   const int rows = unread(draft, request);
-  if (!make_room(request, rows + kRoundRows)) {
+  make_room(request, rows + kRoundRows);
+  if (!runner_.kv().reserve(request.kv, rows + kRoundRows)) {
     close(request);
     return false;
   }
-  draft.prompt_tokens_read += std::max(0, rows - (draft.size() - draft.prompt_size));
+  draft.prompt_tokens_read +=
+      view.source > 0 ? runner_.encode(request.kv) : std::max(0, rows - (draft.size() - draft.prompt_size));
   if (rows > kTrunkRows) {
     runner_.read(request.kv, translate(draft, head_size(start), start).last(rows).first(rows - 1));
     runner_.kv().reserve(request.kv, 1 + kRoundRows);

@@ -14,6 +14,9 @@ namespace brinco {
 //
 // It sees a window of the request: all of it, or the first few tokens, which attention leans on, and a tail. A request
 // that outgrows the model's context moves its window by half a context at a time.
+//
+// With an encoder, the head is the start token and the tail lies within the reply. What is left of the window goes to
+// the source: the prompt's beginning, where the task is named, and its last token.
 class ModelDrafter final : public Drafter {
  public:
   // The most tree nodes that it runs for one request in a round. Its cache needs this much room beyond the window.
@@ -37,6 +40,7 @@ class ModelDrafter final : public Drafter {
   struct Request {
     explicit Request(int most_tokens) : kv(most_tokens) {}
     KvSequence kv;
+    std::vector<Token> source;                         // in the draft's ids
     int start = 0;                                     // where the window's tail begins; 0 for the whole request
     bool in_round = false;                             // between read() and observe()
     std::array<int, TokenTree::kCapacity> guess_of{};  // each node's number in `kv`, or kNotRun
@@ -47,13 +51,23 @@ class ModelDrafter final : public Drafter {
   };
   static constexpr int kNotRun = -2;
 
-  int earliest_start(const Draft& draft) const;
+  struct View {
+    int start;   // as in Request
+    int source;  // how many of the prompt's tokens the encoder reads
+    bool operator==(const View&) const = default;
+  };
+  static View view_of(const Request& request) { return {request.start, request.kv.source().size()}; }
+
+  View widest_view(const Draft& draft) const;
+  View choose_view(const Draft& draft, const Request& request, int window) const;
   int head_size(int start) const { return start == 0 ? 0 : head_; }
   int unread(const Draft& draft, const Request& request) const;
   std::span<const Token> translate(const Draft& draft, int head, int from);
-  int uncached(const Draft& draft, int start);
+  void translate_source(const Draft& draft, int size, std::vector<Token>& source) const;
+  int uncached(const Draft& draft, View view);
+  bool open(const Draft& draft, Request& request, View view);
   void close(Request& request);
-  bool make_room(Request& request, int rows);
+  void make_room(Request& request, int rows);
   void add_rows(Draft& draft, Request& request);
   std::span<Candidate> candidates(int output, const SamplerSettings& settings);
   void run(int slot);
@@ -66,6 +80,7 @@ class ModelDrafter final : public Drafter {
   int last_start_ = 0;  // of the request that ended last
   std::unordered_map<const Draft*, Request> requests_;
   std::vector<Token> translated_;
+  std::vector<Token> source_;
   std::vector<Candidate> candidates_;
   std::vector<Output> outputs_;
 };

@@ -49,7 +49,8 @@ std::unique_ptr<Drafter> charge_to_clock(std::unique_ptr<Drafter> drafter, const
 
 Replayed replay(const ReplayRequest& request, Speculator& speculator, const CostModel& target, FakeClock& clock) {
   const std::span<const Token> tokens = request.tokens;
-  Sampler sampler(request.sampling, tokens.first(request.prompt_size), request.vocab);
+  Sampler sampler(request.sampling, request.opening.empty() ? tokens.first(request.prompt_size) : request.opening,
+                  request.vocab);
   Replayed result{.prompt_seconds = target.reading_seconds(request.prompt_size, 0)};
   Draft draft;
   draft.prompt_size = request.prompt_size;

@@ -21,6 +21,7 @@ struct ReplayRequest {
   SamplerSettings sampling;
   std::uint8_t drafters = 0;  // as in Draft; 0 decodes plainly
   int chain = 0;
+  std::span<const Token> opening;  // as in PromptParts; empty for the prompt
 };
 
 struct Replayed {

@@ -32,7 +32,8 @@ EngineCore::EngineCore(Runner& target, Speculator& speculator, const Vocabulary&
       clock_(clock),
       options_(options),
       scratch_(target.shape().vocab) {
-  if (target.kv().pool().capacity() < ceil_div(options.context, kPageTokens)) {
+  // A source does not share its last page with the reply.
+  if (target.kv().pool().capacity() < ceil_div(options.context, kPageTokens) + (target.shape().has_encoder() ? 1 : 0)) {
     fail("the KV cache is too small for a context of ", options.context);
   }
   if (options_.chunk == 0) options_.chunk = target.max_rows();
@@ -58,6 +59,9 @@ void EngineCore::validate(const Job& job) const {
       throw InvalidArgument("stop", cat("each string must be valid UTF-8 of 1 to ", kMaxStopBytes, " bytes"));
     }
   }
+  if (job.prompt_logprobs && target_.shape().has_encoder()) {
+    throw InvalidArgument("prompt_logprobs", "this model's encoder reads the prompt, and gives it no probabilities");
+  }
   if (job.prompt.empty()) throw InvalidArgument("prompt", "it has no tokens");
   if (std::ssize(job.prompt) + (job.max_tokens == 0 ? 0 : 1) > options_.context) {
     throw InvalidArgument("prompt", cat("its ", job.prompt.size(),
@@ -73,8 +77,8 @@ void EngineCore::validate(const Job& job) const {
 void EngineCore::submit(Job job, Listener& listener) {
   validate(job);
   const std::uint8_t drafters = speculator_.allowed(job.speculation);
-  sequences_.push_back(std::make_unique<Sequence>(std::move(job), listener, vocabulary_, target_.shape().vocab,
-                                                  options_.context, drafters));
+  sequences_.push_back(
+      std::make_unique<Sequence>(std::move(job), listener, vocabulary_, target_.shape(), options_.context, drafters));
 }
 
 void EngineCore::cancel(Listener& listener) {
@@ -110,6 +114,7 @@ void EngineCore::run_pass() {
   demands_.clear();
   for (const auto& sequence : sequences_) demands_.push_back(sequence->demand(target_.max_rows() - 1));
   const int spare_rows = plan_pass(demands_, target_.kv(), target_.max_rows(), options_.chunk);
+  encode_sources();
 
   const double start = clock_.now();
   draft(spare_rows);
@@ -137,6 +142,15 @@ void EngineCore::run_pass() {
   speculator_.end_round();
 }
 
+void EngineCore::encode_sources() {
+  for (std::size_t i = 0; i < demands_.size(); ++i) {
+    if (demands_[i].trunk == 0 || demands_[i].kv->unencoded() == 0) continue;
+    const double start = clock_.now();
+    target_.encode(*demands_[i].kv);
+    sequences_[i]->draft().plain_seconds += clock_.now() - start;
+  }
+}
+
 void EngineCore::draft(int spare_rows) {
   drafts_.clear();
   PassLoad base;
@@ -145,7 +159,7 @@ void EngineCore::draft(int spare_rows) {
     Sequence& sequence = *sequences_[i];
     if (!demand.replying) sequence.stats().cached_tokens = std::max(sequence.stats().cached_tokens, demand.reused);
     if (demand.trunk == 0) continue;
-    base.add(demand.trunk + (demand.decoding() ? demand.sure_guesses : 0), demand.kv->size());
+    base.add(demand.trunk + (demand.decoding() ? demand.sure_guesses : 0), demand.kv->depth());
     if (demand.decoding()) drafts_.push_back(&sequence.draft());
   }
   speculator_.propose(drafts_, base, spare_rows);
@@ -164,7 +178,7 @@ PassLoad EngineCore::fill_batch() {
               demand.decoding()};
     target_.kv().add_trunk(*demand.kv, demand.tokens.subspan(first, demand.trunk), part.outputs, batch);
     if (part.decoding) part.guesses = add_guesses(sequence);
-    load.add(demand.trunk + static_cast<int>(part.guesses.size()), first);
+    load.add(demand.trunk + static_cast<int>(part.guesses.size()), demand.kv->source().size() + first);
     parts_.push_back(part);
   }
   return load;

@@ -14,7 +14,7 @@
 namespace brinco {
 
 struct CoreOptions {
-  int context = 0;  // the target's cache must hold this many tokens
+  int context = 0;  // the target's cache must hold this many tokens, and a page more if it has an encoder
   int chunk = 0;    // the most prompt tokens of one job in a pass; 0 for as many as fit
 };
 
@@ -62,6 +62,7 @@ class EngineCore {
   };
 
   void run_pass();
+  void encode_sources();
   void draft(int spare_rows);
   PassLoad fill_batch();
   std::span<const int> add_guesses(Sequence& sequence);

@@ -5,19 +5,21 @@
 namespace brinco {
 namespace {
 
-// Starts only as many as there are rows for, so that a later one can find an earlier one's prefix in the cache.
+// Starts only as many as there are rows for, so that a later one can find an earlier one's prefix in the cache. An
+// encoder's rows count too, so a step reads at most one long source.
 void admit(std::span<Demand> demands, KvCache& cache, int max_rows) {
   int rows = 0;
   int promised_pages = 0;
   for (Demand& demand : demands) {
     if (!demand.kv->holds_pages()) {
-      const int pages = ceil_div(demand.unread() + demand.sure_guesses + 1, kPageTokens);
+      const int pages = ceil_div(static_cast<int>(demand.source.size()), kPageTokens) +
+                        ceil_div(demand.unread() + demand.sure_guesses + 1, kPageTokens);
       if (rows >= max_rows || (rows > 0 && pages > cache.pool().available() - promised_pages)) return;
-      cache.open(*demand.kv, demand.tokens.first(demand.reusable));
+      if (!cache.open(*demand.kv, demand.tokens.first(demand.reusable), demand.source)) return;
       if (!cache.reserve(*demand.kv, 1) && !demand.kv->holds_pages()) return;
-      demand.reused = demand.kv->size();
+      demand.reused = demand.kv->depth() - demand.kv->unencoded();
     }
-    rows += demand.unread() + demand.sure_guesses;
+    rows += demand.kv->unencoded() + demand.unread() + demand.sure_guesses;
     promised_pages += demand.unread() / kPageTokens;
   }
 }

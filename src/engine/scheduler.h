@@ -9,7 +9,8 @@ namespace brinco {
 // What one request wants of the next pass, and what it gets.
 struct Demand {
   KvSequence* kv = nullptr;
-  std::span<const Token> tokens;  // all that is known
+  std::span<const Token> source;  // for the encoder, which reads it whole before the first row
+  std::span<const Token> tokens;  // all else that is known
   int reusable = 0;               // how many of them a cached prefix may stand in for
   bool replying = false;          // then its last token gets a pass of its own, with its guesses
   int sure_guesses = 0;           // rows that must come with that token

@@ -1,6 +1,7 @@
 #include "engine/sequence.h"
 
 #include <algorithm>
+#include <utility>
 
 #include "sample/logprobs.h"
 
@@ -12,18 +13,22 @@ constexpr int kRejectionChain = 4;
 
 }  // namespace
 
-Sequence::Sequence(Job job, Listener& listener, const Vocabulary& vocabulary, int vocab, int context,
+Sequence::Sequence(Job job, Listener& listener, const Vocabulary& vocabulary, const ModelShape& shape, int context,
                    std::uint8_t drafters)
     : job_(std::move(job)),
       listener_(listener),
       vocabulary_(vocabulary),
       most_tokens_(
           static_cast<int>(std::min<std::size_t>(context, job_.prompt.size() + job_.max_tokens.value_or(context)))),
+      parts_(split_prompt(shape, job_.prompt)),
       tokens_(job_.prompt),
+      rows_(parts_.opening.begin(), parts_.opening.end()),
+      starts_text_(!parts_.source.empty()),
       kv_(most_tokens_),
-      sampler_(job_.sampling, job_.prompt, vocab),
+      sampler_(job_.sampling, parts_.opening, shape.vocab),
       text_(job_.stop, most_tokens_) {
   tokens_.reserve(most_tokens_);
+  rows_.reserve(most_tokens_);
   draft_.prompt_size = static_cast<int>(job_.prompt.size());
   draft_.most_tokens = most_tokens_;
   draft_.prediction = job_.prediction;
@@ -34,7 +39,7 @@ Sequence::Sequence(Job job, Listener& listener, const Vocabulary& vocabulary, in
   draft_.chain =
       job_.speculation.draft_tokens == 0 && draft_.rejection ? kRejectionChain : job_.speculation.draft_tokens;
   if (draft_.rejection) draft_.proposals.resize(draft_.chain);
-  for (std::vector<TokenChance>& proposal : draft_.proposals) proposal.reserve(vocab);  // touched only as used
+  for (std::vector<TokenChance>& proposal : draft_.proposals) proposal.reserve(shape.vocab);  // touched only as used
 }
 
 Demand Sequence::demand(int max_guesses) {
@@ -42,21 +47,22 @@ Demand Sequence::demand(int max_guesses) {
   draft_.max_depth = std::clamp(draft_.deepest_guess(), 0, max_guesses);
   const bool scoring = job_.prompt_logprobs && !replying();
   return {.kv = &kv_,
-          .tokens = tokens_,
-          .reusable = static_cast<int>(scoring ? result_.prompt_logprobs.size() : tokens_.size() - 1),
+          .source = parts_.source,
+          .tokens = rows_,
+          .reusable = static_cast<int>(scoring ? result_.prompt_logprobs.size() : rows_.size() - 1),
           .replying = replying(),
           .sure_guesses = draft_.chain > 0 ? draft_.max_depth : 0};
 }
 
 int Sequence::outputs_wanted(int first, int end) const {
   const bool scoring = job_.prompt_logprobs && !replying();
-  const auto from = static_cast<int>(scoring ? result_.prompt_logprobs.size() : tokens_.size() - 1);
+  const auto from = static_cast<int>(scoring ? result_.prompt_logprobs.size() : rows_.size() - 1);
   return std::max(0, end - std::max(first, from));
 }
 
 void Sequence::read_prompt_row(int position, std::span<const float> logits, Sampler::Scratch& scratch, double now) {
-  if (position + 1 < draft_.prompt_size) {
-    result_.prompt_logprobs.push_back(logprobs_of(logits, tokens_[position + 1], job_.logprobs.value_or(0)));
+  if (position + 1 < std::ssize(parts_.opening)) {
+    result_.prompt_logprobs.push_back(logprobs_of(logits, rows_[position + 1], job_.logprobs.value_or(0)));
     return;
   }
   stats().first_token_seconds = now - job_.submitted;
@@ -89,13 +95,16 @@ void Sequence::emit(Token token, std::span<const float> logits, GuessedBy guesse
   listener_.on_logits(logits);
   if (job_.logprobs) result_.logprobs.push_back(logprobs_of(logits, token, *job_.logprobs));
   tokens_.push_back(token);
+  rows_.push_back(token);
   sampler_.advance(token);
   stats().decode_seconds = std::max(0.0, now - job_.submitted - stats().first_token_seconds);
 
   const bool eos = std::find(job_.eos.begin(), job_.eos.end(), token) != job_.eos.end();
   const bool full = std::ssize(tokens_) == most_tokens_;
-  const bool has_text = !eos && token < vocabulary_.size();
-  listener_.on_token(token, text_.push(has_text ? vocabulary_.bytes(token) : "", eos || full), guessed_by);
+  std::string_view bytes = !eos && token < vocabulary_.size() ? vocabulary_.bytes(token) : "";
+  // A word's token carries the space before it, which the first word of a text does not have.
+  if (!bytes.empty() && std::exchange(starts_text_, false) && bytes[0] == ' ') bytes.remove_prefix(1);
+  listener_.on_token(token, text_.push(bytes, eos || full), guessed_by);
   if (eos || text_.stopped()) return finish(FinishReason::kStop);
   if (full) finish(FinishReason::kLength);
 }

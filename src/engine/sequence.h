@@ -10,6 +10,7 @@
 #include "engine/job.h"
 #include "engine/scheduler.h"
 #include "engine/text_stream.h"
+#include "model/shape.h"
 
 namespace brinco {
 
@@ -17,8 +18,9 @@ namespace brinco {
 // them ever needs rolling back.
 class Sequence {
  public:
-  // The job must be valid. `drafters` is as in Draft.
-  Sequence(Job job, Listener& listener, const Vocabulary& vocabulary, int vocab, int context, std::uint8_t drafters);
+  // The job must be valid, and `shape` must outlive this. `drafters` is as in Draft.
+  Sequence(Job job, Listener& listener, const Vocabulary& vocabulary, const ModelShape& shape, int context,
+           std::uint8_t drafters);
   Sequence(const Sequence&) = delete;
   Sequence& operator=(const Sequence&) = delete;
 
@@ -33,10 +35,10 @@ class Sequence {
   // Also brings draft() up to date. A fixed chain is cut to `max_guesses`.
   Demand demand(int max_guesses);
 
-  // How many of the rows from `first` to `end` of its tokens need logits. They are the last ones.
+  // How many of the rows from `first` to `end` of its demand's tokens need logits. They are the last ones.
   int outputs_wanted(int first, int end) const;
 
-  // Takes the logits after the token at `position` of the prompt, and may emit the first token.
+  // Takes the logits after the token at `position` of the prompt's opening, and may emit the first token.
   void read_prompt_row(int position, std::span<const float> logits, Sampler::Scratch& scratch, double now);
 
   // Emits the token that follows `node` of the tree, and returns the child that held it if the target checked one.
@@ -56,7 +58,10 @@ class Sequence {
   Listener& listener_;
   const Vocabulary& vocabulary_;
   int most_tokens_;
-  std::vector<Token> tokens_;
+  PromptParts parts_;
+  std::vector<Token> tokens_;  // the prompt, then the reply
+  std::vector<Token> rows_;    // the opening, then the reply
+  bool starts_text_;           // until a reply that continues no prompt has some text
   KvSequence kv_;
   Sampler sampler_;
   TextStream text_;

@@ -2,11 +2,34 @@
 
 #include <algorithm>
 
+#include "base/hash.h"
 #include "batch/token_tree.h"
 
 namespace brinco {
+namespace {
+
+int pages_of(std::span<const Token> source) { return ceil_div(static_cast<int>(source.size()), kPageTokens); }
+
+// Keeps apart sources that begin alike. It holds the exact length and pages are matched by their tokens, so equal
+// hashes of different sources could only cost a miss.
+std::uint64_t salt_of(std::span<const Token> source) {
+  std::uint64_t hash = 0;
+  for (const Token token : source) hash = mix(hash, token);
+  return hash << 32 | source.size();
+}
+
+// The last page is padded, since only full pages have pages after them.
+std::array<Token, kPageTokens> source_page(std::span<const Token> source, int number) {
+  std::array<Token, kPageTokens> tokens{};
+  const auto rest = source.subspan(number * kPageTokens);
+  std::copy_n(rest.begin(), std::min(rest.size(), tokens.size()), tokens.begin());
+  return tokens;
+}
+
+}  // namespace
 
 KvSequence::KvSequence(int most_tokens) {
+  source_pages_.reserve(ceil_div(most_tokens, kPageTokens));
   tokens_.reserve(most_tokens);
   guesses_.reserve(TokenTree::kCapacity);
   pages_.reserve(ceil_div(most_tokens + TokenTree::kCapacity, kPageTokens));
@@ -17,24 +40,50 @@ KvCache::KvCache(Backend& backend, const KvShape& shape, int pages, int idle_pag
   copies_.reserve(TokenTree::kCapacity);
 }
 
-int KvCache::slot(const KvSequence& sequence, int index) {
-  return sequence.pages_[index / kPageTokens] * kPageTokens + index % kPageTokens;
+// In the trie, for the sequence's own page `number`.
+int KvCache::page_before(const KvSequence& sequence, int number) {
+  if (number > 0) return sequence.pages_[number - 1];
+  return sequence.source_pages_.empty() ? PagePool::kNone : sequence.source_pages_.back();
 }
 
-int KvCache::cached_prefix(std::span<const Token> tokens, std::uint64_t salt) const {
-  int length = 0;
+// Its last page, if all are cached.
+int KvCache::find_source(std::span<const Token> source, std::uint64_t salt) const {
   PagePool::Match match;
+  for (int number = 0; number < pages_of(source); ++number) {
+    match = pool_.match(match.page, salt, source_page(source, number));
+    if (match.tokens < kPageTokens) return PagePool::kNone;
+  }
+  return match.page;
+}
+
+int KvCache::cached_prefix(std::span<const Token> tokens, std::span<const Token> source) const {
+  const std::uint64_t salt = salt_of(source);
+  PagePool::Match match{find_source(source, salt)};
+  if (!source.empty() && match.page == PagePool::kNone) return 0;
+  int length = 0;
   do {
     match = pool_.match(match.page, salt, tokens.subspan(length));
     length += match.tokens;
   } while (match.tokens == kPageTokens);
-  return length;
+  return static_cast<int>(source.size()) + length;
 }
 
-void KvCache::open(KvSequence& sequence, std::span<const Token> tokens, std::uint64_t salt) {
+bool KvCache::open(KvSequence& sequence, std::span<const Token> tokens, std::span<const Token> source) {
+  const std::uint64_t salt = salt_of(source);
+  const bool cached = find_source(source, salt) != PagePool::kNone;
+  if (!cached && pages_of(source) > pool_.available()) return false;
   sequence.salt_ = salt;
+  sequence.source_ = source;
+  sequence.encoded_ = cached;
+  for (int number = 0; number < pages_of(source); ++number) {
+    const int page =
+        cached ? pool_.match(page_before(sequence, 0), salt, source_page(source, number)).page : pool_.acquire();
+    if (cached) pool_.share(page);
+    sequence.source_pages_.push_back(page);
+  }
+
   int length = 0;
-  PagePool::Match match = pool_.match(PagePool::kNone, salt, tokens);
+  PagePool::Match match = pool_.match(page_before(sequence, 0), salt, tokens);
   for (; match.tokens == kPageTokens; match = pool_.match(match.page, salt, tokens.subspan(length))) {
     pool_.share(match.page);
     sequence.pages_.push_back(match.page);
@@ -52,6 +101,16 @@ void KvCache::open(KvSequence& sequence, std::span<const Token> tokens, std::uin
   }
   sequence.tokens_.assign(tokens.begin(), tokens.begin() + length);
   sequence.committed_ = length;
+  return true;
+}
+
+void KvCache::commit_source(KvSequence& sequence) {
+  const std::vector<int>& pages = sequence.source_pages_;
+  for (int number = 0; number < std::ssize(pages); ++number) {
+    pool_.publish(pages[number], number == 0 ? PagePool::kNone : pages[number - 1], sequence.salt_,
+                  source_page(sequence.source_, number));
+  }
+  sequence.encoded_ = true;
 }
 
 int KvCache::room(const KvSequence& sequence) const {
@@ -69,7 +128,7 @@ bool KvCache::reserve(KvSequence& sequence, int rows) {
 void KvCache::add_row(const KvSequence& sequence, Token token, int position, Batch::Row row, bool output,
                       Batch& batch) {
   if (batch.segments.empty() || batch.segments.back().pages.data() != sequence.pages_.data()) {
-    batch.segments.push_back({batch.size(), 0, sequence.pages_});
+    batch.segments.push_back({batch.size(), 0, sequence.pages_, sequence.source()});
   }
   batch.segments.back().pages = sequence.pages_;  // reserve() may have added some since its first row
   ++batch.segments.back().rows;
@@ -113,7 +172,8 @@ void KvCache::commit(KvSequence& sequence, int last) {
   for (int at = last; at != kAfterTrunk; at = sequence.guesses_[at].parent) {
     const KvSequence::Guess& guess = sequence.guesses_[at];
     sequence.tokens_[base + guess.depth] = guess.token;
-    if (guess.depth != at) copies_.push_back({slot(sequence, base + at), slot(sequence, base + guess.depth)});
+    if (guess.depth == at) continue;
+    copies_.push_back({slot_in(sequence.pages_, base + at), slot_in(sequence.pages_, base + guess.depth)});
   }
   // A deep guess may land where a shallow one lies, so the shallow ones move first.
   std::reverse(copies_.begin(), copies_.end());
@@ -126,7 +186,7 @@ void KvCache::commit(KvSequence& sequence, int last) {
 void KvCache::publish_next(KvSequence& sequence) {
   const int number = sequence.published_++;
   const int first = number * kPageTokens;
-  pool_.publish(sequence.pages_[number], number == 0 ? PagePool::kNone : sequence.pages_[number - 1], sequence.salt_,
+  pool_.publish(sequence.pages_[number], page_before(sequence, number), sequence.salt_,
                 std::span(sequence.tokens_).subspan(first, std::min(kPageTokens, sequence.size() - first)));
 }
 
@@ -143,11 +203,16 @@ void KvCache::close(KvSequence& sequence) {
   if (sequence.published_ < std::ssize(sequence.pages_)) publish_next(sequence);
   trim(sequence, 0);
   sequence.committed_ = sequence.published_ = 0;
+  for (; !sequence.source_pages_.empty(); sequence.source_pages_.pop_back()) {
+    pool_.release(sequence.source_pages_.back());
+  }
+  sequence.source_ = {};
 }
 
 void KvCache::check(std::span<const KvSequence* const> sequences) const {
   std::vector<int> holders(pool_.capacity());
   for (const KvSequence* sequence : sequences) {
+    for (const int page : sequence->source_pages_) ++holders[page];
     for (const int page : sequence->pages_) ++holders[page];
   }
   pool_.check(holders);

@@ -11,15 +11,21 @@
 
 namespace brinco {
 
-// One sequence's share of a KvCache: its known tokens, and the guesses added since the last commit.
+// One sequence's share of a KvCache: its source if any, its known tokens, and the guesses added since the last commit.
 class KvSequence {
  public:
-  // Nothing allocates while it holds at most this many tokens.
+  // Nothing allocates while it holds at most this many tokens, and as many of a source.
   explicit KvSequence(int most_tokens);
 
   int size() const { return static_cast<int>(tokens_.size()); }
   int guesses() const { return static_cast<int>(guesses_.size()); }
-  bool holds_pages() const { return !pages_.empty(); }
+  bool holds_pages() const { return !pages_.empty() || !source_pages_.empty(); }
+
+  Source source() const { return {source_, source_pages_}; }
+  int unencoded() const { return encoded_ ? 0 : source().size(); }
+
+  // How many keys its next row attends to.
+  int depth() const { return source().size() + size(); }
 
  private:
   friend class KvCache;
@@ -29,6 +35,9 @@ class KvSequence {
     int depth;  // 0 right after the known tokens
   };
 
+  std::span<const Token> source_;
+  std::vector<int> source_pages_;
+  bool encoded_ = false;  // whether those pages are written, and in the prefix trie
   std::vector<Token> tokens_;
   std::vector<Guess> guesses_;
   std::vector<int> pages_;
@@ -42,6 +51,9 @@ class KvSequence {
 // A round is: reserve, add_trunk, add_guess for each node, run the pass (a draft model adds and runs several times),
 // commit. A sequence's rows must be added to a batch without another's in between, and it must be closed before it is
 // destroyed.
+//
+// A source's pages come from the same pool. In the prefix trie they stand before the sequence's own, whose keys depend
+// on them. They are reused whole or not at all, since each of their keys depends on every token of the source.
 class KvCache {
  public:
   static constexpr int kAfterTrunk = -1;
@@ -52,12 +64,15 @@ class KvCache {
   KvStore& store() { return *store_; }
   const PagePool& pool() const { return pool_; }
 
-  // How many of `tokens` open() would take over, given a spare page.
-  int cached_prefix(std::span<const Token> tokens, std::uint64_t salt = 0) const;
+  // How many tokens of `source` and `tokens` together open() would take over, given a spare page.
+  int cached_prefix(std::span<const Token> tokens, std::span<const Token> source = {}) const;
 
-  // Starts an empty sequence with the longest cached prefix of `tokens`. Only sequences of equal salt share pages;
-  // it stands for whatever else the keys depend on, such as an encoder's input.
-  void open(KvSequence& sequence, std::span<const Token> tokens, std::uint64_t salt = 0);
+  // Starts an empty sequence with pages for its source, which must stay in place until close(), and with the longest
+  // cached prefix of `tokens`. Returns false and changes nothing if the source has no room.
+  bool open(KvSequence& sequence, std::span<const Token> tokens, std::span<const Token> source = {});
+
+  // After the encoder has written the source's pages.
+  void commit_source(KvSequence& sequence);
 
   // How many more rows reserve() could make room for.
   int room(const KvSequence& sequence) const;
@@ -85,7 +100,8 @@ class KvCache {
   void check(std::span<const KvSequence* const> sequences) const;
 
  private:
-  static int slot(const KvSequence& sequence, int index);
+  static int page_before(const KvSequence& sequence, int number);
+  int find_source(std::span<const Token> source, std::uint64_t salt) const;
   static void add_row(const KvSequence& sequence, Token token, int position, Batch::Row row, bool output, Batch& batch);
   void publish_next(KvSequence& sequence);
   void trim(KvSequence& sequence, int tokens);

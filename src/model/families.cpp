@@ -6,7 +6,8 @@ namespace brinco {
 
 std::span<const Family> families() {
   static constexpr Family kFamilies[] = {
-      {"llama", load_llama}, {"mistral", load_llama}, {"qwen2", load_llama}, {"qwen3", load_llama}, {"gpt2", load_gpt2},
+      {"llama", load_llama}, {"mistral", load_llama}, {"qwen2", load_llama},
+      {"qwen3", load_llama}, {"gpt2", load_gpt2},     {"t5", load_t5},
   };
   return kFamilies;
 }
@@ -21,7 +22,8 @@ std::unique_ptr<Model> load_model(const ConfigValues& config, Weights& weights) 
     known += cat(known.empty() ? "" : ", ", family.model_type);
     if (family.model_type != type) continue;
     const std::string architecture = config.text("architectures.0", "ForCausalLM");
-    if (!architecture.ends_with("ForCausalLM") && !architecture.ends_with("Model")) {
+    if (!architecture.ends_with("ForCausalLM") && !architecture.ends_with("ForConditionalGeneration") &&
+        !architecture.ends_with("Model")) {
       config.refuse("architectures", cat("\"", architecture, "\" is not a model that generates text"));
     }
     return family.load(config, weights);

@@ -23,5 +23,6 @@ std::unique_ptr<Model> load_model(const ConfigValues& config, Weights& weights);
 
 std::unique_ptr<Model> load_llama(const ConfigValues& config, Weights& weights);
 std::unique_ptr<Model> load_gpt2(const ConfigValues& config, Weights& weights);
+std::unique_ptr<Model> load_t5(const ConfigValues& config, Weights& weights);
 
 }  // namespace brinco

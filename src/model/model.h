@@ -22,6 +22,7 @@ struct Workspace {
   Rows hidden;  // twice the feed-forward width
   Rows turns;
   Rows logits;
+  Rows encoded;  // a row for each token of the context, if the model has an encoder
 };
 
 // Immutable weights on one backend.
@@ -33,6 +34,11 @@ class Model {
 
   // Stores every row's keys and values, and returns the logits of batch.outputs, which live in the workspace.
   virtual Rows forward(Backend& backend, const Batch& batch, KvStore& store, Workspace& workspace) const = 0;
+
+  // Runs the encoder, and stores the keys and values that each decoder layer takes from it in the source's pages.
+  // `slice` is scratch space.
+  virtual void encode(Backend& /*backend*/, const Source& /*source*/, Batch& /*slice*/, KvStore& /*store*/,
+                      Workspace& /*workspace*/) const {}
 };
 
 inline KvShape kv_shape(const ModelShape& shape, DType type) {

@@ -27,6 +27,18 @@ void Runner::run() {
   batch_.clear();
 }
 
+int Runner::encode(KvSequence& sequence) {
+  const int tokens = sequence.unencoded();
+  if (tokens == 0) return 0;
+  if (tokens > workspace_.encoded.count) {
+    fail("an input of ", tokens, " tokens is over the encoder's limit of ", workspace_.encoded.count);
+  }
+  model_.encode(backend_, sequence.source(), batch_, kv_.store(), workspace_);
+  batch_.clear();
+  kv_.commit_source(sequence);
+  return tokens;
+}
+
 void Runner::read(KvSequence& sequence, std::span<const Token> tokens) {
   while (!tokens.empty()) {
     const int rows = std::min(static_cast<int>(tokens.size()), max_rows_);

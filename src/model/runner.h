@@ -33,6 +33,10 @@ class Runner {
   std::span<const float> logits(int output) { return backend_.read(logits_, output); }
   std::span<Candidate> top_k(int output, std::span<Candidate> best) { return backend_.top_k(logits_, output, best); }
 
+  // Encodes the sequence's source unless that has been done, and returns how many tokens it read. It must come before
+  // the sequence's first row, and while the batch is empty.
+  int encode(KvSequence& sequence);
+
   // Adds known tokens in passes of their own, without logits. Room must have been reserved or be there.
   void read(KvSequence& sequence, std::span<const Token> tokens);
 

@@ -19,6 +19,10 @@ Workspace::Workspace(Backend& backend, const ModelShape& shape, int max_rows)
   hidden = spaced(2 * shape.feed_forward);
   turns = rows(shape.head_dim, shape.head_dim);
   logits = spaced(shape.vocab);
+  if (shape.has_encoder()) {
+    buffers.push_back(backend.allocate(static_cast<std::size_t>(shape.context) * residual.stride));
+    encoded = {buffers.back().get(), shape.context, shape.width, residual.stride};
+  }
   backend.expect_rows(max_rows);
 }
 

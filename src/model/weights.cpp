@@ -24,7 +24,7 @@ std::string spell(const std::vector<std::int64_t>& shape) {
 }
 
 void append_floats(const Tensor& vector, std::vector<float>& values) {
-  const auto count = static_cast<int>(vector.shape[0]);
+  const auto count = static_cast<int>(values_in(vector));
   std::vector<std::byte> stored(stored_bytes(vector.type, count));
   vector.read(0, count, stored.data());
   for (int first = 0; first < count; first += kBlock) {
@@ -171,11 +171,18 @@ std::unique_ptr<Matrix> Weights::float_matrix(const Part& part, int inputs) {
 
 std::unique_ptr<Buffer> Weights::vector(const std::vector<Part>& parts) {
   std::vector<float> values;
-  for (const Part& part : parts) {
-    const Tensor& tensor = require(part.name, {part.outputs});
-    bytes_ += part.outputs * sizeof(float);
-    if (backend_ != nullptr) append_floats(tensor, values);
-  }
+  for (const Part& part : parts) append_floats(require(part.name, {part.outputs}), values);
+  return buffer(values);
+}
+
+std::vector<float> Weights::values(const std::string& name, const std::vector<std::int64_t>& shape) {
+  std::vector<float> values;
+  append_floats(require(name, shape), values);
+  return values;
+}
+
+std::unique_ptr<Buffer> Weights::buffer(std::span<const float> values) {
+  bytes_ += values.size_bytes();
   if (backend_ == nullptr) return nullptr;
   auto buffer = backend_->allocate(values.size());
   backend_->write(values, *buffer);

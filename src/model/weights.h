@@ -52,6 +52,10 @@ class Weights {
   // Tensors of [outputs], end to end.
   std::unique_ptr<Buffer> vector(const std::vector<Part>& parts);
 
+  // For small tensors that a family reworks: the values of one, and a buffer that holds the result.
+  std::vector<float> values(const std::string& name, const std::vector<std::int64_t>& shape);
+  std::unique_ptr<Buffer> buffer(std::span<const float> values);
+
   WeightTotals totals() const;
 
  private:

@@ -48,8 +48,9 @@ struct Tally final : Listener {
 };
 
 // Counts over 50 steps, after the first few, in which each drafter sets up for the requests.
-void expect_no_allocation(int requests, const SamplerSettings& sampling, const Speculation& speculation) {
-  TinyModel model{.format = DType::kQ8_0};
+void expect_no_allocation(int requests, const SamplerSettings& sampling, const Speculation& speculation,
+                          const std::string& family = "llama") {
+  TinyModel model{.family = family, .format = DType::kQ8_0};
   model.shape.context = 4096;
   std::vector<Tally> tallies(requests);
   Rig rig(make_cpu_backend(2), model, {.pages = 400});
@@ -82,6 +83,7 @@ TEST(Allocation, Greedy) { expect_no_allocation(1, {}, {}); }
 TEST(Allocation, Sampled) { expect_no_allocation(1, kSampled, {}); }
 TEST(Allocation, Rejection) { expect_no_allocation(1, kSampled, {.accept = Accept::kRejection}); }
 TEST(Allocation, SeveralRequests) { expect_no_allocation(3, kSampled, {}); }
+TEST(Allocation, WithAnEncoder) { expect_no_allocation(3, kSampled, {}, "t5"); }
 
 }  // namespace
 }  // namespace brinco::testing

@@ -5,6 +5,7 @@
 #include <deque>
 #include <limits>
 #include <map>
+#include <numeric>
 
 #include "base/fail.h"
 #include "core/scenes.h"
@@ -55,15 +56,29 @@ TEST(TokenTree, RefusesNodesPastItsDepthAndCapacity) {
   EXPECT_EQ(tree.child(TokenTree::kRoot, 1), TokenTree::kNone);
 }
 
-// Each row stores a fingerprint of its salt and of all its tokens. Under equal scores attention gives the mean of the
+// Each row stores a fingerprint of its source and of all its tokens. Under equal scores attention gives the mean of the
 // values in view, so it shows whether every one of them is the right one.
 class KvModel {
  public:
   struct Client {
     KvSequence kv{512};
     Tokens tokens;
-    std::uint64_t salt = 0;
+    Tokens source;
   };
+
+  static std::uint64_t fingerprint(const Tokens& source) {
+    return std::accumulate(source.begin(), source.end(), std::uint64_t{0}, mix);
+  }
+
+  // Every key of a source stands for all of its tokens.
+  void encode(Client& client) {
+    const int rows = client.kv.unencoded();
+    if (rows == 0) return;
+    Batch batch;
+    batch.assign(client.kv.source(), 0, rows);
+    store(batch, std::vector<float>(rows, static_cast<float>(fingerprint(client.source) % 4096)));
+    cache.commit_source(client.kv);
+  }
 
   void round(Client& client, const Tokens& trunk, int guesses, Random& random) {
     const int rows = static_cast<int>(trunk.size()) + guesses;
@@ -86,21 +101,18 @@ class KvModel {
     std::vector<float> values;
     std::vector<float> means;
     for (const Tokens& text : texts) {
-      std::uint64_t hash = client.salt;
+      std::uint64_t hash = fingerprint(client.source);
       float sum = 0;
       for (const Token token : text) sum += static_cast<float>((hash = mix(hash, token)) % 4096);
       values.push_back(static_cast<float>(hash % 4096));
       means.push_back(sum / static_cast<float>(text.size()));
     }
-    const auto zeros = backend_->allocate(rows);
-    const auto buffer = backend_->allocate(rows);
-    backend_->write(std::vector<float>(rows), *zeros);
-    backend_->write(values, *buffer);
-    const Rows keys{zeros.get(), rows, 1, 1};
-    const Rows column{buffer.get(), rows, 1, 1};
-    backend_->store_kv(keys, column, batch, 0, cache.store());
-    backend_->attend(keys, batch, {}, cache.store(), column);
-    for (int row = 0; row < rows; ++row) ASSERT_EQ(backend_->read(column, row)[0], means[row]);
+    store(batch, values);
+    ASSERT_EQ(attend(batch, {}), means);
+    if (!client.source.empty()) {
+      ASSERT_EQ(attend(batch, {.over_source = true}),
+                std::vector<float>(rows, static_cast<float>(fingerprint(client.source) % 4096)));
+    }
 
     const int last = random.between(-1, guesses - 1);
     cache.commit(client.kv, last);
@@ -109,7 +121,23 @@ class KvModel {
   }
 
  private:
+  void store(const Batch& batch, const std::vector<float>& values) {
+    backend_->write(values, *column_);
+    backend_->store_kv({zeros_.get(), batch.size(), 1, 1}, {column_.get(), batch.size(), 1, 1}, batch, 0,
+                       cache.store());
+  }
+
+  std::vector<float> attend(const Batch& batch, const Attention& attention) {
+    const Rows out{column_.get(), batch.size(), 1, 1};
+    backend_->attend({zeros_.get(), batch.size(), 1, 1}, batch, attention, cache.store(), out);
+    std::vector<float> means(batch.size());
+    for (int row = 0; row < batch.size(); ++row) means[row] = backend_->read(out, row)[0];
+    return means;
+  }
+
   std::unique_ptr<Backend> backend_ = make_reference_backend();
+  std::unique_ptr<Buffer> zeros_ = backend_->allocate(128);
+  std::unique_ptr<Buffer> column_ = backend_->allocate(128);
 
  public:
   KvCache cache{*backend_, {1, 1, 1, DType::kF32}, 10, 4};
@@ -123,15 +151,26 @@ TEST(KvCache, HoldsTheRightKeysUnderRandomOperations) {
   std::vector<const KvSequence*> sequences(clients.size());
   std::ranges::transform(clients, sequences.begin(), [](const auto& client) { return &client.kv; });
   std::deque<Tokens> recent = {{0}};
+  // They begin alike, and one is another as its last page is padded.
+  const std::vector<Tokens> sources = {{}, {}, {}, {1}, {1, 0}, Tokens(kPageTokens, 1), Tokens(kPageTokens + 1, 1)};
   int reused = 0;
+  int sources_reused = 0;
   for (int turn = 0; turn < 4000; ++turn) {
     KvModel::Client& client = clients[random.between(0, 3)];
     if (!client.kv.holds_pages()) {
-      client.salt = random.between(0, 1);
+      client.source = random.one_of(sources);
       client.tokens = random.chance(0.5) ? random.one_of(recent) : clients[random.between(0, 3)].tokens;
-      const int cached = model.cache.cached_prefix(client.tokens, client.salt);
-      const bool spare = model.cache.pool().available() > cached / kPageTokens;
-      model.cache.open(client.kv, client.tokens, client.salt);
+      const auto source = static_cast<int>(client.source.size());
+      const int with_source = model.cache.cached_prefix(client.tokens, client.source);
+      const int cached = std::max(0, with_source - source);
+      const int beyond_source = model.cache.pool().available() - ceil_div(source, kPageTokens);
+      const bool spare = beyond_source > cached / kPageTokens;
+      const bool opened = model.cache.open(client.kv, client.tokens, client.source);
+      ASSERT_EQ(opened, beyond_source >= 0 || with_source > 0);
+      if (!opened) continue;
+      ASSERT_EQ(client.kv.unencoded(), with_source > 0 ? 0 : source);
+      sources_reused += source > 0 && with_source > 0 ? 1 : 0;
+      model.encode(client);
       ASSERT_TRUE(client.kv.size() == cached || (!spare && client.kv.size() == cached / kPageTokens * kPageTokens));
       client.tokens.resize(client.kv.size());
       reused += client.kv.size();
@@ -148,26 +187,29 @@ TEST(KvCache, HoldsTheRightKeysUnderRandomOperations) {
   }
   for (KvModel::Client& client : clients) model.cache.close(client.kv);
   EXPECT_EQ(model.cache.pool().held(), 0);
-  EXPECT_GT(reused, 5000);
+  EXPECT_GT(reused, 3000);
+  EXPECT_GT(sources_reused, 10);
   EXPECT_GT(model.refusals, 10);
 }
 
-TEST(KvCache, SharesAPrefixOnlyUnderItsSaltAndUntilForgotten) {
+TEST(KvCache, SharesAPrefixOnlyAfterItsSourceAndUntilForgotten) {
   KvModel model;
   Random random(1);
-  KvModel::Client client{.salt = 7};
+  KvModel::Client client{.source = {7, 7}};
   Tokens tokens = random_tokens(70, 50, 1);
-  model.cache.open(client.kv, {}, 7);
+  model.cache.open(client.kv, {}, client.source);
+  EXPECT_EQ(model.cache.cached_prefix(tokens, client.source), 0);
+  model.encode(client);
   model.round(client, tokens, 0, random);
-  EXPECT_EQ(model.cache.cached_prefix(tokens, 7), 64);
+  EXPECT_EQ(model.cache.cached_prefix(tokens, client.source), 2 + 64);
   EXPECT_THROW(model.cache.check({}), Error);
   model.cache.close(client.kv);
-  EXPECT_EQ(model.cache.cached_prefix(tokens, 7), 70);
-  EXPECT_EQ(model.cache.cached_prefix(tokens, 8), 0);
+  EXPECT_EQ(model.cache.cached_prefix(tokens, client.source), 2 + 70);
+  for (const Tokens& other : {Tokens{}, {7}, {7, 8}, {7, 7, 0}}) EXPECT_EQ(model.cache.cached_prefix(tokens, other), 0);
   tokens[40] = 99;
-  EXPECT_EQ(model.cache.cached_prefix(tokens, 7), 40);
+  EXPECT_EQ(model.cache.cached_prefix(tokens, client.source), 2 + 40);
   model.cache.forget();
-  EXPECT_EQ(model.cache.cached_prefix(tokens, 7), 0);
+  EXPECT_EQ(model.cache.cached_prefix(tokens, client.source), 0);
 }
 
 TEST(KvCache, ABatchSeesPagesReservedAfterItsTrunk) {

@@ -30,7 +30,8 @@ struct Arrival {
 // How often the cases reached what they are meant to test.
 using Coverage = std::map<std::string, long>;
 
-Job random_job(const std::deque<Arrival>& earlier, int vocab, int context, Random& random) {
+Job random_job(const std::deque<Arrival>& earlier, const ModelShape& shape, int context, Random& random) {
+  const int vocab = shape.vocab;
   Job job;
   // Often an earlier conversation, whole or in part, so that cached prefixes come into play.
   if (!earlier.empty() && random.chance(0.5)) {
@@ -43,12 +44,14 @@ Job random_job(const std::deque<Arrival>& earlier, int vocab, int context, Rando
     job.prompt.push_back(random.between(0, alphabet - 1));
   }
   job.prompt.resize(std::min<std::size_t>(job.prompt.size(), context - 1));
+  // An encoder's input is reused only whole.
+  if (shape.has_encoder() && !earlier.empty() && random.chance(0.4)) job.prompt = earlier.back().job.prompt;
   job.max_tokens = random.between(1, 70);
   if (random.chance(0.2)) job.eos = {random.between(0, vocab - 1)};
   const int digits = random.between(0, 99);  // one draw, since compilers order a call's arguments differently
   if (random.chance(0.2)) job.stop = {cat(digits / 10, "><", digits % 10)};
   if (random.chance(0.2)) job.logprobs = 2;
-  job.prompt_logprobs = random.chance(0.15);
+  job.prompt_logprobs = random.chance(0.15) && !shape.has_encoder();
   job.sampling = {.temperature = random.one_of({0.0F, 0.7F, 1.3F}),
                   .top_k = random.one_of({0, 0, 5}),
                   .top_p = random.one_of({1.0F, 1.0F, 0.8F}),
@@ -68,7 +71,7 @@ std::deque<Arrival> random_arrivals(const TinyModel& model, const RigOptions& op
   std::deque<Arrival> arrivals;
   for (int count = random.between(1, 6); count > 0; --count) {
     Arrival arrival;
-    arrival.job = random_job(arrivals, model.shape.vocab, options.context, random);
+    arrival.job = random_job(arrivals, reference.target().shape(), options.context, random);
     arrival.step = random.between(0, random.one_of({0, 10, 60}));
     if (random.chance(0.1)) arrival.cancel_step = arrival.step + random.between(0, 10);
     reference.core().forget();
@@ -123,7 +126,8 @@ void run_case(std::uint64_t seed, std::string& description, Coverage& coverage, 
                      .chunk = random.one_of({0, 0, 1, 5, 32}),
                      .kv = random.one_of({DType::kF16, DType::kF32}),
                      .row_cost = random.one_of({1e-3, 1e-3, 0.05})};
-  options.pages = ceil_div(options.context, kPageTokens) + random.one_of({0, 1, 3, 50});
+  const bool has_encoder = model.family == "t5";
+  options.pages = ceil_div(options.context, kPageTokens) + (has_encoder ? 1 : 0) + random.one_of({0, 1, 3, 50});
   std::deque<Arrival> arrivals = random_arrivals(model, options, random);
 
   std::vector<std::string> devices = supported_instruction_sets();
@@ -146,7 +150,8 @@ void run_case(std::uint64_t seed, std::string& description, Coverage& coverage, 
       fail("a job was cancelled unasked");
     coverage["guesses accepted"] += result.stats.accepted;
     coverage["guesses rejected"] += result.stats.drafted - result.stats.accepted;
-    coverage["tokens from cached prefixes"] += result.stats.cached_tokens;
+    coverage[has_encoder ? "tokens from cached inputs" : "tokens from cached prefixes"] += result.stats.cached_tokens;
+    if (has_encoder) coverage["tokens that a draft encoded"] += result.stats.draft_read_tokens;
     for (const std::vector<float>& row : arrival.expected.logits) {
       for (const float logit : row) digest = mix(digest, std::bit_cast<std::uint32_t>(logit));
     }

@@ -78,6 +78,46 @@ void make_gpt2(const ModelShape& shape, ConfigValues& config, RandomStore& store
   }
 }
 
+// The seed picks the original or version 1.1.
+void make_t5(const TinyModel& model, ConfigValues& config, RandomStore& store) {
+  const ModelShape& shape = model.shape;
+  const bool original = model.seed % 2 == 0;
+  const int encoder_layers = 1 + static_cast<int>(model.seed % 3);
+  const int inner = shape.heads * shape.head_dim;
+  config.values.insert({{"num_layers", 1.0 * encoder_layers},
+                        {"num_decoder_layers", 1.0 * shape.layers},
+                        {"d_model", 1.0 * shape.width},
+                        {"d_ff", 1.0 * shape.feed_forward},
+                        {"num_heads", 1.0 * shape.heads},
+                        {"d_kv", 1.0 * shape.head_dim},
+                        {"relative_attention_num_buckets", 12.0},
+                        {"relative_attention_max_distance", 20.0 + model.window},
+                        {"decoder_start_token_id", 2.0},
+                        {"feed_forward_proj", std::string(original ? "relu" : "gated-gelu")},
+                        {"tie_word_embeddings", original}});
+  store.add("shared.weight", {shape.vocab, shape.width}, 0, 1);
+  if (!original) store.add("lm_head.weight", {shape.vocab, shape.width}, 0, 2 / std::sqrt(shape.width));
+  for (const std::string stack : {"encoder", "decoder"}) {
+    store.add_norm(stack + ".final_layer_norm", shape.width);
+    store.add(stack + ".block.0.layer.0.SelfAttention.relative_attention_bias.weight", {12, shape.heads}, 0, 1);
+    const int last = stack == "encoder" ? 1 : 2;
+    for (int i = 0; i < (stack == "encoder" ? encoder_layers : shape.layers); ++i) {
+      const auto layer = [&](int number) { return cat(stack, ".block.", i, ".layer.", number, "."); };
+      for (int number = 0; number <= last; ++number) store.add_norm(layer(number) + "layer_norm", shape.width);
+      for (int number = 0; number < last; ++number) {
+        const std::string attention = layer(number) + (number == 0 ? "SelfAttention." : "EncDecAttention.");
+        // Scores are not scaled, so trained queries are small.
+        store.add(attention + "q.weight", {inner, shape.width}, 0, 1 / std::sqrt(shape.width * shape.head_dim));
+        for (const char* name : {"k", "v"}) store.add_linear(attention + name, inner, shape.width);
+        store.add_linear(attention + "o", shape.width, inner);
+      }
+      const std::string dense = layer(last) + "DenseReluDense.";
+      for (const char* name : {"wi", "wi_0", "wi_1"}) store.add_linear(dense + name, shape.feed_forward, shape.width);
+      store.add_linear(dense + "wo", shape.width, shape.feed_forward);
+    }
+  }
+}
+
 void make_llama(const TinyModel& model, ConfigValues& config, RandomStore& store) {
   const ModelShape& shape = model.shape;
   config.values.insert({{"num_hidden_layers", 1.0 * shape.layers},
@@ -187,7 +227,7 @@ TinyModel TinyModel::random(std::string_view family, Random& random) {
 std::unique_ptr<Model> TinyModel::load(Backend& backend) const {
   ConfigValues config{"the tiny config", {{"model_type", family}, {"vocab_size", 1.0 * shape.vocab}}};
   RandomStore store(*this);
-  family == "gpt2" ? make_gpt2(shape, config, store) : make_llama(*this, config, store);
+  family == "gpt2" ? make_gpt2(shape, config, store) : (family == "t5" ? make_t5 : make_llama)(*this, config, store);
   Weights weights(store, &backend, format);
   return load_model(config, weights);
 }

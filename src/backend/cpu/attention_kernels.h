@@ -80,6 +80,19 @@ class HeadAttention {
     Block::multiply(keys(page), head_.dim, scaled_, stride_, count_, page_scores(page), ahead);
   }
 
+  void add_bias(int q, int first, int end) {
+    const Query& query = queries_[q];
+    const float* lowest = query.bias - query.reach;
+    const int most = 2 * query.reach + 1 - kPageTokens;
+    int offset = query.reach + first * kPageTokens - query.position;
+    float* at = page_scores(first) + q * kPanel;
+    for (const std::size_t stride = stride_; first < end; ++first, at += stride, offset += kPageTokens) {
+      const float* bias = lowest + larger(0, smaller(offset, most));
+#pragma GCC unroll 8
+      for (int i = 0; i < kPageTokens; i += kLanes) store(at + i, load<Floats>(at + i) + load<Floats>(bias + i));
+    }
+  }
+
   // Turns a query's scores into weights, and returns their total.
   float exponentiate(int q) {
     const Query& query = queries_[q];
@@ -87,6 +100,7 @@ class HeadAttention {
     for (int at = larger(query.first, query.direct); at <= query.last; ++at) score(q, at) = score(q, index(query, at));
     const int first = query.first / kPageTokens;
     const int end = query.last / kPageTokens + 1;
+    if (query.bias != nullptr) add_bias(q, first, end);
     // Replaced, not multiplied away: a slot that is out of sight may hold NaN.
     float* head = page_scores(first) + q * kPanel;
     float* tail = page_scores(end - 1) + q * kPanel;

@@ -181,6 +181,8 @@ class CpuBackend final : public HostBackend {
     const auto& kv = static_cast<const PagedKv&>(store);
     const int dim = kv.shape.head_dim;
     const int group = queries.width / dim / kv.shape.heads;
+    const float* biases = data(attention.bias.table);
+    const int reach = attention.bias.reach;
     // Queries share a reading of their KV head, unless that would leave threads with nothing to do.
     const int size =
         std::min(cpu::kMaxQueries, ceil_div(batch.size() * group, ceil_div(pool_.threads(), kv.shape.heads)));
@@ -196,16 +198,22 @@ class CpuBackend final : public HostBackend {
       cpu::Query list[cpu::kMaxQueries];
       for (int i = 0; i < count; ++i) {
         const int row = segment->first_row + (task * size + i) / group;
-        const int column = (head * group + (task * size + i) % group) * dim;
-        list[i] = {.in = data(queries, row) + column,
-                   .out = data(out, row) + column,
-                   .first = window_start(attention, batch.positions[row]),
-                   .direct = batch.rows[row].direct,
-                   .last = batch.positions[row],
-                   .hops = batch.hops.data() + batch.rows[row].first_hop};
+        const int query_head = head * group + (task * size + i) % group;
+        const int position = batch.positions[row];
+        const bool own = !attention.over_source;
+        list[i] = {.in = data(queries, row) + query_head * dim,
+                   .out = data(out, row) + query_head * dim,
+                   .first = own ? window_start(attention, position) : 0,
+                   .direct = own ? batch.rows[row].direct : segment->source.size(),
+                   .last = own ? position : segment->source.size() - 1,
+                   .hops = batch.hops.data() + batch.rows[row].first_hop,
+                   .position = position,
+                   .bias = biases == nullptr ? nullptr : biases + query_head * (2 * reach + 1) + reach,
+                   .reach = reach};
       }
-      kernels_.attend(kv.head(attention.layer * kv.shape.heads + head), segment->pages.data(), list, count,
-                      attention.scale, scratch_[thread].attention.as<float>());
+      const std::span<const int> pages = attention.over_source ? segment->source.pages : segment->pages;
+      kernels_.attend(kv.head(attention.layer * kv.shape.heads + head), pages.data(), list, count, attention.scale,
+                      scratch_[thread].attention.as<float>());
     });
   }
 

@@ -56,6 +56,9 @@ struct Query {
   int direct;
   int last;
   const int* hops;
+  int position;
+  const float* bias;  // the middle of its head's row of a RelativeBias, or null
+  int reach;
 };
 
 struct Kernels {

@@ -172,10 +172,16 @@ class ReferenceBackend final : public HostBackend {
     const auto& kv = static_cast<const ReferenceKv&>(store);
     const int dim = kv.shape.head_dim;
     const int heads = queries.width / dim;
+    const float* biases = data(attention.bias.table);
+    const int reach = attention.bias.reach;
     for (int row = 0; row < batch.size(); ++row) {
-      const int last = batch.positions[row];
-      const int first = window_start(attention, last);
-      const auto slot = [&](int position) { return batch.slot_of(row, batch.index_of(row, position)); };
+      const Source& source = batch.segments[batch.rows[row].segment].source;
+      const int last = attention.over_source ? source.size() - 1 : batch.positions[row];
+      const int first = attention.over_source ? 0 : window_start(attention, last);
+      const auto slot = [&](int position) {
+        return attention.over_source ? slot_in(source.pages, position)
+                                     : batch.slot_of(row, batch.index_of(row, position));
+      };
       std::vector<float> scores(last + 1);
       for (int head = 0; head < heads; ++head) {
         const int column = head / (heads / kv.shape.heads) * dim;
@@ -185,6 +191,10 @@ class ReferenceBackend final : public HostBackend {
           const float* key = kv.keys(slot(position), attention.layer) + column;
           float score = 0;
           for (int i = 0; i < dim; ++i) score = std::fma(key[i], query[i] * attention.scale, score);
+          if (biases != nullptr) {
+            score +=
+                biases[head * (2 * reach + 1) + reach + std::clamp(position - batch.positions[row], -reach, reach)];
+          }
           scores[position] = score;
           highest = std::max(highest, score);
         }
