@@ -7,9 +7,11 @@
 
 #include "base/fail.h"
 #include "formats/config.h"
+#include "formats/gguf/model.h"
 #include "formats/hub.h"
 #include "formats/safetensors.h"
 #include "text/template/chat_template.h"
+#include "text/tokenizer/read_gguf.h"
 #include "text/tokenizer/tokenizer.h"
 
 namespace brinco {
@@ -73,9 +75,25 @@ Sampling read_sampling(const ConfigValues& config) {
   return sampling;
 }
 
+std::optional<ChatTemplate> read_chat_template(const gguf::Metadata& metadata, ChatTemplate::SpecialTokens tokens) {
+  const std::string key = "tokenizer.chat_template";
+  std::string source = metadata.text(key, "");
+  if (source.empty()) return {};
+  // llama.cpp also takes the name of a format that is built into it, which would render as itself.
+  if (source.find('{') == std::string::npos) source = "{{ raise_exception('this is not a Jinja template') }}";
+  ChatTemplate result(source, cat(metadata.origin, ": ", key), std::move(tokens));
+  if (const std::string tools = key + ".tool_use"; metadata.has(tools)) {
+    result.add("tool_use", metadata.text(tools), cat(metadata.origin, ": ", tools));
+  }
+  return result;
+}
+
 }  // namespace
 
 struct Checkpoint::Parts {
+  void open_folder(Need need);
+  void open_gguf(Need need);
+
   fs::path folder;
   ConfigValues config;
   std::unique_ptr<TensorStore> tensors;
@@ -83,20 +101,40 @@ struct Checkpoint::Parts {
   std::optional<ChatTemplate> chat_template;
   std::vector<Token> eos;
   Sampling sampling;
+  std::optional<Token> chat_bos;  // goes in front of a conversation whose template does not put it there
 };
+
+void Checkpoint::Parts::open_folder(Need need) {
+  // Weights come first: a folder that holds another format is better told so than that it has no config.json.
+  if (need == Need::kWeights) tensors = open_safetensors(folder);
+  config = read_config(folder / "config.json");
+  tokenizer = Tokenizer::load(folder);
+  const ConfigValues generation = read_optional_config(folder / "generation_config.json");
+  eos = read_eos(folder, config, generation, *tokenizer);
+  sampling = read_sampling(generation);
+  chat_template = ChatTemplate::load(folder);
+}
+
+void Checkpoint::Parts::open_gguf(Need need) {
+  gguf::Model model = gguf::open_model(folder, need == Need::kWeights);
+  text::GgufTokenizer inside = text::read_gguf(model.metadata);
+  config = std::move(model.config);
+  tensors = std::move(model.tensors);
+  tokenizer = std::move(inside.tokenizer);
+  eos = std::move(inside.eos);
+  sampling = read_sampling(model.generation);
+  chat_template = read_chat_template(model.metadata, std::move(inside.by_role));
+  chat_bos = inside.bos;  // llama.cpp adds it, so some publishers take it out of the template.
+}
 
 Checkpoint::Checkpoint(const std::string& name, Need need, const DownloadProgress& on_download)
     : parts_(std::make_unique<Parts>()) {
-  Parts& parts = *parts_;
-  parts.folder = locate_model(name, need == Need::kWeights ? ModelFiles::kAll : ModelFiles::kText, on_download);
-  // Weights come first: a folder that holds another format is better told so than that it has no config.json.
-  if (need == Need::kWeights) parts.tensors = open_safetensors(parts.folder);
-  parts.config = read_config(parts.folder / "config.json");
-  parts.tokenizer = Tokenizer::load(parts.folder);
-  const ConfigValues generation = read_optional_config(parts.folder / "generation_config.json");
-  parts.eos = read_eos(parts.folder, parts.config, generation, *parts.tokenizer);
-  parts.sampling = read_sampling(generation);
-  parts.chat_template = ChatTemplate::load(parts.folder);
+  parts_->folder = locate_model(name, need == Need::kWeights ? ModelFiles::kAll : ModelFiles::kText, on_download);
+  if (std::error_code unknown; fs::is_directory(parts_->folder, unknown)) {
+    parts_->open_folder(need);
+  } else {
+    parts_->open_gguf(need);
+  }
 }
 
 Checkpoint::~Checkpoint() = default;
@@ -125,8 +163,16 @@ std::string Checkpoint::render(const std::vector<Message>& messages) const {
 
 std::vector<Token> Checkpoint::encode(const Prompt& prompt) const {
   if (const auto* text = std::get_if<std::string>(&prompt)) return parts_->tokenizer->encode(*text, true);
-  if (const auto* messages = std::get_if<std::vector<Message>>(&prompt)) return encode_fragment(render(*messages));
+  if (const auto* messages = std::get_if<std::vector<Message>>(&prompt)) return encode_rendered(render(*messages));
   return std::get<std::vector<Token>>(prompt);
+}
+
+std::vector<Token> Checkpoint::encode_rendered(const std::string& text) const {
+  std::vector<Token> ids = encode_fragment(text);
+  if (const std::optional<Token> bos = parts_->chat_bos; bos && (ids.empty() || ids[0] != *bos)) {
+    ids.insert(ids.begin(), *bos);
+  }
+  return ids;
 }
 
 std::vector<Token> Checkpoint::encode_fragment(const std::string& text) const {

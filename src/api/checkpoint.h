@@ -16,18 +16,19 @@ namespace brinco {
 // Immutable once open, so thread-safe.
 class Checkpoint {
  public:
-  enum class Need { kText, kWeights };  // kText neither downloads nor opens the weights
+  enum class Need { kText, kWeights };  // kText does not open the weights, and downloads them only if it must
 
-  // `name` is a folder or a hub name, which is downloaded if it must be.
+  // `name` is a folder, a GGUF file or a hub name, which is downloaded if it must be.
   Checkpoint(const std::string& name, Need need, const DownloadProgress& on_download);
   ~Checkpoint();
 
-  const std::filesystem::path& folder() const;
-  const ConfigValues& config() const;
-  const TensorStore& tensors() const;  // only with Need::kWeights
+  const std::filesystem::path& folder() const;  // or the GGUF file
+  const ConfigValues& config() const;           // of a GGUF file with Need::kText, only the type and the main sizes
+  const TensorStore& tensors() const;           // only with Need::kWeights
   const Vocabulary& vocabulary() const;
 
-  // Every id that ends a reply: those of config.json and generation_config.json, and the tokenizer's eos_token.
+  // Every id that ends a reply: those of config.json and generation_config.json, and the tokenizer's eos_token; or
+  // those of a GGUF file.
   const std::vector<Token>& eos() const;
 
   // What generation_config.json asks for if it sets do_sample; otherwise nothing is set.
@@ -38,13 +39,16 @@ class Checkpoint {
   // The text that the chat template makes of `messages`, ready for the assistant's turn.
   std::string render(const std::vector<Message>& messages) const;
 
-  // As Prompt describes. Rendered messages get no special tokens but the template's own.
+  // As Prompt describes. Rendered messages get no special tokens but the template's own, and the BOS that a GGUF file
+  // asks for if the template has none.
   std::vector<Token> encode(const Prompt& prompt) const;
 
   // Text with no special tokens added.
   std::vector<Token> encode_fragment(const std::string& text) const;
 
  private:
+  std::vector<Token> encode_rendered(const std::string& text) const;
+
   struct Parts;
   std::unique_ptr<Parts> parts_;
 };

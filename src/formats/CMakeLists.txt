@@ -3,7 +3,12 @@ find_package(CURL 7.68 REQUIRED)
 find_package(OpenSSL REQUIRED)
 
 brinco_library(json SOURCES json.cpp PUBLIC brinco_base nlohmann_json::nlohmann_json)
+brinco_library(gguf
+  SOURCES gguf/architectures.cpp gguf/file_names.cpp gguf/header.cpp gguf/model.cpp gguf/tensors.cpp
+          gguf/translation.cpp
+  PUBLIC brinco_base)
 brinco_library(formats
-  SOURCES config.cpp hub.cpp hub/blob.cpp hub/cache.cpp hub/client.cpp hub/http.cpp hub/settings.cpp safetensors.cpp
+  SOURCES config.cpp hub.cpp hub/blob.cpp hub/cache.cpp hub/client.cpp hub/gguf_model.cpp hub/http.cpp
+          hub/settings.cpp safetensors.cpp
   PUBLIC brinco_base
-  PRIVATE brinco_json CURL::libcurl OpenSSL::Crypto)
+  PRIVATE brinco_gguf brinco_json CURL::libcurl OpenSSL::Crypto)

@@ -4,8 +4,11 @@
 #include <vector>
 
 #include "base/fail.h"
+#include "formats/gguf/file_names.h"
+#include "formats/gguf/header.h"
 #include "formats/hub/cache.h"
 #include "formats/hub/client.h"
+#include "formats/hub/gguf_model.h"
 #include "formats/names.h"
 #include "formats/safetensors.h"
 
@@ -31,19 +34,36 @@ bool is_hub_name(std::string_view name) {
   return slash != std::string_view::npos && is_hub_word(name.substr(0, slash)) && is_hub_word(name.substr(slash + 1));
 }
 
-// True for a folder and false for a hub name. Throws for anything else.
-bool is_folder(const std::string& name) {
-  if (name.empty()) fail("the model's name is empty; give a folder or a hub name (org/name)");
+// Safetensors weights win over GGUF files beside them.
+fs::path model_in_folder(const fs::path& folder) {
+  if (has_safetensors(folder)) return folder;
+  const std::vector<std::string> models = gguf::models_among(gguf::files_in(folder, 0));
+  return models.empty() ? folder : folder / gguf::choose(models, "", printable(folder.string()));
+}
+
+// The model on this machine, or nothing for a hub name with or without a tag. Throws for anything else.
+std::optional<fs::path> find_local(const std::string& name) {
+  if (name.empty()) fail("the model's name is empty; give a folder, a GGUF file or a hub name (org/name)");
   std::error_code error;
   const fs::file_status status = fs::status(name, error);
-  if (fs::is_directory(status)) return true;
-  const std::size_t colon = name.find(':');
-  if (name.ends_with(".gguf") || (colon != std::string::npos && is_hub_name(name.substr(0, colon)))) {
-    fail(printable(name), ": GGUF files are not supported; give a folder or a hub name with safetensors weights");
+  if (fs::is_directory(status)) return model_in_folder(name);
+  if (fs::exists(status)) {
+    // Ollama's files, for one, have no extension.
+    if (gguf::has_extension(name) || gguf::has_magic(name)) return gguf::part_names(name).front();
+    fail(printable(name), ": this is a file, but not a GGUF file; give the model's folder");
   }
-  if (fs::exists(status)) fail(printable(name), ": this is a file; give the model's folder");
-  if (is_hub_name(name)) return false;
+  const std::size_t colon = name.rfind(':');
+  const std::string before = name.substr(0, colon);
+  if (colon != std::string::npos) {
+    if (std::error_code absent; fs::is_directory(before, absent)) {
+      const std::vector<std::string> models = gguf::models_among(gguf::files_in(before, hub::kGgufDepth));
+      return fs::path(before) / gguf::choose(models, name.substr(colon + 1), printable(before));
+    }
+    if (is_hub_name(before)) return {};
+  }
   if (error == std::errc::permission_denied) fail(printable(name), ": ", error.message());
+  if (gguf::has_extension(name)) fail(printable(name), ": no such file; one on the hub is named org/name:FILE.gguf");
+  if (is_hub_name(name)) return {};
   fail(printable(name), ": no such folder, and not a hub name of the form org/name");
 }
 
@@ -134,34 +154,14 @@ class HubModel {
       if (!remote) {
         absent.push_back(file);
       } else if (!hub::holds(snapshot / file, remote->blob)) {
-        add(client, *remote);
+        client.store(*remote, cache_, progress_);
       }
       return remote.has_value();
     });
-    if (!lacking.empty()) fail(name_, ": the hub's copy lacks ", lacking);
+    if (!lacking.empty()) fail(name_, ": the hub's copy lacks ", lacking, hub::gguf_advice(name_));
     for (const std::string& file : absent) cache_.note_absent(commit, file);
     cache_.set_main_commit(commit);  // Last, so that a pull cut short leaves the older revision in use.
     return snapshot;
-  }
-
-  void add(hub::Client& client, const hub::RemoteFile& file) {
-    const fs::path blob = cache_.blob(file.blob.hash);
-    const std::uint64_t total = file.blob.size;
-    bool reported = false;
-    const auto report = [&](std::uint64_t done) {
-      reported = true;
-      if (progress_ && done < total) progress_(file.name, done, total);  // The last call waits for the hash.
-    };
-    const auto fill = [&] {
-      if (!hub::holds(blob, file.blob)) client.download(file, blob, report);
-    };
-    const auto waiting = [&] {
-      std::error_code absent;
-      const std::uint64_t done = fs::file_size(hub::PartialBlob::path_of(blob), absent);
-      report(absent ? 0 : done);
-    };
-    cache_.add(file.commit, file.name, file.blob.hash, fill, waiting);
-    if (progress_ && reported) progress_(file.name, total, total);
   }
 
   const std::string& name_;
@@ -173,11 +173,14 @@ class HubModel {
 }  // namespace
 
 fs::path locate_model(const std::string& name, ModelFiles files, const DownloadProgress& progress) {
-  return is_folder(name) ? fs::path(name) : HubModel(name, files, progress).locate();
+  if (const std::optional<fs::path> local = find_local(name)) return *local;
+  if (!is_hub_name(name)) return hub::GgufModel(name, files == ModelFiles::kAll, progress).locate();
+  return HubModel(name, files, progress).locate();
 }
 
 fs::path pull_model(const std::string& name, const DownloadProgress& progress) {
-  if (is_folder(name) || hub::offline()) return locate_model(name, ModelFiles::kAll, progress);
+  if (hub::offline() || find_local(name)) return locate_model(name, ModelFiles::kAll, progress);
+  if (!is_hub_name(name)) return hub::GgufModel(name, true, progress).pull();
   return HubModel(name, ModelFiles::kAll, progress).pull();
 }
 

@@ -1,4 +1,4 @@
-// From a model's name to its folder, by way of the Hugging Face hub and its standard cache if need be.
+// From a model's name to its folder or GGUF file, by way of the Hugging Face hub and its standard cache if need be.
 #pragma once
 
 #include <filesystem>
@@ -9,12 +9,15 @@
 namespace brinco {
 
 enum class ModelFiles {
-  kText,  // configuration, tokenizer and chat template
+  kText,  // configuration, tokenizer and chat template; of a GGUF model, the first part
   kAll,   // the weights too
 };
 
-// `name` is a folder, which wins, or a hub name (org/name). A model whose `files` are all in the cache is found without
-// the network. `progress` may be empty; whatever it throws ends the download, which can be resumed, and is passed on.
+// `name` is a folder or a GGUF file, which win, or a hub name (org/name). A colon and a tag after a folder or a hub
+// name choose one of its GGUF models. Returns a transformers folder, or the first part of a GGUF model.
+//
+// A model whose `files` are all in the cache is found without the network. `progress` may be empty; whatever it throws
+// ends the download, which can be resumed, and is passed on.
 std::filesystem::path locate_model(const std::string& name, ModelFiles files, const DownloadProgress& progress);
 
 // Like locate_model with kAll. Unless HF_HUB_OFFLINE is set, it also moves to the hub's newest revision and replaces

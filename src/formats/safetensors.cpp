@@ -54,10 +54,8 @@ std::string read_header(const File& file) {
   const std::string path = file.path().string();
   std::string start(std::min<std::uint64_t>(file.size(), 64), '\0');
   file.read(0, start.size(), start.data());
-  if (start.starts_with("version https://git-lfs")) {
-    fail(path, ": this is a Git LFS pointer, not the weights; run `git lfs pull` in its folder");
-  }
-  if (start.starts_with("GGUF")) fail(path, ": this is a GGUF file, and only safetensors weights are supported");
+  if (start.starts_with(kLfsPointerStart)) fail(path, ": ", kLfsPointerAdvice);
+  if (start.starts_with("GGUF")) fail(path, ": this is a GGUF file, not a safetensors one; rename it to end in .gguf");
 
   std::uint64_t size = 0;
   if (file.size() < sizeof size) fail(path, ": the file is cut short at ", file.size(), " bytes");
@@ -181,12 +179,11 @@ Tensors open_shards(const fs::path& index) {
     if (name.extension() == ".safetensors" && name.string().starts_with("model-")) {
       fail((folder / kWeightsIndex).string(), ": missing, though the folder holds the shard ", name.string());
     }
-    if (name.extension() == ".gguf") fail(path, ": GGUF files are not supported; the folder needs ", kWeightsFile);
     if (name.extension() == ".bin" && name.string().starts_with("pytorch_model")) {
       fail(path, ": PyTorch pickles are not supported; save the model again with transformers to get ", kWeightsFile);
     }
   }
-  fail(folder.string(), ": no weights here, neither ", kWeightsFile, " nor ", kWeightsIndex);
+  fail(folder.string(), ": no weights here, neither ", kWeightsFile, " nor ", kWeightsIndex, " nor a GGUF model");
 }
 
 class Store final : public TensorStore {
@@ -217,6 +214,10 @@ bool is_listed(const fs::path& path) {
 }
 
 }  // namespace
+
+bool has_safetensors(const fs::path& folder) {
+  return is_listed(folder / kWeightsFile) || is_listed(folder / kWeightsIndex);
+}
 
 std::unique_ptr<TensorStore> open_safetensors(const fs::path& folder) {
   if (const fs::path file = folder / kWeightsFile; is_listed(file))

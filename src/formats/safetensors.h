@@ -13,6 +13,9 @@ namespace brinco {
 inline constexpr char kWeightsFile[] = "model.safetensors";
 inline constexpr char kWeightsIndex[] = "model.safetensors.index.json";
 
+// Whether the folder lists either.
+bool has_safetensors(const std::filesystem::path& folder);
+
 // Opens the folder's kWeightsFile, or else the shards that its kWeightsIndex names; other files are ignored. Checks
 // every header against its file, and reads no values.
 std::unique_ptr<TensorStore> open_safetensors(const std::filesystem::path& folder);

@@ -25,13 +25,15 @@ std::unique_ptr<Model> load_gpt2(const ConfigValues& config, Weights& weights) {
   const float epsilon = read_epsilon(config, "layer_norm_epsilon", 1e-5);
   const float scale = config.flag("scale_attn_weights", true) ? 1 / std::sqrt(static_cast<float>(shape.head_dim)) : 1;
   const bool scale_by_layer = config.flag("scale_attn_by_inverse_layer_idx", false);
+  const bool transposed = config.flag("projections_transposed", true);  // not in a GGUF file
 
   const auto norm = [&](const std::string& name) {
     return Norm{weights.vector({{name + ".weight", shape.width}}), weights.vector({{name + ".bias", shape.width}}),
                 shape.width, epsilon, true};
   };
   const auto linear = [&](const std::string& name, int outputs, int inputs) {
-    return weights.transposed_linear({name, outputs}, inputs);
+    return transposed ? weights.transposed_linear({name, outputs}, inputs)
+                      : weights.linear({{name, outputs}}, inputs, true);
   };
 
   const std::string root = weights.has("wpe.weight") ? "" : "transformer.";

@@ -41,6 +41,10 @@ Rope::Rope(const ConfigValues& config, int head_dim, int context) : context_(con
     const float exponent = static_cast<float>(i) / static_cast<float>(head_dim);
     frequencies_.push_back(1.0F / static_cast<float>(exp_f64(exponent * log_f64(theta))));
   }
+  // How a GGUF file holds Llama 3's scaling.
+  for (std::size_t i = 0; config.has("rope_divisors.0") && i < frequencies_.size(); ++i) {
+    frequencies_[i] /= static_cast<float>(positive(config, cat("rope_divisors.", i)));
+  }
 
   const std::string type_key = prefix + (config.has(prefix + "rope_type") ? "rope_type" : "type");
   const std::string type = config.text(type_key, "default");

@@ -104,8 +104,8 @@ const Tensor& Weights::require(const std::string& name, const std::vector<std::i
   const Tensor* tensor = store_.find(name);
   if (tensor == nullptr) fail(store_.origin(), ": tensor ", name, " is missing");
   if (tensor->shape != shape) {
-    fail(store_.origin(), ": tensor ", name, " has shape ", spell(tensor->shape), ", but config.json implies ",
-         spell(shape));
+    fail(store_.origin(), ": tensor ", tensor->name.empty() ? name : tensor->name, " has shape ", spell(tensor->shape),
+         ", but the model's settings imply ", spell(shape));
   }
   parameters_[tensor->type] += values_in(*tensor);
   return *tensor;

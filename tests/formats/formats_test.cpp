@@ -152,7 +152,6 @@ TEST_F(Safetensors, AnIndexCannotLeadOutOfItsFolder) {
 TEST_F(Safetensors, OtherKindsOfWeightsAreRecognised) {
   EXPECT_THAT(refusal(), HasSubstr("no weights here"));
   for (const auto& [file, reason] : {std::pair("pytorch_model.bin", "pytorch_model.bin: PyTorch pickles"),
-                                     std::pair("small.gguf", "small.gguf: GGUF files are not supported"),
                                      std::pair("model-00001-of-00002.safetensors", "index.json: missing")}) {
     write(file, "x");
     EXPECT_THAT(refusal(), HasSubstr(reason));

@@ -2,6 +2,7 @@
 
 import hashlib
 import json
+import re
 import threading
 from collections import namedtuple
 from http.server import BaseHTTPRequestHandler, ThreadingHTTPServer
@@ -17,7 +18,7 @@ def git_hash(content):
 
 
 def is_large(file):
-    return file.endswith((".safetensors", ".bin", ".onnx"))
+    return file.endswith((".safetensors", ".bin", ".onnx", ".gguf"))
 
 
 def etag(file, content):
@@ -50,14 +51,14 @@ class Handler(BaseHTTPRequestHandler):
     def do_GET(self):
         hub = self.server.hub
         path = urlsplit(self.path).path
-        revision, file = map(unquote, path.split("/")[-2:])
+        revision, _, file = map(unquote, re.sub("^.*?/(resolve|stored)/", "", path).partition("/"))
         request = Request(self.server.role, self.command, file, self.headers["Range"], self.headers["Authorization"])
         hub.requests.append(request)
         if override := hub.intercept(request):
             return self.answer(*override)
         if path.startswith(f"/api/models/{NAME}"):
             return self.describe_repository(hub, path)
-        if path.startswith("/old/name/"):
+        if path.startswith(("/old/name/", "/api/models/old/name/")):
             return self.answer(307, {"Location": path.replace("old/name", NAME)})
         if not path.startswith((f"/{NAME}/resolve/", "/stored/")):
             return self.answer(401, {"X-Error-Message": "Invalid username or password."})

@@ -400,8 +400,8 @@ def test_names_that_need_no_hub(hub, driver, tmp_path):
     assert "HF_HUB_OFFLINE is set" in driver.error(HF_HUB_OFFLINE="1")
     for name in ["model", "./org/model", "a/b/c", "../model", "org/..", "/model", "org/a b", "a--b/c", "org/a\nb"]:
         assert "no such folder, and not a hub name" in driver.error("all", name)
-    for name in ["small.gguf", "org/model:Q4_K_M"]:
-        assert "GGUF files are not supported" in driver.error("all", name)
+    for name in ["small.gguf", "models/small.gguf"]:
+        assert f"{name}: no such file" in driver.error("all", name)
     (tmp_path / NAME).mkdir(parents=True)
     (tmp_path / "org/file").touch()
     assert "this is a file" in driver.error("all", "org/file")

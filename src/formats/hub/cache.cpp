@@ -5,6 +5,7 @@
 #include <sys/stat.h>
 #include <unistd.h>
 
+#include <algorithm>
 #include <cerrno>
 #include <chrono>
 #include <fstream>
@@ -72,6 +73,23 @@ void Cache::set_main_commit(const std::string& commit) const {
   if (commit != main_commit()) replace_file(repo_ / "refs" / "main", commit);
 }
 
+std::vector<std::string> Cache::commits() const {
+  const std::string main = main_commit();
+  std::vector<std::pair<fs::file_time_type, std::string>> dated;
+  std::error_code error;
+  for (fs::directory_iterator at(repo_ / "snapshots", error), end; !error && at != end; at.increment(error)) {
+    const std::string commit = at->path().filename().string();
+    if (std::error_code unknown; is_hash(commit, 40)) {
+      dated.emplace_back(commit == main ? fs::file_time_type::max() : at->last_write_time(unknown), commit);
+    }
+  }
+  std::sort(dated.rbegin(), dated.rend());
+  std::vector<std::string> commits;
+  commits.reserve(dated.size());
+  for (const auto& [time, commit] : dated) commits.push_back(commit);
+  return commits;
+}
+
 bool Cache::has(const std::string& commit, const std::string& file) const {
   std::error_code absent;
   return fs::is_regular_file(snapshot(commit) / file, absent);
@@ -102,7 +120,8 @@ void Cache::note_absent(const std::string& commit, const std::string& file) cons
 void Cache::add(const std::string& commit, const std::string& file, const std::string& hash,
                 const std::function<void()>& fill, const std::function<void()>& waiting) const {
   const fs::path locks = root_ / ".locks" / repo_.filename();
-  for (const fs::path& folder : {locks, repo_ / "blobs", snapshot(commit)}) make_folder(folder);
+  const fs::path link = snapshot(commit) / file;
+  for (const fs::path& folder : {locks, repo_ / "blobs", link.parent_path()}) make_folder(folder);
   std::error_code error;
   if (const fs::path tag = root_ / "CACHEDIR.TAG"; !fs::exists(tag, error)) {
     std::ofstream(tag) << "Signature: 8a477f597d28d172789f06886806bc55\n";  // Backup tools skip the folder.
@@ -115,10 +134,9 @@ void Cache::add(const std::string& commit, const std::string& file, const std::s
       continue;
     }
     fill();
-    const fs::path link = snapshot(commit) / file;
     const fs::path fresh = blob(hash + ".link");  // renamed over `link`, so that readers never miss the file
     fs::remove(fresh, error);
-    fs::create_symlink(fs::path("../../blobs") / hash, fresh, error);
+    fs::create_symlink(blob(hash).lexically_relative(link.parent_path()), fresh, error);
     if (!error) fs::rename(fresh, link, error);
     if (error) fail(link.string(), ": cannot make a symbolic link: ", error.message());
     return;

@@ -5,6 +5,7 @@
 #include <filesystem>
 #include <functional>
 #include <string>
+#include <vector>
 
 namespace brinco::hub {
 
@@ -16,6 +17,9 @@ class Cache {
   // The commit of the main branch; empty if none is recorded.
   std::string main_commit() const;
   void set_main_commit(const std::string& commit) const;
+
+  // Those that have a snapshot: the main branch's first, then the latest first.
+  std::vector<std::string> commits() const;
 
   std::filesystem::path snapshot(const std::string& commit) const { return repo_ / "snapshots" / commit; }
   std::filesystem::path blob(const std::string& hash) const { return repo_ / "blobs" / hash; }

@@ -6,6 +6,7 @@
 #include <thread>
 
 #include "base/fail.h"
+#include "formats/json.h"
 #include "formats/names.h"
 
 namespace brinco::hub {
@@ -15,8 +16,28 @@ constexpr int kMaxRedirects = 10;
 constexpr int kQuestionTries = 3;
 constexpr int kTransferTries = 6;  // in a row that get no further
 constexpr long kGlanceSeconds = 3;
+constexpr std::size_t kMaxListingBytes = std::size_t{16} << 20;
 
 void back_off(int failures) { std::this_thread::sleep_for(std::chrono::milliseconds(125) * (1 << failures)); }
+
+template <typename Question>
+auto ask_patiently(const std::string& model, const Question& question) {
+  for (int tries = 1;; back_off(tries++)) {
+    try {
+      return question();
+    } catch (const PassingError& error) {
+      if (tries == kQuestionTries) fail(model, ": cannot reach the hub at ", error.what());
+    }
+  }
+}
+
+// The bytes of a file may come any way, since they are checked against its hash. What describes them may not.
+void check_redirect(const std::string& url, const Response& response, int hops, const std::string& subject) {
+  if (hops == kMaxRedirects) fail(subject, ": too many redirects");
+  if (url.starts_with("https:") && !response.redirect.starts_with("https:")) {
+    fail(subject, ": refusing a redirect from https to ", origin_of(response.redirect));
+  }
+}
 
 std::string hash_in(std::string_view etag) {
   if (etag.starts_with("W/")) etag.remove_prefix(2);
@@ -33,21 +54,21 @@ std::optional<std::uint64_t> parse_size(std::string_view text) {
 
 }  // namespace
 
+std::string gguf_advice(const std::string& model) {
+  return cat("; if it holds GGUF files, name one, as in ", model, ":Q4_K_M or ", model, ":FILE.gguf");
+}
+
 Client::Client(std::string model) : model_(std::move(model)), http_(connection_settings()) {}
 
 std::string Client::url_of(const std::string& revision, const std::string& file) const {
-  return cat(http_.connection().endpoint, "/", model_, "/resolve/", revision, "/", escape(file));
+  std::string url = cat(http_.connection().endpoint, "/", model_, "/resolve/", revision);
+  for (const std::filesystem::path& segment : std::filesystem::path(file)) url += "/" + escape(segment.string());
+  return url;
 }
 
 std::optional<RemoteFile> Client::describe(const std::string& revision, const std::string& file, Patience patience) {
   if (patience == Patience::kGlance) return ask(revision, file, kGlanceSeconds);
-  for (int tries = 1;; back_off(tries++)) {
-    try {
-      return ask(revision, file, http_.connection().answer_seconds);
-    } catch (const PassingError& error) {
-      if (tries == kQuestionTries) fail(model_, ": cannot reach the hub at ", error.what());
-    }
-  }
+  return ask_patiently(model_, [&] { return ask(revision, file, http_.connection().answer_seconds); });
 }
 
 std::optional<RemoteFile> Client::ask(const std::string& revision, const std::string& file, long limit_seconds) {
@@ -71,11 +92,7 @@ std::optional<RemoteFile> Client::ask(const std::string& revision, const std::st
       if (size.empty()) size = response.header("content-length");
     }
     if (response.status == 200 || (!commit.empty() && !etag.empty() && !size.empty())) break;
-    if (hops == kMaxRedirects) fail(model_, ": ", file, ": too many redirects");
-    // The bytes may come any way, since they are checked against the hash. The hash itself may not.
-    if (url.starts_with("https:") && !response.redirect.starts_with("https:")) {
-      fail(model_, ": ", file, ": refusing a redirect from https to ", origin_of(response.redirect));
-    }
+    check_redirect(url, response, hops, cat(model_, ": ", file));
     url = response.redirect;
   }
 
@@ -93,9 +110,45 @@ std::optional<RemoteFile> Client::ask(const std::string& revision, const std::st
   return RemoteFile{.name = file, .commit = commit, .blob = {.hash = hash, .size = bytes.value_or(0)}};
 }
 
+std::string Client::read_listing() {
+  constexpr char kSubject[] = "the list of files";
+  std::string url = cat(http_.connection().endpoint, "/api/models/", model_, "/revision/main");
+  for (int hops = 0;; ++hops) {
+    std::string body;
+    const Response response = http_.get(url, 0, [&](const Response&, std::string_view bytes) {
+      if (bytes.size() > kMaxListingBytes - body.size()) {
+        fail(model_, ": ", kSubject, " is larger than the limit of ", kMaxListingBytes, " bytes");
+      }
+      body += bytes;
+    });
+    if (response.status == 200) return body;
+    if (response.status == 404) fail_no_model();
+    if (response.redirect.empty()) refuse(response, url, kSubject);
+    check_redirect(url, response, hops, cat(model_, ": ", kSubject));
+    url = response.redirect;
+  }
+}
+
+Listing Client::list() {
+  const std::string origin = cat(model_, ": the list of files from ", origin_of(http_.connection().endpoint));
+  const nlohmann::json answer = parse_json(ask_patiently(model_, [&] { return read_listing(); }), origin);
+  const auto text_at = [](const nlohmann::json& object, const char* key) {
+    return object.contains(key) && object[key].is_string() ? object[key].get<std::string>() : "";
+  };
+  Listing listing{.commit = text_at(answer, "sha")};
+  if (!is_hash(listing.commit, 40) || !answer.contains("siblings")) fail(origin, " lacks a valid sha or siblings");
+  for (const nlohmann::json& sibling : answer["siblings"]) {
+    if (std::string file = text_at(sibling, "rfilename"); is_plain_path(file)) listing.files.push_back(std::move(file));
+  }
+  return listing;
+}
+
 void Client::fail_not_found(const std::string& file) const {
-  if (model_exists_)
-    fail(model_, ": has no ", file, "; only transformers models are supported, and GGUF files are not");
+  if (model_exists_) fail(model_, ": has no ", file, gguf_advice(model_));
+  fail_no_model();
+}
+
+void Client::fail_no_model() const {
   fail(model_, ": no such folder, and no such model at ", origin_of(http_.connection().endpoint),
        "; a private model needs HF_TOKEN");
 }
@@ -115,6 +168,26 @@ void Client::refuse(const Response& response, const std::string& url, const std:
   if (const std::string said = response.header("x-error-message"); !said.empty()) answer += ", " + printable(said);
   if (response.status == 408 || response.status == 429 || response.status >= 500) throw PassingError(answer);
   fail(model_, ": ", file, ": refused by ", answer, response.status == 401 ? "; check HF_TOKEN or the token file" : "");
+}
+
+void Client::store(const RemoteFile& file, const Cache& cache, const DownloadProgress& progress) {
+  const std::filesystem::path blob = cache.blob(file.blob.hash);
+  const std::uint64_t total = file.blob.size;
+  bool reported = false;
+  const auto report = [&](std::uint64_t done) {
+    reported = true;
+    if (progress && done < total) progress(file.name, done, total);  // The last call waits for the hash.
+  };
+  const auto fill = [&] {
+    if (!holds(blob, file.blob)) download(file, blob, report);
+  };
+  const auto waiting = [&] {
+    std::error_code absent;
+    const std::uint64_t done = std::filesystem::file_size(PartialBlob::path_of(blob), absent);
+    report(absent ? 0 : done);
+  };
+  cache.add(file.commit, file.name, file.blob.hash, fill, waiting);
+  if (progress && reported) progress(file.name, total, total);
 }
 
 void Client::download(const RemoteFile& file, const std::filesystem::path& blob,

@@ -5,8 +5,11 @@
 #include <functional>
 #include <optional>
 #include <string>
+#include <vector>
 
+#include "brinco/engine.h"
 #include "formats/hub/blob.h"
+#include "formats/hub/cache.h"
 #include "formats/hub/http.h"
 
 namespace brinco::hub {
@@ -17,6 +20,14 @@ struct RemoteFile {
   std::string commit;
   BlobId blob;
 };
+
+struct Listing {
+  std::string commit;
+  std::vector<std::string> files;  // paths that cannot lead out of a folder
+};
+
+// To end an error about a model that lacks one of transformers' files.
+std::string gguf_advice(const std::string& model);
 
 class Client {
  public:
@@ -35,13 +46,20 @@ class Client {
   // Says why describe() last came back empty, where `file` is one that every model has.
   [[noreturn]] void fail_not_found(const std::string& file) const;
 
+  // The files of the main branch. Throws if there is no such model.
+  Listing list();
+
+  // Puts the file in its snapshot, and downloads it unless the cache has a sound blob of it. `progress` may be empty.
+  void store(const RemoteFile& file, const Cache& cache, const DownloadProgress& progress);
+
+ private:
   // Creates `blob`, continuing an earlier attempt if there was one. The caller holds its lock.
   void download(const RemoteFile& file, const std::filesystem::path& blob,
                 const std::function<void(std::uint64_t done)>& progress);
-
- private:
   std::string url_of(const std::string& revision, const std::string& file) const;
   std::optional<RemoteFile> ask(const std::string& revision, const std::string& file, long limit_seconds);
+  std::string read_listing();
+  [[noreturn]] void fail_no_model() const;
   void transfer(const RemoteFile& file, PartialBlob& partial, const std::function<void(std::uint64_t)>& progress);
   [[noreturn]] void refuse(const Response& response, const std::string& url, const std::string& file) const;
 

@@ -2,7 +2,6 @@
 
 #include <curl/curl.h>
 
-#include <cctype>
 #include <exception>
 
 #include "base/fail.h"
@@ -19,18 +18,13 @@ struct Exchange {
   std::exception_ptr thrown;  // exceptions must not unwind through libcurl
 };
 
-std::string lower_case(std::string text) {
-  for (char& c : text) c = static_cast<char>(std::tolower(static_cast<unsigned char>(c)));
-  return text;
-}
-
 std::size_t on_header(char* data, std::size_t, std::size_t size, void* context) noexcept {
   Response& response = static_cast<Exchange*>(context)->response;
   const std::string_view line(data, size);
   if (line.starts_with("HTTP/")) {
     response.headers.clear();  // those of a proxy or of an interim answer
   } else if (const std::size_t colon = line.find(':'); colon != std::string_view::npos) {
-    response.headers[lower_case(std::string(line.substr(0, colon)))] = trimmed(line.substr(colon + 1));
+    response.headers[lower_case(line.substr(0, colon))] = trimmed(line.substr(colon + 1));
   }
   constexpr std::size_t kMaxHeaders = 1000;
   return response.headers.size() <= kMaxHeaders ? size : 0;

@@ -28,6 +28,9 @@ class ChatTemplate {
   // `origin` names the source in errors.
   ChatTemplate(std::string_view source, const std::string& origin, SpecialTokens special_tokens = {});
 
+  // Adds or replaces the template of that name. Only before the object is shared.
+  void add(const std::string& name, std::string_view source, const std::string& origin);
+
   // The prompt for the assistant's next turn. It holds the BOS token if the model wants one, so tokenise it without
   // adding special tokens.
   std::string render(const std::vector<Message>& messages) const;
@@ -41,7 +44,6 @@ class ChatTemplate {
   struct Program;
 
   ChatTemplate() = default;
-  void add(const std::string& name, std::string_view source, const std::string& origin);
   void add_files(const std::filesystem::path& folder);
   void add_field(const nlohmann::json& field);
 

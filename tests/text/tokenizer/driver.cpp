@@ -1,4 +1,5 @@
 // Shows a tokenizer to the Python tests. Texts travel in hexadecimal, so any bytes fit on a line.
+// FOLDER may be a GGUF file.
 //
 //   tokenizer_driver FOLDER encode|encode-special   for each line of input: the ids, a comma, their bytes joined
 //   tokenizer_driver FOLDER vocabulary              for each id from -1 to size(): piece, bytes and find(piece)
@@ -8,6 +9,7 @@
 #include <vector>
 
 #include "brinco/error.h"
+#include "text/tokenizer/read_gguf.h"
 #include "text/tokenizer/tokenizer.h"
 
 namespace brinco {
@@ -70,7 +72,10 @@ int main(int argc, char** argv) {
   if (argc != 3) return 2;
   std::ios::sync_with_stdio(false);
   try {
-    const auto tokenizer = brinco::Tokenizer::load(argv[1]);
+    namespace gguf = brinco::gguf;
+    const auto tokenizer = gguf::has_magic(argv[1])
+                               ? brinco::text::read_gguf(gguf::read_header(gguf::Source::file(argv[1])).metadata).tokenizer
+                               : brinco::Tokenizer::load(argv[1]);
     const std::string_view mode = argv[2];
     if (mode == "vocabulary") {
       brinco::list_vocabulary(*tokenizer);

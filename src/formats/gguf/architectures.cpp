@@ -1,0 +1,364 @@
+#include "formats/gguf/architectures.h"
+
+#include <cmath>
+#include <utility>
+
+#include "base/fail.h"
+#include "formats/gguf/translation.h"
+#include "formats/names.h"
+
+namespace brinco::gguf {
+namespace {
+
+constexpr char kArchitecture[] = "general.architecture";
+constexpr int kMostLayers = 4096;
+constexpr int kMostHeadDim = 4096;
+
+// The output layer is left out when it is tied.
+void translate_embeddings(Translation& t, const std::string& name) {
+  std::unique_ptr<const Tensor> table = t.take("token_embd.weight");
+  t.set("vocab_size", static_cast<double>(table->shape[0]), "the row count of token_embd.weight");
+  t.give(name + ".weight", std::move(table));
+  // Tied, a stored copy is used only if it differs.
+  t.set("tie_word_embeddings", true);
+  if (t.find("output.weight") != nullptr) t.rename("output", "lm_head");
+}
+
+int read_head_dim(const Translation& t) {
+  const int usual = t.count("embedding_length") / t.count("attention.head_count");
+  const int head_dim = t.count("attention.key_length", usual, kMostHeadDim);
+  t.expect("attention.value_length", head_dim);
+  return head_dim;
+}
+
+void translate_factors(Translation& t, const std::string& stored, const std::string& name, int count) {
+  int i = 0;
+  for (const float factor : t.take_values(stored, count)) {
+    t.set(cat(name, ".", i), double{factor}, cat("value ", i, " of ", stored));
+    ++i;
+  }
+}
+
+void translate_rope_scaling(Translation& t, int rotated) {
+  const std::string type_key = t.full("rope.scaling.type");
+  const std::string factor_key = t.has_key("rope.scaling.factor") ? "rope.scaling.factor" : "rope.scale_linear";
+  const std::string type = t.metadata().text(type_key, "linear");
+  if (type == "longrope" || t.find("rope_factors_long.weight") != nullptr) {
+    t.set("rope_scaling.rope_type", "longrope", type_key);
+    translate_factors(t, "rope_factors_short.weight", "rope_scaling.short_factor", rotated / 2);
+    translate_factors(t, "rope_factors_long.weight", "rope_scaling.long_factor", rotated / 2);
+    t.count("rope.scaling.original_context_length");
+    t.copy("rope.scaling.original_context_length", "original_max_position_embeddings");
+    t.copy("rope.scaling.original_context_length", "rope_scaling.original_max_position_embeddings");
+    t.copy("rope.scaling.attn_factor", "rope_scaling.attention_factor");
+    return;
+  }
+  t.expect("rope.scaling.attn_factor", 1);
+  if (type != "none" && type != "linear" && type != "yarn") {
+    t.refuse("rope.scaling.type",
+             cat('"', printable(type), "\" is not supported; none, linear, yarn and longrope are"));
+  }
+  if (type == "none" || t.number(factor_key, 0) == 0) return;
+  t.set("rope_scaling.rope_type", type, type_key);
+  t.copy(factor_key, "rope_scaling.factor");
+  if (type != "yarn") return;
+  t.expect("rope.scaling.yarn_ext_factor", 1);
+  t.expect("rope.scaling.yarn_log_multiplier", 0);
+  t.copy("rope.scaling.original_context_length", "rope_scaling.original_max_position_embeddings");
+  t.copy("rope.scaling.yarn_attn_factor", "rope_scaling.attention_factor");
+  t.copy("rope.scaling.yarn_beta_fast", "rope_scaling.beta_fast");
+  t.copy("rope.scaling.yarn_beta_slow", "rope_scaling.beta_slow");
+}
+
+// What Llama, Qwen, Gemma and Phi share. Calls `layer` with each one's prefix in the file and in transformers.
+void translate_decoder(Translation& t, const std::function<void(const std::string&, const std::string&)>& layer) {
+  t.copy("block_count", "num_hidden_layers");
+  t.copy("context_length", "max_position_embeddings");
+  t.copy("feed_forward_length", "intermediate_size");
+  t.copy("attention.head_count", "num_attention_heads");
+  t.set("num_key_value_heads", t.number("attention.head_count_kv", t.number("attention.head_count")),
+        t.full("attention.head_count_kv"));
+  t.number("attention.layer_norm_rms_epsilon");  // Each family has another default, and llama.cpp none.
+  t.copy("attention.layer_norm_rms_epsilon", "rms_norm_eps");
+  const int head_dim = read_head_dim(t);
+  t.set("head_dim", static_cast<double>(head_dim), t.full("attention.key_length"));
+
+  t.copy("rope.freq_base", "rope_theta");
+  const int rotated = t.count("rope.dimension_count", head_dim, head_dim);
+  if (rotated != head_dim) {
+    // Rounded up, since the count is found again by rounding down.
+    const double share = std::nextafter(static_cast<double>(rotated) / head_dim, 1.0);
+    t.set("partial_rotary_factor", share, t.full("rope.dimension_count"));
+  }
+  translate_rope_scaling(t, rotated);
+  // Llama 3's scaling is stored as its result, a divisor for each frequency.
+  if (const char* name = "rope_freqs.weight"; t.find(name) != nullptr) {
+    translate_factors(t, name, "rope_divisors", rotated / 2);
+  }
+
+  translate_embeddings(t, "model.embed_tokens");
+  for (int i = 0, layers = t.count("block_count", {}, kMostLayers); i < layers; ++i) {
+    layer(cat("blk.", i, "."), cat("model.layers.", i, "."));
+  }
+}
+
+void translate_gated_mlp(Translation& t, const std::string& from, const std::string& to, bool bias) {
+  for (const char* part : {"gate", "up", "down"})
+    t.rename(cat(from, "ffn_", part), cat(to, "mlp.", part, "_proj"), bias);
+}
+
+// With `interleaved`, the head size of queries and keys that llama.cpp's converter has permuted.
+void translate_llama_like(Translation& t, bool qkv_bias, bool out_bias, bool mlp_bias, bool head_norms,
+                          int interleaved) {
+  translate_decoder(t, [&](const std::string& from, const std::string& to) {
+    t.rename(from + "attn_norm", to + "input_layernorm");
+    for (const char* part : {"q", "k"}) {
+      for (const std::string kind : {".weight", ".bias"}) {
+        if (kind == ".bias" && !qkv_bias) continue;
+        std::unique_ptr<const Tensor> tensor = t.take(cat(from, "attn_", part, kind));
+        // A tensor that is not whole heads is refused later, for its shape.
+        if (interleaved > 0 && tensor->shape.size() <= 2 && tensor->shape[0] % interleaved == 0) {
+          tensor = with_heads_in_halves(std::move(tensor), interleaved);
+        }
+        t.give(cat(to, "self_attn.", part, "_proj", kind), std::move(tensor));
+      }
+      if (head_norms) t.rename(cat(from, "attn_", part, "_norm"), cat(to, "self_attn.", part, "_norm"));
+    }
+    t.rename(from + "attn_v", to + "self_attn.v_proj", qkv_bias);
+    t.rename(from + "attn_output", to + "self_attn.o_proj", out_bias);
+    t.rename(from + "ffn_norm", to + "post_attention_layernorm");
+    translate_gated_mlp(t, from, to, mlp_bias);
+  });
+  t.rename("output_norm", "model.norm");
+}
+
+void translate_llama(Translation& t) {
+  const int head_dim = read_head_dim(t);
+  if (head_dim % 2 != 0) t.refuse("attention.key_length", "must be even");
+  t.expect("rope.dimension_count", head_dim);
+  const bool attention_bias = t.find("blk.0.attn_q.bias") != nullptr;
+  const bool mlp_bias = t.find("blk.0.ffn_up.bias") != nullptr;
+  t.set("attention_bias", attention_bias);
+  t.set("mlp_bias", mlp_bias);
+  // The converter drops Mistral's window, but another writer may keep it.
+  if (attention_bias || mlp_bias) t.expect("attention.sliding_window", 0);
+  if (t.number("attention.sliding_window", 0) != 0) {
+    t.set("model_type", "mistral");
+    t.copy("attention.sliding_window", "sliding_window");
+  }
+  translate_llama_like(t, attention_bias, attention_bias, mlp_bias, false, head_dim);
+}
+
+void translate_qwen2(Translation& t) { translate_llama_like(t, true, false, false, false, 0); }
+
+void translate_qwen3(Translation& t) {
+  const bool bias = t.find("blk.0.attn_q.bias") != nullptr;
+  t.set("attention_bias", bias);
+  translate_llama_like(t, bias, bias, false, true, 0);
+}
+
+// The pattern is a period, whose last layer is global, or a list that is true for each local layer.
+void translate_gemma3_windows(Translation& t, int layers) {
+  const bool windowed = t.number("attention.sliding_window", 0) != 0;
+  if (windowed) t.copy("attention.sliding_window", "sliding_window");
+  const std::string key = "attention.sliding_window_pattern";
+  std::vector<float> local(layers);
+  if (t.metadata().lists.contains(t.full(key))) {
+    local = t.metadata().numbers(t.full(key));
+    if (std::cmp_not_equal(local.size(), layers))
+      t.refuse(key, cat("must have an item for each of ", layers, " layers"));
+  } else {
+    for (int i = 0, period = t.count(key, 6); i < layers; ++i) local[i] = (i + 1) % period != 0 ? 1 : 0;
+  }
+  for (int i = 0; i < layers; ++i) {
+    t.set(cat("layer_types.", i), windowed && local[i] != 0 ? "sliding_attention" : "full_attention");
+  }
+}
+
+void translate_gemma3(Translation& t) {
+  const auto norm = [&](const std::string& stored, const std::string& name) {
+    t.give(name + ".weight", minus_one(t.take_vector(stored + ".weight")));
+  };
+  translate_decoder(t, [&](const std::string& from, const std::string& to) {
+    norm(from + "attn_norm", to + "input_layernorm");
+    for (const char* part : {"q", "k", "v"}) t.rename(cat(from, "attn_", part), cat(to, "self_attn.", part, "_proj"));
+    for (const char* part : {"q", "k"}) norm(cat(from, "attn_", part, "_norm"), cat(to, "self_attn.", part, "_norm"));
+    t.rename(from + "attn_output", to + "self_attn.o_proj");
+    norm(from + "post_attention_norm", to + "post_attention_layernorm");
+    norm(from + "ffn_norm", to + "pre_feedforward_layernorm");
+    translate_gated_mlp(t, from, to, false);
+    norm(from + "post_ffw_norm", to + "post_feedforward_layernorm");
+  });
+  norm("output_norm", "model.norm");
+
+  const int layers = t.count("block_count");
+  translate_gemma3_windows(t, layers);
+  t.copy("rope.freq_base_swa", "rope_local_base_freq");
+  // The file does not hold this. It is the head size in all but the 27B model, which llama.cpp also knows by its depth.
+  const int scalar = layers == 62 ? t.count("embedding_length") / t.count("attention.head_count") : read_head_dim(t);
+  t.set("query_pre_attn_scalar", static_cast<double>(scalar));
+}
+
+void translate_phi3(Translation& t) {
+  translate_decoder(t, [&](const std::string& from, const std::string& to) {
+    t.rename(from + "attn_norm", to + "input_layernorm");
+    t.rename(from + "attn_qkv", to + "self_attn.qkv_proj");
+    t.rename(from + "attn_output", to + "self_attn.o_proj");
+    t.rename(from + "ffn_norm", to + "post_attention_layernorm");
+    t.rename(from + "ffn_up", to + "mlp.gate_up_proj");
+    t.rename(from + "ffn_down", to + "mlp.down_proj");
+  });
+  t.rename("output_norm", "model.norm");
+  if (t.number("attention.sliding_window", 0) != 0) t.copy("attention.sliding_window", "sliding_window");
+}
+
+void translate_gpt2(Translation& t) {
+  t.copy("block_count", "n_layer");
+  t.copy("context_length", "n_positions");
+  t.copy("feed_forward_length", "n_inner");
+  t.copy("attention.head_count", "n_head");
+  t.copy("attention.layer_norm_epsilon", "layer_norm_epsilon");
+  t.set("projections_transposed", false);  // The converter has turned them, and blocks cannot be turned back.
+  translate_embeddings(t, "wte");
+  t.rename("position_embd", "wpe");
+  for (int i = 0, layers = t.count("block_count", {}, kMostLayers); i < layers; ++i) {
+    for (const auto& [stored, name] :
+         {std::pair("attn_norm", "ln_1"), std::pair("attn_qkv", "attn.c_attn"), std::pair("attn_output", "attn.c_proj"),
+          std::pair("ffn_norm", "ln_2"), std::pair("ffn_up", "mlp.c_fc"), std::pair("ffn_down", "mlp.c_proj")}) {
+      t.rename(cat("blk.", i, ".", stored), cat("h.", i, ".", name), true);
+    }
+  }
+  t.rename("output_norm", "ln_f", true);
+}
+
+void translate_t5_stack(Translation& t, bool decoder, int layers, bool gated) {
+  const std::string stack = decoder ? "decoder." : "encoder.";
+  const std::string stored_stack = decoder ? "dec." : "enc.";
+  for (int i = 0; i < layers; ++i) {
+    const std::string from = cat(stored_stack, "blk.", i, ".");
+    int step = 0;
+    // Returns the prefix of the step's other tensors.
+    const auto begin_step = [&](const std::string& stored, const char* module) {
+      const std::string to = cat(stack, "block.", i, ".layer.", step++, ".");
+      t.rename(cat(from, stored, "_norm"), to + "layer_norm");
+      return cat(to, module, ".");
+    };
+    const auto attention = [&](const std::string& stored, const char* module) {
+      std::string to = begin_step(stored, module);
+      for (const char* part : {"q", "k", "v", "o"}) t.rename(cat(from, stored, "_", part), to + part);
+      return to;
+    };
+    const std::string self = attention("attn", "SelfAttention");
+    if (i == 0) t.rename(from + "attn_rel_b", self + "relative_attention_bias");
+    if (decoder) attention("cross_attn", "EncDecAttention");
+    const std::string to = begin_step("ffn", "DenseReluDense");
+    if (gated) t.rename(from + "ffn_gate", to + "wi_0");
+    t.rename(from + "ffn_up", to + (gated ? "wi_1" : "wi"));
+    t.rename(from + "ffn_down", to + "wo");
+  }
+  t.rename(stored_stack + "output_norm", stack + "final_layer_norm");
+}
+
+void translate_t5(Translation& t) {
+  const int layers = t.count("block_count", {}, kMostLayers);
+  const int decoder_layers = t.count("decoder_block_count", layers, kMostLayers);
+  t.copy("block_count", "num_layers");
+  t.set("num_decoder_layers", static_cast<double>(decoder_layers), t.full("decoder_block_count"));
+  t.copy("context_length", "n_positions");
+  t.copy("feed_forward_length", "d_ff");
+  t.copy("attention.head_count", "num_heads");
+  t.set("d_kv", static_cast<double>(read_head_dim(t)), t.full("attention.key_length"));
+  t.copy("attention.relative_buckets_count", "relative_attention_num_buckets");
+  t.copy("attention.layer_norm_rms_epsilon", "layer_norm_epsilon");
+  t.copy("decoder_start_token_id", "decoder_start_token_id");
+
+  // The file does not say which T5 this is. Version 1.1 has gates and an output layer of its own. The original has
+  // neither and scales its output, which transformers reads from the tying.
+  const bool gated = t.find("enc.blk.0.ffn_gate.weight") != nullptr;
+  const bool original = !gated || t.find("output.weight") == nullptr;
+  t.set("feed_forward_proj", gated ? "gated-gelu" : "relu");
+  translate_embeddings(t, "shared");
+  t.set("tie_word_embeddings", original);
+  translate_t5_stack(t, false, layers, gated);
+  translate_t5_stack(t, true, decoder_layers, gated);
+  // Early checkpoints hold this, and nothing uses it.
+  if (const char* name = "dec.blk.0.cross_attn_rel_b.weight"; t.find(name) != nullptr) t.take(name);
+}
+
+struct Architecture {
+  const char* name;
+  const char* model_type;
+  const char* width;  // its key in config.json
+  void (*translate)(Translation&);
+};
+
+constexpr Architecture kArchitectures[] = {
+    {"llama", "llama", "hidden_size", translate_llama},
+    {"qwen2", "qwen2", "hidden_size", translate_qwen2},
+    {"qwen3", "qwen3", "hidden_size", translate_qwen3},
+    {"gemma3", "gemma3_text", "hidden_size", translate_gemma3},
+    {"phi3", "phi3", "hidden_size", translate_phi3},
+    {"gpt2", "gpt2", "n_embd", translate_gpt2},
+    {"t5", "t5", "d_model", translate_t5},
+};
+
+const Architecture* find_architecture(const Metadata& metadata) {
+  const std::string name = metadata.text(kArchitecture);
+  for (const Architecture& architecture : kArchitectures) {
+    if (name == architecture.name) return &architecture;
+  }
+  return nullptr;
+}
+
+// Settings that relatives of these families use under the same architecture's name.
+void refuse_other_arithmetic(const Translation& t) {
+  for (const char* key : {"expert_count", "attn_logit_softcapping", "final_logit_softcapping", "attention.scale",
+                          "attention.clamp_kqv", "attention.max_alibi_bias"}) {
+    t.expect(key, 0);
+  }
+  for (const char* key : {"logit_scale", "embedding_scale", "residual_scale"}) t.expect(key, 1);
+  if (const char* key = "rope.dimension_sections"; t.has_key(key)) t.refuse(key, "is not supported");
+  if (const char* key = "attention.causal"; !t.metadata().flag(t.full(key), true)) {
+    t.refuse(key, "is false, so this is not a model that generates text");
+  }
+}
+
+}  // namespace
+
+ConfigValues read_sizes(const Metadata& metadata) {
+  ConfigValues config{.origin = metadata.origin};
+  Translation t(metadata, {}, config);
+  const Architecture* architecture = find_architecture(metadata);
+  t.set("model_type", architecture != nullptr ? architecture->model_type : printable(metadata.text(kArchitecture)),
+        kArchitecture);
+  if (architecture != nullptr) t.copy("embedding_length", architecture->width);
+  if (const auto tokens = metadata.lists.find("tokenizer.ggml.tokens"); tokens != metadata.lists.end()) {
+    t.set("vocab_size", static_cast<double>(tokens->second.count));
+  }
+  return config;
+}
+
+void check_architecture(const Metadata& metadata) {
+  const std::string type = metadata.text("general.type", "model");
+  if (type == "adapter") fail(metadata.origin, ": this is an adapter, not a model; merge it into its model first");
+  const std::string name = metadata.text(kArchitecture);
+  if (name == "clip") fail(metadata.origin, ": this is a model's vision projector; give the file of the model itself");
+  if (find_architecture(metadata) != nullptr) return;
+  std::string known;
+  for (const Architecture& architecture : kArchitectures) known += cat(known.empty() ? "" : ", ", architecture.name);
+  metadata.refuse(kArchitecture, cat('"', printable(name), "\" is not supported; these are: ", known));
+}
+
+std::unique_ptr<TensorStore> translate(const Metadata& metadata, Tensors tensors, ConfigValues& config) {
+  check_architecture(metadata);
+  Translation t(metadata, std::move(tensors), config);
+  refuse_other_arithmetic(t);
+  // No family's default may stand in for these.
+  for (const char* key : {"context_length", "embedding_length", "feed_forward_length", "attention.head_count"}) {
+    t.count(key);
+  }
+  find_architecture(metadata)->translate(t);
+  return t.finish();
+}
+
+}  // namespace brinco::gguf

@@ -1,0 +1,169 @@
+#include "formats/gguf/tensors.h"
+
+#include <algorithm>
+#include <cstring>
+#include <optional>
+#include <utility>
+
+#include "base/fail.h"
+#include "formats/names.h"
+
+namespace brinco::gguf {
+namespace {
+
+struct TypeEntry {
+  std::uint32_t number;
+  const char* name;
+  std::optional<DType> type;  // if it can be run
+};
+
+constexpr TypeEntry kTypes[] = {
+    {0, "F32", DType::kF32},
+    {1, "F16", DType::kF16},
+    {30, "BF16", DType::kBF16},
+    {8, "Q8_0", DType::kQ8_0},
+    {2, "Q4_0", DType::kQ4_0},
+    {3, "Q4_1", DType::kQ4_1},
+    {6, "Q5_0", DType::kQ5_0},
+    {7, "Q5_1", DType::kQ5_1},
+    {12, "Q4_K", DType::kQ4_K},
+    {13, "Q5_K", DType::kQ5_K},
+    {14, "Q6_K", DType::kQ6_K},
+    {20, "IQ4_NL", DType::kIQ4_NL},
+    {23, "IQ4_XS", DType::kIQ4_XS},
+    // clang-format off
+    {9, "Q8_1"}, {10, "Q2_K"}, {11, "Q3_K"}, {15, "Q8_K"}, {16, "IQ2_XXS"}, {17, "IQ2_XS"}, {18, "IQ3_XXS"},
+    {19, "IQ1_S"}, {21, "IQ3_S"}, {22, "IQ2_S"}, {24, "I8"}, {25, "I16"}, {26, "I32"}, {27, "I64"}, {28, "F64"},
+    {29, "IQ1_M"}, {31, "Q4_0_4_4"}, {32, "Q4_0_4_8"}, {33, "Q4_0_8_8"}, {34, "TQ1_0"}, {35, "TQ2_0"}, {39, "MXFP4"},
+    {40, "NVFP4"}, {41, "Q1_0"}, {42, "Q2_0"},
+    // clang-format on
+};
+
+class StoredTensor final : public Tensor {
+ public:
+  StoredTensor(const TensorEntry& entry, std::shared_ptr<const Source> source)
+      : source_(std::move(source)), begin_(entry.begin) {
+    name = entry.name;
+    shape = entry.shape;
+    type = runnable_type(entry.type);
+    for (const std::int64_t size : shape) values_ *= size;
+    if (shape.back() % stored_block(type) != 0) {
+      refuse("has rows of ", shape.back(), " values, which are not whole blocks of ", stored_block(type));
+    }
+  }
+
+  void read(std::size_t first, std::size_t count, void* out) const override {
+    if (first > values_ || count > values_ - first || (first | count) % stored_block(type) != 0) {
+      refuse("holds ", values_, " values in blocks of ", stored_block(type), ", not ", count, " from ", first);
+    }
+    source_->read(begin_ + stored_bytes(type, first), stored_bytes(type, count), out);
+  }
+
+  std::uint64_t begin() const { return begin_; }
+  std::uint64_t end() const { return begin_ + stored_bytes(type, values_); }
+
+  template <typename... Parts>
+  [[noreturn]] void refuse(const Parts&... reason) const {
+    fail(source_->origin, ": tensor ", printable(name), " ", reason...);
+  }
+
+ private:
+  DType runnable_type(std::uint32_t number) const {
+    const auto* found =
+        std::find_if(std::begin(kTypes), std::end(kTypes), [&](const TypeEntry& e) { return e.number == number; });
+    if (found != std::end(kTypes) && found->type) return *found->type;
+    std::string runnable;
+    for (const TypeEntry& entry : kTypes) {
+      if (entry.type) runnable += cat(runnable.empty() ? "" : ", ", entry.name);
+    }
+    refuse("has type ", found != std::end(kTypes) ? found->name : cat("number ", number),
+           ", which is not supported; these are: ", runnable);
+  }
+
+  std::shared_ptr<const Source> source_;
+  std::uint64_t begin_;
+  std::size_t values_ = 1;
+};
+
+// Has the name, type and shape of the tensor that it owns.
+class View : public Tensor {
+ public:
+  explicit View(std::unique_ptr<const Tensor> stored) : Tensor(*stored), stored_(std::move(stored)) {}
+
+ protected:
+  std::unique_ptr<const Tensor> stored_;
+};
+
+class HeadsInHalves final : public View {
+ public:
+  HeadsInHalves(std::unique_ptr<const Tensor> stored, int head_dim)
+      : View(std::move(stored)), half_(head_dim / 2), width_(shape.size() == 1 ? 1 : shape.back()) {}
+
+  // A half's rows are every second one of the stored head, and take one read with those between them.
+  void read(std::size_t first, std::size_t count, void* out) const override {
+    auto* to = static_cast<std::byte*>(out);
+    std::vector<std::byte> span;
+    const std::size_t end = first + count;
+    while (first < end) {
+      const std::size_t row = first / width_;
+      const std::size_t rows = std::min(half_ - row % half_, (end - 1) / width_ - row + 1);
+      const std::size_t in_head = row % (2 * half_);
+      const std::size_t stored_row = row - in_head + 2 * (in_head % half_) + in_head / half_;
+      span.resize(stored_bytes(type, (2 * rows - 1) * width_));
+      stored_->read(stored_row * width_, (2 * rows - 1) * width_, span.data());
+      for (std::size_t i = 0; i < rows; ++i) {
+        const std::size_t taken = std::min(width_ - first % width_, end - first);
+        to = std::copy_n(&span[stored_bytes(type, 2 * i * width_ + first % width_)], stored_bytes(type, taken), to);
+        first += taken;
+      }
+    }
+  }
+
+ private:
+  std::size_t half_;
+  std::size_t width_;
+};
+
+class MinusOne final : public View {
+ public:
+  using View::View;
+
+  void read(std::size_t first, std::size_t count, void* out) const override {
+    std::vector<float> values(count);
+    stored_->read(first, count, values.data());
+    for (float& value : values) value -= 1;
+    if (count > 0) std::memcpy(out, values.data(), count * sizeof(float));
+  }
+};
+
+}  // namespace
+
+void add_tensors(const std::vector<TensorEntry>& entries, const Source& source, Tensors& tensors) {
+  const auto shared = std::make_shared<const Source>(source);
+  std::vector<const StoredTensor*> ordered;
+  for (const TensorEntry& entry : entries) {
+    auto tensor = std::make_unique<const StoredTensor>(entry, shared);
+    if (tensors.contains(entry.name)) tensor->refuse("is given twice");
+    if (tensors.size() == kMaxTensors) tensor->refuse("is past the limit of ", kMaxTensors, " tensors");
+    ordered.push_back(tensor.get());
+    tensors[entry.name] = std::move(tensor);
+  }
+  std::stable_sort(ordered.begin(), ordered.end(), [](auto* a, auto* b) { return a->begin() < b->begin(); });
+  std::uint64_t end = 0;
+  for (const StoredTensor* tensor : ordered) {
+    if (tensor->begin() < end) tensor->refuse("overlaps another");
+    end = tensor->end();
+    if (end > source.size)
+      tensor->refuse("ends at byte ", end, ", but the file is cut short at ", source.size, " bytes");
+  }
+}
+
+std::unique_ptr<const Tensor> with_heads_in_halves(std::unique_ptr<const Tensor> stored, int head_dim) {
+  return std::make_unique<HeadsInHalves>(std::move(stored), head_dim);
+}
+
+std::unique_ptr<const Tensor> minus_one(std::unique_ptr<const Tensor> stored) {
+  return std::make_unique<MinusOne>(std::move(stored));
+}
+
+}  // namespace brinco::gguf

@@ -1,0 +1,27 @@
+// The tensors of a GGUF model, read in place, and views that undo what llama.cpp's converter did to some of them.
+#pragma once
+
+#include <map>
+#include <memory>
+#include <string>
+
+#include "base/tensor.h"
+#include "formats/gguf/header.h"
+
+namespace brinco::gguf {
+
+// By GGUF's names, which are also their `name`s.
+using Tensors = std::map<std::string, std::unique_ptr<const Tensor>>;
+
+// Adds one file's tensors, and reads no values. Throws if one has a type that cannot be run, does not lie within the
+// file, overlaps another or is there already.
+void add_tensors(const std::vector<TensorEntry>& entries, const Source& source, Tensors& tensors);
+
+// The converter interleaves the two halves of each query and key head, since llama.cpp rotates neighbours. Rows only
+// change places, so this is exact in every type. `head_dim` is even and divides the rows, or the values of a bias.
+std::unique_ptr<const Tensor> with_heads_in_halves(std::unique_ptr<const Tensor> stored, int head_dim);
+
+// For an F32 tensor that was stored with 1 added. Adding it again gives the stored bits of any such sum.
+std::unique_ptr<const Tensor> minus_one(std::unique_ptr<const Tensor> stored);
+
+}  // namespace brinco::gguf
