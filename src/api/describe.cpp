@@ -19,10 +19,10 @@ std::optional<DType> kv_format(const std::string& name) {
   return name == "f16" ? DType::kF16 : DType::kF32;
 }
 
-Description describe(const Checkpoint& checkpoint, const std::string& quant, const std::string& kv) {
+Description describe(const Checkpoint& checkpoint, const std::string& quant, const std::string& kv, int context) {
   const std::optional<DType> format = weight_format(quant, "quant");
   Weights weights(checkpoint.tensors(), nullptr, format);
-  const ModelShape shape = load_model(checkpoint.config(), weights)->shape();
+  const ModelShape shape = load_model(checkpoint.config(), weights, context)->shape();
   const WeightTotals totals = weights.totals();
   const DType kv_type = kv_format(kv).value_or(shape.overflows_f16 ? DType::kF32 : DType::kF16);
   return {.family = checkpoint.config().text("model_type"),
@@ -38,7 +38,8 @@ Description describe(const Checkpoint& checkpoint, const std::string& quant, con
 }
 
 std::string known_draft(const ConfigValues& config) {
-  // A vocabulary's size tells the series, and the width whether the model is large enough to gain.
+  // A vocabulary's size tells the series, and the width whether the model is large enough to gain. The first fit
+  // counts.
   struct Series {
     const char* model_type;
     int least_vocab;
@@ -52,16 +53,21 @@ std::string known_draft(const ConfigValues& config) {
       {"llama", 128256, 128256, 3072, "meta-llama/Llama-3.2-1B-Instruct"},
       {"qwen2", 151936, 152064, 1536, "Qwen/Qwen2.5-0.5B-Instruct"},
       {"qwen3", 151936, 151936, 2048, "Qwen/Qwen3-0.6B"},
+      {"gemma3_text", 262144, 262208, 3840, "google/gemma-3-1b-it"},
+      {"gemma3_text", 262144, 262208, 2560, "google/gemma-3-270m-it"},
+      {"phi3", 32064, 32064, 5120, "microsoft/Phi-3.5-mini-instruct"},
+      {"phi3", 100352, 100352, 5120, "Qwen/Qwen2.5-0.5B-Instruct"},
       {"gpt2", 50257, 50257, 1024, "distilbert/distilgpt2"},
       {"t5", 32100, 32128, 768, "google-t5/t5-small"},
       {"t5", 32100, 32128, 768, "google/flan-t5-small", "gated-gelu"},
   };
-  const double vocab = config.number("vocab_size", 0);
-  const double width = config.number("n_embd", config.number("d_model", config.number("hidden_size", 0)));
+  const ConfigValues sizes = text_config(config);
+  const std::string type = config.text("model_type", "") == "gemma3" ? "gemma3_text" : config.text("model_type", "");
+  const double vocab = sizes.number("vocab_size", type == "gemma3_text" ? 262208 : 0);
+  const double width = sizes.number("n_embd", sizes.number("d_model", sizes.number("hidden_size", 0)));
   for (const Series& series : kSeries) {
-    if (config.text("model_type", "") == series.model_type && vocab >= series.least_vocab &&
-        vocab <= series.most_vocab && width >= series.least_width &&
-        config.text("feed_forward_proj", "relu") == series.feed_forward) {
+    if (type == series.model_type && vocab >= series.least_vocab && vocab <= series.most_vocab &&
+        width >= series.least_width && config.text("feed_forward_proj", "relu") == series.feed_forward) {
       return series.draft;
     }
   }

@@ -27,8 +27,8 @@ struct Description {
 std::optional<DType> weight_format(const std::string& name, const char* field);
 std::optional<DType> kv_format(const std::string& name);
 
-// `quant` and `kv` are spelled as in EngineOptions. Checks every tensor's presence and shape, as loading would.
-Description describe(const Checkpoint& checkpoint, const std::string& quant, const std::string& kv);
+// The last three are as in EngineOptions. Checks every tensor's presence and shape, as loading would.
+Description describe(const Checkpoint& checkpoint, const std::string& quant, const std::string& kv, int context = 0);
 
 // The hub name of the small model known to draft well for this one, or empty.
 std::string known_draft(const ConfigValues& config);

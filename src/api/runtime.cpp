@@ -63,14 +63,14 @@ void notify(const EngineOptions& options, const std::string& line) {
 
 Runtime::Runtime(const EngineOptions& options)
     : backend_(make_backend(options)), checkpoint_(options.model, Checkpoint::Need::kWeights, options.on_download) {
-  target_.description = describe(checkpoint_, options.quant, options.kv);
+  target_.description = describe(checkpoint_, options.quant, options.kv, options.context);
   const std::unique_ptr<Checkpoint> separate_draft = open_draft(options);
   const Checkpoint& draft_checkpoint = separate_draft ? *separate_draft : checkpoint_;
   if (!options.draft.empty()) {
     const bool quantised = describe(draft_checkpoint, "", options.kv).stored_quantised;
     const char* usual = options.draft == "self" ? "q4_0" : (quantised ? "" : "q8_0");
-    const Description& description = draft_.emplace().description =
-        describe(draft_checkpoint, options.draft_quant.empty() ? usual : options.draft_quant, options.kv);
+    const Description& description = draft_.emplace().description = describe(
+        draft_checkpoint, options.draft_quant.empty() ? usual : options.draft_quant, options.kv, options.context);
     try {
       token_map_.emplace(checkpoint_.vocabulary(), target_.description.shape.vocab, draft_checkpoint.vocabulary(),
                          description.shape.vocab);
@@ -132,7 +132,7 @@ int Runtime::plan_memory(const EngineOptions& options) {
 CostModel Runtime::load(Loaded& loaded, const Checkpoint& checkpoint, const EngineOptions& options, int tokens) {
   const Description& about = loaded.description;
   Weights weights(checkpoint.tensors(), backend_.get(), about.conversion);
-  loaded.model = load_model(checkpoint.config(), weights);
+  loaded.model = load_model(checkpoint.config(), weights, options.context);
   const auto idle_pages = static_cast<int>(kIdleShare * about.weight_bytes / about.kv_bytes_per_token / kPageTokens);
   loaded.runner = std::make_unique<Runner>(
       *backend_, *loaded.model, RunnerOptions{about.kv_type, ceil_div(tokens, kPageTokens), idle_pages, kMaxRows});

@@ -129,6 +129,9 @@ class Backend {
   // Moves the listed rows, which ascend, to the top.
   virtual void keep_rows(Rows x, std::span<const int> rows) = 0;
 
+  // x times `factor`, rounded before it is added. `out` may be `x`.
+  virtual void scale(Rows x, float factor, Rows out, Write write) = 0;
+
   // Normalises each run of norm.width columns. Sums run on 16 lanes (arithmetic.h). `out` may be `x`.
   virtual void normalise(const Norm& norm, Rows x, Rows out) = 0;
 

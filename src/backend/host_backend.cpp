@@ -54,4 +54,12 @@ void HostBackend::keep_rows(Rows x, std::span<const int> rows) {
   }
 }
 
+void HostBackend::scale(Rows x, float factor, Rows out, Write write) {
+  for (int row = 0; row < x.count; ++row) {
+    const float* from = data(x, row);
+    float* to = data(out, row);
+    for (int i = 0; i < x.width; ++i) to[i] = write == Write::kAdd ? to[i] + from[i] * factor : from[i] * factor;
+  }
+}
+
 }  // namespace brinco

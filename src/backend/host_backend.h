@@ -12,6 +12,7 @@ class HostBackend : public Backend {
   std::span<const float> read(Rows x, int row) final;
   std::span<Candidate> top_k(Rows x, int row, std::span<Candidate> best) final;
   void keep_rows(Rows x, std::span<const int> rows) final;
+  void scale(Rows x, float factor, Rows out, Write write) final;
 
  protected:
   // Null for null.

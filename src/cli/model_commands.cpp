@@ -57,7 +57,7 @@ void tokenize(const TokenizeFlags& flags) {
 void inspect(const InspectFlags& flags) {
   const EngineOptions& options = flags.engine;
   const Checkpoint checkpoint(options.model, Checkpoint::Need::kWeights, download_progress());
-  const Description description = describe(checkpoint, options.quant, options.kv);
+  const Description description = describe(checkpoint, options.quant, options.kv, options.context);
   const ModelShape& shape = description.shape;
   if (options.context > shape.context) {
     throw UsageError(cat("--ctx: ", options.context, " is more than the model's context of ", shape.context));

@@ -1,18 +1,29 @@
 #include "model/families.h"
 
 #include "base/fail.h"
+#include "model/rope.h"
 
 namespace brinco {
 
 std::span<const Family> families() {
   static constexpr Family kFamilies[] = {
-      {"llama", load_llama}, {"mistral", load_llama}, {"qwen2", load_llama},
-      {"qwen3", load_llama}, {"gpt2", load_gpt2},     {"t5", load_t5},
+      {"llama", load_llama},   {"mistral", load_llama}, {"qwen2", load_llama},
+      {"qwen3", load_llama},   {"gpt2", load_gpt2},     {"gemma3_text", load_gemma3},
+      {"gemma3", load_gemma3}, {"phi3", load_phi3},     {"t5", load_t5},
   };
   return kFamilies;
 }
 
-std::unique_ptr<Model> load_model(const ConfigValues& config, Weights& weights) {
+ConfigValues text_config(const ConfigValues& config) {
+  constexpr std::string_view kPrefix = "text_config.";
+  ConfigValues inner{.origin = config.origin + ": text_config"};
+  for (const auto& [key, value] : config.values) {
+    if (key.starts_with(kPrefix)) inner.values[key.substr(kPrefix.size())] = value;
+  }
+  return inner.values.empty() ? config : inner;
+}
+
+std::unique_ptr<Model> load_model(const ConfigValues& config, Weights& weights, int context) {
   if (const std::string key = "quantization_config.quant_method"; config.has(key)) {
     config.refuse(key, cat("\"", config.text(key), "\" is not supported; use the unquantised checkpoint"));
   }
@@ -26,7 +37,9 @@ std::unique_ptr<Model> load_model(const ConfigValues& config, Weights& weights) 
         !architecture.ends_with("Model")) {
       config.refuse("architectures", cat("\"", architecture, "\" is not a model that generates text"));
     }
-    return family.load(config, weights);
+    ConfigValues asked = config;
+    asked.values[kAskedContext] = static_cast<double>(context);
+    return family.load(asked, weights);
   }
   config.refuse("model_type", cat("\"", type, "\" is not supported; these are: ", known));
 }

@@ -18,10 +18,18 @@ struct Family {
 std::span<const Family> families();
 
 // Throws, naming the key or tensor, for whatever it cannot run exactly. If `weights` has no backend, the result is
-// good only for its shape.
-std::unique_ptr<Model> load_model(const ConfigValues& config, Weights& weights);
+// good only for its shape. `context` is the one that the user asked for, or 0; it chooses LongRoPE's factors.
+std::unique_ptr<Model> load_model(const ConfigValues& config, Weights& weights, int context = 0);
+
+// The text_config of a multimodal model; any other config as it is.
+ConfigValues text_config(const ConfigValues& config);
+
+// Gemma's norms multiply by 1 + weight. A format that stores that sum, as GGUF does, sets this flag in the config.
+inline constexpr const char* kNormsIncludeOne = "brinco.norms_include_one";
 
 std::unique_ptr<Model> load_llama(const ConfigValues& config, Weights& weights);
+std::unique_ptr<Model> load_gemma3(const ConfigValues& file, Weights& weights);
+std::unique_ptr<Model> load_phi3(const ConfigValues& config, Weights& weights);
 std::unique_ptr<Model> load_gpt2(const ConfigValues& config, Weights& weights);
 std::unique_ptr<Model> load_t5(const ConfigValues& config, Weights& weights);
 

@@ -14,13 +14,13 @@ struct Workspace {
   Workspace(Backend& backend, const ModelShape& shape, int max_rows);
 
   std::vector<std::unique_ptr<Buffer>> buffers;
-  std::vector<float> host;  // a head wide for each row
+  std::vector<float> host;  // as large as `turns`
   Rows residual;
   Rows normalised;
   Rows projections;  // queries, keys, values
   Rows attended;
   Rows hidden;  // twice the feed-forward width
-  Rows turns;
+  Rows turns;   // a head wide for each rope
   Rows logits;
   Rows encoded;  // a row for each token of the context, if the model has an encoder
 };

@@ -25,20 +25,27 @@ bool has_prefix(const ConfigValues& config, const std::string& prefix) {
 
 }  // namespace
 
-Rope::Rope(const ConfigValues& config, int head_dim, int context) : context_(context) {
-  const std::string prefix = has_prefix(config, "rope_scaling.") ? "rope_scaling." : "rope_parameters.";
-  const auto inner_or_outer = [&](const std::string& key) { return config.has(prefix + key) ? prefix + key : key; };
-  if (const std::string key = inner_or_outer("partial_rotary_factor"); config.number(key, 1) != 1) {
-    config.refuse(key, "other than 1 is not supported");
+Rope::Rope(const ConfigValues& config, int head_dim, int context, const RopeKeys& keys) : context_(context) {
+  const std::string prefix = !keys.scaling.empty() && has_prefix(config, keys.scaling) ? keys.scaling : keys.parameters;
+  const auto inner_or = [&](const std::string& inner, const std::string& outer) {
+    return config.has(prefix + inner) ? prefix + inner : outer;
+  };
+  const std::string share_key = inner_or("partial_rotary_factor", "partial_rotary_factor");
+  const double share = positive(config, share_key, 1);
+  if (share != 1 && !keys.partial) config.refuse(share_key, "other than 1 is not supported");
+  const int turned = share <= 1 ? static_cast<int>(head_dim * share) : 0;
+  if (turned == 0 || turned % 2 != 0) {
+    config.refuse(share_key, cat("must select an even number of a head's ", head_dim, " columns"));
   }
   if (config.flag("rope_interleaved", false)) config.refuse("rope_interleaved", "is not supported");
   if (has_prefix(config, prefix + "full_attention."))
     config.refuse("rope_parameters", "by layer type is not supported");
-  const double theta = positive(config, inner_or_outer("rope_theta"), 10000);
-  if (theta <= 1) config.refuse(inner_or_outer("rope_theta"), "must be above 1");
+  const std::string theta_key = inner_or("rope_theta", keys.theta);
+  const double theta = positive(config, theta_key, keys.usual_theta);
+  if (theta <= 1) config.refuse(theta_key, "must be above 1");
   // Rounded to float at the same points as transformers, whose angles the models were trained with.
-  for (int i = 0; i < head_dim; i += 2) {
-    const float exponent = static_cast<float>(i) / static_cast<float>(head_dim);
+  for (int i = 0; i < turned; i += 2) {
+    const float exponent = static_cast<float>(i) / static_cast<float>(turned);
     frequencies_.push_back(1.0F / static_cast<float>(exp_f64(exponent * log_f64(theta))));
   }
   // How a GGUF file holds Llama 3's scaling.
@@ -53,10 +60,12 @@ Rope::Rope(const ConfigValues& config, int head_dim, int context) : context_(con
     for (float& frequency : frequencies_) frequency /= factor;
   } else if (type == "llama3") {
     scale_llama3(config, prefix);
+  } else if (type == "longrope" || type == "su" || (type == "yarn" && has_prefix(config, prefix + "short_factor."))) {
+    scale_long(config, prefix);  // the first Phi-3 configs have the other two names for it
   } else if (type == "yarn") {
     scale_yarn(config, prefix, theta);
   } else if (type != "default") {
-    config.refuse(type_key, cat("\"", type, "\" is not supported; default, linear, llama3 and yarn are"));
+    config.refuse(type_key, cat("\"", type, "\" is not supported; default, linear, llama3, yarn and longrope are"));
   }
 }
 
@@ -97,6 +106,27 @@ void Rope::scale_yarn(const ConfigValues& config, const std::string& prefix, dou
     const double divided = std::clamp((static_cast<double>(i) - low) / (high - low), 0.0, 1.0);
     frequencies_[i] = static_cast<float>(frequencies_[i] * (1 - divided + divided / factor));
   }
+}
+
+// transformers changes factors when a text outgrows the original context. Here one set serves every position, so that a
+// logit does not depend on how much was read at once.
+void Rope::scale_long(const ConfigValues& config, const std::string& prefix) {
+  const std::string name = "original_max_position_embeddings";
+  const std::string original_key = config.has(prefix + name) && !config.has(name) ? prefix + name : name;
+  const int original = config.count(original_key, 4096);
+  if (original == 1) config.refuse(original_key, "must be above 1");
+  const double factor = positive(config, prefix + "factor", static_cast<double>(context_) / original);
+  const double usual = factor <= 1 ? 1 : std::sqrt(1 + log_f64(factor) / log_f64(original));
+  magnitude_ = static_cast<float>(positive(config, prefix + "attention_factor", usual));
+
+  const bool stretched = config.number(kAskedContext, 0) > original;
+  if (!stretched) context_ = std::min(context_, original);
+  const std::string list = prefix + (stretched ? "long_factor" : "short_factor");
+  const std::size_t pairs = frequencies_.size();
+  if (!config.has(cat(list, ".", pairs - 1)) || config.has(cat(list, ".", pairs))) {
+    config.refuse(list, cat("must be a list of ", pairs, " numbers"));
+  }
+  for (std::size_t i = 0; i < pairs; ++i) frequencies_[i] /= static_cast<float>(positive(config, cat(list, ".", i)));
 }
 
 void Rope::fill(int position, std::span<float> turns) const {

@@ -1,21 +1,37 @@
 #pragma once
 
 #include <span>
+#include <string>
 #include <vector>
 
 #include "base/config_values.h"
 
 namespace brinco {
 
-// Rotary position embedding: default, linear, llama3 or YaRN. The frequencies depend on the config alone, never on
-// the current length.
+// The key under which load_model passes on the context that the user asked for.
+inline constexpr const char* kAskedContext = "brinco.context";
+
+// Where a config keeps one rope's settings. The first two are prefixes.
+struct RopeKeys {
+  std::string parameters = "rope_parameters.";
+  std::string scaling = "rope_scaling.";  // the older spelling, with `theta` outside it; empty if there is none
+  std::string theta = "rope_theta";
+  double usual_theta = 10000;
+  bool partial = false;  // whether the family honours partial_rotary_factor
+};
+
+// Rotary position embedding: default, linear, llama3, YaRN or LongRoPE. The frequencies depend on the config alone,
+// never on the current length.
 class Rope {
  public:
-  // Reads rope_theta and rope_scaling, or the newer rope_parameters. `context` is max_position_embeddings.
-  Rope(const ConfigValues& config, int head_dim, int context);
+  // `context` is max_position_embeddings.
+  Rope(const ConfigValues& config, int head_dim, int context, const RopeKeys& keys = {});
 
-  // The context that scaling stretches the model to, if that is more than the config says.
+  // YaRN stretches the model's context. LongRoPE keeps to the original one, unless kAskedContext exceeds that.
   int context() const { return context_; }
+
+  // How many columns it turns, from the start of each head.
+  int width() const { return 2 * static_cast<int>(frequencies_.size()); }
 
   // A row for Backend::rotate.
   void fill(int position, std::span<float> turns) const;
@@ -23,6 +39,7 @@ class Rope {
  private:
   void scale_llama3(const ConfigValues& config, const std::string& prefix);
   void scale_yarn(const ConfigValues& config, const std::string& prefix, double theta);
+  void scale_long(const ConfigValues& config, const std::string& prefix);
 
   std::vector<float> frequencies_;
   float magnitude_ = 1;

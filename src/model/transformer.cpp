@@ -3,9 +3,26 @@
 #include "base/fail.h"
 
 namespace brinco {
+namespace {
+
+// `turns` may be narrower than a head, and leaves the rest of each head alone.
+void rotate_heads(Backend& backend, Rows heads, int head_dim, Rows turns) {
+  if (turns.width == head_dim) return backend.rotate(heads, turns);
+  for (int first = 0; first < heads.width; first += head_dim) backend.rotate(heads.columns(first, turns.width), turns);
+}
+
+// x += norm(linear(in)), where the norm may be absent.
+void add_block(Backend& backend, const Linear& linear, const Norm& norm, Rows in, Rows scratch, Rows x) {
+  if (!norm.weight) return linear.apply(backend, in, x, Write::kAdd);
+  linear.apply(backend, in, scratch, Write::kReplace);
+  backend.normalise(norm, scratch, scratch);
+  backend.scale(scratch, 1, x, Write::kAdd);
+}
+
+}  // namespace
 
 Workspace::Workspace(Backend& backend, const ModelShape& shape, int max_rows)
-    : host(static_cast<std::size_t>(max_rows) * shape.head_dim) {
+    : host(static_cast<std::size_t>(max_rows) * kMaxRopes * shape.head_dim) {
   const auto rows = [&](int width, int stride) {
     buffers.push_back(backend.allocate(static_cast<std::size_t>(max_rows) * stride));
     return Rows{buffers.back().get(), max_rows, width, stride};
@@ -17,7 +34,7 @@ Workspace::Workspace(Backend& backend, const ModelShape& shape, int max_rows)
   projections = spaced((shape.heads + 2 * shape.kv_heads) * shape.head_dim);
   attended = spaced(shape.heads * shape.head_dim);
   hidden = spaced(2 * shape.feed_forward);
-  turns = rows(shape.head_dim, shape.head_dim);
+  turns = rows(kMaxRopes * shape.head_dim, kMaxRopes * shape.head_dim);
   logits = spaced(shape.vocab);
   if (shape.has_encoder()) {
     buffers.push_back(backend.allocate(static_cast<std::size_t>(shape.context) * residual.stride));
@@ -38,10 +55,15 @@ Rows Transformer::forward(Backend& backend, const Batch& batch, KvStore& store, 
 
   Rows x = workspace.residual.top(rows);
   backend.embed(*embedding, batch.tokens, x, Write::kReplace);
+  if (embedding_scale != 1) backend.scale(x, embedding_scale, x, Write::kReplace);
   if (position_embedding) backend.embed(*position_embedding, batch.positions, x, Write::kAdd);
-  if (rope) {
-    const auto turns = std::span(workspace.host).first(rows * sizes.head_dim);
-    for (int row = 0; row < rows; ++row) rope->fill(batch.positions[row], turns.subspan(row * sizes.head_dim));
+  if (!ropes.empty()) {
+    const auto turns = std::span(workspace.host).first(rows * workspace.turns.stride);
+    for (int row = 0; row < rows; ++row) {
+      for (int i = 0; i < std::ssize(ropes); ++i) {
+        ropes[i].fill(batch.positions[row], turns.subspan(row * workspace.turns.stride + i * sizes.head_dim));
+      }
+    }
     backend.write(turns, *workspace.turns.buffer);
   }
 
@@ -51,7 +73,10 @@ Rows Transformer::forward(Backend& backend, const Batch& batch, KvStore& store, 
     layer.projections.apply(backend, workspace.normalised.top(rows), projections, Write::kReplace);
     if (layer.query_norm.weight) backend.normalise(layer.query_norm, queries, queries);
     if (layer.key_norm.weight) backend.normalise(layer.key_norm, keys, keys);
-    if (rope) backend.rotate(projections.columns(0, query_width + key_width), workspace.turns);
+    if (!ropes.empty()) {
+      rotate_heads(backend, projections.columns(0, query_width + key_width), sizes.head_dim,
+                   workspace.turns.columns(layer.rope * sizes.head_dim, ropes[layer.rope].width()));
+    }
     backend.store_kv(keys, values, batch, layer.attention.layer, store);
     if (last && logits.count == 0) return logits;
     backend.attend(queries, batch, layer.attention, store, workspace.attended.top(rows));
@@ -62,14 +87,15 @@ Rows Transformer::forward(Backend& backend, const Batch& batch, KvStore& store, 
       rows = logits.count;
       x = x.top(rows);
     }
-    layer.attention_out.apply(backend, workspace.attended.top(rows), x, Write::kAdd);
+    const Rows normalised = workspace.normalised.top(rows);
+    add_block(backend, layer.attention_out, layer.attention_out_norm, workspace.attended.top(rows), normalised, x);
 
     const Rows hidden = workspace.hidden.top(rows).columns(0, sizes.feed_forward);
     const Rows factor = hidden.columns(sizes.feed_forward, sizes.feed_forward);
-    backend.normalise(layer.feed_forward_norm, x, workspace.normalised.top(rows));
-    layer.up.apply(backend, workspace.normalised.top(rows), hidden, Write::kReplace);
+    backend.normalise(layer.feed_forward_norm, x, normalised);
+    layer.up.apply(backend, normalised, hidden, Write::kReplace);
     backend.activate(activation, hidden, gated ? &factor : nullptr);
-    layer.down.apply(backend, hidden, x, Write::kAdd);
+    add_block(backend, layer.down, layer.down_norm, hidden, normalised, x);
   }
 
   backend.normalise(final_norm, x, x);

@@ -2,7 +2,6 @@
 #pragma once
 
 #include <memory>
-#include <optional>
 #include <string>
 #include <vector>
 
@@ -13,23 +12,29 @@
 
 namespace brinco {
 
+inline constexpr int kMaxRopes = 2;
+
 struct Layer {
   Norm attention_norm;
   Linear projections;  // queries, keys, values
   Norm query_norm;
   Norm key_norm;
+  int rope = 0;  // which of the model's, if it has any
   Attention attention;
   Linear attention_out;
+  Norm attention_out_norm;  // before the sum with the residual, like down_norm
   Norm feed_forward_norm;
   Linear up;  // gate then up, if gated
   Linear down;
+  Norm down_norm;
 };
 
 struct Transformer final : Model {
   ModelShape sizes;
   std::unique_ptr<Matrix> embedding;
+  float embedding_scale = 1;
   std::unique_ptr<Matrix> position_embedding;
-  std::optional<Rope> rope;
+  std::vector<Rope> ropes;  // at most kMaxRopes
   std::vector<Layer> layers;
   Activation activation = Activation::kSilu;
   bool gated = false;

@@ -1,6 +1,7 @@
 """Every family and variant, as a tiny random model, against transformers in float32."""
 
 import json
+import re
 import shutil
 from dataclasses import dataclass, field
 
@@ -62,6 +63,54 @@ def no_own_head(model):
     model.lm_head.weight = model.get_input_embeddings().weight
 
 
+def in_layers(name):
+    """Takes a norm out of every layer."""
+
+    def remove(model):
+        for layer in model.model.layers:
+            assert hasattr(layer, name)
+            setattr(layer, name, torch.nn.Identity())
+
+    return remove
+
+
+def no_embedding_scale(model):
+    model.model.embed_tokens.embed_scale.fill_(1)
+
+
+def no_norm_offset(model):
+    for weight in model.parameters():
+        if weight.ndim == 1:
+            weight.data -= 1
+
+
+def scaled_local_rope(model):
+    model.model.rotary_emb.sliding_attention_inv_freq /= 8
+
+
+def swapped_gate(model):
+    for layer in model.model.layers:
+        layer.mlp.gate_up_proj.weight.data = layer.mlp.gate_up_proj.weight.data.roll(100, 0)
+
+
+def whole_head_turned(model):
+    rotary = model.model.rotary_emb
+    rotary.inv_freq = 1e4 ** -(torch.arange(0, 16, 2) / 16)
+
+
+def gemma3_names(root, head):
+    """The decoder's tensors under the names that one release of transformers gives them."""
+
+    def rename(tensors):
+        assert any("vision_tower" in name for name in tensors)
+        decoder = re.compile(r"^(model\.language_model|language_model\.model|language_model)\.(?!lm_head)")
+        renamed = {head if "lm_head" in name else decoder.sub(root, name): tensor for name, tensor in tensors.items()}
+        assert root + "norm.weight" in renamed
+        return renamed
+
+    return rename
+
+
 def head_name_only(tensors):
     tensors["lm_head.weight"] = tensors.pop("model.embed_tokens.weight")
     return tensors
@@ -87,6 +136,7 @@ class Variant:
     tensors: object = None
     dtype: torch.dtype = torch.float32
     shard: str = "1GB"
+    flags: tuple = ()
 
 
 def rope_variants(name, scaling, features, family="llama", old_key="rope_type"):
@@ -186,6 +236,100 @@ VARIANTS["yarn_tuned"], VARIANTS["yarn_tuned_old"] = rope_variants(
     "yarn", YARN_TUNED, {"beta_fast": 32.0, "beta_slow": 1.0, "attention_factor": None, "truncate": True}
 )
 
+GEMMA3 = TIED | {"num_hidden_layers": 3, "head_dim": 20, "sliding_window": 20, "query_pre_attn_scalar": 30}
+GEMMA3_SCALING = {"rope_type": "linear", "factor": 8.0}
+GEMMA3_OLD = {"sliding_window_pattern": 2, "rope_theta": 900.0, "rope_local_base_freq": 40.0}
+# As in the 4B checkpoint, whose text_config leaves out the heads, the pattern, both thetas and the scalar.
+GEMMA3_4B = {
+    "model_type": "gemma3_text",
+    "vocab_size": tm.VOCAB,
+    "hidden_size": 24,
+    "intermediate_size": 40,
+    "num_hidden_layers": 6,
+    "sliding_window": 20,
+    "rope_scaling": GEMMA3_SCALING,
+}
+GEMMA3_4B_BUILT = TIED | GEMMA3_4B | {"num_attention_heads": 8, "num_key_value_heads": 4}
+del GEMMA3_4B_BUILT["model_type"]
+VARIANTS |= {
+    "gemma3": Variant(
+        "gemma3_text",
+        GEMMA3 | {"layer_types": [FULL, SLIDING, SLIDING], "rope_scaling": GEMMA3_SCALING, "rms_norm_eps": 1e-2},
+        {
+            "embedding_scale": no_embedding_scale,
+            "norm_offset": no_norm_offset,
+            "norm_after_attention": in_layers("post_attention_layernorm"),
+            "norm_before_mlp": in_layers("pre_feedforward_layernorm"),
+            "norm_after_mlp": in_layers("post_feedforward_layernorm"),
+            "q_norm": in_attention(q_norm=torch.nn.Identity()),
+            "k_norm": in_attention(k_norm=torch.nn.Identity()),
+            "scalar": {"query_pre_attn_scalar": 20},
+            "edge": {"sliding_window": 21},
+            "layer_types": {"layer_types": None},
+            "rope_parameters": {"rope_parameters": None},
+            "local_rope_unscaled": scaled_local_rope,
+            "gelu": {"hidden_activation": "silu"},
+            "epsilon": {"rms_norm_eps": 1e-6},
+        },
+    ),
+    "gemma3_old": Variant(
+        "gemma3_text",
+        GEMMA3 | {"attention_bias": True},
+        {
+            "pattern": {"sliding_window_pattern": 3},
+            "global_theta": {"rope_theta": 1e6},
+            "local_theta": {"rope_local_base_freq": 1e4},
+            "scaling": {"rope_scaling": None},
+            "bias": zero("_proj.bias"),
+        },
+        drop=("rope_parameters", "layer_types", "_sliding_window_pattern"),
+        spelling=GEMMA3_OLD | {"rope_scaling": GEMMA3_SCALING},
+    ),
+    "gemma3_multimodal_old": Variant(
+        "gemma3",
+        GEMMA3_4B_BUILT,
+        spelling={"text_config": GEMMA3_4B},
+        drop=("tie_word_embeddings",),
+        tensors=gemma3_names("language_model.model.", "language_model.lm_head.weight"),
+    ),
+    "gemma3_multimodal_own_head": Variant(
+        "gemma3",
+        GEMMA3 | {"tie_word_embeddings": False},
+        tensors=gemma3_names("language_model.model.", "language_model.lm_head.weight"),
+    ),
+    "gemma3_multimodal_new": Variant("gemma3", GEMMA3, tensors=gemma3_names("model.language_model.", "lm_head.weight")),
+}
+
+PHI3 = {"pad_token_id": tm.BOS, "hidden_size": 64, "num_attention_heads": 4}  # heads of 16
+
+
+def longrope(name, pairs, original, flags=(), **config):
+    """LongRoPE in the spelling of the published configs. transformers takes the long factors for a text that exceeds
+    the original context, and Brinco for a --ctx that does."""
+    short, long = [1 + i / 4 for i in range(pairs)], [1.5 + 2 * i for i in range(pairs)]
+    scaling = {"type": name, "short_factor": short, "long_factor": long}
+    spelling = {"rope_scaling": scaling, "rope_theta": 500.0, "original_max_position_embeddings": original}
+    features = {
+        "factors": {"rope_scaling": scaling | {"short_factor": long, "long_factor": short}},
+        "magnitude": {"rope_scaling": scaling | {"attention_factor": 1.0}},
+    }
+    config = PHI3 | {"max_position_embeddings": 2048} | config
+    return Variant("phi3", config | spelling, features, ("rope_parameters",), spelling | config, flags=flags)
+
+
+VARIANTS |= {
+    "phi3": Variant(
+        "phi3",
+        PHI3 | {"sliding_window": 40, "num_key_value_heads": 4},
+        {"window": {"sliding_window": None}, "edge": {"sliding_window": 41}, "gate_first": swapped_gate},
+    ),
+    "phi3_partial": Variant("phi3", PHI3 | {"partial_rotary_factor": 0.75}, {"partial": whole_head_turned}),
+    "phi3_short_factors": longrope("longrope", 8, 160),
+    "phi3_ctx_at_original": longrope("su", 8, 160, ("--ctx", 160)),
+    "phi4_mini_long_factors": longrope("longrope", 6, 64, ("--ctx", 200), partial_rotary_factor=0.75, **TIED),
+    "phi3_new_keys": Variant("phi3", longrope("longrope", 8, 160).config),
+}
+
 
 @pytest.fixture(scope="module")
 def scored(brinco, tmp_path_factory):
@@ -202,7 +346,8 @@ def scored(brinco, tmp_path_factory):
                 tm.edit_tensors(folder, variant.tensors)
             folders[name] = folder
         if (name, device) not in results:
-            results[name, device] = brinco.generate(folders[name], PROMPT, "--device", device, *SCORED)
+            flags = ["--device", device, *VARIANTS[name].flags, *SCORED]
+            results[name, device] = brinco.generate(folders[name], PROMPT, *flags)
         return folders[name], results[name, device]
 
     return get
@@ -235,6 +380,34 @@ def test_removing_a_feature_fails_the_comparison(scored, tmp_path, name, feature
         tm.edit_json(changed / "config.json", **remove)
         model = tm.oracle(changed)
     assert tm.errors(model, result).max() > 10 * tm.TOLERANCE
+
+
+def test_longrope_keeps_to_the_original_context_unless_asked(brinco, scored):
+    folder, _ = scored("phi3_short_factors")
+    assert len(brinco.generate(folder, PROMPT, "--ignore-eos")["tokens"]) == 160 - len(PROMPT)
+    assert brinco.lines("inspect", folder)[0]["context"] == 160
+    assert brinco.lines("inspect", folder, "--ctx", 2048)[0]["context"] == 2048
+    assert "context of 2048" in brinco.error("generate", "-m", folder, "-p", "Hi", "--ctx", 2049, status=2)
+
+
+@pytest.mark.parametrize(
+    ("name", "change", "named"),
+    [
+        ("gemma3", {"final_logit_softcapping": 30.0}, "final_logit_softcapping"),
+        ("gemma3", {"attn_logit_softcapping": 50.0}, "attn_logit_softcapping"),
+        ("gemma3", {"use_bidirectional_attention": True}, "use_bidirectional_attention"),
+        ("gemma3", {"rope_parameters": GEMMA3_SCALING}, "rope_parameters"),
+        ("gemma3_multimodal_old", {"text_config": GEMMA3_4B | {"head_dim": 7}}, "text_config: head_dim"),
+        ("phi3_short_factors", {"partial_rotary_factor": 0.5}, "short_factor must be a list of 4"),
+        ("phi3_short_factors", {"partial_rotary_factor": 0.2}, "partial_rotary_factor"),
+        ("phi3", {"lm_head_bias": True}, "lm_head_bias"),
+        ("llama", {"partial_rotary_factor": 0.5}, "partial_rotary_factor"),
+    ],
+)
+def test_an_option_that_cannot_run_is_refused_by_name(brinco, scored, tmp_path, name, change, named):
+    folder = shutil.copytree(scored(name)[0], tmp_path / "changed")
+    tm.edit_json(folder / "config.json", **change)
+    assert named in brinco.error("inspect", folder)
 
 
 def test_f16_kv_is_the_default_and_stays_near(brinco, scored):

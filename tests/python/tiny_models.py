@@ -37,6 +37,17 @@ LLAMA_SHAPE = {
     "max_position_embeddings": 256,
     "tie_word_embeddings": False,
 }
+GEMMA3_VISION = {
+    "vision_config": {
+        "hidden_size": 8,
+        "intermediate_size": 8,
+        "num_hidden_layers": 1,
+        "num_attention_heads": 1,
+        "image_size": 8,
+        "patch_size": 4,
+    },
+    "mm_tokens_per_image": 1,
+}
 
 
 @functools.cache
@@ -67,7 +78,10 @@ def random_ids(count, seed=0):
 def build(family="llama", seed=0, **config):
     """A model in which every weight matters. At transformers' own initialisation even deleting RoPE barely shows."""
     shape = GPT2_SHAPE if family == "gpt2" else LLAMA_SHAPE
-    settings = transformers.AutoConfig.for_model(family, **copy.deepcopy(COMMON | shape | config))
+    config = copy.deepcopy(COMMON | shape | config)
+    if family == "gemma3":
+        config = {"text_config": config, "tie_word_embeddings": config["tie_word_embeddings"]} | GEMMA3_VISION
+    settings = transformers.AutoConfig.for_model(family, **config)
     model = transformers.AutoModelForCausalLM.from_config(settings).eval()
     generator = torch.Generator().manual_seed(seed)
     for name, weight in model.named_parameters():
@@ -75,7 +89,7 @@ def build(family="llama", seed=0, **config):
         if weight.ndim == 2:
             weight /= weight.shape[0 if ".c_" in name else 1] ** 0.5  # GPT-2 stores its projections transposed
         else:
-            weight.mul_(0.3).add_(0 if name.endswith("bias") else 1)
+            weight.mul_(0.3).add_(0 if name.endswith("bias") or family.startswith("gemma") else 1)
     return model
 
 

@@ -118,6 +118,7 @@ void make_t5(const TinyModel& model, ConfigValues& config, RandomStore& store) {
   }
 }
 
+// Each family with Llama's names takes what it knows of these keys and tensors.
 void make_llama(const TinyModel& model, ConfigValues& config, RandomStore& store) {
   const ModelShape& shape = model.shape;
   config.values.insert({{"num_hidden_layers", 1.0 * shape.layers},
@@ -148,6 +149,36 @@ void make_llama(const TinyModel& model, ConfigValues& config, RandomStore& store
     store.add_linear(layer + "mlp.gate_proj", shape.feed_forward, shape.width);
     store.add_linear(layer + "mlp.up_proj", shape.feed_forward, shape.width);
     store.add_linear(layer + "mlp.down_proj", shape.width, shape.feed_forward);
+  }
+}
+
+void add_gemma3(const TinyModel& model, ConfigValues& config, RandomStore& store) {
+  config.values.insert({{"sliding_window_pattern", 2.0},
+                        {"query_pre_attn_scalar", 20.0},
+                        {"rope_scaling.rope_type", "linear"},
+                        {"rope_scaling.factor", 8.0},
+                        {kNormsIncludeOne, model.seed % 5 < 2}});
+  for (int i = 0; i < model.shape.layers; ++i) {
+    store.add_norm(cat("model.layers.", i, ".pre_feedforward_layernorm"), model.shape.width);
+    store.add_norm(cat("model.layers.", i, ".post_feedforward_layernorm"), model.shape.width);
+  }
+}
+
+void add_phi3(const TinyModel& model, ConfigValues& config, RandomStore& store) {
+  const ModelShape& shape = model.shape;
+  config.values["attention_bias"] = config.values["mlp_bias"] = false;
+  const int pairs = shape.head_dim % 8 == 0 && model.seed % 2 == 0 ? shape.head_dim * 3 / 8 : shape.head_dim / 2;
+  config.values.insert({{"partial_rotary_factor", 2.0 * pairs / shape.head_dim},
+                        {"original_max_position_embeddings", model.seed % 3 == 0 ? 1.0 * shape.context : 16.0},
+                        {"rope_scaling.type", "longrope"}});
+  for (int i = 0; i < pairs; ++i) {
+    config.values[cat("rope_scaling.short_factor.", i)] = 1 + i / 16.0;
+    config.values[cat("rope_scaling.long_factor.", i)] = 1.0 + i;
+  }
+  for (int i = 0; i < shape.layers; ++i) {
+    const std::string layer = cat("model.layers.", i, ".");
+    store.add_linear(layer + "self_attn.qkv_proj", (shape.heads + 2 * shape.kv_heads) * shape.head_dim, shape.width);
+    store.add_linear(layer + "mlp.gate_up_proj", 2 * shape.feed_forward, shape.width);
   }
 }
 
@@ -228,8 +259,10 @@ std::unique_ptr<Model> TinyModel::load(Backend& backend) const {
   ConfigValues config{"the tiny config", {{"model_type", family}, {"vocab_size", 1.0 * shape.vocab}}};
   RandomStore store(*this);
   family == "gpt2" ? make_gpt2(shape, config, store) : (family == "t5" ? make_t5 : make_llama)(*this, config, store);
+  if (family.starts_with("gemma3")) add_gemma3(*this, config, store);
+  if (family == "phi3") add_phi3(*this, config, store);
   Weights weights(store, &backend, format);
-  return load_model(config, weights);
+  return load_model(config, weights, shape.context);
 }
 
 std::string TinyModel::describe() const {
