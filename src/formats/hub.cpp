@@ -77,8 +77,9 @@ std::string gather(const fs::path& snapshot, ModelFiles files, const Obtain& obt
                                "added_tokens.json", "chat_template.jinja"}) {
     obtain(optional);
   }
-  if (!obtain("tokenizer.json") && !(obtain("vocab.json") && obtain("merges.txt"))) {
-    return "tokenizer.json, or vocab.json with merges.txt";
+  if (!obtain("tokenizer.json") && !(obtain("vocab.json") && obtain("merges.txt")) && !obtain("tokenizer.model") &&
+      !obtain("spiece.model")) {
+    return "tokenizer.json, vocab.json with merges.txt, tokenizer.model or spiece.model";
   }
   if (files == ModelFiles::kText) return {};
 

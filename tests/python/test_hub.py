@@ -182,6 +182,15 @@ def test_shards_and_the_older_tokenizer_files(hub, driver):
     assert contents(driver.get()) == files | shards
 
 
+@pytest.mark.parametrize("name", ["tokenizer.model", "spiece.model"])
+def test_model_file_is_fetched_only_for_want_of_another_tokenizer(hub, driver, name):
+    hub.publish(NEEDED | {name: b"pieces"})
+    assert contents(driver.get()) == NEEDED
+    files = without(NEEDED, "tokenizer.json") | {name: b"pieces"}
+    hub.publish(files)
+    assert contents(driver.get("pull", NAME)) == files
+
+
 def test_only_a_finished_pull_moves_to_a_newer_revision(hub, driver):
     old = driver.get()
     newer = NEEDED | {"model.safetensors": WEIGHTS[::-1]}

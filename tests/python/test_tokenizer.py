@@ -2,7 +2,6 @@
 
 import copy
 import functools
-import importlib.metadata
 import json
 import random
 import shutil
@@ -10,7 +9,7 @@ from pathlib import Path
 
 import pytest
 from huggingface_hub import snapshot_download
-from tokenizer_support import SPECIAL, Driver, sample
+from tokenizer_support import SPECIAL, Driver, every_character, long_runs, packaged, revealing, sample, write
 from tokenizers import AddedToken, Regex, Tokenizer, decoders, models, processors, trainers
 from tokenizers import normalizers as norm
 from tokenizers import pre_tokenizers as pre
@@ -32,16 +31,7 @@ def driver(build_dir):
 
 @pytest.fixture
 def check(driver, tmp_path):
-    """Saves a tokenizer, and compares us with what `tokenizers` reads back."""
-
-    def run(tokenizer, texts=None, **options):
-        text = json.dumps(tokenizer) if isinstance(tokenizer, dict) else tokenizer.to_str()
-        (tmp_path / "tokenizer.json").write_text(text, encoding="utf-8")
-        oracle = Tokenizer.from_str(text)
-        driver.compare(tmp_path, oracle, texts or sample(300), **options)
-        return oracle
-
-    return run
+    return functools.partial(driver.check, tmp_path)
 
 
 def real(name):
@@ -52,11 +42,6 @@ def auto_tokenizer(folder):
     from transformers import AutoTokenizer
 
     return AutoTokenizer.from_pretrained(folder).backend_tokenizer
-
-
-def write(folder, **files):
-    for name, value in files.items():
-        (folder / f"{name}.json").write_text(json.dumps(value))
 
 
 @functools.cache
@@ -98,17 +83,6 @@ def then_bytes(step):
     return pre.Sequence([step, pre.ByteLevel(add_prefix_space=False, use_regex=False)])
 
 
-def revealing(step=None, normalizer=None):
-    """A tokenizer whose ids show every byte and every cut: each word gets a leading 0xFF, which no text holds."""
-    vocab = {piece: i for i, piece in enumerate(sorted(pre.ByteLevel.alphabet()))}
-    tokenizer = Tokenizer(models.BPE(vocab, []))
-    tokenizer.normalizer = normalizer
-    tokenizer.pre_tokenizer = pre.Sequence(
-        [*([step] if step else []), pre.ByteLevel(False, use_regex=False), pre.Metaspace("ÿ", split=False)]
-    )
-    return tokenizer
-
-
 @pytest.mark.parametrize("name", [SMOL, GPT2])
 def test_real_tokenizer(driver, name):
     oracle = Tokenizer.from_file(str(real(name) / "tokenizer.json"))
@@ -123,11 +97,12 @@ def test_smollm2_keeps_its_digits_step(driver):
     driver.compare(real(SMOL), oracle, ["a  1"])
 
 
-def test_gpt2_equals_transformers_with_and_without_tokenizer_json(driver, tmp_path):
+@pytest.mark.parametrize("count", [300, pytest.param(10_000, marks=pytest.mark.slow)])
+def test_gpt2_equals_transformers_with_and_without_tokenizer_json(driver, tmp_path, count):
     for name in ("vocab.json", "merges.txt", "config.json"):
         shutil.copy(real(GPT2) / name, tmp_path)
     for folder in (real(GPT2), tmp_path):
-        driver.compare(folder, auto_tokenizer(folder), sample(300))
+        driver.compare(folder, auto_tokenizer(folder), sample(count))
 
 
 SPLITS = {
@@ -172,11 +147,6 @@ FORMS = [norm.NFC(), norm.NFD(), norm.NFKC(), norm.NFKD()]
 )
 def test_normalizer(check, normalizer):
     check(revealing(normalizer=normalizer), decode=False)
-
-
-def every_character(frame):
-    codes = [code for code in [*range(0x32400), *range(0xE0000, 0xE0200)] if not 0xD800 <= code < 0xE000]
-    return ["".join(frame.format(chr(code)) for code in codes[at : at + 16]) for at in range(0, len(codes), 16)]
 
 
 @pytest.mark.slow
@@ -324,8 +294,7 @@ def test_long_runs(check, layout, size):
     tokenizer = assemble(layout != "metaspace", normalizer=norm.NFC())
     if layout != "metaspace":
         tokenizer.pre_tokenizer = then_bytes(pre.Split(Regex(SPLITS[layout]), "isolated"))
-    units = [" ", "\n", " \n", "cat", "A", "7", "你", "\u0307\u0323", "<s>", "<|im_"]
-    check(tokenizer, [unit * (size // len(unit.encode())) for unit in units])
+    check(tokenizer, long_runs(size))
 
 
 def test_invalid_utf8_gives_its_offset(driver, tmp_path):
@@ -344,6 +313,16 @@ def test_runaway_pattern_is_an_error(driver, tmp_path):
     assert "pattern cannot be applied" in driver.lines(tmp_path, "encode", [b"a" * 60])[0]
 
 
+def test_steps_cannot_double_a_text_without_end(driver, tmp_path):
+    double = {"type": "Replace", "pattern": {"String": "a"}, "content": "aa"}
+    byte_level = {"type": "ByteLevel", "add_prefix_space": False}
+    for stage, key, step in [("normalizer", "normalizers", double), ("pre_tokenizer", "pretokenizers", byte_level)]:
+        write(tmp_path, tokenizer=spec_of() | {stage: {"type": "Sequence", key: [step] * 64}})
+        assert "more than 128 times as long" in driver.lines(tmp_path, "encode", ["aé".encode()])[0]
+    write(tmp_path, tokenizer=spec_of() | {"decoder": {"type": "Sequence", "decoders": [double] * 64}})
+    assert driver.refusal(tmp_path).startswith(f"{tmp_path}: the tokenizer's steps make a text more than 128")
+
+
 @pytest.mark.parametrize(
     ("place", "value", "named"),
     [
@@ -351,6 +330,7 @@ def test_runaway_pattern_is_an_error(driver, tmp_path):
         ("normalizer", {"type": "NFC", "new": 1}, "normalizer.new"),
         ("normalizer", {"type": "Sequence", "normalizers": [{"type": "NFC"}] * 65}, "more than 64"),
         ("pre_tokenizer", {"type": "Sequence", "pretokenizers": [{"type": "Whitespace"}]}, "Whitespace"),
+        ("normalizer", {"type": "Prepend", "prepend": "x" * 257}, "prepend: longer than 256"),
         ("pre_tokenizer", {"type": "Metaspace", "replacement": ""}, "replacement"),
         ("pre_tokenizer", split_on("a") | {"behavior": "Other"}, "Other"),
         ("pre_tokenizer", split_on("(a"), "not a valid pattern"),
@@ -367,7 +347,7 @@ def test_runaway_pattern_is_an_error(driver, tmp_path):
         ("version", "2.0", "2.0"),
         ("model", None, "model"),
         ("model", [], "expected an object"),
-        ("model/type", "Unigram", "Unigram"),
+        ("model/type", "WordPiece", "WordPiece"),
         ("model/dropout", 0.1, "dropout"),
         ("model/end_of_word_suffix", "</w>", "end_of_word_suffix"),
         ("model/continuing_subword_prefix", "##", "continuing_subword_prefix"),
@@ -417,17 +397,10 @@ def test_damaged_file(driver, tmp_path, name, content, named):
 
 def test_missing_files(driver, tmp_path):
     assert "neither tokenizer.json nor vocab.json" in driver.refusal(tmp_path)
-    (tmp_path / "tokenizer.model").touch()
-    assert "tokenizer.model: this format is not supported" in driver.refusal(tmp_path)
+    (tmp_path / "tekken.json").touch()
+    assert "tekken.json: this format is not supported" in driver.refusal(tmp_path)
     write(tmp_path, vocab={"a": 0})
     assert "merges.txt" in driver.refusal(tmp_path)
-
-
-def packaged(package, path):
-    try:
-        return str(importlib.metadata.distribution(package).locate_file(path))
-    except importlib.metadata.PackageNotFoundError:
-        pytest.skip(f"needs the package {package}")
 
 
 @pytest.mark.slow

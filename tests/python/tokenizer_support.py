@@ -1,8 +1,14 @@
 """Texts to tokenize, and the comparison of tests/text/tokenizer/driver.cpp with an oracle."""
 
 import functools
+import importlib.metadata
+import json
 import random
 import subprocess
+
+import pytest
+from tokenizers import Tokenizer, models
+from tokenizers import pre_tokenizers as pre
 
 SPECIAL = ["<s>", "</s>", "<unk>", "<|endoftext|>", "<|im_start|>", "<|im_end|>"]
 GAPS = ["", " ", "  ", "\n", "\n\n", " \n ", "\r\n", "\t", "\xa0", "\u180e", "\u3000"]
@@ -36,6 +42,39 @@ def sample(count, extra=()):
     return texts + ["".join(part() for _ in range(rng.randint(1, 12))) for _ in range(count)]
 
 
+def long_runs(size):
+    units = [" ", "\n", " \n", "cat", "A", "7", "你", "\u0307\u0323", "<s>", "<|im_"]
+    return [unit * (size // len(unit.encode())) for unit in units]
+
+
+def write(folder, **files):
+    for name, value in files.items():
+        (folder / f"{name}.json").write_text(json.dumps(value))
+
+
+def revealing(step=None, normalizer=None):
+    """A tokenizer whose ids show every byte and every cut: each word gets a leading 0xFF, which no text holds."""
+    vocab = {piece: i for i, piece in enumerate(sorted(pre.ByteLevel.alphabet()))}
+    tokenizer = Tokenizer(models.BPE(vocab, []))
+    tokenizer.normalizer = normalizer
+    tokenizer.pre_tokenizer = pre.Sequence(
+        [*([step] if step else []), pre.ByteLevel(False, use_regex=False), pre.Metaspace("ÿ", split=False)]
+    )
+    return tokenizer
+
+
+def every_character(frame):
+    codes = [code for code in [*range(0x32400), *range(0xE0000, 0xE0200)] if not 0xD800 <= code < 0xE000]
+    return ["".join(frame.format(chr(code)) for code in codes[at : at + 16]) for at in range(0, len(codes), 16)]
+
+
+def packaged(package, path):
+    try:
+        return str(importlib.metadata.distribution(package).locate_file(path))
+    except importlib.metadata.PackageNotFoundError:
+        pytest.skip(f"needs the package {package}")
+
+
 class Driver:
     def __init__(self, program):
         self.program = program
@@ -67,6 +106,14 @@ class Driver:
             if decode:
                 same = "a" + bytes.fromhex(joined).decode(errors="replace") == oracle.decode(start + expected.ids)
                 assert same, ascii(text[:200])
+
+    def check(self, folder, tokenizer, texts=None, **options):
+        """Saves a tokenizer, and compares us with what `tokenizers` reads back."""
+        text = json.dumps(tokenizer) if isinstance(tokenizer, dict) else tokenizer.to_str()
+        (folder / "tokenizer.json").write_text(text, encoding="utf-8")
+        oracle = Tokenizer.from_str(text)
+        self.compare(folder, oracle, texts or sample(300), **options)
+        return oracle
 
     def compare_vocabulary(self, folder, oracle):
         rows = [line.split(",") for line in self.lines(folder, "vocabulary")]

@@ -43,20 +43,24 @@ class Charsmap {
 
   // Unlike SentencePiece, which takes the longest key, `tokenizers` replaces a whole short grapheme by what its
   // shortest key gives, and looks up the characters of other graphemes one by one.
-  std::string apply(std::string_view text) const {
+  Fragment apply(const Fragment& fragment) const {
     constexpr std::size_t kMostGraphemeBytes = 5;
-    std::string out;
-    while (!text.empty()) {
+    Fragment out;
+    const auto append = [&](std::string_view part) {
+      if (out.text.empty() && fragment.at_start()) out.lead = part.size();
+      out.text += part;
+    };
+    for (std::string_view text = fragment.text; !text.empty();) {
       std::string_view grapheme = text.substr(0, first_grapheme_size(text));
       text.remove_prefix(grapheme.size());
       if (const auto whole = grapheme.size() <= kMostGraphemeBytes ? find(grapheme) : std::nullopt) {
-        out += *whole;
+        append(*whole);
         continue;
       }
       while (!grapheme.empty()) {
         const std::string_view character = grapheme.substr(0, first_character(grapheme).size);
         grapheme.remove_prefix(character.size());
-        out += find(character).value_or(character);
+        append(find(character).value_or(character));
       }
     }
     return out;
@@ -94,9 +98,7 @@ class Charsmap {
 }  // namespace
 
 Normalizer charsmap_normalizer(std::string_view charsmap) {
-  return [map = std::make_shared<const Charsmap>(charsmap)](Fragment& fragment) {
-    fragment.text = map->apply(fragment.text);
-  };
+  return [map = std::make_shared<const Charsmap>(charsmap)](Fragment& fragment) { fragment = map->apply(fragment); };
 }
 
 }  // namespace brinco::text

@@ -93,7 +93,7 @@ void add_steps(const SentencePieceModel& model, Tokenizer::Parts& parts) {
   if (model.dummy_prefix == DummyPrefix::kEverySection) normalizers.push_back(prepend_normalizer(kSpaceMark));
   if (model.dummy_prefix == DummyPrefix::kFirstSection) {
     normalizers.emplace_back([](Fragment& fragment) {
-      if (fragment.at_start && !fragment.text.starts_with(kSpaceMark)) fragment.text.insert(0, kSpaceMark);
+      if (fragment.at_start() && !fragment.text.starts_with(kSpaceMark)) fragment.prepend(kSpaceMark);
     });
   }
 }

@@ -62,25 +62,29 @@ bool joins(SplitBehavior behavior, bool left_matched, bool right_matched) {
 }  // namespace
 
 Normalizer unicode_normalizer(NormalForm form) {
-  return [form](Fragment& fragment) { fragment.text = normalize(fragment.text, form); };
+  return [form](Fragment& fragment) {
+    if (fragment.at_start())
+      fragment.lead = normalize(fragment.text.substr(0, first_character(fragment.text).size), form).size();
+    fragment.text = normalize(fragment.text, form);
+  };
 }
 
 Normalizer prepend_normalizer(std::string prefix) {
-  return [prefix = std::move(prefix)](Fragment& fragment) { fragment.text.insert(0, prefix); };
+  return [prefix = std::move(prefix)](Fragment& fragment) { fragment.prepend(prefix); };
 }
 
 Normalizer replace_normalizer(Pattern pattern, std::string content) {
   return [pattern = std::move(pattern), content = std::move(content)](Fragment& fragment) {
     const std::string_view text = fragment.text;
-    std::string out;
+    Fragment out;
     for (const Span& span : pattern.spans(text)) {
-      out += span.matched ? content : text.substr(span.begin, span.end - span.begin);
+      if (!span.matched && span.begin < fragment.lead)
+        out.lead = out.text.size() + std::min(fragment.lead, span.end) - span.begin;
+      out.text += span.matched ? content : text.substr(span.begin, span.end - span.begin);
       // A replacement stands where the last character of its match stood.
-      if (span.matched && span.begin == 0 && span.end > (content.empty() ? 0 : first_character(text).size)) {
-        fragment.at_start = false;
-      }
+      if (span.matched && fragment.at_start() && span.end <= fragment.lead) out.lead = out.text.size();
     }
-    fragment.text = std::move(out);
+    fragment = std::move(out);
   };
 }
 
@@ -89,7 +93,7 @@ Normalizer strip_normalizer(bool left, bool right) {
     const std::string& text = fragment.text;
     const std::size_t begin = left ? skip_whitespace(text, 0) : 0;
     const std::size_t end = right ? skip_whitespace_back(text, text.size(), begin) : text.size();
-    fragment = {text.substr(begin, end - begin), fragment.at_start && begin == 0};
+    fragment = fragment.part(begin, end);
   };
 }
 
@@ -102,7 +106,7 @@ PreTokenizer split_pre_tokenizer(Pattern pattern, SplitBehavior behavior, bool i
       if (i + 1 < spans.size() && joins(behavior, matched, spans[i + 1].matched != invert)) continue;
       const std::size_t end = spans[i].end;
       if (begin < end && !(matched && behavior == SplitBehavior::kRemoved)) {
-        out.push_back({fragment.text.substr(begin, end - begin), fragment.at_start && begin == 0});
+        out.push_back(fragment.part(begin, end));
       }
       begin = end;
     }
@@ -123,28 +127,31 @@ PreTokenizer byte_level_pre_tokenizer(bool add_prefix_space, bool use_regex) {
   PreTokenizer cut;
   if (use_regex) cut = split_pre_tokenizer(Pattern::regex(kGpt2Pattern), SplitBehavior::kIsolated, false);
   return [add_prefix_space, cut = std::move(cut)](Fragment&& fragment, std::vector<Fragment>& out) {
-    if (add_prefix_space && !fragment.text.starts_with(' ')) fragment.text.insert(0, " ");
+    if (add_prefix_space && !fragment.text.starts_with(' ')) fragment.prepend(" ");
     const std::size_t first = out.size();
     if (cut) {
       cut(std::move(fragment), out);
     } else {
       out.push_back(std::move(fragment));
     }
-    for (std::size_t i = first; i < out.size(); ++i) out[i].text = spell_bytes(out[i].text);
+    for (std::size_t i = first; i < out.size(); ++i) {
+      out[i] = {spell_bytes(out[i].text), spell_bytes(out[i].text.substr(0, out[i].lead)).size()};
+    }
   };
 }
 
 PreTokenizer metaspace_pre_tokenizer(std::string replacement, PrependScheme scheme, bool split) {
   PreTokenizer cut;
   if (split) cut = split_pre_tokenizer(Pattern::literal(replacement), SplitBehavior::kMergedWithNext, false);
-  return
-      [mark = std::move(replacement), scheme, cut = std::move(cut)](Fragment&& fragment, std::vector<Fragment>& out) {
-        fragment.text = replace_all(fragment.text, " ", mark);
-        const bool prepend = scheme == PrependScheme::kAlways || (scheme == PrependScheme::kFirst && fragment.at_start);
-        if (prepend && !fragment.text.starts_with(mark)) fragment.text.insert(0, mark);
-        if (cut) return cut(std::move(fragment), out);
-        out.push_back(std::move(fragment));
-      };
+  return [mark = std::move(replacement), scheme, cut = std::move(cut)](Fragment&& fragment,
+                                                                       std::vector<Fragment>& out) {
+    fragment.lead = replace_all(fragment.text.substr(0, fragment.lead), " ", mark).size();
+    fragment.text = replace_all(fragment.text, " ", mark);
+    const bool prepend = scheme == PrependScheme::kAlways || (scheme == PrependScheme::kFirst && fragment.at_start());
+    if (prepend && !fragment.text.starts_with(mark)) fragment.prepend(mark);
+    if (cut) return cut(std::move(fragment), out);
+    out.push_back(std::move(fragment));
+  };
 }
 
 Decoder byte_level_decoder() {

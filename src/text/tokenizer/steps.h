@@ -1,6 +1,7 @@
 // The steps before and after the model, named as in `tokenizers` and independent of any file format.
 #pragma once
 
+#include <algorithm>
 #include <functional>
 #include <string>
 #include <vector>
@@ -12,8 +13,19 @@ namespace brinco::text {
 
 // A stretch of the text, in valid UTF-8, and not empty when a step receives it.
 struct Fragment {
+  bool at_start() const { return lead > 0; }
+
+  Fragment part(std::size_t begin, std::size_t end) const {
+    return {text.substr(begin, end - begin), std::clamp(lead, begin, end) - begin};
+  }
+
+  void prepend(std::string_view prefix) {
+    text.insert(0, prefix);
+    if (at_start()) lead += prefix.size();
+  }
+
   std::string text;
-  bool at_start = false;  // It begins where the whole text begins.
+  std::size_t lead = 0;  // How many of its first bytes stem from the first character of the whole text.
 };
 
 // The most that a step may put in the place of one match or character.

@@ -76,14 +76,13 @@ struct Tokenizer::State {
 
   // Appends the added tokens of a text, and has `between` deal with the rest.
   template <typename Between>
-  static void encode_sections(const text::AddedTokenFinder& finder, std::string_view whole, bool at_start,
-                              std::vector<Token>& out, const Between& between) {
-    for (const auto& section : finder.split(whole)) {
+  static void encode_sections(const text::AddedTokenFinder& finder, const Fragment& whole, std::vector<Token>& out,
+                              const Between& between) {
+    for (const auto& section : finder.split(whole.text)) {
       if (section.token) {
         out.push_back(*section.token);
       } else {
-        const std::string_view part = whole.substr(section.begin, section.end - section.begin);
-        between(Fragment{std::string(part), at_start && section.begin == 0});
+        between(whole.part(section.begin, section.end));
       }
     }
   }
@@ -121,9 +120,10 @@ std::vector<Token> Tokenizer::encode(std::string_view text, bool add_special_tok
   std::vector<Token> out;
   if (add_special_tokens) out = state.parts.prefix;
   Allowance allowance(text);
-  State::encode_sections(state.raw_finder, text, true, out, [&](Fragment raw) {
+  const Fragment whole{std::string(text), text.empty() ? 0 : text::first_character(text).size};
+  State::encode_sections(state.raw_finder, whole, out, [&](Fragment raw) {
     const Fragment normal = state.normalize(std::move(raw), allowance);
-    State::encode_sections(state.normalized_finder, normal.text, normal.at_start, out,
+    State::encode_sections(state.normalized_finder, normal, out,
                            [&](Fragment plain) { state.encode_words(std::move(plain), 0, allowance, out); });
   });
   if (add_special_tokens) out.insert(out.end(), state.parts.suffix.begin(), state.parts.suffix.end());
