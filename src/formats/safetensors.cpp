@@ -20,7 +20,9 @@ using nlohmann::json;
 
 static_assert(std::endian::native == std::endian::little, "safetensors files are little-endian");
 
-constexpr std::uint64_t kMaxHeaderBytes = 100'000'000;  // the format's own limit
+// Room for some 40,000 tensors a file. The format allows 100 MB, which a false length could make us read and parse.
+constexpr std::uint64_t kMaxHeaderBytes = 8 << 20;
+constexpr std::ptrdiff_t kMaxHeaderValues = 300'000;
 constexpr std::uint64_t kMaxCount = std::numeric_limits<std::int64_t>::max();
 
 std::optional<DType> runnable_type(const std::string& name) {
@@ -66,6 +68,10 @@ std::string read_header(const File& file) {
   if (size > file.size() - sizeof size) fail(path, ": the file is cut short at ", file.size(), " bytes, in its header");
   std::string header(size, '\0');
   file.read(sizeof size, size, header.data());
+  const auto starts_value = [](char c) { return c == ',' || c == '[' || c == '{'; };
+  if (std::count_if(header.begin(), header.end(), starts_value) > kMaxHeaderValues) {
+    fail(path, ": its header is over the limit of ", kMaxHeaderValues, " values");
+  }
   return header;
 }
 
