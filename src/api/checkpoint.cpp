@@ -156,14 +156,15 @@ const Sampling& Checkpoint::default_sampling() const { return parts_->sampling; 
 
 bool Checkpoint::has_chat_template() const { return parts_->chat_template.has_value(); }
 
-std::string Checkpoint::render(const std::vector<Message>& messages) const {
+std::string Checkpoint::render(const Chat& chat) const {
   if (!parts_->chat_template) throw InvalidArgument("prompt", cat(folder().string(), " has no chat template"));
-  return parts_->chat_template->render(messages);
+  return parts_->chat_template->render(chat);
 }
 
 std::vector<Token> Checkpoint::encode(const Prompt& prompt) const {
   if (const auto* text = std::get_if<std::string>(&prompt)) return parts_->tokenizer->encode(*text, true);
-  if (const auto* messages = std::get_if<std::vector<Message>>(&prompt)) return encode_rendered(render(*messages));
+  if (const auto* messages = std::get_if<std::vector<Message>>(&prompt)) return encode_rendered(render({*messages}));
+  if (const auto* chat = std::get_if<Chat>(&prompt)) return encode_rendered(render(*chat));
   return std::get<std::vector<Token>>(prompt);
 }
 

@@ -36,8 +36,8 @@ class Checkpoint {
 
   bool has_chat_template() const;
 
-  // The text that the chat template makes of `messages`, ready for the assistant's turn.
-  std::string render(const std::vector<Message>& messages) const;
+  // The text that the chat template makes of `chat`, ready for the assistant's turn.
+  std::string render(const Chat& chat) const;
 
   // As Prompt describes. Rendered messages get no special tokens but the template's own, and the BOS that a GGUF file
   // asks for if the template has none.

@@ -16,13 +16,14 @@ namespace {
 
 constexpr int kUsualMaxTokens = 128;
 
-std::vector<BenchPrompt> make_prompts(const BenchFlags& flags, const std::vector<PromptEntry>& entries, Request request,
-                                      Engine& engine) {
+std::vector<BenchPrompt> make_prompts(const BenchFlags& flags, const std::vector<PromptEntry>& entries,
+                                      const Framer& framer, Request request, Engine& engine) {
   request.max_tokens = request.max_tokens.value_or(kUsualMaxTokens);
   const std::uint64_t first_seed = request.sampling.seed.value_or(0);
   std::vector<BenchPrompt> prompts;
   for (std::size_t i = 0; i < entries.size(); i += flags.every) {
-    request.prompt = frame(entries[i], flags.prompt, engine.has_chat_template());
+    request.prompt = framer.frame(entries[i], engine.has_chat_template());
+    if (i == 0) note_unread(request.prompt, std::bind_front(&Engine::tokenize, &engine));
     request.sampling.seed = first_seed + i;
     // A prompt that cannot run is refused now, not after minutes of measuring.
     submit(engine, request, entries[i].origin).cancel();
@@ -79,10 +80,11 @@ void bench(const BenchFlags& flags) {
   }
   const std::vector<PromptEntry> entries =
       flags.prompt.prompts ? read_prompts(flags.prompt) : parse_prompts(kBuiltInPrompts, "the built-in prompts");
+  const Framer framer(flags.prompt);
   const Request request = make_request(flags.run);
   if (request.max_tokens.value_or(2) < 2) throw UsageError("--max-tokens: timing a reply takes at least 2 tokens");
   Engine engine = load_engine(flags.run.engine);
-  const std::vector<BenchPrompt> prompts = make_prompts(flags, entries, request, engine);
+  const std::vector<BenchPrompt> prompts = make_prompts(flags, entries, framer, request, engine);
   flags.replay ? replay_policies(engine, flags, prompts) : compare_with_plain(engine, flags, prompts);
 }
 

@@ -7,6 +7,7 @@
 #include "cli/commands.h"
 #include "cli/console.h"
 #include "cli/interrupts.h"
+#include "cli/prompts.h"
 #include "cli/reply_printer.h"
 #include "cli/run.h"
 #include "cli/text_input.h"
@@ -55,12 +56,13 @@ class LineReader {
   bool ended_ = false;
 };
 
-// If `messages` leave no room for a reply, drops the oldest turns until they take half the context, and says how many
+// If `chat` leaves no room for a reply, drops the oldest turns until it takes half the context, and says how many
 // went. Every drop makes the models read the rest again, so it is better done seldom and by a lot.
-int make_room(std::vector<Message>& messages, const Engine& engine, std::optional<int> max_tokens) {
+int make_room(Chat& chat, const Engine& engine, std::optional<int> max_tokens) {
+  std::vector<Message>& messages = chat.messages;
   const int context = engine.context();
   const int room = max_tokens ? std::min(*max_tokens, context / 2) : std::min(1024, context / 4);
-  const auto length = [&] { return std::ssize(engine.tokenize(messages)); };
+  const auto length = [&] { return std::ssize(engine.tokenize(chat)); };
   if (length() + room <= context) return 0;
   const int first = messages.front().role == "system" ? 1 : 0;
   int dropped = 0;
@@ -72,19 +74,24 @@ int make_room(std::vector<Message>& messages, const Engine& engine, std::optiona
 
 class Conversation {
  public:
-  Conversation(const ChatFlags& flags, Request request, Engine& engine)
-      : engine_(engine), request_(std::move(request)), printer_(flags.run, flags.show_drafts, engine.context()) {
-    if (flags.system) history_.push_back({"system", *flags.system});
+  Conversation(const ChatFlags& flags, Chat opening, Request request, Engine& engine)
+      : engine_(engine),
+        request_(std::move(request)),
+        printer_(flags.run, flags.show_drafts, engine.context()),
+        history_(std::move(opening)) {
+    Chat first = history_;
+    first.messages.push_back({"user", "Hello"});
+    note_unread(first, std::bind_front(&Engine::tokenize, &engine));
   }
 
   // Starts the reply to `text`. If that throws, the conversation is as it was.
   Stream ask(const std::string& text, const std::string& origin) {
-    std::vector<Message> messages = history_;
-    messages.push_back({"user", text});
-    const int dropped = make_room(messages, engine_, request_.max_tokens);
-    request_.prompt = messages;
+    Chat chat = history_;
+    chat.messages.push_back({"user", text});
+    const int dropped = make_room(chat, engine_, request_.max_tokens);
+    request_.prompt = chat;
     Stream stream = submit(engine_, request_, origin);
-    history_ = std::move(messages);
+    history_ = std::move(chat);
     if (dropped > 0) {
       note(cat("The context of ", engine_.context(), " tokens is full: dropped the oldest ",
                dropped == 1 ? "turn" : cat(dropped, " turns"), "."));
@@ -96,7 +103,7 @@ class Conversation {
   void answer(Stream& stream, const Interrupts& interrupts) {
     {
       const Interrupts::Canceller canceller(interrupts, stream);
-      history_.push_back({"assistant", printer_.show(stream).text});
+      history_.messages.push_back({"assistant", printer_.show(stream).text});
     }
     printer_.summarise();
   }
@@ -105,19 +112,20 @@ class Conversation {
   Engine& engine_;
   Request request_;
   ReplyPrinter printer_;
-  std::vector<Message> history_;
+  Chat history_;
 };
 
 }  // namespace
 
 void chat(const ChatFlags& flags) {
   Request request = make_request(flags.run);
+  Chat opening = read_opening(flags.chat);
   Engine engine = load_engine(flags.run.engine);
   if (!engine.has_chat_template()) {
     fail(flags.run.engine.model, ": the model has no chat template; `brinco generate` can continue a text with it");
   }
   suggest_draft(flags.run);
-  Conversation conversation(flags, std::move(request), engine);
+  Conversation conversation(flags, std::move(opening), std::move(request), engine);
   const Interrupts interrupts;
   LineReader lines(interrupts);
   if (lines.interactive()) note("Ctrl-C stops a reply. Ctrl-D ends the chat.");

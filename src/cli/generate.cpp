@@ -11,6 +11,7 @@ namespace brinco::cli {
 namespace {
 
 void answer_all(const GenerateFlags& flags, const std::vector<PromptEntry>& entries, Request request) {
+  const Framer framer(flags.prompt);
   Engine engine = load_engine(flags.run.engine);
   ReplyPrinter printer(flags.run, flags.show_drafts, engine.context());
   std::deque<Stream> running;
@@ -19,7 +20,8 @@ void answer_all(const GenerateFlags& flags, const std::vector<PromptEntry>& entr
     while (!refusal && std::ssize(running) < flags.parallel && shown + running.size() < entries.size()) {
       const PromptEntry& entry = entries[shown + running.size()];
       try {
-        request.prompt = frame(entry, flags.prompt, engine.has_chat_template());
+        request.prompt = framer.frame(entry, engine.has_chat_template());
+        if (&entry == &entries.front()) note_unread(request.prompt, std::bind_front(&Engine::tokenize, &engine));
         running.push_back(submit(engine, request, entry.origin));
       } catch (const Error&) {
         refusal = std::current_exception();

@@ -206,8 +206,13 @@ void add_reply_flags(CLI::App& command, Request& request, bool& show_drafts) {
   section.flag("--prompt-logprobs", request.prompt_logprobs, "Report the logprobs of the prompt's tokens");
 }
 
-CLI::Option* add_system_flag(CLI::App& command, std::optional<std::string>& system) {
-  return Section(command, "Prompt").text("--system", system, "A system message to open the conversation");
+std::vector<CLI::Option*> add_template_flags(CLI::App& command, TemplateFlags& flags) {
+  const Section section(command, "Prompt");
+  return {
+      section.text("--system", flags.system, "A system message to open the conversation"),
+      section.path("--tools", "FILE", flags.tools_file, "Tools that the model may call: a JSON list, as OpenAI takes"),
+      section.choice("--thinking", flags.thinking, {{"on", true}, {"off", false}},
+                     "Whether a reasoning model thinks first (default: as its chat template has it)")};
 }
 
 // Returns --prompts.
@@ -215,8 +220,9 @@ CLI::Option* add_prompts_file_flags(CLI::App& command, PromptFlags& prompt) {
   const Section section(command, "Prompt");
   CLI::Option* many =
       section.path("--prompts", "FILE", prompt.prompts, "Many prompts: JSON Lines, a JSON array, or one prompt a line");
-  CLI::Option* system = add_system_flag(command, prompt.system);
-  section.flag("--raw", prompt.raw, "Skip the chat template (implied when the model has none)")->excludes(system);
+  const std::vector<CLI::Option*> templated = add_template_flags(command, prompt.chat);
+  CLI::Option* raw = section.flag("--raw", prompt.raw, "Skip the chat template (implied when the model has none)");
+  for (CLI::Option* option : templated) raw->excludes(option);
   return many;
 }
 
@@ -261,7 +267,7 @@ void add_commands(CLI::App& app) {
     add_reply_flags(command, flags.run.request, flags.show_drafts);
   });
   add_command(app, "chat", "Hold a conversation", chat, [](CLI::App& command, ChatFlags& flags) {
-    add_system_flag(command, flags.system);
+    add_template_flags(command, flags.chat);
     add_run_flags(command, flags.run);
     add_reply_flags(command, flags.run.request, flags.show_drafts);
   });

@@ -17,7 +17,7 @@ namespace brinco::cli {
 namespace {
 
 std::string text_of(const Prompt& prompt, const Checkpoint& checkpoint, const std::string& origin) {
-  if (const auto* messages = std::get_if<std::vector<Message>>(&prompt)) return checkpoint.render(*messages);
+  if (const auto* chat = std::get_if<Chat>(&prompt)) return checkpoint.render(*chat);
   if (const auto* text = std::get_if<std::string>(&prompt)) return *text;
   throw UsageError(cat("--rendered: ", origin, " holds token ids, which have no text"));
 }
@@ -38,9 +38,11 @@ void print_table(const Json& fields) {
 
 void tokenize(const TokenizeFlags& flags) {
   const std::vector<PromptEntry> entries = read_prompts(flags.prompt);
+  const Framer framer(flags.prompt);
   const Checkpoint checkpoint(flags.model, Checkpoint::Need::kText, download_progress());
   for (const PromptEntry& entry : entries) {
-    const Prompt prompt = frame(entry, flags.prompt, checkpoint.has_chat_template());
+    const Prompt prompt = framer.frame(entry, checkpoint.has_chat_template());
+    if (&entry == &entries.front()) note_unread(prompt, std::bind_front(&Checkpoint::encode, &checkpoint));
     if (flags.json) {
       Json line = {{"tokens", checkpoint.encode(prompt)}};
       if (flags.rendered) line["text"] = text_of(prompt, checkpoint, entry.origin);

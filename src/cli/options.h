@@ -14,12 +14,19 @@ class UsageError : public Error {
   using Error::Error;
 };
 
+// What every conversation gets, unless it brings its own.
+struct TemplateFlags {
+  std::optional<std::string> system;
+  std::optional<std::string> tools_file;
+  std::optional<bool> thinking;
+};
+
 // Where the prompts come from and how they are framed. With no source, the prompt is standard input.
 struct PromptFlags {
   std::optional<std::string> text;     // -p
   std::optional<std::string> file;     // -f
   std::optional<std::string> prompts;  // --prompts
-  std::optional<std::string> system;
+  TemplateFlags chat;
   bool raw = false;
 };
 
@@ -40,7 +47,7 @@ struct GenerateFlags {
 
 struct ChatFlags {
   RunFlags run;
-  std::optional<std::string> system;
+  TemplateFlags chat;
   bool show_drafts = false;
 };
 

@@ -4,15 +4,17 @@
 #include <limits>
 
 #include "base/fail.h"
+#include "cli/console.h"
 #include "cli/text_input.h"
 #include "formats/json.h"
 
 namespace brinco::cli {
 namespace {
 
-using nlohmann::json;
+using json = nlohmann::ordered_json;  // Templates print tools and arguments in the order of their keys.
 
 constexpr std::size_t kMaxPrompts = 1'000'000;
+constexpr char kThinking[] = "enable_thinking";
 
 // Calls visit(line, number) for each line that is not blank. A line ends with LF, CRLF or CR.
 template <typename Visit>
@@ -50,16 +52,70 @@ std::string string_field(const json& object, const char* key, const std::string&
   return found->get<std::string>();
 }
 
+bool has(const json& object, const char* key) { return object.contains(key) && !object[key].is_null(); }
+
+std::string optional_string(const json& object, const char* key, const std::string& origin) {
+  return has(object, key) ? string_field(object, key, origin) : "";
+}
+
+// OpenAI writes the arguments as a string of JSON, and transformers as an object.
+ToolCall to_tool_call(const json& value, const std::string& origin) {
+  const json& function = has(value, "function") ? value["function"] : value;
+  ToolCall call{.name = string_field(function, "name", origin), .id = optional_string(value, "id", origin)};
+  if (!has(function, "arguments")) return call;
+  json arguments = function["arguments"];
+  if (arguments.is_string()) {
+    const std::string text = arguments.get<std::string>();
+    arguments = text.empty() ? json::object() : parse_ordered_json(text, origin + ", arguments");
+  }
+  if (!arguments.is_object()) fail(origin, R"(: "arguments" must be an object, or a string that holds one)");
+  call.arguments = arguments.dump();
+  return call;
+}
+
+Message to_message(const json& value, const std::string& origin) {
+  Message message{.role = string_field(value, "role", origin),
+                  .tool_call_id = optional_string(value, "tool_call_id", origin),
+                  .name = optional_string(value, "name", origin)};
+  if (has(value, "tool_calls")) {
+    if (!value["tool_calls"].is_array()) fail(origin, R"(: "tool_calls" must be a list)");
+    for (const json& call : value["tool_calls"]) {
+      message.tool_calls.push_back(to_tool_call(call, cat(origin, ", tool call ", message.tool_calls.size() + 1)));
+    }
+  }
+  if (message.tool_calls.empty() || has(value, "content")) message.content = string_field(value, "content", origin);
+  for (const char* key : {"reasoning_content", "thinking", "reasoning"}) {
+    if (message.reasoning_content.empty()) message.reasoning_content = optional_string(value, key, origin);
+  }
+  return message;
+}
+
 std::vector<Message> to_messages(const json& list, const std::string& origin) {
   if (!list.is_array() || list.empty()) fail(origin, ": \"messages\" must be a list of one message or more");
   std::vector<Message> messages;
-  for (const json& item : list) {
-    const std::string place = cat(origin, ", message ", messages.size() + 1);
-    std::string role = string_field(item, "role", place);
-    std::string content = string_field(item, "content", place);
-    messages.push_back({std::move(role), std::move(content)});
-  }
+  for (const json& item : list) messages.push_back(to_message(item, cat(origin, ", message ", messages.size() + 1)));
   return messages;
+}
+
+std::vector<std::string> to_tools(const json& list, const std::string& origin) {
+  if (!list.is_array()) fail(origin, ": expected a list of tools, found ", list.type_name());
+  std::vector<std::string> tools;
+  for (const json& tool : list) {
+    if (!tool.is_object()) fail(origin, ", tool ", tools.size() + 1, ": expected an object, found ", tool.type_name());
+    tools.push_back(tool.dump());
+  }
+  return tools;
+}
+
+std::map<std::string, std::string> to_variables(const json& object, const std::string& origin) {
+  if (!object.is_object()) fail(origin, R"(: "chat_template_kwargs" must be an object)");
+  std::map<std::string, std::string> variables;
+  for (const auto& [name, value] : object.items()) {
+    if (name == "messages" || name == "tools")
+      fail(origin, ": \"", name, R"(" belongs outside "chat_template_kwargs")");
+    variables[name] = value.dump();
+  }
+  return variables;
 }
 
 Prompt to_prompt(const json& value, const std::string& origin) {
@@ -75,18 +131,21 @@ Prompt to_prompt(const json& value, const std::string& origin) {
 
 PromptEntry to_entry(const json& value, const std::string& origin) {
   if (value.is_string()) return {value.get<std::string>(), origin, ""};
-  const auto has = [&](const char* key) { return value.contains(key) && !value[key].is_null(); };
-  if (has("prompt") == has("messages")) fail(origin, R"(: expected an object with either "prompt" or "messages")");
+  if (has(value, "prompt") == has(value, "messages")) {
+    fail(origin, R"(: expected an object with either "prompt" or "messages")");
+  }
   PromptEntry entry;
   entry.origin = origin;
-  entry.prompt = has("prompt") ? to_prompt(value["prompt"], origin) : to_messages(value["messages"], origin);
-  if (has("category")) entry.category = string_field(value, "category", origin);
+  entry.prompt = has(value, "prompt") ? to_prompt(value["prompt"], origin) : to_messages(value["messages"], origin);
+  entry.category = optional_string(value, "category", origin);
+  if (has(value, "tools")) entry.tools = to_tools(value["tools"], origin);
+  if (has(value, "chat_template_kwargs")) entry.variables = to_variables(value["chat_template_kwargs"], origin);
   return entry;
 }
 
 json parse_line(std::string_view line, const std::string& origin) {
   try {
-    return parse_json(line, origin);
+    return parse_ordered_json(line, origin);
   } catch (const Error& error) {
     // The parser saw one line, so its own count would contradict the origin's.
     constexpr std::string_view kOwnCount = "line 1, ";
@@ -96,6 +155,19 @@ json parse_line(std::string_view line, const std::string& origin) {
     }
     throw Error(message);
   }
+}
+
+const char* first_given(const TemplateFlags& flags) {
+  if (flags.system) return "--system";
+  if (flags.tools_file) return "--tools";
+  return flags.thinking ? "--thinking" : nullptr;
+}
+
+// What an entry holds that only a chat template can use, or null.
+const char* first_given(const PromptEntry& entry) {
+  if (std::holds_alternative<std::vector<Message>>(entry.prompt)) return "messages";
+  if (entry.tools && !entry.tools->empty()) return "tools";
+  return entry.variables.empty() ? nullptr : "chat_template_kwargs";
 }
 
 }  // namespace
@@ -108,9 +180,10 @@ std::vector<PromptEntry> parse_prompts(std::string_view text, const std::string&
     entries.push_back(std::move(entry));
   };
   if (opens(text, '[', "{\"]")) {
-    for (const json& item : parse_json(text, file)) add(to_entry(item, cat(file, ", item ", entries.size() + 1)));
+    for (const json& item : parse_ordered_json(text, file))
+      add(to_entry(item, cat(file, ", item ", entries.size() + 1)));
   } else if (opens(text, '{', "\"") && trim(trim(text).substr(0, trim(text).find('\n'))) == "{") {
-    add(to_entry(parse_json(text, file), file));  // one object, laid out over several lines
+    add(to_entry(parse_ordered_json(text, file), file));  // one object, laid out over several lines
   } else {
     const bool json_lines = is_json_lines(text, file);
     for_each_line(text, [&](std::string_view line, std::size_t number) {
@@ -122,6 +195,21 @@ std::vector<PromptEntry> parse_prompts(std::string_view text, const std::string&
   return entries;
 }
 
+std::vector<std::string> parse_tools(std::string_view text, const std::string& file) {
+  const json value = parse_ordered_json(text, file);
+  if (has(value, "tools")) return to_tools(value["tools"], file);
+  if (has(value, "function") || has(value, "name")) return {value.dump()};
+  return to_tools(value, file);
+}
+
+Chat read_opening(const TemplateFlags& flags) {
+  Chat chat;
+  if (flags.system) chat.messages.push_back({"system", *flags.system});
+  if (flags.tools_file) chat.tools = parse_tools(read_text(*flags.tools_file), input_name(*flags.tools_file));
+  if (flags.thinking) chat.variables[kThinking] = *flags.thinking ? "true" : "false";
+  return chat;
+}
+
 std::vector<PromptEntry> read_prompts(const PromptFlags& flags) {
   if (flags.prompts) return parse_prompts(read_text(*flags.prompts), input_name(*flags.prompts));
   if (flags.text) return {{*flags.text, "--prompt", ""}};
@@ -131,21 +219,50 @@ std::vector<PromptEntry> read_prompts(const PromptFlags& flags) {
   return {{text, input_name(path), ""}};
 }
 
-Prompt frame(const PromptEntry& entry, const PromptFlags& flags, bool has_chat_template) {
-  if (flags.system && !has_chat_template) fail("--system: the model has no chat template");
-  std::vector<Message> messages;
-  if (const auto* given = std::get_if<std::vector<Message>>(&entry.prompt)) {
-    if (flags.raw) throw UsageError(cat("--raw: ", entry.origin, " holds messages, which need the chat template"));
-    if (!has_chat_template) fail(entry.origin, ": messages need a chat template, and the model has none");
-    messages = *given;
-  } else if (const auto* text = std::get_if<std::string>(&entry.prompt); text && has_chat_template && !flags.raw) {
-    messages.push_back({"user", *text});
-  } else {
-    if (flags.system) throw UsageError(cat("--system: ", entry.origin, " holds token ids, which are sent as they are"));
-    return entry.prompt;
+Framer::Framer(const PromptFlags& flags)
+    : raw_(flags.raw), flag_(first_given(flags.chat)), opening_(read_opening(flags.chat)) {}
+
+Prompt Framer::frame(const PromptEntry& entry, bool has_chat_template) const {
+  if (flag_ && !has_chat_template) fail(flag_, ": the model has no chat template");
+  const bool is_ids = std::holds_alternative<std::vector<Token>>(entry.prompt);
+  if (flag_ && is_ids) throw UsageError(cat(flag_, ": ", entry.origin, " holds token ids, which are sent as they are"));
+  if (const char* held = first_given(entry)) {
+    if (raw_) throw UsageError(cat("--raw: ", entry.origin, " holds ", held, ", which need the chat template"));
+    if (!has_chat_template) fail(entry.origin, ": ", held, " need a chat template, and the model has none");
+    if (is_ids) fail(entry.origin, ": ", held, " cannot go with token ids, which are sent as they are");
   }
-  if (flags.system && messages.front().role != "system") messages.insert(messages.begin(), {"system", *flags.system});
-  return messages;
+  if (raw_ || !has_chat_template || is_ids) return entry.prompt;
+
+  Chat chat = opening_;
+  if (const auto* given = std::get_if<std::vector<Message>>(&entry.prompt)) {
+    if (given->front().role == "system") chat.messages.clear();
+    chat.messages.insert(chat.messages.end(), given->begin(), given->end());
+  } else {
+    chat.messages.push_back({"user", std::get<std::string>(entry.prompt)});
+  }
+  if (entry.tools) chat.tools = *entry.tools;
+  for (const auto& [name, value] : entry.variables) chat.variables[name] = value;
+  return chat;
+}
+
+void note_unread(const Prompt& prompt, const std::function<std::vector<Token>(const Prompt&)>& tokenize) {
+  const auto* chat = std::get_if<Chat>(&prompt);
+  if (chat == nullptr) return;
+  const auto changes_nothing = [&](const Chat& other) {
+    try {
+      return tokenize(other) == tokenize(prompt);
+    } catch (const Error&) {
+      return false;  // A fault of the prompt itself is reported when it is used.
+    }
+  };
+  if (!chat->tools.empty() && changes_nothing({chat->messages, {}, chat->variables})) {
+    note("The model's chat template leaves out the tools.");
+  }
+  if (const auto thinking = chat->variables.find(kThinking); thinking != chat->variables.end()) {
+    Chat other = *chat;
+    other.variables[kThinking] = thinking->second == "true" ? "false" : "true";
+    if (changes_nothing(other)) note("The model's chat template is the same with thinking on and off.");
+  }
 }
 
 }  // namespace brinco::cli

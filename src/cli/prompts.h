@@ -1,6 +1,9 @@
 // From the prompt flags to the engine's prompts.
 #pragma once
 
+#include <functional>
+#include <map>
+#include <optional>
 #include <string>
 #include <string_view>
 #include <vector>
@@ -13,16 +16,40 @@ struct PromptEntry {
   Prompt prompt;         // as written, before frame()
   std::string origin;    // what to name in an error, such as "--prompt" or "prompts.jsonl, line 3"
   std::string category;  // may be empty
+  std::optional<std::vector<std::string>> tools;
+  std::map<std::string, std::string> variables;
 };
 
 // The prompts of a prompts file: JSON Lines, a JSON array, or one prompt a line. Never empty.
 std::vector<PromptEntry> parse_prompts(std::string_view text, const std::string& file);
 
+// The tools of a tools file, as Chat holds them: a JSON list of tools, an object with such a list as "tools", or one
+// tool.
+std::vector<std::string> parse_tools(std::string_view text, const std::string& file);
+
+// The system message, tools and variables that the flags give. Needs no model.
+Chat read_opening(const TemplateFlags& flags);
+
 // The one or many prompts that the flags name. Needs no model, so call it before loading one.
 std::vector<PromptEntry> read_prompts(const PromptFlags& flags);
 
-// Text becomes a user's message unless --raw is given or the model has no template. --system opens any conversation
-// that has no system message of its own. Throws where either would be lost.
-Prompt frame(const PromptEntry& entry, const PromptFlags& flags, bool has_chat_template);
+// Makes the engine's prompts of entries.
+class Framer {
+ public:
+  explicit Framer(const PromptFlags& flags);  // Reads the tools file, so make one before loading a model.
+
+  // Text becomes a user's message unless --raw is given or the model has no template. The flags supply the system
+  // message, tools and variables that an entry does not bring. Throws where any of these would be lost.
+  Prompt frame(const PromptEntry& entry, bool has_chat_template) const;
+
+ private:
+  bool raw_;
+  const char* flag_;  // one that needs the template, or null
+  Chat opening_;
+};
+
+// Many templates have no place for tools or no switch for thinking. Says so on standard error if `prompt` has one of
+// them and its tokens do not depend on it.
+void note_unread(const Prompt& prompt, const std::function<std::vector<Token>(const Prompt&)>& tokenize);
 
 }  // namespace brinco::cli

@@ -27,6 +27,7 @@ Stream submit(Engine& engine, const Request& request, const std::string& origin)
     return engine.submit(request);
   } catch (const InvalidArgument& error) {
     if (error.field() == "prompt" || error.field() == "messages") fail(origin, ": ", error.reason());
+    if (error.field() == "tools" || error.field() == "variables") fail(origin, ": ", error.what());
     throw;
   } catch (const Error& error) {
     fail(origin, ": ", error.what());  // such as a template that rejects these messages
@@ -42,6 +43,7 @@ void suggest_draft(const RunFlags& flags) {
 }
 
 void throw_as_flag(const InvalidArgument& error) {
+  if (error.field() == "tools" || error.field() == "variables") throw Error(error.what());
   const std::string field = error.field() == "messages" ? "prompt" : error.field();
   std::string flag = "--" + (field == "context" ? "ctx" : field);
   std::replace(flag.begin(), flag.end(), '_', '-');

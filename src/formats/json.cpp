@@ -1,5 +1,8 @@
 #include "formats/json.h"
 
+#include <array>
+#include <limits>
+
 #include "base/fail.h"
 #include "base/file.h"
 
@@ -7,7 +10,8 @@ namespace brinco {
 namespace {
 
 // Runs before the parser, whose own depth callback takes time quadratic in a list's length.
-void check_depth(std::string_view text, const std::string& origin) {
+void check_shape(std::string_view text, const std::string& origin, int most_keys) {
+  std::array<int, kMaxJsonDepth + 1> keys{};  // so far, by depth
   int depth = 0;
   bool quoted = false;
   for (std::size_t at = 0; at < text.size(); ++at) {
@@ -17,24 +21,36 @@ void check_depth(std::string_view text, const std::string& origin) {
       if (c == '\\') ++at;
     } else if (c == '[' || c == '{') {
       if (++depth > kMaxJsonDepth) fail(origin, ": JSON nested deeper than ", kMaxJsonDepth, " levels");
+      keys[depth] = 0;
     } else if (c == ']' || c == '}') {
-      --depth;
+      if (--depth < 0) return;  // The parser stops here.
+    } else if (c == ':' && ++keys[depth] > most_keys) {
+      fail(origin, ": a JSON object with more than ", most_keys, " keys");
     }
   }
 }
 
-}  // namespace
-
-nlohmann::json parse_json(std::string_view text, const std::string& origin) {
-  check_depth(text, origin);
+template <typename Json>
+Json parse(std::string_view text, const std::string& origin, int most_keys) {
+  check_shape(text, origin, most_keys);
   try {
-    return nlohmann::json::parse(text);
+    return Json::parse(text);
   } catch (const nlohmann::json::exception& error) {
     // Drops the library's error code in front, and its echo of the input behind.
     std::string_view reason = error.what();
     reason.remove_prefix(reason.find("] ") + 2);
     fail(origin, ": not valid JSON: ", reason.substr(0, std::min<std::size_t>(reason.find("; last read"), 200)));
   }
+}
+
+}  // namespace
+
+nlohmann::json parse_json(std::string_view text, const std::string& origin) {
+  return parse<nlohmann::json>(text, origin, std::numeric_limits<int>::max());
+}
+
+nlohmann::ordered_json parse_ordered_json(std::string_view text, const std::string& origin) {
+  return parse<nlohmann::ordered_json>(text, origin, kMaxOrderedKeys);
 }
 
 nlohmann::json read_json_object(const std::filesystem::path& path, std::size_t limit) {

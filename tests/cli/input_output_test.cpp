@@ -67,8 +67,8 @@ TEST(Prompts, ABadLineIsNamedByItsNumber) {
 
 TEST(Prompts, TheSystemFlagYieldsToAConversationsOwn) {
   const auto first = [](const std::string& line) {
-    const Prompt prompt = frame(parse_prompts(line, "in").at(0), {.system = "flag"}, true);
-    return std::get<std::vector<Message>>(prompt).at(0).content;
+    const Prompt prompt = Framer({.chat = {.system = "flag"}}).frame(parse_prompts(line, "in").at(0), true);
+    return std::get<Chat>(prompt).messages.at(0).content;
   };
   EXPECT_EQ(first("hello"), "flag");
   EXPECT_EQ(first(R"({"messages": [{"role": "user", "content": "hello"}]})"), "flag");

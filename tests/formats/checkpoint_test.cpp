@@ -80,12 +80,28 @@ TEST_F(CheckpointFolder, EveryKindOfPromptGetsOneBos) {
   EXPECT_THAT(checkpoint.encode_fragment("ab"), ElementsAre(2));
 }
 
+TEST_F(CheckpointFolder, AChatsFieldsMustBeTheJsonTheyClaim) {
+  write("chat_template.jinja", "{{ tools[0].x }}{{ v }}{{ messages[0].tool_calls[0].function.arguments.y }}");
+  const Checkpoint checkpoint = open();
+  const auto outcome = [&](const char* arguments, const char* tool, const char* name, const char* value) {
+    const Message call{.role = "assistant", .tool_calls = {{"f", arguments}}};
+    std::string text;
+    const std::string error = error_of([&] { text = checkpoint.render({{call}, {tool}, {{name, value}}}); });
+    return text.empty() ? error : text;
+  };
+  EXPECT_EQ(outcome(R"({"y": 3})", R"({"x": 1})", "v", "false"), "1False3");
+  EXPECT_THAT(outcome("[]", "{}", "v", "1"), HasSubstr("messages: message 1, tool call 1, arguments: expected a JSON"));
+  EXPECT_THAT(outcome("{}", "{", "v", "1"), HasSubstr("tools: tool 1: not valid JSON"));
+  EXPECT_THAT(outcome("{}", "{}", "v", "off"), HasSubstr("variables: v: not valid JSON"));
+  EXPECT_THAT(outcome("{}", "{}", "tools", "[]"), HasSubstr(R"(variables: "tools" has a field of its own)"));
+}
+
 TEST_F(CheckpointFolder, ABrokenTemplateFailsOnlyWhenUsed) {
   write("chat_template.jinja", "{% if %}");
   const Checkpoint checkpoint = open();
   EXPECT_TRUE(checkpoint.has_chat_template());
   EXPECT_THAT(checkpoint.encode(std::string("a")), ElementsAre(3, 0));
-  EXPECT_THAT(error_of([&] { checkpoint.render({{"user", "a"}}); }), HasSubstr("chat_template.jinja"));
+  EXPECT_THAT(error_of([&] { checkpoint.render({.messages = {{"user", "a"}}}); }), HasSubstr("chat_template.jinja"));
 }
 
 TEST_F(CheckpointFolder, WeightsAreOpenedOnlyWhenNeeded) {

@@ -8,6 +8,18 @@ import unicodedata
 from pathlib import Path
 
 import pytest
+from conversations import (
+    ARGUMENTS,
+    DIALOGUE,
+    FUNCTION,
+    QUESTION,
+    SYSTEM,
+    TOOLS,
+    is_promised,
+    real_templates,
+    tool_round,
+    turn,
+)
 from huggingface_hub import hf_hub_download
 from tokenizers import Tokenizer, models
 from transformers import AutoTokenizer, PreTrainedTokenizerFast
@@ -174,8 +186,8 @@ def nested(levels):
         ({"variables": {"messages": "hi"}}, "messages: expected a list, found a string"),
         ({"variables": {"messages": [1]}}, "messages: expected a list of objects, found an integer"),
         ({"variables": {"messages": HELLO, "tools": ["f"]}}, "tools: expected a list of objects, found a string"),
-        ({"variables": {"messages": HELLO, "n": 2**63}}, "n: integers beyond 64 bits are not supported"),
-        ({"variables": {"messages": HELLO, "deep": nested(64)}}, "deep: nested deeper than 64 levels"),
+        ({"variables": {"messages": HELLO, "n": 2**63}}, "variables: n: integers beyond 64 bits are not supported"),
+        ({"variables": {"messages": HELLO, "deep": nested(64)}}, "variables: deep: nested deeper than 64 levels"),
     ],
 )
 def test_bad_variable_is_named(ask, request_, error):
@@ -350,35 +362,6 @@ def test_broken_link_is_not_a_missing_template(ask, tmp_path):
 # Real templates.
 
 
-def turn(role, content, **fields):
-    return {"role": role, "content": content, **fields}
-
-
-PROPERTIES = {
-    "city": {"type": "string", "description": "Such as 'São Paulo' & <Köln>"},
-    "days": {"type": "integer", "description": "How many", "minimum": 1, "default": 3},
-    "unit": {"type": "string", "description": "Scale", "enum": ["°C", "°F"]},
-    "hours": {"type": "array", "description": "When", "items": {"type": "number"}},
-    "area": {"type": "object", "description": "Where", "properties": {"km": {"type": "number", "description": "Size"}}},
-}
-FUNCTION = {
-    "name": "weather",
-    "description": "The forecast.\nNot always right.",
-    "parameters": {"type": "object", "properties": PROPERTIES, "required": ["city"]},
-}
-TOOLS = [{"type": "function", "function": FUNCTION}]
-ARGUMENTS = {"city": "Köln", "days": 2, "hours": [0.5, 1e-7], "area": {"km": None, "wide": True}}
-SYSTEM = turn("system", " Be brief.\n")
-QUESTION = turn("user", '  ¿Qué tal? 😀\n{{ bos_token }} <b>&"it\'s"\u3000')
-DIALOGUE = [QUESTION, turn("assistant", "<think>\nHmm.\n</think>\n\nFine. "), turn("user", "Why?")]
-
-
-def tool_round(arguments):
-    call = {"id": "abcDEF123", "type": "function", "function": {"name": "weather", "arguments": arguments}}
-    result = turn("tool", '{"sky": "clear"}', name="weather", tool_call_id=call["id"])
-    return [QUESTION, turn("assistant", "", tool_calls=[call, call], reasoning_content="Look it up."), result, result]
-
-
 CONVERSATIONS = [
     {"messages": [QUESTION]},
     {"messages": [SYSTEM, *DIALOGUE]},
@@ -389,6 +372,7 @@ CONVERSATIONS = [
     {"messages": [SYSTEM, *tool_round(ARGUMENTS)], "tools": TOOLS},
     {"messages": [*tool_round(json.dumps(ARGUMENTS)), *DIALOGUE[1:]], "tools": TOOLS},
     {"messages": [*tool_round({"city": "Köln"}), *DIALOGUE[1:]], "tools": TOOLS, "builtin_tools": ["weather"]},
+    {"messages": [SYSTEM, *tool_round(ARGUMENTS, calls=1), *DIALOGUE[1:]], "tools": TOOLS},  # Llama 3 allows one call.
     {"messages": DIALOGUE, "tools": [], "functions": json.dumps([FUNCTION]), "datetime": "1 May 2025"},
     {"messages": DIALOGUE, "documents": [{"title": "Sky", "text": "It is blue."}]},
     {"messages": [SYSTEM, *DIALOGUE[:2] * 200, QUESTION]},
@@ -402,15 +386,6 @@ def test_smollm2(ask):
     for messages in (HELLO, DIALOGUE, [SYSTEM, *DIALOGUE]):
         expected = apply(loaded, {"messages": messages})
         assert ask(folder=folder, messages=messages, threads=4) == {"text": [expected] * 4}
-
-
-def real_templates():
-    folder = os.environ.get("BRINCO_TEMPLATES")
-    if not folder:
-        return [pytest.param(None, marks=pytest.mark.skip(reason="BRINCO_TEMPLATES is not set"))]
-    paths = sorted(Path(folder).glob("*.jinja"))
-    assert paths, f"BRINCO_TEMPLATES: {folder} has no .jinja files"
-    return [pytest.param(path, id=path.stem) for path in paths]
 
 
 @pytest.mark.parametrize("path", real_templates())
@@ -428,8 +403,7 @@ def test_real_template(ask, tokenizer, path):
                 refusals.append(answer["error"])
             elif answer.get("text") != expected:  # The date may have changed since the first rendering.
                 assert answer.get("text") == attempt(tokenizer, variables, source), variables
-    families = ("llama-3.", "qwen", "mistral", "gemma", "phi", "smollm")
-    if any(family in path.name.lower() for family in families):
+    if is_promised(path):
         assert not refusals
         assert rendered
     if refusals:

@@ -5,6 +5,7 @@
 #include "base/fail.h"
 #include "base/file.h"
 #include "formats/json.h"
+#include "formats/names.h"
 #include "text/template/strings.h"
 #include "text/template/syntax.h"
 
@@ -114,12 +115,58 @@ Entries prepare_variables(const Json& variables, const ChatTemplate::SpecialToke
     try {
       entries.emplace_back(Value::string(name), prepare_variable(name, json));
     } catch (const Error& error) {
-      throw InvalidArgument(name, error.what());
+      if (name == "messages" || name == "tools") throw InvalidArgument(name, error.what());
+      throw InvalidArgument("variables", cat(printable(name), ": ", error.what()));
     }
   };
   for (const auto& [name, text] : special_tokens) add(name, text);
   for (const auto& [name, json] : variables.items()) add(name, json);
   return entries;
+}
+
+// The JSON text at `place` within a field of Chat.
+Json parse_field(const char* field, const std::string& place, const std::string& text, bool must_be_object) {
+  try {
+    Json json = parse_ordered_json(text, place);
+    if (must_be_object && !json.is_object()) fail(place, ": expected a JSON object, found ", json.type_name());
+    return json;
+  } catch (const Error& error) {
+    throw InvalidArgument(field, error.what());
+  }
+}
+
+// In OpenAI's layout, but with arguments as an object, which is what templates expect.
+Json to_json(const Message& message, std::size_t number) {
+  Json json = {{"role", message.role}, {"content", message.content}};
+  if (!message.reasoning_content.empty()) json["reasoning_content"] = message.reasoning_content;
+  for (const ToolCall& call : message.tool_calls) {
+    Json& calls = json["tool_calls"];
+    const std::string place = cat("message ", number, ", tool call ", calls.size() + 1, ", arguments");
+    Json& entry = calls.emplace_back();
+    if (!call.id.empty()) entry["id"] = call.id;
+    entry["type"] = "function";
+    entry["function"] = {{"name", call.name}, {"arguments", parse_field("messages", place, call.arguments, true)}};
+  }
+  if (!message.tool_call_id.empty()) json["tool_call_id"] = message.tool_call_id;
+  if (!message.name.empty()) json["name"] = message.name;
+  return json;
+}
+
+Json to_variables(const Chat& chat) {
+  Json messages = Json::array(), tools;
+  for (const Message& message : chat.messages) messages.push_back(to_json(message, messages.size() + 1));
+  for (const std::string& tool : chat.tools) {
+    tools.push_back(parse_field("tools", cat("tool ", tools.size() + 1), tool, true));
+  }
+  if (chat.variables.size() > kMaxOrderedKeys) throw InvalidArgument("variables", cat("more than ", kMaxOrderedKeys));
+  Json variables = Json::object();
+  variables["messages"] = std::move(messages);
+  variables["tools"] = std::move(tools);
+  for (const auto& [name, text] : chat.variables) {
+    if (variables.contains(name)) throw InvalidArgument("variables", cat('"', name, "\" has a field of its own"));
+    variables[name] = parse_field("variables", printable(name), text, false);
+  }
+  return variables;
 }
 
 }  // namespace
@@ -209,13 +256,7 @@ void ChatTemplate::add_field(const nlohmann::json& field) {
   }
 }
 
-std::string ChatTemplate::render(const std::vector<Message>& messages) const {
-  Json variables = {{"messages", Json::array()}};
-  for (const Message& message : messages) {
-    variables["messages"].push_back({{"role", message.role}, {"content", message.content}});
-  }
-  return render(variables);
-}
+std::string ChatTemplate::render(const Chat& chat) const { return render(to_variables(chat)); }
 
 std::string ChatTemplate::render(const Json& variables) const {
   const bool has_tools = variables.contains("tools") && !variables["tools"].is_null();

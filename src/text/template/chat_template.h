@@ -32,8 +32,8 @@ class ChatTemplate {
   void add(const std::string& name, std::string_view source, const std::string& origin);
 
   // The prompt for the assistant's next turn. It holds the BOS token if the model wants one, so tokenise it without
-  // adding special tokens.
-  std::string render(const std::vector<Message>& messages) const;
+  // adding special tokens. Throws InvalidArgument for a field of `chat` that is not the JSON it should be.
+  std::string render(const Chat& chat) const;
 
   // `variables` is an object with "messages", and whatever else the template reads, such as "tools" and
   // "enable_thinking". "add_generation_prompt" is true unless given. With tools, a template named "tool_use" is

@@ -23,7 +23,7 @@ std::string render(const ChatTemplate& chat, const Json& request) {
   for (const Json& byte : request.value("raw_bytes", Json::array())) {
     messages.back().content += static_cast<char>(byte.get<int>());
   }
-  return chat.render(messages);
+  return chat.render(brinco::Chat{messages});
 }
 
 Json answer(const Json& request) {
