@@ -24,6 +24,9 @@ if(BRINCO_SANITIZE)
   add_compile_definitions(_GLIBCXX_ASSERTIONS)
   add_link_options(-fsanitize=${BRINCO_SANITIZE})
 endif()
+if(BRINCO_FUZZ)
+  add_compile_options(-fsanitize=fuzzer-no-link)
+endif()
 
 find_package(Threads REQUIRED)
 
