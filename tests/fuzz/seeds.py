@@ -39,7 +39,7 @@ def template():
 def charsmap():
     """A trie with the one key "b", for the replacement " é"."""
     edge = ord("b") | 0x100 | 3 << 10
-    return struct.pack("<4I", 12, (ord("b") ^ 1) << 10, edge, 1 << 31) + " é\0".encode()
+    return struct.pack("<4I500x", 512, (ord("b") ^ 1) << 10, edge, 1 << 31) + " é\0".encode()
 
 
 def model_files():

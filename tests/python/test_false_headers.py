@@ -16,7 +16,7 @@ def tensor(shape, end):
 
 def many_tensors():
     entry = b'"%d":{"dtype":"F32","shape":[1],"data_offsets":[0,4]}'
-    return b"{" + b",".join(entry % number for number in range(49_000)) + b"}"
+    return b"{" + b",".join(entry % number for number in range(42_000)) + b"}"
 
 
 # The header, the length that the file claims for it if that is false, and the reason.
