@@ -149,16 +149,16 @@ def library(name: str) -> Any:
     try:
         return importlib.import_module(name)
     except ImportError as error:
-        raise BenchmarkError(f"--transformers: {error}") from error
+        raise BenchmarkError(f"cannot time {name}: {error}") from error
 
 
 @functools.cache
-def float32_model(name: str) -> Any:
-    return library("transformers").AutoModelForCausalLM.from_pretrained(name, dtype=library("torch").float32)
+def float32_model(name: str, kind: str) -> Any:
+    return getattr(library("transformers"), kind).from_pretrained(name, dtype=library("torch").float32)
 
 
 class Stopwatch:
-    """A transformers streamer. It is given the prompt, then the tokens of each pass."""
+    """A transformers streamer. It is given the prompt or a decoder's start token, then the tokens of each pass."""
 
     def __init__(self) -> None:
         self.marks: list[tuple[float, int]] = []
@@ -171,15 +171,16 @@ class Stopwatch:
 
 
 class Transformers:
-    def __init__(self, setting: Setting, workload: Workload) -> None:
+    def __init__(self, setting: Setting, workload: Workload, kind: str = "AutoModelForCausalLM") -> None:
         self.torch = library("torch")
         self.torch.set_num_threads(workload.threads)
-        self.model = float32_model(workload.model)
-        self.assistant = float32_model(workload.draft) if setting.speculative else None
+        self.model = float32_model(workload.model, kind)
+        self.assistant = float32_model(workload.draft, kind) if setting.speculative else None
 
     def generate(self, prompt: list[int], max_tokens: int) -> Reply:
         ids = self.torch.tensor([prompt])
         watch = Stopwatch()
+        start = time.perf_counter()  # an encoder runs before the streamer hears anything
         output = self.model.generate(
             ids,
             attention_mask=self.torch.ones_like(ids),
@@ -189,6 +190,6 @@ class Transformers:
             assistant_model=self.assistant,
             streamer=watch,
         )
-        tokens = output[0, len(prompt) :].tolist()
-        (start, _), (first, first_count), (last, _) = watch.marks[0], watch.marks[1], watch.marks[-1]
+        (_, given), (first, first_count), (last, _) = watch.marks[0], watch.marks[1], watch.marks[-1]
+        tokens = output[0, given:].tolist()
         return Reply(len(tokens), len(tokens) - first_count, first - start, last - first, digest(tokens))

@@ -91,6 +91,7 @@ void add_drafters(Rig& rig, const TinyModel& model, const std::deque<Arrival>& a
   if (with_model) {
     TinyModel draft = model;
     draft.noise = random.one_of({0.0F, 0.1F, 3.0F});
+    if (random.chance(0.15)) draft.family = model.family == "t5" ? "llama" : "t5";
     draft.shape.vocab += random.one_of({0, 0, -3, 5});
     draft.shape.context = random.one_of({context, context, 32});
     const int least_pages = ceil_div(draft.shape.context + ModelDrafter::kRoundRows, kPageTokens);
@@ -151,7 +152,7 @@ void run_case(std::uint64_t seed, std::string& description, Coverage& coverage, 
     coverage["guesses accepted"] += result.stats.accepted;
     coverage["guesses rejected"] += result.stats.drafted - result.stats.accepted;
     coverage[has_encoder ? "tokens from cached inputs" : "tokens from cached prefixes"] += result.stats.cached_tokens;
-    if (has_encoder) coverage["tokens that a draft encoded"] += result.stats.draft_read_tokens;
+    if (has_encoder) coverage["tokens of inputs that a draft read"] += result.stats.draft_read_tokens;
     for (const std::vector<float>& row : arrival.expected.logits) {
       for (const float logit : row) digest = mix(digest, std::bit_cast<std::uint32_t>(logit));
     }
