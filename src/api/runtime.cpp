@@ -64,25 +64,20 @@ void notify(const EngineOptions& options, const std::string& line) {
 Runtime::Runtime(const EngineOptions& options)
     : backend_(make_backend(options)), checkpoint_(options.model, Checkpoint::Need::kWeights, options.on_download) {
   target_.description = describe(checkpoint_, options.quant, options.kv, options.context);
-  const std::unique_ptr<Checkpoint> separate_draft = open_draft(options);
-  const Checkpoint& draft_checkpoint = separate_draft ? *separate_draft : checkpoint_;
+  Pairing pairing;
   if (!options.draft.empty()) {
-    const bool quantised = describe(draft_checkpoint, "", options.kv).stored_quantised;
-    const char* usual = options.draft == "self" ? "q4_0" : (quantised ? "" : "q8_0");
-    const Description& description = draft_.emplace().description = describe(
-        draft_checkpoint, options.draft_quant.empty() ? usual : options.draft_quant, options.kv, options.context);
-    try {
-      token_map_.emplace(checkpoint_.vocabulary(), target_.description.shape.vocab, draft_checkpoint.vocabulary(),
-                         description.shape.vocab);
-    } catch (const Error& error) {
-      fail(draft_checkpoint.folder().string(), " cannot draft for ", options.model, ": ", error.what());
+    pairing = pair_with_draft(checkpoint_, target_.description.shape, options);
+    if (pairing.fit == Fit::kUnusable) {
+      fail(pairing.checkpoint->folder().string(), " cannot draft for ", options.model, ": ", pairing.reason);
     }
+    draft_.emplace().description = pairing.description;
+    make_drafter_ = std::move(pairing.make_drafter);
   }
 
   const int tokens = plan_memory(options);
   speculator_.emplace(load(target_, checkpoint_, options, tokens), clock_);
   if (draft_) {
-    const CostModel costs = load(*draft_, draft_checkpoint, options, tokens);
+    const CostModel costs = load(*draft_, *pairing.checkpoint, options, tokens);
     speculator_->add(make_model_drafter(), costs, options.draft == "self");
   }
   speculator_->add(make_lookup_drafter());
@@ -93,14 +88,6 @@ Runtime::~Runtime() {
   const Controller& controller = speculator_->controller();
   target_.cost_cache->save(controller.target_costs());
   if (draft_) draft_->cost_cache->save(controller.drafter_costs(speculator_->find("model")));
-}
-
-std::unique_ptr<Checkpoint> Runtime::open_draft(const EngineOptions& options) const {
-  if (options.draft.empty() || options.draft == "self") return nullptr;
-  const std::string name = options.draft == "auto" ? known_draft(checkpoint_.config()) : options.draft;
-  if (name.empty()) throw InvalidArgument("draft", cat("no small model is known for ", options.model, "; name one"));
-  if (name != options.draft) notify(options, "drafting with " + name);
-  return std::make_unique<Checkpoint>(name, Checkpoint::Need::kWeights, options.on_download);
 }
 
 // Sets the context, and returns how many tokens each cache may hold.
@@ -150,9 +137,7 @@ CostModel Runtime::load(Loaded& loaded, const Checkpoint& checkpoint, const Engi
   return costs;
 }
 
-std::unique_ptr<Drafter> Runtime::make_model_drafter() {
-  return std::make_unique<ModelDrafter>(*draft_->runner, *token_map_);
-}
+std::unique_ptr<Drafter> Runtime::make_model_drafter() { return make_drafter_(*draft_->runner); }
 
 Job Runtime::make_job(const Request& request) const {
   const Sampling& asked = request.sampling;

@@ -7,9 +7,9 @@
 #include "api/checkpoint.h"
 #include "api/cost_cache.h"
 #include "api/describe.h"
+#include "api/pairing.h"
 #include "base/clock.h"
 #include "brinco/engine.h"
-#include "draft/token_map.h"
 #include "engine/engine_core.h"
 
 namespace brinco {
@@ -47,7 +47,6 @@ class Runtime {
   std::unique_ptr<Drafter> make_model_drafter();
 
  private:
-  std::unique_ptr<Checkpoint> open_draft(const EngineOptions& options) const;
   int plan_memory(const EngineOptions& options);
   CostModel load(Loaded& loaded, const Checkpoint& checkpoint, const EngineOptions& options, int tokens);
 
@@ -57,7 +56,7 @@ class Runtime {
   int context_ = 0;
   Loaded target_;
   std::optional<Loaded> draft_;
-  std::optional<TokenMap> token_map_;
+  DrafterMaker make_drafter_;
   std::optional<Speculator> speculator_;
   std::optional<EngineCore> core_;
 };

@@ -124,7 +124,7 @@ void chat(const ChatFlags& flags) {
   if (!engine.has_chat_template()) {
     fail(flags.run.engine.model, ": the model has no chat template; `brinco generate` can continue a text with it");
   }
-  suggest_draft(flags.run);
+  suggest_draft(flags.run, engine);
   Conversation conversation(flags, std::move(opening), std::move(request), engine);
   const Interrupts interrupts;
   LineReader lines(interrupts);

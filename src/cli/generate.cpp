@@ -33,6 +33,7 @@ void answer_all(const GenerateFlags& flags, const std::vector<PromptEntry>& entr
     running.pop_front();
   }
   printer.summarise();
+  suggest_draft(flags.run, engine);
 }
 
 }  // namespace
@@ -40,7 +41,6 @@ void answer_all(const GenerateFlags& flags, const std::vector<PromptEntry>& entr
 void generate(const GenerateFlags& flags) {
   const std::vector<PromptEntry> entries = read_prompts(flags.prompt);
   answer_all(flags, entries, make_request(flags.run));
-  suggest_draft(flags.run);
 }
 
 }  // namespace brinco::cli

@@ -126,12 +126,17 @@ void add_memory_flags(CLI::App& command, EngineOptions& engine) {
   section.number("--ctx", engine.context, kFromZero, "Tokens of prompt and reply together (default: the model's)");
 }
 
-void add_engine_flags(CLI::App& command, EngineOptions& engine) {
+void add_draft_flags(CLI::App& command, EngineOptions& engine) {
   const Section section(command, "Model");
-  section.path("-m,--model", "MODEL", engine.model, kModelHelp)->required();
   section.path("-d,--draft", "MODEL", engine.draft,
                "A draft model; auto is the family's small model, self a 4-bit copy of the target");
   section.word("--draft-quant", engine.draft_quant, {"f32", "q8_0", "q4_0"}, "The draft's format (default: q8_0)");
+}
+
+void add_engine_flags(CLI::App& command, EngineOptions& engine) {
+  const Section section(command, "Model");
+  section.path("-m,--model", "MODEL", engine.model, kModelHelp)->required();
+  add_draft_flags(command, engine);
   add_memory_flags(command, engine);
   section.number("-t,--threads", engine.threads, kFromZero, "Threads (default: the cores this process may use)");
   section.word("--device", engine.device, {"cpu", "reference"}, "Where it runs; reference is slow scalar code");
@@ -278,11 +283,13 @@ void add_commands(CLI::App& app) {
     add_json_flag(command, flags.json);
     Section(command, "Output").flag("--rendered", flags.rendered, "Print the text that the chat template makes");
   });
-  add_command(app, "inspect", "Print a model's shape and memory", inspect, [](CLI::App& command, InspectFlags& flags) {
-    add_model_operand(command, flags.engine.model);
-    add_memory_flags(command, flags.engine);
-    add_json_flag(command, flags.json);
-  });
+  add_command(app, "inspect", "Print a model's shape and memory, and how a draft fits", inspect,
+              [](CLI::App& command, InspectFlags& flags) {
+                add_model_operand(command, flags.engine.model);
+                add_draft_flags(command, flags.engine);
+                add_memory_flags(command, flags.engine);
+                add_json_flag(command, flags.json);
+              });
   add_command(app, "pull", "Download a model and print its folder", pull, [](CLI::App& command, PullFlags& flags) {
     add_model_operand(command, flags.model);
     add_json_flag(command, flags.json);

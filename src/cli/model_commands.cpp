@@ -2,10 +2,13 @@
 #include <fmt/format.h>
 #include <fmt/ranges.h>
 
+#include <algorithm>
+#include <cmath>
 #include <nlohmann/json.hpp>
 
 #include "api/checkpoint.h"
 #include "api/describe.h"
+#include "api/pairing.h"
 #include "base/fail.h"
 #include "cli/commands.h"
 #include "cli/console.h"
@@ -23,15 +26,81 @@ std::string text_of(const Prompt& prompt, const Checkpoint& checkpoint, const st
 }
 
 // The same fields as the JSON, for people.
-void print_table(const Json& fields) {
+void print_table(const Json& fields, const std::string& indent = "") {
   for (const auto& field : fields.items()) {
     const Json& value = field.value();
-    std::string shown = value.is_string() ? value.get<std::string>() : value.dump();
+    if (value.is_object()) {
+      print(field.key() + "\n");
+      print_table(value, indent + "  ");
+      continue;
+    }
+    if (field.key() == "notes") {
+      for (const Json& line : value) print_table({{"note", line}}, indent);
+      continue;
+    }
+    std::string shown =
+        value.is_string() ? value.get<std::string>() : value.dump(-1, ' ', false, Json::error_handler_t::replace);
     if (field.key().find("bytes") != std::string::npos) {
       shown += fmt::format(" ({})", format_bytes(value.get<std::uint64_t>()));
     }
-    print_foreign(fmt::format("{:<20}{}\n", field.key(), shown));
+    print_foreign(fmt::format("{:<20}{}\n", indent + field.key(), shown));
   }
+}
+
+std::vector<std::string> pieces_of(const Checkpoint& checkpoint, const std::vector<Token>& tokens) {
+  const Vocabulary& vocabulary = checkpoint.vocabulary();
+  std::vector<std::string> pieces;
+  pieces.reserve(tokens.size());
+  for (const Token token : tokens) {
+    const std::string_view piece = token < vocabulary.size() ? vocabulary.piece(token) : "";
+    pieces.push_back(piece.empty() ? std::to_string(token) : std::string(piece));
+  }
+  return pieces;
+}
+
+// Differences that do not stop a pair from working.
+std::vector<std::string> draft_notes(const Checkpoint& target, const Pairing& pairing, int context, double size) {
+  std::vector<std::string> notes;
+  const std::vector<std::string> ends = pieces_of(target, target.eos());
+  const std::vector<std::string> draft_ends = pieces_of(*pairing.checkpoint, pairing.checkpoint->eos());
+  if (!std::ranges::is_permutation(ends, draft_ends)) {
+    notes.push_back(fmt::format("the draft ends a text at [{}] and the target at [{}]; only the target's end a reply",
+                                fmt::join(draft_ends, ", "), fmt::join(ends, ", ")));
+  }
+  if (const int held = pairing.description.shape.context; held < context) {
+    notes.push_back(cat("the draft's context holds ", held, " tokens and the target's ", context,
+                        "; of a longer text the draft sees only a part"));
+  }
+  if (size > 0.5) notes.emplace_back("the draft is over half the target's size, so it will seldom pay");
+  return notes;
+}
+
+Json draft_fields(const Checkpoint& target, const Description& about_target, int context, EngineOptions options) {
+  options.on_download = download_progress();
+  const Pairing pairing = pair_with_draft(target, about_target.shape, options);
+  const Description& draft = pairing.description;
+  const Overlap& overlap = pairing.overlap;
+  const double size = static_cast<double>(draft.weight_bytes) / static_cast<double>(about_target.weight_bytes);
+  const std::size_t kv_bytes = draft.kv_bytes_per_token * std::min(context, draft.shape.context);
+  return {{"folder", pairing.checkpoint->folder().string()},
+          {"family", draft.family},
+          {"fit", fit_name(pairing.fit)},
+          {"reason", pairing.reason},
+          {"target_tokens", overlap.target_tokens},
+          {"draft_tokens", overlap.draft_tokens},
+          {"shared_tokens", overlap.shared},
+          {"same_id_tokens", overlap.same_id},
+          {"moved_examples", pieces_of(target, overlap.moved)},
+          {"missing_examples", pieces_of(target, overlap.missing)},
+          {"eos", pairing.checkpoint->eos()},
+          {"context", draft.shape.context},
+          {"parameters", draft.parameters},
+          {"run_format", draft.run_format},
+          {"relative_size", std::round(size * 1000) / 1000},
+          {"weight_bytes", draft.weight_bytes},
+          {"kv_bytes", kv_bytes},
+          {"memory_bytes", draft.weight_bytes + kv_bytes},
+          {"notes", draft_notes(target, pairing, context, size)}};
 }
 
 }  // namespace
@@ -58,6 +127,7 @@ void tokenize(const TokenizeFlags& flags) {
 
 void inspect(const InspectFlags& flags) {
   const EngineOptions& options = flags.engine;
+  if (options.draft.empty() && !options.draft_quant.empty()) throw UsageError("--draft-quant: it needs a draft model");
   const Checkpoint checkpoint(options.model, Checkpoint::Need::kWeights, download_progress());
   const Description description = describe(checkpoint, options.quant, options.kv, options.context);
   const ModelShape& shape = description.shape;
@@ -88,6 +158,7 @@ void inspect(const InspectFlags& flags) {
                  {"eos", checkpoint.eos()},
                  {"chat_template", checkpoint.has_chat_template()}};
   if (const std::string draft = known_draft(checkpoint.config()); !draft.empty()) fields["known_draft"] = draft;
+  if (!options.draft.empty()) fields["draft"] = draft_fields(checkpoint, description, context, options);
   if (flags.json) {
     print_json(fields);
   } else {

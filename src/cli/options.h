@@ -69,7 +69,7 @@ struct TokenizeFlags {
 };
 
 struct InspectFlags {
-  EngineOptions engine;  // model, quant, kv and context
+  EngineOptions engine;  // the models, their formats and the context
   bool json = false;
 };
 

@@ -2,8 +2,7 @@
 
 #include <algorithm>
 
-#include "api/checkpoint.h"
-#include "api/describe.h"
+#include "api/runtime.h"
 #include "base/fail.h"
 #include "cli/console.h"
 #include "cli/text_input.h"
@@ -34,11 +33,11 @@ Stream submit(Engine& engine, const Request& request, const std::string& origin)
   }
 }
 
-void suggest_draft(const RunFlags& flags) {
+void suggest_draft(const RunFlags& flags, Engine& engine) {
   const Speculation& speculation = flags.request.speculation;
   if (!flags.engine.draft.empty() || !speculation.enabled || !speculation.drafters.empty()) return;
   if (speculation.accept != Accept::kCoupled) return;  // a draft would change the text
-  const std::string draft = known_draft(Checkpoint(flags.engine.model, Checkpoint::Need::kText, {}).config());
+  const std::string draft = known_draft(EngineInternals::runtime(engine).checkpoint().config());
   if (!draft.empty()) note(cat("Add -d auto to draft with ", draft, ": the same text, usually sooner."));
 }
 

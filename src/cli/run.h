@@ -17,7 +17,7 @@ Request make_request(const RunFlags& flags);
 Stream submit(Engine& engine, const Request& request, const std::string& origin);
 
 // One line on standard error if a draft model is known for the target and the flags leave room for one.
-void suggest_draft(const RunFlags& flags);
+void suggest_draft(const RunFlags& flags, Engine& engine);
 
 // Throws `error` again under its flag's name: as a UsageError, unless it is about the content of a model or a file.
 [[noreturn]] void throw_as_flag(const InvalidArgument& error);

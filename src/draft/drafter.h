@@ -67,8 +67,9 @@ class Drafter {
   // As Speculation::drafters spells it.
   virtual std::string_view name() const = 0;
 
-  // Votes, as drafter number `slot`, for what follows each frontier node. It may go on below them. A confidence is the
-  // chance given the parent, and need not be calibrated. With draft.chain set, only its favourite counts.
+  // Votes, as drafter number `slot`, for what follows each frontier node. It may go on below them, and revise its
+  // votes. A confidence is the chance given the parent, and need not be calibrated. With draft.chain set, only its
+  // favourite counts.
   virtual void propose(std::span<Draft* const> drafts, int slot) = 0;
 
   // Ends a round. `emitted` follows draft.tokens.

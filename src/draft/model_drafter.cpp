@@ -29,9 +29,10 @@ constexpr float kAgreementTemperature = 0.9F;
 
 }  // namespace
 
-ModelDrafter::ModelDrafter(Runner& runner, TokenMap map)
+ModelDrafter::ModelDrafter(Runner& runner, TokenMap map, Reader reader)
     : runner_(runner),
       map_(std::move(map)),
+      reader_(std::move(reader)),
       context_(runner.shape().context),
       head_(runner.shape().has_encoder() ? 1 : std::min(4, context_ / 8)) {
   outputs_.reserve(runner.max_rows());
@@ -165,6 +166,7 @@ void ModelDrafter::add_rows(Draft& draft, Request& request) {
           head_unread ? translate(draft, head_, request.start) : translate(draft, 0, draft.size() - rows);
       kv.add_trunk(request.kv, tokens.last(rows), 1, runner_.batch());
       request.guess_of[node] = KvCache::kAfterTrunk;
+      if (rows == 0) continue;  // a bridged request may have settled nothing since the last round
     } else if (request.guess_of[guess.parent] != kNotRun && request.kv.guesses() < kRoundRows &&
                request.kv.size() + guess.depth <= context_ && map_.knows(guess.token)) {
       request.guess_of[node] =
@@ -218,7 +220,7 @@ void ModelDrafter::run(int slot) {
   runner_.run();
   for (int i = 0; i < std::ssize(outputs_); ++i) {
     const auto [draft, node] = outputs_[i];
-    vote(*draft, node, slot, candidates(i, draft->sampler->settings()));
+    reader_ ? reader_(*draft, node, i) : vote(*draft, node, slot, candidates(i, draft->sampler->settings()));
   }
   outputs_.clear();
 }

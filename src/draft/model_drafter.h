@@ -1,6 +1,7 @@
 #pragma once
 
 #include <array>
+#include <functional>
 #include <unordered_map>
 #include <vector>
 
@@ -22,8 +23,14 @@ class ModelDrafter final : public Drafter {
   // The most tree nodes that it runs for one request in a round. Its cache needs this much room beyond the window.
   static constexpr int kRoundRows = 96;
 
+  // Gets each node's number among the runner's outputs, and is then left to do the voting.
+  using Reader = std::function<void(Draft& draft, int node, int output)>;
+
   // The runner's passes must take at least 32 rows.
-  ModelDrafter(Runner& runner, TokenMap map);
+  ModelDrafter(Runner& runner, TokenMap map, Reader reader = {});
+
+  // Votes for what the request's sampler would make of these logits, which are in the target's ids.
+  static void vote(Draft& draft, int node, int slot, std::span<Candidate> candidates);
 
   std::string_view name() const override { return "model"; }
   Backlog backlog(const Draft& draft) override;
@@ -71,10 +78,10 @@ class ModelDrafter final : public Drafter {
   void add_rows(Draft& draft, Request& request);
   std::span<Candidate> candidates(int output, const SamplerSettings& settings);
   void run(int slot);
-  static void vote(Draft& draft, int node, int slot, std::span<Candidate> candidates);
 
   Runner& runner_;
   TokenMap map_;
+  Reader reader_;
   int context_;
   int head_;
   int last_start_ = 0;  // of the request that ended last

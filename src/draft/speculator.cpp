@@ -117,6 +117,7 @@ void Speculator::propose_chains(int drafter) {
     std::erase_if(asked_, [&](Draft* draft) {
       TokenTree& tree = draft->tree;
       int& end = draft->frontier[0];
+      for (; end != TokenTree::kRoot; end = tree[end].parent) tree[end].kept = false;  // it may have changed its mind
       while (tree[end].depth < draft->max_depth && tree.favourite(end, drafter) != TokenTree::kNone) {
         end = tree.favourite(end, drafter);
         tree[end].kept = true;

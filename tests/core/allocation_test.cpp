@@ -49,12 +49,16 @@ struct Tally final : Listener {
 
 // Counts over 50 steps, after the first few, in which each drafter sets up for the requests.
 void expect_no_allocation(int requests, const SamplerSettings& sampling, const Speculation& speculation,
-                          const std::string& family = "llama") {
+                          const std::string& family = "llama", bool bridged = false) {
   TinyModel model{.family = family, .format = DType::kQ8_0};
   model.shape.context = 4096;
   std::vector<Tally> tallies(requests);
   Rig rig(make_cpu_backend(2), model, {.pages = 400});
-  rig.add_draft_model(with_noise(model, 0.2F), 400);
+  if (bridged) {
+    rig.add_bridged_draft(with_noise(model, 0.2F), 9, false, 400);
+  } else {
+    rig.add_draft_model(with_noise(model, 0.2F), 400);
+  }
   rig.add_drafter(make_lookup_drafter());
   const long at_start = allocations;
   for (int i = 0; i < requests; ++i) {
@@ -83,6 +87,7 @@ TEST(Allocation, Greedy) { expect_no_allocation(1, {}, {}); }
 TEST(Allocation, Sampled) { expect_no_allocation(1, kSampled, {}); }
 TEST(Allocation, Rejection) { expect_no_allocation(1, kSampled, {.accept = Accept::kRejection}); }
 TEST(Allocation, SeveralRequests) { expect_no_allocation(3, kSampled, {}); }
+TEST(Allocation, Bridged) { expect_no_allocation(3, kSampled, {}, "llama", true); }
 TEST(Allocation, WithAnEncoder) { expect_no_allocation(3, kSampled, {}, "t5"); }
 
 }  // namespace

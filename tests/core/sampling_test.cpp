@@ -237,6 +237,14 @@ TEST(Distribution, EachTruncationDrafterAndRuleMatchesEnumeration) {
   }
 }
 
+TEST(Distribution, ABridgedDraftMatchesEnumerationUnderBothRules) {
+  for (const Accept accept : {Accept::kCoupled, Accept::kRejection}) {
+    Rig rig(make_cpu_backend(1), kEightTokens, {.pages = 8});
+    rig.add_bridged_draft(with_noise(kEightTokens, 0.5F), 3, false, 8);
+    EXPECT_LT(reply_surprise(rig, {.temperature = 1.5F, .top_k = 5}, accept), kMostSurprise);
+  }
+}
+
 TEST(Distribution, TheCheckCatchesAProposalTakenBeforeTopK) {
   for (const bool honest : {true, false}) {
     Rig rig(make_cpu_backend(1), kEightTokens, {.pages = 8});

@@ -334,12 +334,8 @@ TEST(TokenMap, NeverTakesEqualSizesForEqualTokens) {
   std::ranges::reverse(reversed);
   const TokenMap map(target, 40, ListVocabulary(reversed), 40);
   for (Token id = 0; id < 40; ++id) EXPECT_TRUE(map.to_draft(id) == 39 - id && map.to_target(id) == 39 - id);
-  try {
-    const TokenMap other(target, 40, ListVocabulary(words("v")), 40);
-    ADD_FAILURE() << "another vocabulary was accepted";
-  } catch (const Error& error) {
-    EXPECT_NE(std::string(error.what()).find("only 0 of the target's 40 tokens"), std::string::npos) << error.what();
-  }
+  EXPECT_TRUE(map.overlap().shared == 40 && map.overlap().same_id == 0);
+  EXPECT_EQ(TokenMap(target, 40, ListVocabulary(words("v")), 40).overlap().shared, 0);
 }
 
 }  // namespace

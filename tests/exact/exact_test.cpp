@@ -83,11 +83,13 @@ std::deque<Arrival> random_arrivals(const TinyModel& model, const RigOptions& op
   return arrivals;
 }
 
-void add_drafters(Rig& rig, const TinyModel& model, const std::deque<Arrival>& arrivals, int context, Random& random) {
+// Returns whether a draft model is bridged through text.
+bool add_drafters(Rig& rig, const TinyModel& model, const std::deque<Arrival>& arrivals, int context, Random& random) {
   const Truth truth = [&arrivals](const Draft& draft) -> std::span<const Token> {
     return arrivals[draft.sampler->settings().seed].truth;
   };
-  const bool with_model = random.chance(0.4);
+  const bool with_model = random.chance(0.5);
+  const bool bridged = with_model && model.family != "t5" && random.chance(0.4);
   if (with_model) {
     TinyModel draft = model;
     draft.noise = random.one_of({0.0F, 0.1F, 3.0F});
@@ -95,7 +97,13 @@ void add_drafters(Rig& rig, const TinyModel& model, const std::deque<Arrival>& a
     draft.shape.vocab += random.one_of({0, 0, -3, 5});
     draft.shape.context = random.one_of({context, context, 32});
     const int least_pages = ceil_div(draft.shape.context + ModelDrafter::kRoundRows, kPageTokens);
-    rig.add_draft_model(draft, random.one_of({least_pages, 64}));
+    const int pages = random.one_of({least_pages, 64});
+    if (bridged) {
+      const int step = random.one_of({1, 3, 8});
+      rig.add_bridged_draft(draft, step, random.chance(0.5), pages);
+    } else {
+      rig.add_draft_model(draft, pages);
+    }
   }
   for (int count = random.between(with_model ? 0 : 1, 2); count > 0; --count) {
     const Guessing guessing = random.one_of({Guessing::kPerfect, Guessing::kGarbage, Guessing::kAmongSiblings,
@@ -103,6 +111,7 @@ void add_drafters(Rig& rig, const TinyModel& model, const std::deque<Arrival>& a
     rig.add_drafter(make_scripted_drafter(guessing, truth, model.shape.vocab, random.bits()));
   }
   if (random.chance(0.4)) rig.add_drafter(make_lookup_drafter());
+  return bridged;
 }
 
 void play(Rig& rig, std::deque<Arrival>& arrivals, Coverage& coverage) {
@@ -137,7 +146,7 @@ void run_case(std::uint64_t seed, std::string& description, Coverage& coverage, 
   const int threads = random.between(1, 4);
   description = cat(model.describe(), " on ", device, " with ", threads, " threads");
   Rig rig(device == "reference" ? make_reference_backend() : make_cpu_backend(threads, device), model, options);
-  add_drafters(rig, model, arrivals, options.context, random);
+  const bool bridged = add_drafters(rig, model, arrivals, options.context, random);
   play(rig, arrivals, coverage);
 
   ++coverage["cases on " + device];
@@ -150,6 +159,7 @@ void run_case(std::uint64_t seed, std::string& description, Coverage& coverage, 
     if (result.finish_reason == FinishReason::kCancelled && arrival.cancel_step < 0)
       fail("a job was cancelled unasked");
     coverage["guesses accepted"] += result.stats.accepted;
+    coverage["tokens that a bridged draft read"] += bridged ? result.stats.draft_read_tokens : 0;
     coverage["guesses rejected"] += result.stats.drafted - result.stats.accepted;
     coverage[has_encoder ? "tokens from cached inputs" : "tokens from cached prefixes"] += result.stats.cached_tokens;
     if (has_encoder) coverage["tokens of inputs that a draft read"] += result.stats.draft_read_tokens;

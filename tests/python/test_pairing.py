@@ -98,10 +98,12 @@ def test_only_the_targets_eos_stops(brinco, speculate, tiny, tiny_copy):
     assert speculate(tiny_copy, tiny, "-n", 30)["tokens"] == tokens[: end + 1]
 
 
-def test_other_token_strings_are_refused(brinco, tiny, tmp_path):
+@pytest.mark.parametrize("how", [CHAIN, []], ids=["chain", "controller"])
+def test_other_token_strings_are_bridged(brinco, speculate, tiny, tmp_path, how):
     draft = tm.save(tmp_path / "stranger", text=tm.TEXT.upper())
-    line = brinco.error("generate", "-m", tiny, "-d", draft, "-p", "Hi")
-    assert "stranger" in line and "token" in line
+    assert brinco.lines("inspect", tiny, "-d", draft)[0]["draft"]["fit"] == "bridged"
+    result = speculate(tiny, draft, "-n", 60, "--ignore-eos", "--temperature", 0.8, "--seed", 1, how=how)
+    assert "fallback" not in result and (result["stats"]["drafted"] > 0 or not how)
 
 
 def test_a_draft_cut_short_is_an_error(brinco, tiny, tiny_copy):

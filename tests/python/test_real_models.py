@@ -85,6 +85,23 @@ def test_speculation_equals_plain_decoding(brinco, target, draft, sampling):
 
 
 @pytest.mark.slow
+@pytest.mark.parametrize("sampling", [[], ["--temperature", 0.7, "--seed", 1]], ids=["greedy", "sampled"])
+@pytest.mark.parametrize(("target", "draft"), [(GPT2, SMOL_135M), (SMOL_135M, GPT2)])
+def test_a_draft_with_another_tokenizer_is_often_right(brinco, target, draft, sampling):
+    prompts = [tm.TEXT, "In 1969, 3 astronauts flew to the Moon.\n\nThey"]
+    flags = ["--raw", "--quant", "q8_0", "-n", 40, "--ignore-eos", "--logprobs", 2, "--parallel", 2, *sampling]
+    plain = brinco.generate_all(target, prompts, *flags, "--spec", "off")
+    chosen = brinco.generate_all(target, prompts, *flags, "-d", draft)
+    chain = brinco.generate_all(target, prompts, *flags, "-d", draft, "--drafters", "model", "--draft-tokens", 1)
+    for results in (chosen, chain):
+        assert [result["logprobs"] for result in results] == [result["logprobs"] for result in plain]
+        assert not any("fallback" in result for result in results)
+    accepted, drafted = (sum(result["stats"][key] for result in chain) for key in ("accepted", "drafted"))
+    print(f"{draft} for {target}: {accepted} of {drafted} guesses accepted")
+    assert accepted > 0.25 * drafted
+
+
+@pytest.mark.slow
 def test_a_known_draft_is_suggested_when_none_is_given(brinco):
     flags = ["generate", "-m", SMOL_360M, "-p", "Hi", "-n", 1]
     assert f"-d auto to draft with {SMOL_135M}" in brinco.run(*flags).stderr

@@ -99,12 +99,17 @@ def save(folder, model=None, text=TEXT, **options):
     return folder
 
 
-@torch.no_grad()
 def save_scripted(folder, text, loop=False, **config):
     """A model that answers any prompt with `text`, a byte a token, and then ends or starts again."""
     alphabet = pre_tokenizers.ByteLevel(add_prefix_space=False, use_regex=False).pre_tokenize_str(text)[0][0]
     script = tokenizer().convert_tokens_to_ids(list(alphabet))
-    assert len(set(script)) == len(script), "each token decides the next, so no byte may repeat"
+    return save_reciting(folder, script, loop, **config)
+
+
+@torch.no_grad()
+def save_reciting(folder, script, loop=False, **config):
+    """The same for a list of ids."""
+    assert len(set(script)) == len(script), "each token decides the next, so none may repeat"
     model = build(**config)
     for weight in model.parameters():
         weight.zero_()

@@ -4,6 +4,7 @@
 #include <bit>
 
 #include "base/fail.h"
+#include "draft/bridge_drafter.h"
 
 namespace brinco::testing {
 namespace {
@@ -111,12 +112,28 @@ Rig::Rig(std::unique_ptr<Backend> backend, const TinyModel& model, RigOptions op
       vocabulary_(options_.pieces.empty() ? numbered_pieces(model.shape.vocab) : options_.pieces),
       speculator_(linear_costs(1, options_.row_cost), clock_) {}
 
-void Rig::add_draft_model(const TinyModel& model, int pages) {
+Runner& Rig::load_draft(const TinyModel& model, int pages) {
   draft_model_ = model.load(*backend_);
-  draft_.emplace(*backend_, *draft_model_, RunnerOptions{options_.kv, pages, pages / 2, 32});
-  auto drafter = std::make_unique<ModelDrafter>(*draft_, TokenMap(model_->shape().vocab, model.shape.vocab));
+  return draft_.emplace(*backend_, *draft_model_, RunnerOptions{options_.kv, pages, pages / 2, 32});
+}
+
+void Rig::add_draft_model(const TinyModel& model, int pages) {
+  auto drafter =
+      std::make_unique<ModelDrafter>(load_draft(model, pages), TokenMap(model_->shape().vocab, model.shape.vocab));
   model_drafter_ = drafter.get();
   speculator_.add(std::move(drafter), linear_costs(1e-3, 1e-5));
+}
+
+const ToyTokenizer& Rig::add_bridged_draft(const TinyModel& model, int step, bool adds_space, int pages) {
+  draft_tokenizer_.emplace(
+      respelled(options_.pieces.empty() ? numbered_pieces(model.shape.vocab) : options_.pieces, step), adds_space);
+  const TextCodec target(vocabulary_, vocabulary_.size(), [this](std::string_view text, std::vector<Token>& out) {
+    encode_longest_first(vocabulary_, text, out);
+  });
+  auto drafter = std::make_unique<BridgeDrafter>(load_draft(model, pages), Bridge{target, draft_tokenizer_->codec()});
+  model_drafter_ = &drafter->model();
+  speculator_.add(std::move(drafter), linear_costs(1e-3, 1e-5));
+  return *draft_tokenizer_;
 }
 
 EngineCore& Rig::core() {

@@ -10,6 +10,7 @@
 #include "draft/model_drafter.h"
 #include "engine/engine_core.h"
 #include "support/tiny_model.h"
+#include "support/toy_tokenizer.h"
 
 namespace brinco::testing {
 
@@ -82,6 +83,9 @@ class Rig {
   }
   void add_draft_model(const TinyModel& model, int pages = 64);
 
+  // A draft model whose tokenizer is respelled() from the target's. Returns that tokenizer.
+  const ToyTokenizer& add_bridged_draft(const TinyModel& model, int step, bool adds_space, int pages = 64);
+
   EngineCore& core();
   Runner& target() { return target_; }
 
@@ -92,13 +96,16 @@ class Rig {
   Transcript run(Job job);
 
  private:
+  Runner& load_draft(const TinyModel& model, int pages);
+
   std::unique_ptr<Backend> backend_;
   RigOptions options_;
   std::unique_ptr<Model> model_;
   Runner target_;
   std::unique_ptr<Model> draft_model_;
   std::optional<Runner> draft_;
-  ModelDrafter* model_drafter_ = nullptr;
+  std::optional<ToyTokenizer> draft_tokenizer_;
+  const ModelDrafter* model_drafter_ = nullptr;
   ListVocabulary vocabulary_;
   FakeClock clock_;
   Speculator speculator_;

@@ -1,0 +1,36 @@
+// How a draft model fits a target. Loading and `brinco inspect` both go by this.
+#pragma once
+
+#include <functional>
+#include <memory>
+#include <string>
+
+#include "api/describe.h"
+#include "draft/token_map.h"
+
+namespace brinco {
+
+class Drafter;
+class Runner;
+
+enum class Fit { kSameIds, kMapped, kBridged, kUnusable };
+
+// "same_ids", "mapped", "bridged" or "unusable".
+const char* fit_name(Fit fit);
+
+// Takes the draft model's runner. The drafter and the maker both refer to the target's checkpoint.
+using DrafterMaker = std::function<std::unique_ptr<Drafter>(Runner&)>;
+
+struct Pairing {
+  std::shared_ptr<const Checkpoint> checkpoint;  // the draft's, which for "self" is the target's
+  Description description;                       // the draft's, in the format that it would run in
+  Overlap overlap;
+  Fit fit = Fit::kUnusable;
+  std::string reason;
+  DrafterMaker make_drafter;  // empty if unusable
+};
+
+// Opens the draft that options.draft names, but loads no weights. `shape` is the target's.
+Pairing pair_with_draft(const Checkpoint& target, const ModelShape& shape, const EngineOptions& options);
+
+}  // namespace brinco

@@ -1,0 +1,123 @@
+#include "draft/text_codec.h"
+
+#include <algorithm>
+
+namespace brinco {
+namespace {
+
+// No vocabulary joins this control character to what follows it.
+constexpr std::string_view kLead = "\x01";
+
+// Line breaks at the very end of a text can make a token that never occurs inside one, so a letter stands in for the
+// next line.
+constexpr std::string_view kNextLine = "A";
+
+constexpr std::size_t kUsualBytes = 4096;
+
+// The length of the UTF-8 character that `bytes` begins with, or 0.
+std::size_t character_length(std::string_view bytes) {
+  const auto first = static_cast<unsigned char>(bytes[0]);
+  if (first < 0x80) return 1;
+  const std::size_t length = first < 0xE0 ? 2 : (first < 0xF0 ? 3 : 4);
+  if (first < 0xC2 || first > 0xF4 || bytes.size() < length) return 0;
+  if (!std::all_of(bytes.begin() + 1, bytes.begin() + length, continues_character)) return 0;
+  const auto second = static_cast<unsigned char>(bytes[1]);
+  const bool overlong = (first == 0xE0 && second < 0xA0) || (first == 0xF0 && second < 0x90);
+  const bool out_of_range = (first == 0xED && second > 0x9F) || (first == 0xF4 && second > 0x8F);
+  return overlong || out_of_range ? 0 : length;
+}
+
+std::size_t whole_characters(std::string_view bytes) {
+  std::size_t size = 0;
+  while (size < bytes.size() && character_length(bytes.substr(size)) > 0) size += character_length(bytes.substr(size));
+  return size;
+}
+
+}  // namespace
+
+TextCodec::TextCodec(const Vocabulary& vocabulary, int width, Encode encode)
+    : vocabulary_(&vocabulary), size_(std::min(vocabulary.size(), width)), encode_(std::move(encode)) {
+  std::vector<std::pair<std::string_view, Token>> texts;
+  for (Token id = 0; id < size_; ++id) {
+    if (!text(id).empty()) texts.emplace_back(text(id), id);
+  }
+  std::sort(texts.begin(), texts.end());
+  for (const auto& entry : texts) by_text_.push_back(entry.second);
+
+  std::vector<Token> probe;
+  encode_(kNextLine, probe);
+  if (probe.empty() || !text(probe[0]).starts_with(' ')) return;
+  probe.clear();
+  encode_(kLead, probe);
+  lead_ = kLead;
+  lead_tokens_ = std::ssize(probe);
+}
+
+std::string_view TextCodec::text(Token token) const {
+  if (token < 0 || token >= size_) return {};
+  const std::string_view bytes = vocabulary_->bytes(token);
+  return bytes.empty() ? vocabulary_->piece(token) : bytes;
+}
+
+bool TextCodec::carries_over(Token token, const TextCodec& other) const {
+  return is_special(token) ? other.find(text(token)) != kNone : !text(token).empty();
+}
+
+std::span<const Token> TextCodec::starting_with(std::string_view prefix) const {
+  const auto beginning = [&](Token token) { return text(token).substr(0, prefix.size()); };
+  const auto first =
+      std::partition_point(by_text_.begin(), by_text_.end(), [&](Token t) { return beginning(t) < prefix; });
+  return {first, std::partition_point(first, by_text_.end(), [&](Token t) { return beginning(t) == prefix; })};
+}
+
+Token TextCodec::find(std::string_view whole) const {
+  const auto found = std::partition_point(by_text_.begin(), by_text_.end(), [&](Token t) { return text(t) < whole; });
+  return found != by_text_.end() && text(*found) == whole ? *found : kNone;
+}
+
+void TextCodec::encode(std::string_view bytes, std::vector<Token>& out) {
+  scratch_.reserve(kUsualBytes);
+  const std::size_t first = out.size();
+  while (!bytes.empty()) {
+    const std::string_view characters = bytes.substr(0, whole_characters(bytes));
+    if (!characters.empty()) encode_characters(characters, characters.ends_with('\n'), out);
+    bytes.remove_prefix(characters.empty() ? encode_stray(bytes, first, out) : characters.size());
+  }
+}
+
+void TextCodec::encode_characters(std::string_view characters, bool line_follows, std::vector<Token>& out) {
+  const std::ptrdiff_t first = std::ssize(out);
+  encode_(scratch_.assign(lead_).append(characters).append(line_follows ? kNextLine : ""), out);
+  if (line_follows) {
+    if (std::ssize(out) == first || text(out.back()) != kNextLine) {
+      out.resize(first);
+      return encode_characters(characters, false, out);
+    }
+    out.pop_back();
+  }
+  out.erase(out.begin() + first, out.begin() + std::min(first + lead_tokens_, std::ssize(out)));
+  out.erase(std::remove_if(out.begin() + first, out.end(), [&](Token token) { return text(token).empty(); }),
+            out.end());
+}
+
+// Takes the longest token from a part of a character, joined to the token before if that is at `first` or later and the
+// two make one. Returns how many bytes it took.
+std::size_t TextCodec::encode_stray(std::string_view bytes, std::size_t first, std::vector<Token>& out) {
+  std::size_t length = 1;
+  while (length < std::min<std::size_t>(3, bytes.size()) && continues_character(bytes[length])) ++length;
+  for (; length > 0; --length) {
+    const std::string_view part = bytes.substr(0, length);
+    if (const Token joined = out.size() > first ? find(scratch_.assign(text(out.back())).append(part)) : kNone;
+        joined != kNone) {
+      out.back() = joined;
+      return length;
+    }
+    if (const Token alone = find(part); alone != kNone) {
+      out.push_back(alone);
+      return length;
+    }
+  }
+  return 1;
+}
+
+}  // namespace brinco

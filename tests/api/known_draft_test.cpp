@@ -1,0 +1,26 @@
+#include <gtest/gtest.h>
+
+#include "api/describe.h"
+
+namespace brinco {
+namespace {
+
+std::string draft_for(const std::string& type, double vocab, double width) {
+  return known_draft({.values = {{"model_type", type}, {"vocab_size", vocab}, {"hidden_size", width}}});
+}
+
+TEST(KnownDraft, GrowsWithTheTarget) {
+  EXPECT_EQ(draft_for("gemma3_text", 262144, 1152), "");
+  EXPECT_EQ(draft_for("gemma3_text", 262144, 2560), "google/gemma-3-270m-it");
+  EXPECT_EQ(draft_for("gemma3_text", 262208, 5376), "google/gemma-3-1b-it");
+  EXPECT_EQ(draft_for("phi3", 32064, 3072), "HuggingFaceTB/SmolLM2-360M-Instruct");
+  EXPECT_EQ(draft_for("phi3", 200064, 3072), "Qwen/Qwen2.5-0.5B-Instruct");
+}
+
+TEST(KnownDraft, ReadsATextConfigThatLeavesOutItsVocabulary) {
+  EXPECT_EQ(known_draft({.values = {{"model_type", std::string("gemma3")}, {"text_config.hidden_size", 2560.0}}}),
+            "google/gemma-3-270m-it");
+}
+
+}  // namespace
+}  // namespace brinco
