@@ -25,7 +25,7 @@ std::unique_ptr<Model> load_gpt2(const ConfigValues& config, Weights& weights) {
   const float epsilon = read_epsilon(config, "layer_norm_epsilon", 1e-5);
   const float scale = config.flag("scale_attn_weights", true) ? 1 / std::sqrt(static_cast<float>(shape.head_dim)) : 1;
   const bool scale_by_layer = config.flag("scale_attn_by_inverse_layer_idx", false);
-  const bool transposed = config.flag("projections_transposed", true);  // not in a GGUF file
+  const bool transposed = config.flag("brinco.projections_transposed", true);  // not in a GGUF file
 
   const auto norm = [&](const std::string& name) {
     return Norm{weights.vector({{name + ".weight", shape.width}}), weights.vector({{name + ".bias", shape.width}}),

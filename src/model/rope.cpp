@@ -49,8 +49,8 @@ Rope::Rope(const ConfigValues& config, int head_dim, int context, const RopeKeys
     frequencies_.push_back(1.0F / static_cast<float>(exp_f64(exponent * log_f64(theta))));
   }
   // How a GGUF file holds Llama 3's scaling.
-  for (std::size_t i = 0; config.has("rope_divisors.0") && i < frequencies_.size(); ++i) {
-    frequencies_[i] /= static_cast<float>(positive(config, cat("rope_divisors.", i)));
+  for (std::size_t i = 0; config.has("brinco.rope_divisors.0") && i < frequencies_.size(); ++i) {
+    frequencies_[i] /= static_cast<float>(positive(config, cat("brinco.rope_divisors.", i)));
   }
 
   const std::string type_key = prefix + (config.has(prefix + "rope_type") ? "rope_type" : "type");

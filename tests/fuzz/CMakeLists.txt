@@ -11,6 +11,7 @@ function(brinco_fuzzer name)
   target_link_libraries(${name}_fuzz PRIVATE ${ARGN})
 endfunction()
 
+brinco_fuzzer(gguf brinco_gguf brinco_model brinco_tokenizer)
 brinco_fuzzer(safetensors brinco_formats)
 brinco_fuzzer(template brinco_template)
 brinco_fuzzer(tokenizer brinco_tokenizer)

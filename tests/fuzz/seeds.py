@@ -6,6 +6,8 @@ import struct
 import sys
 from pathlib import Path
 
+import gguf_seeds
+
 ROOT = Path(__file__).parents[2]
 
 
@@ -101,6 +103,7 @@ def tokenizer():
 
 # For each target, its seeds and the sources whose string literals make its dictionary.
 TARGETS = {
+    "gguf": (lambda: gguf_seeds.files(charsmap()), "src/formats/gguf/*.cpp src/text/tokenizer/read_gguf.cpp"),
     "safetensors": (safetensors, "src/formats/safetensors.*"),
     "template": (template, "src/text/template/*.cpp"),
     "tokenizer": (tokenizer, "src/text/tokenizer/read_*.cpp"),
@@ -110,7 +113,7 @@ EDGES = ["-1", "2147483647", "4294967296", "9223372036854775807", "1844674407370
 
 def dictionary(sources):
     words = set(EDGES)
-    for path in ROOT.glob(sources):
+    for path in [path for pattern in sources.split() for path in ROOT.glob(pattern)]:
         words |= set(re.findall(r'"([^"\\\s]{2,32})"', path.read_text(encoding="utf-8")))
     return "".join('"' + "".join(f"\\x{byte:02x}" for byte in word.encode()) + '"\n' for word in sorted(words))
 

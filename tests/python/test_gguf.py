@@ -5,10 +5,13 @@ import os
 import shutil
 import struct
 import subprocess
+import sys
+from pathlib import Path
 
 import gguf
 import numpy as np
 import pytest
+import test_t5
 import tiny_models as tm
 import torch
 from gguf import GGMLQuantizationType as Type
@@ -45,7 +48,10 @@ GEMMA = {
 PHI = {"pad_token_id": None, "original_max_position_embeddings": 96}
 VARIANTS = {
     "llama": ("llama", {"rms_norm_eps": 0.05}),
-    "llama 3": ("llama", rope("llama3", **SCALED, low_freq_factor=1, high_freq_factor=4) | {"tie_word_embeddings": True}),
+    "llama 3": (
+        "llama",
+        rope("llama3", **SCALED, low_freq_factor=1, high_freq_factor=4) | {"tie_word_embeddings": True},
+    ),
     "biases, linear": ("llama", rope("linear", factor=4.0) | {"attention_bias": True, "mlp_bias": True}),
     "mistral": ("mistral", {"head_dim": 20, "sliding_window": 20}),
     "qwen2, yarn": ("qwen2", rope("yarn", **SCALED)),
@@ -74,7 +80,7 @@ def answer(brinco, model, *args):
     return result["tokens"], result["logprobs"], result["prompt_logprobs"]
 
 
-def test_the_types_are_all_listed(brinco, llama, tmp_path):
+def test_other_types_are_refused_by_name(brinco, llama, tmp_path):
     stray = np.zeros((2, gguf.GGML_QUANT_SIZES[Type.Q3_K][1]), np.uint8), Type.Q3_K
     error = brinco.error("inspect", llama.changed(tensors={"output.weight": stray}).write(tmp_path / "a.gguf"))
     assert "a.gguf: tensor output.weight has type Q3_K, which is not supported" in error
@@ -107,6 +113,13 @@ def test_architecture_equals_transformers(brinco, tmp_path, name):
     if "longrope" in name:
         result = brinco.generate(path, tm.random_ids(120), *SCORED, "--ctx", 200)
         assert tm.errors(model, result).max() < tm.TOLERANCE
+
+
+@pytest.mark.parametrize("config", [{}, test_t5.V1_1], ids=["original", "1.1"])
+def test_t5_equals_transformers(brinco, tmp_path, config):
+    model = test_t5.oracle(test_t5.save(tmp_path / "t5", **config))
+    result = brinco.generate(from_model(model).write(tmp_path / "a.gguf"), PROMPT, *test_t5.SCORED, "-n", 12)
+    assert test_t5.largest_error(model, result) < tm.TOLERANCE
 
 
 @pytest.mark.parametrize("pattern", [2, [True, False, True, False]], ids=["period", "list"])
@@ -168,6 +181,23 @@ def test_file_equals_its_folder_and_drafts_for_it(brinco, plain, tiny):
     assert ours == theirs | {"folder": str(path)}
 
 
+@pytest.mark.slow
+def test_random_file_for_benchmarks(brinco, tmp_path):
+    script = Path(__file__).parents[2] / "benchmarks/random_gguf.py"
+    subprocess.run([sys.executable, script, tmp_path, "--shapes", "tiny"], check=True)
+    assert brinco.lines("inspect", tmp_path)[0]["stored_format"] == "q4_k"
+    result = brinco.generate(tmp_path, "Hello!!", *SCORED)
+    assert result["prompt_tokens"][0] == 768
+    # Logits of about unit spread over 1,024 tokens.
+    assert all(-6 < position["top"][0][1] < -2 for position in result["prompt_logprobs"])
+
+
+@pytest.mark.slow
+def test_fuzz_seeds_are_whole_models(brinco, tmp_path):
+    subprocess.run([sys.executable, Path(__file__).parents[1] / "fuzz/seeds.py", "gguf", tmp_path], check=True)
+    assert len({brinco.lines("inspect", seed)[0]["family"] for seed in tmp_path.glob("seeds/*")}) == 7
+
+
 def test_every_command_takes_a_file(brinco, plain, tiny):
     path = plain[0]
     for flags in [["tokenize", "-p", "The hare"], ["tokenize", "-p", "The hare", "--raw"]]:
@@ -223,7 +253,9 @@ def test_folders_and_names(brinco, plain, tiny_copy, tmp_path):
     (tiny_copy / "model.safetensors").unlink()
     assert found(tiny_copy) == str(tiny_copy / "a-F32.gguf")
     shutil.copy(plain[0], tiny_copy / "a-Q8_0.GGUF")
-    assert "several GGUF models; add a colon and one of: a-F32.gguf, a-Q8_0.GGUF\n" in brinco.error("inspect", tiny_copy)
+    assert "several GGUF models; add a colon and one of: a-F32.gguf, a-Q8_0.GGUF\n" in brinco.error(
+        "inspect", tiny_copy
+    )
     assert found(f"{tiny_copy}:q8_0") == str(tiny_copy / "a-Q8_0.GGUF")
     assert found(shutil.copy(plain[0], tmp_path / "sha256-0123")) == str(tmp_path / "sha256-0123")
 
@@ -237,7 +269,9 @@ def test_tokenize_takes_any_architecture_and_type(brinco, llama, plain, tmp_path
 
 def test_sampling_defaults(brinco, llama, plain, tmp_path):
     settings = {"temp": 1.5, "top_k": 9, "top_p": 0.75, "min_p": 0.125, "penalty_repeat": 1.5}
-    path = llama.changed({f"general.sampling.{key}": value for key, value in settings.items()}).write(tmp_path / "a.gguf")
+    path = llama.changed({f"general.sampling.{key}": value for key, value in settings.items()}).write(
+        tmp_path / "a.gguf"
+    )
     flags = ["--temperature", 1.5, "--top-k", 9, "--top-p", 0.75, "--min-p", 0.125, "--repetition-penalty", 1.5]
     assert answer(brinco, path, "--seed", 3) == answer(brinco, plain[0], "--seed", 3, *flags) != plain[1]
 

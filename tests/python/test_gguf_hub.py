@@ -108,7 +108,10 @@ def test_renamed_model_and_busy_hub(hub, driver):
     ("listing", "reason"),
     [
         ({"sha": "../escape", "siblings": [{"rfilename": "m-F16.gguf"}]}, "lacks a valid sha"),
-        ({"sha": "a" * 40, "siblings": [{"rfilename": "../m-F16.gguf"}, {"rfilename": "/F16.gguf"}, 7]}, "no GGUF model"),
+        (
+            {"sha": "a" * 40, "siblings": [{"rfilename": "../m-F16.gguf"}, {"rfilename": "/F16.gguf"}, 7]},
+            "no GGUF model",
+        ),
         ([], "lacks a valid sha"),
     ],
 )

@@ -9,7 +9,7 @@ from gguf import TokenType
 from gguf_files import File, byte_level_keys, tokenizer_keys
 from huggingface_hub import hf_hub_download
 from sentencepiece.sentencepiece_model_pb2 import ModelProto
-from test_sentencepiece import gemma, mistral
+from test_sentencepiece import converted, gemma, mistral, save
 from test_tokenizer import LLAMA3, LOWER, QWEN, TEKKEN, UPPER
 from tokenizer_support import SPECIAL, Driver, sample
 from tokenizers import AddedToken, Regex, Tokenizer, decoders, models, processors, trainers
@@ -49,7 +49,9 @@ def byte_level(greedy_merges, steps=None, nfc=False, ignore_merges=False, bos=Fa
     tokenizer = Tokenizer(models.BPE(*greedy_merges, ignore_merges=ignore_merges))
     tokenizer.normalizer = norm.NFC() if nfc else None
     if isinstance(steps, str):
-        tokenizer.pre_tokenizer = pre.Sequence([pre.Split(Regex(steps), "isolated"), pre.ByteLevel(False, use_regex=False)])
+        tokenizer.pre_tokenizer = pre.Sequence(
+            [pre.Split(Regex(steps), "isolated"), pre.ByteLevel(False, use_regex=False)]
+        )
     else:
         tokenizer.pre_tokenizer = pre.Sequence([*(steps or []), pre.ByteLevel(False)])
     tokenizer.decoder = decoders.ByteLevel()
@@ -76,7 +78,9 @@ SCHEMES = {
 @pytest.mark.parametrize("name", SCHEMES)
 def test_byte_level_scheme(driver, write, greedy_merges, name):
     oracle = byte_level(greedy_merges, **SCHEMES[name])
-    driver.compare(write(byte_level_keys(oracle, name, bos_token_id=oracle.token_to_id("<s>"))), oracle, TEXTS)
+    unheeded = {"add_space_prefix": True, "padding_token_id": 99_999}
+    keys = byte_level_keys(oracle, name, bos_token_id=oracle.token_to_id("<s>"), **unheeded)
+    driver.compare(write(keys), oracle, TEXTS)
 
 
 def test_older_file_without_a_scheme(driver, write, greedy_merges):
@@ -88,6 +92,7 @@ def test_older_file_without_a_scheme(driver, write, greedy_merges):
 def test_real_vocabulary_with_padding(driver, write):
     oracle = Tokenizer.from_file(hf_hub_download("HuggingFaceTB/SmolLM2-135M-Instruct", "tokenizer.json"))
     keys = byte_level_keys(oracle, "smollm")
+    keys["tokenizer.ggml.token_type"][1:3] = [int(TokenType.NORMAL)] * 2  # <|im_start|> and <|im_end|>, as in old files
     keys["tokenizer.ggml.tokens"] += ["[PAD49152]"]
     keys["tokenizer.ggml.token_type"] += [int(TokenType.UNUSED)]
     path = write(keys)
@@ -104,11 +109,14 @@ def pieces_keys(model, name="llama", **more):
     return tokenizer_keys(model=name, tokens=spell, scores=scores, token_type=kinds, **more)
 
 
-def llama_oracle(tmp_path, model):
-    from transformers import LlamaTokenizer
+def in_llama_2_layout(tokenizer):
+    tokenizer.normalizer, tokenizer.pre_tokenizer = norm.Sequence([norm.Prepend("▁"), norm.Replace(" ", "▁")]), None
+    return tokenizer
 
-    (tmp_path / "tokenizer.model").write_bytes(model)
-    return LlamaTokenizer.from_pretrained(tmp_path, add_bos_token=True, legacy=False).backend_tokenizer
+
+@pytest.fixture
+def llama_2(tmp_path):
+    return in_llama_2_layout(converted(save(tmp_path, mistral(), add_bos_token=True)))
 
 
 def ids_of(driver, path, texts, mode="encode"):
@@ -116,15 +124,16 @@ def ids_of(driver, path, texts, mode="encode"):
     return [[int(token) for token in line.split(",")[0].split()] for line in lines]
 
 
-def test_llama_2(driver, write, tmp_path):
-    oracle = llama_oracle(tmp_path, mistral())
-    oracle.normalizer, oracle.pre_tokenizer = norm.Sequence([norm.Prepend("▁"), norm.Replace(" ", "▁")]), None
-    keys = pieces_keys(mistral())
-    driver.compare(write(keys), oracle, TEXTS)
+def test_llama_2(driver, write, llama_2):
+    driver.compare(write(pieces_keys(mistral())), llama_2, TEXTS)
 
-    # From a tokenizer.json the scores are all alike, and runs of spaces may then merge in another order.
-    texts = [text for text in TEXTS if "  " not in f" {text}".replace("▁", " ") and "> " not in text]
-    driver.compare(write(keys | tokenizer_keys(scores=[-1000.0] * 32_000)), oracle, texts)
+
+def test_equal_scores_merge_in_the_order_of_ids(driver, write, tmp_path):
+    from transformers import LlamaTokenizer  # which orders them so
+
+    oracle = LlamaTokenizer.from_pretrained(save(tmp_path, mistral(), add_bos_token=True)).backend_tokenizer
+    keys = pieces_keys(mistral()) | tokenizer_keys(scores=[-1000.0] * 32_000)
+    driver.compare(write(keys), in_llama_2_layout(oracle), TEXTS)
 
 
 def test_mistral_puts_no_space_after_its_instruction_tokens(driver, write):
@@ -142,15 +151,13 @@ def test_gemma(driver, write):
     assert ids_of(driver, path, texts, "encode-special") == oracle.encode(texts, add_bos=True)
 
 
-def test_phi3_strips_after_added_tokens(driver, write, tmp_path):
-    oracle = llama_oracle(tmp_path, mistral())
-    oracle.normalizer, oracle.pre_tokenizer = norm.Sequence([norm.Prepend("▁"), norm.Replace(" ", "▁")]), None
+def test_phi3_strips_after_added_tokens(driver, write, llama_2):
     added = ["<|endoftext|>", "<|user|>"]
-    oracle.add_special_tokens([AddedToken(t, normalized=False, rstrip=t != added[0]) for t in [*added, "</s>"]])
+    llama_2.add_special_tokens([AddedToken(t, normalized=False, rstrip=t != added[0]) for t in [*added, "</s>"]])
     keys = pieces_keys(mistral())
     for key, more in [("tokens", added), ("scores", [-1000.0] * 2), ("token_type", [int(TokenType.CONTROL)] * 2)]:
         keys[f"tokenizer.ggml.{key}"] += more
-    driver.compare(write(keys, "phi3"), oracle, sample(100, ("<|user|>",)))
+    driver.compare(write(keys, "phi3"), llama_2, sample(100, ("<|user|>",)))
 
 
 def test_t5(driver, write):
@@ -192,7 +199,7 @@ SOUND = {"model": "gpt2", "pre": "gpt-2", "tokens": ["a", "b", "ab"], "token_typ
         ({"merges": None}, "tokenizer.ggml.merges is missing"),
         ({"merges": ["ab"]}, 'tokenizer.ggml.merges: "ab" is not two tokens'),
         ({"merges": ["b a"]}, 'tokenizer.ggml.merges: "ba" is not in'),
-        ({"eos_token_id": 3}, "tokenizer.ggml.eos_token_id is 3, but there are 3 tokens"),
+        ({"eos_token_id": 3}, "tokenizer.ggml.eos_token_id is 3, and no token has that id"),
         ({"add_bos_token": 1, "bos_token_id": 0}, "tokenizer.ggml.add_bos_token must be true or false"),
         ({"suppress_tokens": [1]}, "tokenizer.ggml.suppress_tokens is not supported"),
         ({"model": "llama"}, "tokenizer.ggml.scores is missing"),

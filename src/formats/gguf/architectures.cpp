@@ -93,7 +93,7 @@ void translate_decoder(Translation& t, const std::function<void(const std::strin
   translate_rope_scaling(t, rotated);
   // Llama 3's scaling is stored as its result, a divisor for each frequency.
   if (const char* name = "rope_freqs.weight"; t.find(name) != nullptr) {
-    translate_factors(t, name, "rope_divisors", rotated / 2);
+    translate_factors(t, name, "brinco.rope_divisors", rotated / 2);
   }
 
   translate_embeddings(t, "model.embed_tokens");
@@ -176,20 +176,19 @@ void translate_gemma3_windows(Translation& t, int layers) {
 }
 
 void translate_gemma3(Translation& t) {
-  const auto norm = [&](const std::string& stored, const std::string& name) {
-    t.give(name + ".weight", minus_one(t.take_vector(stored + ".weight")));
-  };
+  t.set("brinco.norms_include_one", true);
   translate_decoder(t, [&](const std::string& from, const std::string& to) {
-    norm(from + "attn_norm", to + "input_layernorm");
+    t.rename(from + "attn_norm", to + "input_layernorm");
     for (const char* part : {"q", "k", "v"}) t.rename(cat(from, "attn_", part), cat(to, "self_attn.", part, "_proj"));
-    for (const char* part : {"q", "k"}) norm(cat(from, "attn_", part, "_norm"), cat(to, "self_attn.", part, "_norm"));
+    for (const char* part : {"q", "k"})
+      t.rename(cat(from, "attn_", part, "_norm"), cat(to, "self_attn.", part, "_norm"));
     t.rename(from + "attn_output", to + "self_attn.o_proj");
-    norm(from + "post_attention_norm", to + "post_attention_layernorm");
-    norm(from + "ffn_norm", to + "pre_feedforward_layernorm");
+    t.rename(from + "post_attention_norm", to + "post_attention_layernorm");
+    t.rename(from + "ffn_norm", to + "pre_feedforward_layernorm");
     translate_gated_mlp(t, from, to, false);
-    norm(from + "post_ffw_norm", to + "post_feedforward_layernorm");
+    t.rename(from + "post_ffw_norm", to + "post_feedforward_layernorm");
   });
-  norm("output_norm", "model.norm");
+  t.rename("output_norm", "model.norm");
 
   const int layers = t.count("block_count");
   translate_gemma3_windows(t, layers);
@@ -218,7 +217,7 @@ void translate_gpt2(Translation& t) {
   t.copy("feed_forward_length", "n_inner");
   t.copy("attention.head_count", "n_head");
   t.copy("attention.layer_norm_epsilon", "layer_norm_epsilon");
-  t.set("projections_transposed", false);  // The converter has turned them, and blocks cannot be turned back.
+  t.set("brinco.projections_transposed", false);  // The converter has turned them, and blocks cannot be turned back.
   translate_embeddings(t, "wte");
   t.rename("position_embd", "wpe");
   for (int i = 0, layers = t.count("block_count", {}, kMostLayers); i < layers; ++i) {

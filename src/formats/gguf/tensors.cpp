@@ -1,7 +1,6 @@
 #include "formats/gguf/tensors.h"
 
 #include <algorithm>
-#include <cstring>
 #include <optional>
 #include <utility>
 
@@ -85,19 +84,13 @@ class StoredTensor final : public Tensor {
   std::size_t values_ = 1;
 };
 
-// Has the name, type and shape of the tensor that it owns.
-class View : public Tensor {
- public:
-  explicit View(std::unique_ptr<const Tensor> stored) : Tensor(*stored), stored_(std::move(stored)) {}
-
- protected:
-  std::unique_ptr<const Tensor> stored_;
-};
-
-class HeadsInHalves final : public View {
+class HeadsInHalves final : public Tensor {
  public:
   HeadsInHalves(std::unique_ptr<const Tensor> stored, int head_dim)
-      : View(std::move(stored)), half_(head_dim / 2), width_(shape.size() == 1 ? 1 : shape.back()) {}
+      : Tensor(*stored),
+        stored_(std::move(stored)),
+        half_(head_dim / 2),
+        width_(shape.size() == 1 ? 1 : shape.back()) {}
 
   // A half's rows are every second one of the stored head, and take one read with those between them.
   void read(std::size_t first, std::size_t count, void* out) const override {
@@ -120,20 +113,9 @@ class HeadsInHalves final : public View {
   }
 
  private:
+  std::unique_ptr<const Tensor> stored_;
   std::size_t half_;
   std::size_t width_;
-};
-
-class MinusOne final : public View {
- public:
-  using View::View;
-
-  void read(std::size_t first, std::size_t count, void* out) const override {
-    std::vector<float> values(count);
-    stored_->read(first, count, values.data());
-    for (float& value : values) value -= 1;
-    if (count > 0) std::memcpy(out, values.data(), count * sizeof(float));
-  }
 };
 
 }  // namespace
@@ -160,10 +142,6 @@ void add_tensors(const std::vector<TensorEntry>& entries, const Source& source, 
 
 std::unique_ptr<const Tensor> with_heads_in_halves(std::unique_ptr<const Tensor> stored, int head_dim) {
   return std::make_unique<HeadsInHalves>(std::move(stored), head_dim);
-}
-
-std::unique_ptr<const Tensor> minus_one(std::unique_ptr<const Tensor> stored) {
-  return std::make_unique<MinusOne>(std::move(stored));
 }
 
 }  // namespace brinco::gguf

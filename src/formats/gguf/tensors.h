@@ -1,4 +1,4 @@
-// The tensors of a GGUF model, read in place, and views that undo what llama.cpp's converter did to some of them.
+// The tensors of a GGUF model, read in place, and a view that undoes the converter's order of rows.
 #pragma once
 
 #include <map>
@@ -20,8 +20,5 @@ void add_tensors(const std::vector<TensorEntry>& entries, const Source& source, 
 // The converter interleaves the two halves of each query and key head, since llama.cpp rotates neighbours. Rows only
 // change places, so this is exact in every type. `head_dim` is even and divides the rows, or the values of a bias.
 std::unique_ptr<const Tensor> with_heads_in_halves(std::unique_ptr<const Tensor> stored, int head_dim);
-
-// For an F32 tensor that was stored with 1 added. Adding it again gives the stored bits of any such sum.
-std::unique_ptr<const Tensor> minus_one(std::unique_ptr<const Tensor> stored);
 
 }  // namespace brinco::gguf

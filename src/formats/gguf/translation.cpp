@@ -69,16 +69,11 @@ std::unique_ptr<const Tensor> Translation::take(const std::string& stored) {
   return std::move(entry.mapped());
 }
 
-std::unique_ptr<const Tensor> Translation::take_vector(const std::string& stored) {
-  std::unique_ptr<const Tensor> tensor = take(stored);
+std::vector<float> Translation::take_values(const std::string& stored, int count) {
+  const std::unique_ptr<const Tensor> tensor = take(stored);
   if (tensor->type != DType::kF32 || tensor->shape.size() != 1) {
     fail(metadata_.origin, ": tensor ", stored, " must be a vector of F32");
   }
-  return tensor;
-}
-
-std::vector<float> Translation::take_values(const std::string& stored, int count) {
-  const std::unique_ptr<const Tensor> tensor = take_vector(stored);
   if (tensor->shape[0] != count) {
     fail(metadata_.origin, ": tensor ", stored, " has ", tensor->shape[0], " values, but the model needs ", count);
   }

@@ -34,9 +34,8 @@ class Translation {
   // Null if the tensor is absent or has been taken.
   const Tensor* find(const std::string& stored) const;
 
-  // These throw if the tensor is missing, and the last two unless it is an F32 vector.
+  // These throw if the tensor is missing, and the second unless it is a vector of `count` F32 values.
   std::unique_ptr<const Tensor> take(const std::string& stored);
-  std::unique_ptr<const Tensor> take_vector(const std::string& stored);
   std::vector<float> take_values(const std::string& stored, int count);
 
   void give(const std::string& name, std::unique_ptr<const Tensor> tensor) { named_[name] = std::move(tensor); }

@@ -30,6 +30,9 @@ constexpr std::string_view kEnds[] = {"<|eot_id|>", "<|eom_id|>",    "<|end_of_t
                                       "<|EOT|>",    "<end_of_turn>", "<｜end▁of▁sentence｜>"};
 constexpr std::string_view kEndsIfControl[] = {"</s>", "<eos>"};  // plain text to Qwen and Gemma
 
+// Some files type these as text, Gemma 3's first quantisation-aware ones among them.
+constexpr std::string_view kStarts[] = {"<start_of_turn>", "<|im_start|>"};
+
 // A file names the steps of its byte-level tokenizer, and does not describe them. These are the makers' own.
 struct Scheme {
   std::vector<std::string_view> names;
@@ -91,7 +94,9 @@ class Reader {
     const std::optional<Token> eos = read_role("eos", model == "llama" ? 2 : (model == "t5" ? 1 : -1));
     read_ends(eos);
     for (const auto& [stored, role] : {std::pair("unknown", "unk_token"), std::pair("padding", "pad_token")}) {
-      if (const std::optional<Token> id = read_id(stored, -1)) result_.by_role[role] = pieces_[*id].text;
+      // Only templates see these, and some files have a padding id past the vocabulary.
+      const double id = metadata_.number(cat("tokenizer.ggml.", stored, "_token_id"), -1);
+      if (is_token(id)) result_.by_role[role] = pieces_[static_cast<Token>(id)].text;
     }
 
     const std::optional<Scheme> scheme = model == "gpt2" ? std::optional(read_scheme()) : std::nullopt;
@@ -146,13 +151,16 @@ class Reader {
     });
   }
 
+  bool is_token(double id) const {
+    return id >= 0 && id < static_cast<double>(pieces_.size()) && id == std::floor(id) &&
+           !pieces_[static_cast<Token>(id)].text.empty();
+  }
+
   std::optional<Token> read_id(const char* role, Token fallback) const {
     const std::string key = cat("tokenizer.ggml.", role, "_token_id");
-    const double id = metadata_.number(key, fallback < std::ssize(pieces_) ? fallback : -1);
+    const double id = metadata_.number(key, is_token(fallback) ? fallback : -1);
     if (id == -1 || id == UINT32_MAX) return {};  // Old converters wrote these for none.
-    if (!(id >= 0 && id < static_cast<double>(pieces_.size())) || id != std::floor(id)) {
-      metadata_.refuse(key, cat("is ", id, ", but there are ", pieces_.size(), " tokens"));
-    }
+    if (!is_token(id)) metadata_.refuse(key, cat("is ", id, ", and no token has that id"));
     return static_cast<Token>(id);
   }
 
@@ -183,6 +191,7 @@ class Reader {
       const auto among = [&](const auto& list) { return std::count(std::begin(list), std::end(list), piece.text) > 0; };
       if (!piece.text.starts_with('<')) continue;
       const bool ends_reply = among(kEnds) || (piece.type == Type::kControl && among(kEndsIfControl));
+      if (among(kStarts)) make_control(id);
       if (ends_reply && seen.insert(piece.text).second) add(id);
     }
   }
@@ -243,8 +252,8 @@ class Reader {
       parts.pre_tokenizers.push_back(split_pre_tokenizer(Pattern::regex(pattern), SplitBehavior::kIsolated, false));
     }
     if (scheme.digits) parts.pre_tokenizers.push_back(digits_pre_tokenizer(true));
-    const bool prefix_space = metadata_.flag("tokenizer.ggml.add_space_prefix", false);
-    parts.pre_tokenizers.push_back(byte_level_pre_tokenizer(prefix_space, scheme.patterns.empty()));
+    // add_space_prefix may be there, copied from a setting that these tokenizers do not heed.
+    parts.pre_tokenizers.push_back(byte_level_pre_tokenizer(false, scheme.patterns.empty()));
     parts.decoders.push_back(byte_level_decoder());
     return parts;
   }

@@ -73,9 +73,10 @@ int main(int argc, char** argv) {
   std::ios::sync_with_stdio(false);
   try {
     namespace gguf = brinco::gguf;
-    const auto tokenizer = gguf::has_magic(argv[1])
-                               ? brinco::text::read_gguf(gguf::read_header(gguf::Source::file(argv[1])).metadata).tokenizer
-                               : brinco::Tokenizer::load(argv[1]);
+    const auto tokenizer =
+        gguf::has_magic(argv[1])
+            ? brinco::text::read_gguf(gguf::read_header(gguf::Source::file(argv[1])).metadata).tokenizer
+            : brinco::Tokenizer::load(argv[1]);
     const std::string_view mode = argv[2];
     if (mode == "vocabulary") {
       brinco::list_vocabulary(*tokenizer);

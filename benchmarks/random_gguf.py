@@ -1,0 +1,134 @@
+"""Writes random Q4_K_M files of Llama 3's shapes, to measure loading, memory and speed without the real weights.
+
+    python benchmarks/random_gguf.py FOLDER    # FOLDER/8b.gguf (4.9 GB) and FOLDER/1b.gguf (0.8 GB)
+
+The two share a vocabulary, so one can draft for the other, but it is almost never right.
+"""
+
+import argparse
+import itertools
+import math
+from collections.abc import Iterator
+from dataclasses import dataclass
+from pathlib import Path
+
+import gguf
+import numpy as np
+from gguf import GGMLQuantizationType as Type
+from numpy.typing import NDArray
+
+SPECIAL = ["<|begin_of_text|>", "<|end_of_text|>", *(f"<|reserved_special_token_{i}|>" for i in range(254))]
+POOL_BLOCKS = 131_101  # a prime above any row count, so that no two rows of a matrix are equal
+
+
+@dataclass(frozen=True)
+class Shape:
+    layers: int
+    width: int
+    feed_forward: int
+    heads: int
+    kv_heads: int
+    tied: bool
+    vocab: int = 128_256
+
+
+SHAPES = {
+    "8b": Shape(32, 4096, 14336, 32, 8, tied=False),
+    "1b": Shape(16, 2048, 8192, 32, 8, tied=True),
+    "tiny": Shape(2, 256, 512, 4, 2, tied=False, vocab=1024),
+}
+
+
+def tensors(shape: Shape) -> Iterator[tuple[str, tuple[int, ...], Type]]:
+    """Names, shapes and types as llama-quantize chooses them for Q4_K_M."""
+    width, inner, keys = shape.width, shape.feed_forward, shape.width // shape.heads * shape.kv_heads
+    yield "token_embd", (shape.vocab, width), Type.Q6_K if shape.tied else Type.Q4_K
+    eighth = shape.layers // 8
+    for i in range(shape.layers):
+        finer = Type.Q6_K if i < eighth or i >= 7 * shape.layers // 8 or (i - eighth) % 3 == 2 else Type.Q4_K
+        yield f"blk.{i}.attn_norm", (width,), Type.F32
+        yield f"blk.{i}.attn_q", (width, width), Type.Q4_K
+        yield f"blk.{i}.attn_k", (keys, width), Type.Q4_K
+        yield f"blk.{i}.attn_v", (keys, width), finer
+        yield f"blk.{i}.attn_output", (width, width), Type.Q4_K
+        yield f"blk.{i}.ffn_norm", (width,), Type.F32
+        yield f"blk.{i}.ffn_gate", (inner, width), Type.Q4_K
+        yield f"blk.{i}.ffn_up", (inner, width), Type.Q4_K
+        yield f"blk.{i}.ffn_down", (width, inner), finer
+    yield "output_norm", (width,), Type.F32
+    if not shape.tied:
+        yield "output", (shape.vocab, width), Type.Q6_K
+
+
+def set_scales(blocks: NDArray[np.uint8], kind: Type, scale: float) -> None:
+    if kind == Type.Q6_K:
+        blocks[:, -2:] = np.array([scale], np.float16).view(np.uint8)
+    else:  # the minimum that centres values from 0 to 15
+        blocks[:, :4] = np.array([scale, 7.5 * scale], np.float16).view(np.uint8)
+
+
+def random_matrix(rows: int, columns: int, kind: Type, rng: np.random.Generator) -> NDArray[np.uint8]:
+    """Blocks of random bytes, scaled so that a product keeps the size of its input."""
+    values, size = gguf.GGML_QUANT_SIZES[kind]
+    count = rows * columns // values
+    pool = np.frombuffer(rng.bytes(min(count, POOL_BLOCKS) * size), np.uint8).reshape(-1, size).copy()
+    set_scales(pool, kind, 1)
+    set_scales(pool, kind, 1 / math.sqrt(columns) / float(gguf.dequantize(pool[:256], kind).std()))
+    return np.resize(pool, (rows, count * size // rows))
+
+
+def add_vocabulary(writer: gguf.GGUFWriter, size: int) -> None:
+    """Every byte, then pairs and triples of them, and the special tokens last."""
+    visible = [byte for byte in range(256) if 32 < byte < 127 or (byte > 160 and byte != 173)]
+    alphabet = [chr(code) for code in [*visible, *range(256, 512 - len(visible))]]
+    words = ("".join(word) for length in (1, 2, 3) for word in itertools.product(alphabet, repeat=length))
+    tokens = list(itertools.islice(words, size - len(SPECIAL)))
+    writer.add_tokenizer_model("gpt2")
+    writer.add_tokenizer_pre("llama-bpe")
+    writer.add_token_list(tokens + SPECIAL)
+    writer.add_token_types([gguf.TokenType.NORMAL] * len(tokens) + [gguf.TokenType.CONTROL] * len(SPECIAL))
+    writer.add_token_merges([f"{token[:cut]} {token[cut:]}" for token in tokens for cut in range(1, len(token))])
+    writer.add_bos_token_id(len(tokens))
+    writer.add_eos_token_id(len(tokens) + 1)
+
+
+def write(path: Path, shape: Shape) -> None:
+    writer = gguf.GGUFWriter(path, "llama")
+    writer.add_file_type(gguf.LlamaFileType.MOSTLY_Q4_K_M)
+    writer.add_block_count(shape.layers)
+    writer.add_context_length(8192)
+    writer.add_embedding_length(shape.width)
+    writer.add_feed_forward_length(shape.feed_forward)
+    writer.add_head_count(shape.heads)
+    writer.add_head_count_kv(shape.kv_heads)
+    writer.add_layer_norm_rms_eps(1e-5)
+    writer.add_rope_freq_base(500_000.0)
+    add_vocabulary(writer, shape.vocab)
+    for name, sizes, kind in tensors(shape):
+        values, size = gguf.GGML_QUANT_SIZES[kind]
+        writer.add_tensor_info(f"{name}.weight", sizes, np.dtype(np.float32), math.prod(sizes) // values * size, kind)
+    writer.write_header_to_file()
+    writer.write_kv_data_to_file()
+    writer.write_ti_data_to_file()
+    rng = np.random.default_rng(0)
+    for _, sizes, kind in tensors(shape):  # one at a time, so that memory holds only the largest
+        writer.write_tensor_data(
+            np.ones(sizes, np.float32) if kind == Type.F32 else random_matrix(sizes[0], sizes[1], kind, rng)
+        )
+    writer.close()
+
+
+def main() -> None:
+    parser = argparse.ArgumentParser(description=__doc__, formatter_class=argparse.RawDescriptionHelpFormatter)
+    parser.add_argument("folder", type=Path)
+    parser.add_argument("--shapes", nargs="+", choices=SHAPES, default=["8b", "1b"])
+    arguments = parser.parse_args()
+    arguments.folder.mkdir(parents=True, exist_ok=True)
+    for name in arguments.shapes:
+        path = arguments.folder / f"{name}.gguf"
+        write(path, SHAPES[name])
+        print(path)
+
+
+if __name__ == "__main__":
+    main()

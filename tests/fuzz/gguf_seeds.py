@@ -1,0 +1,85 @@
+"""The smallest whole GGUF model of each architecture, with each kind of tokenizer among them."""
+
+import sys
+import tempfile
+from pathlib import Path
+
+WIDTH = 4
+HEAD = 2
+INNER = 32  # one quantised block
+PIECES = {"<unk>": 2, "<s>": 3, "</s>": 3, "  ": 4, "<0x0A>": 6, "[PAD5]": 5, "▁": 1, "a": 1, "b": 1, "ab": 1}
+SHAPE = {
+    ".block_count": 1,
+    ".context_length": 64,
+    ".embedding_length": WIDTH,
+    ".feed_forward_length": INNER,
+    ".attention.head_count": WIDTH // HEAD,
+    ".attention.layer_norm_rms_epsilon": 1e-5,
+}
+ORIGINAL = {".rope.scaling.original_context_length": 16}
+
+
+def square(prefix, names):
+    return {f"{prefix}{name}.weight": (WIDTH, WIDTH) for name in names.split()}
+
+
+def vectors(prefix, names, kind="weight"):
+    return {f"{prefix}{name}.{kind}": (WIDTH,) for name in names.split()}
+
+
+def feed_forward(prefix, **ups):
+    shapes = {f"{prefix}ffn_{name}.weight": (parts * INNER, WIDTH) for name, parts in ups.items()}
+    return shapes | {f"{prefix}ffn_down.weight": (WIDTH, INNER)} | vectors(prefix, "attn_norm ffn_norm")
+
+
+def models():
+    """The architecture, its own keys and the shapes of its tensors."""
+    at = "blk.0."
+    base = vectors("", "output_norm") | square(at, "attn_output")
+    llama = base | square(at, "attn_q attn_k attn_v") | feed_forward(at, gate=1, up=1)
+    yarn = ORIGINAL | {".rope.scaling.type": "yarn", ".rope.scaling.factor": 4.0}
+    yield (
+        "llama",
+        yarn,
+        llama | {"rope_freqs.weight": (HEAD // 2,)} | vectors(at, "attn_q attn_k attn_v attn_output", "bias"),
+    )
+    yield "qwen2", {"general.sampling.temp": 0.5}, llama | vectors(at, "attn_q attn_k attn_v", "bias")
+    qwen3 = llama | {f"{at}attn_{name}_norm.weight": (HEAD,) for name in "qk"}
+    yield "qwen3", {".rope.freq_base": 1e6}, qwen3 | {"output.weight": (len(PIECES), WIDTH)}
+    window = {".attention.sliding_window": 8, ".attention.sliding_window_pattern": [True]}
+    yield "gemma3", window, qwen3 | vectors(at, "post_attention_norm post_ffw_norm")
+    fused = base | {f"{at}attn_qkv.weight": (3 * WIDTH, WIDTH)}
+    factors = {f"rope_factors_{length}.weight": (1,) for length in ["short", "long"]}
+    yield "phi3", ORIGINAL | {".rope.dimension_count": HEAD}, fused | feed_forward(at, up=2) | factors
+    gpt2 = fused | feed_forward(at, up=1)
+    biases = {name.replace("weight", "bias"): shape[:1] for name, shape in gpt2.items()}
+    yield "gpt2", {".context_length": 2}, gpt2 | biases | {"position_embd.weight": (2, WIDTH)}
+    t5 = square("dec.blk.0.cross_attn_", "q k v o") | vectors(f"dec.{at}", "cross_attn_norm")
+    for stack in ["enc.", "dec."]:
+        t5 |= square(f"{stack}{at}attn_", "q k v o") | feed_forward(stack + at, up=1) | vectors(stack, "output_norm")
+        t5[f"{stack}{at}attn_rel_b.weight"] = (8, WIDTH // HEAD)
+    yield "t5", {".attention.relative_buckets_count": 8}, t5
+
+
+def files(charsmap):
+    sys.path.insert(0, str(Path(__file__).parents[1] / "python"))
+    import numpy as np
+    from gguf_files import File, Type, random_blocks, tokenizer_keys
+
+    pieces = {"tokens": list(PIECES), "token_type": list(PIECES.values()), "bos_token_id": 1, "eos_token_id": 2}
+    scored = pieces | {"scores": [-float(i) for i in range(len(PIECES))]}
+    tokenizers = {
+        **dict.fromkeys(["llama", "gemma3", "phi3"], scored | {"model": "llama"}),
+        "t5": scored | {"model": "t5", "precompiled_charsmap": charsmap},
+    }
+    for architecture, keys, shapes in models():
+        tensors = {"token_embd.weight": np.ones((len(PIECES), WIDTH), np.float16)}
+        for name, shape in shapes.items():
+            if shape == (WIDTH, INNER):
+                tensors[name] = random_blocks(Type.Q4_0, shape, np.random.default_rng(0)), Type.Q4_0
+            else:
+                tensors[name] = np.ones(shape, np.float32)
+        tokenizer = tokenizers.get(architecture, pieces | {"model": "gpt2", "pre": "qwen2", "merges": ["a b"]})
+        with tempfile.TemporaryDirectory() as folder:
+            file = File(architecture, SHAPE | keys | tokenizer_keys(**tokenizer), tensors)
+            yield file.write(Path(folder) / "seed.gguf", alignment=8).read_bytes()
