@@ -10,14 +10,14 @@ namespace {
 
 // The multimodal checkpoints write down only what differs from transformers' defaults.
 ConfigValues read_settings(const ConfigValues& file) {
-  const ConfigValues config = with_defaults(text_config(file), {{"vocab_size", 262208.0},
-                                                                {"hidden_size", 2304.0},
-                                                                {"intermediate_size", 9216.0},
-                                                                {"num_hidden_layers", 26.0},
-                                                                {"num_attention_heads", 8.0},
-                                                                {"num_key_value_heads", 4.0},
-                                                                {"head_dim", 256.0},
-                                                                {"max_position_embeddings", 131072.0}});
+  ConfigValues config = with_defaults(text_config(file), {{"vocab_size", 262208.0},
+                                                          {"hidden_size", 2304.0},
+                                                          {"intermediate_size", 9216.0},
+                                                          {"num_hidden_layers", 26.0},
+                                                          {"num_attention_heads", 8.0},
+                                                          {"num_key_value_heads", 4.0},
+                                                          {"head_dim", 256.0},
+                                                          {"max_position_embeddings", 131072.0}});
   for (const char* key : {"attn_logit_softcapping", "final_logit_softcapping", "rope_parameters.rope_type"}) {
     if (config.has(key)) config.refuse(key, "is not supported");
   }
