@@ -12,7 +12,7 @@ import pytest
 import sentencepiece
 from huggingface_hub import hf_hub_download
 from sentencepiece.sentencepiece_model_pb2 import ModelProto
-from tokenizer_support import Driver, every_character, long_runs, packaged, revealing, sample, write
+from tokenizer_support import Driver, auto_tokenizer, every_character, long_runs, packaged, revealing, sample, write
 from tokenizers import Regex, Tokenizer, decoders, models
 from tokenizers import normalizers as norm
 from tokenizers import pre_tokenizers as pre
@@ -103,10 +103,14 @@ def test_t5(driver, tmp_path, name, count):
 
 @COUNTS
 def test_t5_from_its_model_file(driver, tmp_path, count):
-    oracle = Tokenizer.from_file(hf_hub_download(T5, "tokenizer.json"))
-    driver.compare(fetch(T5, tmp_path, "spiece.model"), oracle, sample(count, SENTINELS))
+    """Not against tokenizer.json, whose scores lose their last bit when read, and so break ties another way."""
+    oracle = auto_tokenizer(fetch(T5, tmp_path, "spiece.model", "tokenizer_config.json"))
+    driver.compare(tmp_path, oracle, sample(count, SENTINELS))
     driver.compare(fetch(FLAN, tmp_path, "tokenizer_config.json", "special_tokens_map.json"), oracle, sample(10))
-    write(tmp_path, tokenizer_config={"extra_ids": 3}, special_tokens_map={})
+    for name in ("tokenizer_config.json", "special_tokens_map.json"):
+        (tmp_path / name).unlink()
+    driver.compare(tmp_path, oracle, sample(10))
+    write(tmp_path, tokenizer_config={"extra_ids": 3})
     assert driver.lines(tmp_path, "encode-special", [b"<extra_id_0><extra_id_2>"]) == ["32002 32000 1 ,"]
 
 
@@ -211,8 +215,8 @@ def test_every_character_through_the_charsmap(driver, tmp_path):
 
 @pytest.mark.parametrize("size", [10_000, pytest.param(250_000, marks=pytest.mark.slow)])
 def test_long_runs(driver, tmp_path, size):
-    oracle = Tokenizer.from_file(hf_hub_download(T5, "tokenizer.json"))
-    driver.compare(fetch(T5, tmp_path, "spiece.model"), oracle, long_runs(size))
+    fetch(T5, tmp_path, "spiece.model", "tokenizer_config.json")
+    driver.compare(tmp_path, auto_tokenizer(tmp_path), long_runs(size))
     compare_with_sentencepiece(driver, save(tmp_path, mistral()), mistral(), [*long_runs(size), *sample(10)])
 
 

@@ -9,7 +9,7 @@ from pathlib import Path
 
 import pytest
 from huggingface_hub import snapshot_download
-from tokenizer_support import SPECIAL, Driver, every_character, long_runs, packaged, revealing, sample, write
+from tokenizer_support import SPECIAL, Driver, auto_tokenizer, every_character, long_runs, packaged, revealing, sample, write
 from tokenizers import AddedToken, Regex, Tokenizer, decoders, models, processors, trainers
 from tokenizers import normalizers as norm
 from tokenizers import pre_tokenizers as pre
@@ -36,12 +36,6 @@ def check(driver, tmp_path):
 
 def real(name):
     return Path(snapshot_download(name, allow_patterns=["*.json", "merges.txt"], ignore_patterns=["*/*"]))
-
-
-def auto_tokenizer(folder):
-    from transformers import AutoTokenizer
-
-    return AutoTokenizer.from_pretrained(folder).backend_tokenizer
 
 
 @functools.cache

@@ -47,6 +47,12 @@ def long_runs(size):
     return [unit * (size // len(unit.encode())) for unit in units]
 
 
+def auto_tokenizer(folder):
+    from transformers import AutoTokenizer
+
+    return AutoTokenizer.from_pretrained(folder).backend_tokenizer
+
+
 def write(folder, **files):
     for name, value in files.items():
         (folder / f"{name}.json").write_text(json.dumps(value))
