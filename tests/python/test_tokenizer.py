@@ -9,7 +9,17 @@ from pathlib import Path
 
 import pytest
 from huggingface_hub import snapshot_download
-from tokenizer_support import SPECIAL, Driver, auto_tokenizer, every_character, long_runs, packaged, revealing, sample, write
+from tokenizer_support import (
+    SPECIAL,
+    Driver,
+    auto_tokenizer,
+    every_character,
+    long_runs,
+    packaged,
+    revealing,
+    sample,
+    write,
+)
 from tokenizers import AddedToken, Regex, Tokenizer, decoders, models, processors, trainers
 from tokenizers import normalizers as norm
 from tokenizers import pre_tokenizers as pre
