@@ -18,7 +18,7 @@ namespace {
 
 constexpr int kFailure = 1;
 constexpr int kWrongUsage = 2;
-constexpr const char* kModelHelp = "A Hugging Face folder, or a hub name such as HuggingFaceTB/SmolLM2-1.7B-Instruct";
+constexpr const char* kModelHelp = "A Hugging Face folder, a GGUF file, or a hub name: org/name or org/name:Q4_K_M";
 
 // The values that a numeric flag takes, and how an error puts them.
 template <typename Number>

@@ -172,6 +172,18 @@ def test_mixed_types_stay_as_stored(brinco, tmp_path, family, config):
     assert answer(brinco, path, "-d", tm.save(tmp_path / "draft", model), "--draft-tokens", 3) == expected
 
 
+def test_quantised_draft_stays_as_stored(brinco, tmp_path):
+    """Then it is its target, bit for bit, and never wrong."""
+    file, _ = quantised("llama", hidden_size=256, intermediate_size=256, num_attention_heads=4)
+    path = file.write(tmp_path / "a.gguf")
+    flags = ["-d", path, "--drafters", "model", "--draft-tokens", 3, "-n", 201, "--ignore-eos", "-t", 1]
+    stats, rounded = (
+        brinco.generate(path, PROMPT[:9], *flags, *more)["stats"] for more in [[], ["--draft-quant", "q8_0"]]
+    )
+    assert stats["accepted"] == stats["drafted"] > 100
+    assert rounded["accepted"] < rounded["drafted"]
+
+
 def test_file_equals_its_folder_and_drafts_for_it(brinco, plain, tiny):
     path, expected = plain
     assert answer(brinco, tiny) == expected

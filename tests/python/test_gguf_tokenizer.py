@@ -196,6 +196,7 @@ SOUND = {"model": "gpt2", "pre": "gpt-2", "tokens": ["a", "b", "ab"], "token_typ
         ({"tokens": [b"a", b"b", b"\xff"]}, "tokenizer.ggml.tokens: token 2 is not valid UTF-8"),
         ({"token_type": [1, 1]}, "tokenizer.ggml.token_type has 2 items for 3 tokens"),
         ({"token_type": [1, 1, 7]}, "tokenizer.ggml.token_type gives token 2 the unknown type 7"),
+        ({"tokens": ["a", "b", "c" * 2**21], "token_type": [1, 3, 4]}, "tokenizer.ggml.tokens has more than 2097152"),
         ({"merges": None}, "tokenizer.ggml.merges is missing"),
         ({"merges": ["ab"]}, 'tokenizer.ggml.merges: "ab" is not two tokens'),
         ({"merges": ["b a"]}, 'tokenizer.ggml.merges: "ba" is not in'),

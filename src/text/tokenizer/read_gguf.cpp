@@ -24,6 +24,9 @@ constexpr char kMerges[] = "tokenizer.ggml.merges";
 constexpr char kCharsmap[] = "tokenizer.ggml.precompiled_charsmap";
 constexpr std::string_view kSpaceMark = "\u2581";
 
+// Finding them in a text takes a hundred times their size in memory. Speech models, with the most, have under 1 MiB.
+constexpr std::size_t kMaxAddedBytes = std::size_t{2} << 20;
+
 // A file holds one EOS id where transformers has a list, so the others are known by their spelling, as in llama.cpp.
 constexpr std::string_view kEnds[] = {"<|eot_id|>", "<|eom_id|>",    "<|end_of_text|>",
                                       "<|im_end|>", "<|endoftext|>", "<|end|>",
@@ -134,6 +137,7 @@ class Reader {
     for (const std::string_view text : texts) pieces_.push_back({text});
     if (!metadata_.has(kTypes)) return;
     const std::vector<float> types = one_for_each(kTypes);
+    std::size_t added_bytes = 0;
     for (std::size_t id = 0; id < types.size(); ++id) {
       if (!(types[id] >= 1 && types[id] <= static_cast<int>(Type::kByte))) {
         metadata_.refuse(kTypes, cat("gives token ", id, " the unknown type ", types[id]));
@@ -142,6 +146,10 @@ class Reader {
       piece.type = static_cast<Type>(static_cast<int>(types[id]));
       // The converter makes up names for the embedding's rows that have no token.
       if (piece.type == Type::kUnused && piece.text.starts_with("[PAD")) piece.text = {};
+      if (piece.type >= Type::kUnknown && piece.type <= Type::kUserDefined) added_bytes += piece.text.size();
+    }
+    if (added_bytes > kMaxAddedBytes) {
+      metadata_.refuse(kTokens, cat("has more than ", kMaxAddedBytes, " bytes of special and user-defined tokens"));
     }
   }
 
