@@ -17,7 +17,7 @@ namespace brinco {
 using DownloadProgress = std::function<void(const std::string& file, std::uint64_t done, std::uint64_t total)>;
 
 struct EngineOptions {
-  std::string model;           // a Hugging Face folder or a hub name
+  std::string model;           // a Hugging Face folder, a GGUF file or a hub name
   std::string draft;           // the same, "self" for a 4-bit copy of the target, "auto", or empty for none
   std::string quant;           // "f32", "q8_0" or "q4_0"; empty runs the weights as stored
   std::string draft_quant;     // the same; empty turns a float draft into q8_0

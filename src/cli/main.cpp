@@ -130,7 +130,8 @@ void add_draft_flags(CLI::App& command, EngineOptions& engine) {
   const Section section(command, "Model");
   section.path("-d,--draft", "MODEL", engine.draft,
                "A draft model; auto is the family's small model, self a 4-bit copy of the target");
-  section.word("--draft-quant", engine.draft_quant, {"f32", "q8_0", "q4_0"}, "The draft's format (default: q8_0)");
+  section.word("--draft-quant", engine.draft_quant, {"f32", "q8_0", "q4_0"},
+               "The draft's format (default: q8_0, or as stored if that is quantised)");
 }
 
 void add_engine_flags(CLI::App& command, EngineOptions& engine) {

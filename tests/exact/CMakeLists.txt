@@ -2,7 +2,8 @@
 add_executable(exact_test exact_test.cpp)
 target_link_libraries(exact_test PRIVATE brinco_test_support brinco_cpu)
 
-if(BRINCO_SANITIZE OR CMAKE_CROSSCOMPILING)
+# The core-only build compiles the same code as the whole one, which runs every case.
+if(BRINCO_SANITIZE OR CMAKE_CROSSCOMPILING OR BRINCO_CORE_ONLY)
   set(cases 150)
 else()
   set(cases 600)
