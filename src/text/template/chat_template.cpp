@@ -172,7 +172,12 @@ Json to_variables(const Chat& chat) {
 }  // namespace
 
 struct ChatTemplate::Program {
-  std::string locate(int line, const Error& cause) const { return cat(origin, ", line ", line, ": ", cause.what()); }
+  // A cause may quote the template's or a user's text, and must stay one line.
+  std::string locate(int line, const Error& cause) const {
+    std::string reason = cause.what();
+    for (char& c : reason) c = static_cast<unsigned char>(c) < ' ' ? ' ' : c;
+    return cat(origin, ", line ", line, ": ", reason);
+  }
 
   std::string origin;
   jinja::Block root;

@@ -72,8 +72,7 @@ Value make_namespace(Arguments& arguments) {
 
 Value raise_exception(Arguments& arguments) {
   std::string message = to_text(arguments.take("message"));
-  std::replace_if(
-      message.begin(), message.end(), [](unsigned char byte) { return byte < ' '; }, ' ');
+  std::replace(message.begin(), message.end(), '\0', ' ');  // what() would end there
   fail("the template raised: ", message);
 }
 
