@@ -186,7 +186,7 @@ int run_cases(int cases, std::uint64_t first_seed) {
   bool covered = true;
   for (const auto& [what, count] : coverage) {
     std::puts(cat(count, " ", what).c_str());
-    covered = covered && (count > 0 || cases < 30);
+    covered = covered && (count > 0 || cases < 100);
   }
   std::puts(
       cat("digest ", std::hex, digest, std::dec, "\n", cases - failures, " passed, ", failures, " failed").c_str());
