@@ -27,6 +27,9 @@ struct EngineOptions {
   int threads = 0;             // 0 is what affinity and cgroup limits allow
   DownloadProgress on_download;
   std::function<void(const std::string& line)> on_notice;  // things a user should know, such as a context cut short
+  std::uint64_t memory = 0;    // bytes for weights, caches and work; 0 is what the system has available
+  int cache_tokens = 0;        // of all requests together; 0 is what `memory` leaves, or up to eight contexts
+  bool keep_prefixes = false;  // unless those two size the cache, idle prefixes may take the weights' size, not 5%
 };
 
 // One reply in the making. Destroying it cancels the request. It may outlive its engine, which cancels it too.
@@ -39,6 +42,9 @@ class Stream {
   // Blocks for the next token; empty once the reply has ended. The chunks' texts add up to Result::text, unless the
   // request was cancelled. One thread at a time.
   std::optional<Chunk> next();
+
+  // Whether next() would return at once.
+  bool ready() const;
 
   // Blocks until the reply has ended, whether or not its chunks were read.
   Result result();
@@ -65,6 +71,10 @@ class Engine {
 
   // Throws InvalidArgument at once for a request that cannot run.
   Stream submit(const Request& request);
+
+  // For event loops. `on_ready` is called on the engine's thread after each step that gave the stream chunks or its
+  // end, possibly before this returns and after the stream is gone. It must not block or throw.
+  Stream submit(const Request& request, std::function<void()> on_ready);
 
   // The tokens that submit() would give the model.
   std::vector<Token> tokenize(const Prompt& prompt) const;

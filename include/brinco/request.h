@@ -8,9 +8,9 @@
 #include <variant>
 #include <vector>
 
-namespace brinco {
+#include "brinco/token.h"
 
-using Token = std::int32_t;
+namespace brinco {
 
 struct ToolCall {
   std::string name;
@@ -39,8 +39,8 @@ struct Chat {
 // model's chat template.
 using Prompt = std::variant<std::string, std::vector<Message>, std::vector<Token>, Chat>;
 
-// Applied in this order: bias, penalties, temperature, top-k, top-p, min-p. A field left unset comes from the model's
-// generation_config.json if that sets do_sample, and is otherwise neutral; the temperature is then 0.
+// Applied in this order: bias, penalties, the JSON schema, temperature, top-k, top-p, min-p. A field left unset comes
+// from the model's generation_config.json if that sets do_sample, and is otherwise neutral; the temperature is then 0.
 struct Sampling {
   std::optional<float> temperature;         // 0 is greedy
   std::optional<int> top_k;                 // 0 keeps all
@@ -60,7 +60,7 @@ enum class Accept {
 
 struct Speculation {
   bool enabled = true;
-  std::vector<std::string> drafters;  // "model", "lookup"; empty means every one at hand
+  std::vector<std::string> drafters;  // "model", "lookup", "schema"; empty means every one at hand
   int draft_tokens = 0;               // a fixed chain of at most 63 guesses; 0 leaves it to the controller
   Accept accept = Accept::kCoupled;
   std::string prediction;  // text that the reply is expected to resemble
@@ -75,6 +75,9 @@ struct Request {
   bool ignore_eos = false;
   std::optional<int> logprobs;  // report each token's logprob, and this many of the likeliest beside it
   bool prompt_logprobs = false;
+  std::string json_schema{};  // the reply is JSON that meets this schema, unless a limit cuts it short
+  std::string json_after{};   // the reply is free until it has written this, such as "</think>"
+  std::string cache_salt{};   // cached prefixes and remembered replies are shared only among requests with equal salts
 };
 
 struct TokenLogprob {
@@ -92,6 +95,8 @@ struct Logprobs {
 struct GuessedBy {
   bool model = false;
   bool lookup = false;
+  bool prediction = false;  // lookup found it in Speculation::prediction
+  bool schema = false;      // the JSON schema forced its text
 };
 
 // One generated token. `text` is whole UTF-8 characters. It is empty while a character or a possible stop string is
@@ -100,6 +105,9 @@ struct Chunk {
   Token token = 0;
   std::string text;
   GuessedBy guessed_by;
+  int round = 0;                       // chunks from one pass of the target have the same number; 0 for the first
+  double seconds = 0;                  // from submit()
+  std::optional<Logprobs> logprobs{};  // if asked for
 };
 
 enum class FinishReason { kStop, kLength, kCancelled };
@@ -114,6 +122,13 @@ struct Stats {
   double decode_seconds = 0;       // from the first token to the last, drafting included
   double draft_seconds = 0;        // the part of decode_seconds in drafters
   double verify_seconds = 0;       // the part of decode_seconds in the target's passes
+  double queue_seconds = 0;        // the part of first_token_seconds before the target began to read
+  double saved_seconds = 0;        // an estimate of plain decoding's decode_seconds less this one's; may be negative
+  int guessed_rounds = 0;          // rounds that checked at least one guess
+  int preemptions = 0;             // times that it gave up its cache to an older request
+  int prediction_accepted = 0;     // of `accepted`, those found in Speculation::prediction
+  int prediction_rejected = 0;     // checked guesses from there that did not become part of the reply
+  std::vector<int> accepted_at{};  // `accepted` by depth, from a round's first guess to the deepest accepted
 };
 
 struct Result {
@@ -126,6 +141,7 @@ struct Result {
   std::vector<Logprobs> prompt_logprobs;  // one for each prompt token after the first, if asked for
   std::string fallback;                   // why speculation was limited, if it was
   Stats stats;
+  std::string held_back{};  // why most rounds did without guesses or the draft model, if they did; depends on timing
 };
 
 }  // namespace brinco

@@ -14,8 +14,8 @@
 namespace brinco {
 
 struct Stream::State final : Listener {
-  void on_token(Token token, std::string_view text, GuessedBy guessed_by) override {
-    update([&] { chunks.push_back({token, std::string(text), guessed_by}); });
+  void on_token(const Emitted& emitted) override {
+    update([&] { chunks.push_back(emitted.chunk()); });
   }
   void on_finish(Result finished) override {
     update([&] { result = std::move(finished), ended = true; });
@@ -31,7 +31,11 @@ struct Stream::State final : Listener {
       change();
     }
     changed.notify_all();
+    news = true;
   }
+
+  std::function<void()> on_ready;
+  bool news = false;  // since the last call of on_ready; the engine's thread alone uses it
 
   std::atomic<bool> cancelled{false};
   std::mutex mutex;
@@ -65,6 +69,11 @@ std::optional<Chunk> Stream::next() {
   return chunk;
 }
 
+bool Stream::ready() const {
+  const std::lock_guard lock(state_->mutex);
+  return state_->ended || !state_->chunks.empty();
+}
+
 Result Stream::result() {
   std::unique_lock lock(state_->mutex);
   state_->changed.wait(lock, [&] { return state_->ended; });
@@ -78,7 +87,8 @@ void Stream::cancel() {
 
 class Engine::Impl {
  public:
-  explicit Impl(const EngineOptions& options) : runtime(options), thread_([this] { serve(); }) {}
+  explicit Impl(const EngineOptions& options)
+      : runtime(options), status_(runtime.status()), thread_([this] { serve(); }) {}
 
   ~Impl() {
     post([this] { stopping_ = true; });
@@ -105,9 +115,22 @@ class Engine::Impl {
     mail_.notify_one();
   }
 
+  EngineStatus status() {
+    const std::lock_guard lock(mutex_);
+    EngineStatus status = status_;
+    status.target.waiting += static_cast<int>(mailbox_.size());
+    return status;
+  }
+
   Runtime runtime;
 
  private:
+  void publish_status() {
+    const EngineStatus status = runtime.status();
+    const std::lock_guard lock(mutex_);
+    status_ = status;
+  }
+
   void serve() {
     std::vector<std::function<void()>> tasks;
     while (!stopping_) {
@@ -121,7 +144,12 @@ class Engine::Impl {
       for (const auto& state : running_) {
         if (state->cancelled || stopping_) runtime.core().cancel(*state);
       }
+      publish_status();
       runtime.core().step();
+      publish_status();
+      for (const auto& state : running_) {
+        if (std::exchange(state->news, false) && state->on_ready) state->on_ready();
+      }
       std::erase_if(running_, [](const auto& state) { return state->ended; });
     }
   }
@@ -130,6 +158,7 @@ class Engine::Impl {
   std::condition_variable mail_;
   std::vector<std::function<void()>> mailbox_;
   std::vector<std::shared_ptr<Stream::State>> running_;
+  EngineStatus status_;
   bool stopping_ = false;
   std::thread thread_;  // last, so that it starts with all else in place
 };
@@ -141,8 +170,11 @@ Engine::~Engine() = default;
 
 Engine Engine::load(const EngineOptions& options) { return Engine(std::make_unique<Impl>(options)); }
 
-Stream Engine::submit(const Request& request) {
+Stream Engine::submit(const Request& request) { return submit(request, nullptr); }
+
+Stream Engine::submit(const Request& request, std::function<void()> on_ready) {
   auto state = std::make_shared<Stream::State>();
+  state->on_ready = std::move(on_ready);
   impl_->submit(impl_->runtime.make_job(request), state);
   return Stream(std::move(state));
 }
@@ -164,5 +196,7 @@ void Engine::forget() {
 }
 
 Runtime& EngineInternals::runtime(Engine& engine) { return engine.impl_->runtime; }
+
+EngineStatus EngineInternals::status(Engine& engine) { return engine.impl_->status(); }
 
 }  // namespace brinco

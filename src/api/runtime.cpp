@@ -1,6 +1,9 @@
 #include "api/runtime.h"
 
+#include <openssl/hmac.h>
+
 #include <algorithm>
+#include <cstring>
 #include <random>
 
 #include "backend/cpu/cpu_backend.h"
@@ -16,21 +19,6 @@ namespace {
 
 constexpr int kMaxThreads = 1024;
 
-// Rows of the longest pass. Past this, reading a prompt gets no faster, and other requests wait longer.
-constexpr int kMaxRows = 128;
-
-// Tokens of cache beyond the context, for a round's guesses.
-constexpr int kSpareTokens = ModelDrafter::kRoundRows + 2 * kPageTokens;
-
-// The cache has room for this many full contexts if memory allows, so that concurrent requests need not wait.
-constexpr int kContexts = 8;
-
-// Set aside for activations, logits and the program itself.
-constexpr double kWorkingBytes = 200e6;
-
-// Idle cached prefixes may add this share of the weights' size to resident memory.
-constexpr double kIdleShare = 0.05;
-
 // For timing a model that this machine has not run before. The first token waits for it.
 constexpr double kMeasureSeconds = 0.5;
 
@@ -43,6 +31,7 @@ std::unique_ptr<Backend> make_backend(const EngineOptions& options) {
   if (!options.draft_quant.empty() && options.draft.empty())
     throw InvalidArgument("draft_quant", "it needs a draft model");
   if (options.context < 0) throw InvalidArgument("context", "must not be negative");
+  if (options.cache_tokens < 0) throw InvalidArgument("cache_tokens", "must not be negative");
   if (options.threads < 0 || options.threads > kMaxThreads) {
     throw InvalidArgument("threads", cat("must be from 0 to ", kMaxThreads, ", not ", options.threads));
   }
@@ -53,7 +42,17 @@ std::unique_ptr<Backend> make_backend(const EngineOptions& options) {
   return make_cpu_backend(options.threads > 0 ? options.threads : usable_cores(), environment("BRINCO_ISA"));
 }
 
-std::string megabytes(double bytes) { return cat(static_cast<std::int64_t>(bytes / 1e6), " MB"); }
+// Keyed, so that no client can search for a salt with another's number.
+std::uint64_t tenant_of(const std::string& salt, std::span<const std::uint32_t> secret) {
+  std::array<unsigned char, EVP_MAX_MD_SIZE> digest{};
+  if (HMAC(EVP_sha256(), secret.data(), static_cast<int>(secret.size_bytes()),
+           reinterpret_cast<const unsigned char*>(salt.data()), salt.size(), digest.data(), nullptr) == nullptr) {
+    fail("cache_salt: OpenSSL cannot hash it");
+  }
+  std::uint64_t tenant = 0;
+  std::memcpy(&tenant, digest.data(), sizeof tenant);
+  return tenant;
+}
 
 void notify(const EngineOptions& options, const std::string& line) {
   if (options.on_notice) options.on_notice(line);
@@ -74,14 +73,20 @@ Runtime::Runtime(const EngineOptions& options)
     make_drafter_ = std::move(pairing.make_drafter);
   }
 
-  const int tokens = plan_memory(options);
-  speculator_.emplace(load(target_, checkpoint_, options, tokens), clock_);
+  memory_ = plan_memory(target_.description, draft_ ? &draft_->description : nullptr, options, available_memory());
+  if (const int longest = target_.description.shape.context; options.context == 0 && context() < longest) {
+    notify(options, cat("the context is ", context(), " tokens, not the model's ", longest, ", to fit in memory"));
+  }
+  std::random_device random;
+  for (std::uint32_t& word : secret_) word = random();
+
+  speculator_.emplace(load(target_, checkpoint_, options), clock_);
   if (draft_) {
-    const CostModel costs = load(*draft_, *pairing.checkpoint, options, tokens);
+    const CostModel costs = load(*draft_, *pairing.checkpoint, options);
     speculator_->add(make_model_drafter(), costs, options.draft == "self");
   }
   speculator_->add(make_lookup_drafter());
-  core_.emplace(*target_.runner, *speculator_, checkpoint_.vocabulary(), clock_, CoreOptions{.context = context_});
+  core_.emplace(*target_.runner, *speculator_, checkpoint_.vocabulary(), clock_, CoreOptions{.context = context()});
 }
 
 Runtime::~Runtime() {
@@ -90,39 +95,14 @@ Runtime::~Runtime() {
   if (draft_) draft_->cost_cache->save(controller.drafter_costs(speculator_->find("model")));
 }
 
-// Sets the context, and returns how many tokens each cache may hold.
-int Runtime::plan_memory(const EngineOptions& options) {
-  const int longest = target_.description.shape.context;
-  if (options.context > longest) {
-    throw InvalidArgument("context", cat(options.context, " is more than the model's context of ", longest));
-  }
-  const Description none;
-  const Description& draft = draft_ ? draft_->description : none;
-  const auto weights = static_cast<double>(target_.description.weight_bytes + draft.weight_bytes);
-  const auto per_token = static_cast<double>(target_.description.kv_bytes_per_token + draft.kv_bytes_per_token);
-  const auto available = static_cast<double>(available_memory());
-  const double fitting = (available - weights - kWorkingBytes) / per_token - kSpareTokens;
+EngineStatus Runtime::status() const { return {core_->status(), draft_ ? draft_->runner->kv().pool().held() : 0}; }
 
-  const int least = options.context > 0 ? options.context : std::min(longest, 256);
-  if (fitting < least) {
-    fail("not enough memory: ", megabytes(available), " is available, but the weights need ", megabytes(weights),
-         ", a context of ", least, " tokens ", megabytes(per_token * (least + kSpareTokens)), " and the rest ",
-         megabytes(kWorkingBytes));
-  }
-  context_ = options.context > 0 ? options.context : static_cast<int>(std::min<double>(longest, fitting));
-  if (options.context == 0 && context_ < longest) {
-    notify(options, cat("the context is ", context_, " tokens, not the model's ", longest, ", to fit in memory"));
-  }
-  return static_cast<int>(std::min(fitting, static_cast<double>(kContexts) * context_)) + kSpareTokens;
-}
-
-CostModel Runtime::load(Loaded& loaded, const Checkpoint& checkpoint, const EngineOptions& options, int tokens) {
+CostModel Runtime::load(Loaded& loaded, const Checkpoint& checkpoint, const EngineOptions& options) {
   const Description& about = loaded.description;
   Weights weights(checkpoint.tensors(), backend_.get(), about.conversion);
   loaded.model = load_model(checkpoint.config(), weights, options.context);
-  const auto idle_pages = static_cast<int>(kIdleShare * about.weight_bytes / about.kv_bytes_per_token / kPageTokens);
-  loaded.runner = std::make_unique<Runner>(
-      *backend_, *loaded.model, RunnerOptions{about.kv_type, ceil_div(tokens, kPageTokens), idle_pages, kMaxRows});
+  loaded.runner = std::make_unique<Runner>(*backend_, *loaded.model,
+                                           RunnerOptions{about.kv_type, memory_.pages, memory_.idle_pages, kMaxRows});
 
   const ModelShape& shape = about.shape;
   const CostCache& cache = loaded.cost_cache.emplace(
@@ -161,6 +141,7 @@ Job Runtime::make_job(const Request& request) const {
   if (!request.ignore_eos) job.eos = checkpoint_.eos();
   job.logprobs = request.logprobs;
   job.prompt_logprobs = request.prompt_logprobs;
+  if (!request.cache_salt.empty()) job.tenant = tenant_of(request.cache_salt, secret_);
   core_->validate(job);
   return job;
 }

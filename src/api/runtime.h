@@ -1,18 +1,25 @@
 // Everything that EngineOptions brings into being, short of the thread that steps it.
 #pragma once
 
+#include <array>
 #include <memory>
 #include <optional>
 
 #include "api/checkpoint.h"
 #include "api/cost_cache.h"
 #include "api/describe.h"
+#include "api/memory_plan.h"
 #include "api/pairing.h"
 #include "base/clock.h"
 #include "brinco/engine.h"
 #include "engine/engine_core.h"
 
 namespace brinco {
+
+struct EngineStatus {
+  CoreStatus target;
+  int draft_used_pages = 0;
+};
 
 class Runtime {
  public:
@@ -34,10 +41,12 @@ class Runtime {
 
   // These are thread-safe.
   const Checkpoint& checkpoint() const { return checkpoint_; }
-  int context() const { return context_; }
+  int context() const { return memory_.context; }
+  const MemoryPlan& memory() const { return memory_; }
   Job make_job(const Request& request) const;
 
   EngineCore& core() { return *core_; }
+  EngineStatus status() const;
   const Controller& controller() { return speculator_->controller(); }  // the draft model, if any, is its drafter 0
   const Backend& backend() const { return *backend_; }
   Loaded& target() { return target_; }
@@ -47,13 +56,13 @@ class Runtime {
   std::unique_ptr<Drafter> make_model_drafter();
 
  private:
-  int plan_memory(const EngineOptions& options);
-  CostModel load(Loaded& loaded, const Checkpoint& checkpoint, const EngineOptions& options, int tokens);
+  CostModel load(Loaded& loaded, const Checkpoint& checkpoint, const EngineOptions& options);
 
   SteadyClock clock_;
   std::unique_ptr<Backend> backend_;
   Checkpoint checkpoint_;
-  int context_ = 0;
+  MemoryPlan memory_;
+  std::array<std::uint32_t, 8> secret_{};  // keys the hash of cache salts
   Loaded target_;
   std::optional<Loaded> draft_;
   DrafterMaker make_drafter_;
@@ -61,9 +70,13 @@ class Runtime {
   std::optional<EngineCore> core_;
 };
 
-// For the project's own tools. The engine must have no request open, and get none meanwhile.
+// For the project's own front ends.
 struct EngineInternals {
+  // For anything but its thread-safe methods, the engine must have no request open, and get none meanwhile.
   static Runtime& runtime(Engine& engine);
+
+  // As of the last step's start or end, which comes before any on_ready of that step. Never waits for a step.
+  static EngineStatus status(Engine& engine);
 };
 
 }  // namespace brinco

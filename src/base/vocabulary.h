@@ -2,7 +2,7 @@
 
 #include <string_view>
 
-#include "brinco/request.h"
+#include "brinco/token.h"
 
 namespace brinco {
 

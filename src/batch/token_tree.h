@@ -5,7 +5,7 @@
 #include <span>
 #include <vector>
 
-#include "brinco/request.h"
+#include "brinco/token.h"
 
 namespace brinco {
 
@@ -32,6 +32,7 @@ class TokenTree {
     std::uint8_t asked = 0;                   // a bit for each drafter that has said what follows this node
     float chance = 1;                         // estimated chance that the reply goes through this node
     bool kept = false;                        // whether the target will check it
+    bool predicted = false;                   // whether the request's prediction holds it
 
     bool was_asked(int drafter) const { return (asked >> drafter & 1) != 0; }
   };

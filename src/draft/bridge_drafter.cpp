@@ -47,6 +47,7 @@ BridgeDrafter::Twin::Twin(Bridge& bridge, const Draft& draft)
   prompt_size = size();
   most_tokens = size() + kTokensPerToken * (draft.most_tokens - draft.size());
   sampler = draft.sampler;
+  tenant = draft.tenant;
 }
 
 // The last settled token stays out of the trunk, since every round needs its logits.

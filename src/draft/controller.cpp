@@ -28,6 +28,9 @@ constexpr bool much_shorter(int tail, int backlog) { return tail * 5 / 4 <= back
 // back.
 constexpr double kWholeContextGain = 0.06;
 
+// While a drafter reads for one request the others stand still, so it may then take at most this many passes' time.
+constexpr double kLongestStall = 3;
+
 // Of the favourite's misses, about this share go to the next few candidates.
 constexpr float kRunnerUp = 0.55F;
 
@@ -191,6 +194,7 @@ std::optional<int> Controller::choose_window(const Draft& draft, int drafter, Dr
   const double credit = standing == Calibrator::Standing::kProven ? saving * std::min(left, kShortReply) : 0;
   const double budget = allowance(draft, drafter) + credit - step_seconds / step.rows;
   const auto fits = [&](int tokens, int context, double limit) {
+    if (drafts_.size() > 1) limit = std::min(limit, kLongestStall * plain_seconds_);
     return (tokens <= 1 ? 0 : costs.reading_seconds(tokens, context) - costs.reading_seconds(1, context)) <= limit;
   };
 

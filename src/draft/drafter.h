@@ -21,6 +21,7 @@ struct Draft {
   int prompt_size = 0;
   int most_tokens = 0;  // prompt and reply together
   std::span<const Token> prediction;
+  std::uint64_t tenant = 0;  // what a drafter keeps of this request may serve only the same tenant
   const Sampler* sampler = nullptr;
   int chain = 0;           // the length of a fixed chain; 0 under the controller
   bool rejection = false;  // then guesses may depend on nothing but the request
@@ -38,6 +39,8 @@ struct Draft {
   double plain_seconds = 0;   // what plain decoding would have taken so far
   double lost_seconds = 0;    // what costly drafters have cost, less what they have saved
   int prompt_tokens_read = 0;
+  int costly_rounds = 0;   // in which a costly drafter was asked
+  int cramped_rounds = 0;  // in which a cache had no room for a drafter or its guesses
   std::string fallback;
 
   int size() const { return static_cast<int>(tokens.size()); }

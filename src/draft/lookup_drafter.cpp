@@ -3,6 +3,8 @@
 #include <algorithm>
 #include <array>
 #include <cmath>
+#include <functional>
+#include <list>
 #include <unordered_map>
 
 #include "draft/suffix_index.h"
@@ -14,6 +16,9 @@ using Match = SuffixIndex::Match;
 
 // Tokens of earlier replies. When they fill this, the older half goes.
 constexpr int kHistoryTokens = 1 << 16;
+
+// Each tenant has a history of its own. Past this many, the one that has gone longest without a reply is dropped.
+constexpr std::size_t kMaxTenants = 16;
 
 // The end of a prompt is filed in front of its reply or prediction, so that those match from their first token.
 constexpr int kLeadTokens = 8;
@@ -38,7 +43,9 @@ class LookupDrafter final : public Drafter {
 
   void propose(std::span<Draft* const> drafts, int slot) override {
     for (Draft* draft : drafts) {
-      const SuffixIndex& own = index_of(*draft);
+      const Request& request = request_of(*draft);
+      const auto history = draft->rejection ? histories_.end() : find_history(draft->tenant);
+      predicted_ = request.index.text().first(request.predicted);
       for (const int node : draft->frontier) {
         if (draft->tree[node].was_asked(slot)) continue;
         const auto tail = draft->tokens.last(std::min(draft->size(), SuffixIndex::kLongestMatch));
@@ -46,8 +53,8 @@ class LookupDrafter final : public Drafter {
         context_.assign(tail.begin(), tail.end());
         context_.insert(context_.end(), path.begin(), path.end());
         matches_.clear();
-        own.find(context_, matches_);
-        if (!draft->rejection) history_.find(context_, matches_);
+        request.index.find(context_, matches_);
+        if (history != histories_.end()) history->index.find(context_, matches_);
         grow(*draft, slot, node, matches_, draft->tree[node].chance);
       }
     }
@@ -58,23 +65,30 @@ class LookupDrafter final : public Drafter {
     const int reply =
         std::min(draft.size() - draft.prompt_size + kLeadTokens, std::min(draft.size(), kHistoryTokens / 4));
     if (draft.size() == draft.prompt_size || draft.drafters == 0) return;
-    if (std::ssize(history_.text()) + reply >= kHistoryTokens) {
-      const auto newer = history_.text().last(kHistoryTokens / 2);
+    SuffixIndex& history = use_history(draft.tenant);
+    if (std::ssize(history.text()) + reply >= kHistoryTokens) {
+      const auto newer = history.text().last(kHistoryTokens / 2);
       const std::vector<Token> kept(newer.begin(), newer.end());
-      history_.clear();
-      history_.append(kept);
+      history.clear();
+      history.append(kept);
     }
-    history_.append(draft.tokens.last(reply));
-    history_.append({&SuffixIndex::kBreak, 1});
+    history.append(draft.tokens.last(reply));
+    history.append({&SuffixIndex::kBreak, 1});
   }
 
-  void forget() override { history_.clear(); }
+  void forget() override { histories_.clear(); }
 
  private:
   struct Request {
     explicit Request(int capacity) : index(capacity) {}
     SuffixIndex index;
-    int filed = 0;  // of draft.tokens
+    int filed = 0;              // of draft.tokens
+    std::size_t predicted = 0;  // where the prediction ends in the index
+  };
+
+  struct History {
+    std::uint64_t tenant;
+    SuffixIndex index;
   };
 
   // The matches that go on with one token.
@@ -84,22 +98,44 @@ class LookupDrafter final : public Drafter {
     float weight = 0;
   };
 
-  const SuffixIndex& index_of(const Draft& draft) {
+  std::list<History>::iterator find_history(std::uint64_t tenant) {
+    return std::find_if(histories_.begin(), histories_.end(), [&](const History& one) { return one.tenant == tenant; });
+  }
+
+  SuffixIndex& use_history(std::uint64_t tenant) {
+    if (const auto found = find_history(tenant); found != histories_.end()) {
+      histories_.splice(histories_.begin(), histories_, found);
+    } else {
+      if (histories_.size() == kMaxTenants) histories_.pop_back();
+      histories_.push_front({tenant, SuffixIndex(kHistoryTokens)});
+    }
+    return histories_.front().index;
+  }
+
+  const Request& request_of(const Draft& draft) {
     const int capacity = draft.most_tokens + static_cast<int>(draft.prediction.size()) + kLeadTokens + 1;
     const auto [entry, added] = requests_.try_emplace(&draft, capacity);
     Request& request = entry->second;
     if (added && !draft.prediction.empty()) {
       request.index.append(draft.tokens.first(draft.prompt_size).last(std::min(draft.prompt_size, kLeadTokens)));
       request.index.append(draft.prediction);
+      request.predicted = request.index.text().size();
       request.index.append({&SuffixIndex::kBreak, 1});
     }
     request.index.append(draft.tokens.subspan(request.filed));
     request.filed = draft.size();
-    return request.index;
+    return request;
+  }
+
+  // The lead is the prompt's, so a match within it is not from the prediction.
+  bool from_prediction(const Draft& draft, const Match& match) const {
+    const auto prediction = predicted_.last(draft.prediction.size());
+    const Token* place = match.continuation.data();
+    return !std::less()(place, prediction.data()) && std::less()(place, prediction.data() + prediction.size());
   }
 
   // `reach` is the rough chance of getting to `parent`.
-  static void grow(Draft& draft, int slot, int parent, std::span<Match> matches, float reach) {
+  void grow(Draft& draft, int slot, int parent, std::span<Match> matches, float reach) const {
     if (draft.tree[parent].depth >= draft.max_depth) return;
     const auto end = std::remove_if(matches.begin(), matches.end(), [](const Match& match) {
       return match.continuation.empty() || match.continuation[0] == SuffixIndex::kBreak;
@@ -130,13 +166,17 @@ class LookupDrafter final : public Drafter {
       if (draft.chain == 0 && reach * confidence < kLeastReach) break;
       const int node = draft.tree.vote(parent, branch.matches[0].continuation[0], slot, confidence);
       if (node == TokenTree::kNone) break;
-      for (Match& match : branch.matches) match = {match.continuation.subspan(1), match.length + 1};
+      for (Match& match : branch.matches) {
+        if (from_prediction(draft, match)) draft.tree[node].predicted = true;
+        match = {match.continuation.subspan(1), match.length + 1};
+      }
       grow(draft, slot, node, branch.matches, reach * confidence);
     }
   }
 
   std::unordered_map<const Draft*, Request> requests_;
-  SuffixIndex history_{kHistoryTokens};
+  std::list<History> histories_;      // the latest first
+  std::span<const Token> predicted_;  // the start of the index at hand, up to its prediction's end
   std::vector<Token> context_;
   std::vector<Match> matches_;
 };

@@ -88,7 +88,7 @@ int ModelDrafter::uncached(const Draft& draft, View view) {
   const auto window = translate(draft, head_size(view.start), view.start);
   translate_source(draft, view.source, source_);
   return view.source + static_cast<int>(window.size()) -
-         runner_.kv().cached_prefix(window.first(window.size() - 1), source_);
+         runner_.kv().cached_prefix(window.first(window.size() - 1), source_, draft.tenant);
 }
 
 Drafter::Backlog ModelDrafter::backlog(const Draft& draft) {
@@ -130,7 +130,7 @@ bool ModelDrafter::open(const Draft& draft, Request& request, View view) {
 }
 
 bool ModelDrafter::read(Draft& draft, int window) {
-  Request& request = requests_.try_emplace(&draft, draft.most_tokens + head_).first->second;
+  Request& request = requests_.try_emplace(&draft, draft.most_tokens + head_, draft.tenant).first->second;
   const View view = choose_view(draft, request, window);
   const int start = view.start;
   if (view.source == 0 && widest_view(draft).start > 0 && draft.fallback.empty()) {

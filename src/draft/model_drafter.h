@@ -45,7 +45,7 @@ class ModelDrafter final : public Drafter {
 
  private:
   struct Request {
-    explicit Request(int most_tokens) : kv(most_tokens) {}
+    Request(int most_tokens, std::uint64_t tenant) : kv(most_tokens, tenant) {}
     KvSequence kv;
     std::vector<Token> source;                         // in the draft's ids
     int start = 0;                                     // where the window's tail begins; 0 for the whole request

@@ -109,6 +109,7 @@ void Speculator::propose_chains(int drafter) {
       asked_.push_back(draft);
     } else {
       draft->waiting = draft->rejection;
+      draft->cramped_rounds += draft->waiting ? 0 : 1;
     }
   }
   while (!asked_.empty()) {
@@ -174,6 +175,7 @@ int Speculator::prepare(int drafter) {
     const double start = clock_.now();
     const bool ready = read(draft, drafter, windows_[i]);
     controller_.learn_reading(draft, drafter, draft.prompt_tokens_read - read_before, clock_.now() - start);
+    ++(ready ? draft.costly_rounds : draft.cramped_rounds);
     if (!ready) continue;
     eligible_[kept++] = &draft;
     unread += std::max(0, backlog(draft, drafter).next - 1);

@@ -6,6 +6,7 @@
 #include <vector>
 
 #include "base/clock.h"
+#include "brinco/request.h"
 #include "draft/controller.h"
 #include "draft/drafter.h"
 

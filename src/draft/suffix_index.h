@@ -5,7 +5,7 @@
 #include <span>
 #include <vector>
 
-#include "brinco/request.h"
+#include "brinco/token.h"
 
 namespace brinco {
 

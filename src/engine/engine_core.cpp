@@ -37,8 +37,11 @@ EngineCore::EngineCore(Runner& target, Speculator& speculator, const Vocabulary&
     fail("the KV cache is too small for a context of ", options.context);
   }
   if (options_.chunk == 0) options_.chunk = target.max_rows();
-  for (int d = 0; d < speculator.size(); ++d)
-    labels_[d] = {d != speculator.find("lookup"), d == speculator.find("lookup")};
+  for (int d = 0; d < speculator.size(); ++d) {
+    const bool lookup = d == speculator.find("lookup");
+    const bool schema = d == speculator.find("schema");
+    labels_[d] = {.model = !lookup && !schema, .lookup = lookup, .schema = schema};
+  }
 }
 
 EngineCore::~EngineCore() {
@@ -77,8 +80,10 @@ void EngineCore::validate(const Job& job) const {
 void EngineCore::submit(Job job, Listener& listener) {
   validate(job);
   const std::uint8_t drafters = speculator_.allowed(job.speculation);
-  sequences_.push_back(
-      std::make_unique<Sequence>(std::move(job), listener, vocabulary_, target_.shape(), options_.context, drafters));
+  bool costly = false;
+  for (int d = 0; d < speculator_.size(); ++d) costly |= (drafters >> d & 1) != 0 && speculator_.controller().costly(d);
+  sequences_.push_back(std::make_unique<Sequence>(std::move(job), listener, vocabulary_, target_.shape(),
+                                                  options_.context, drafters, costly));
 }
 
 void EngineCore::cancel(Listener& listener) {
@@ -86,6 +91,13 @@ void EngineCore::cancel(Listener& listener) {
     if (&sequence->listener() == &listener) sequence->finish(FinishReason::kCancelled);
   }
   retire();
+}
+
+CoreStatus EngineCore::status() const {
+  const PagePool& pool = target_.kv().pool();
+  CoreStatus status{.used_pages = pool.held(), .pages = pool.capacity(), .passes = passes_, .rows = rows_};
+  for (const auto& sequence : sequences_) ++(sequence->kv().holds_pages() ? status.running : status.waiting);
+  return status;
 }
 
 void EngineCore::forget() {
@@ -113,7 +125,11 @@ void EngineCore::step() {
 void EngineCore::run_pass() {
   demands_.clear();
   for (const auto& sequence : sequences_) demands_.push_back(sequence->demand(target_.max_rows() - 1));
-  const int spare_rows = plan_pass(demands_, target_.kv(), target_.max_rows(), options_.chunk);
+  const CostModel& costs = speculator_.controller().target_costs();
+  const PassLimits limits{target_.max_rows(), reading_rows(demands_, costs, target_.max_rows()), options_.chunk};
+  const int spare_rows = plan_pass(demands_, target_.kv(), limits);
+  const double planned = clock_.now();
+  for (std::size_t i = 0; i < demands_.size(); ++i) sequences_[i]->scheduled(demands_[i], planned);
   encode_sources();
 
   const double start = clock_.now();
@@ -123,6 +139,12 @@ void EngineCore::run_pass() {
   const double drafted = clock_.now();
   if (load.rows > 0) target_.run();
   const double verified = clock_.now();
+  passes_ += load.rows > 0 ? 1 : 0;
+  rows_ += load.rows;
+  // What the pass would have taken with no guesses, and with no prompts either.
+  const double pace = load.rows > 0 ? (verified - drafted) / costs.seconds(load) : 0;
+  const double unguessed_seconds = pace * costs.seconds(unguessed_);
+  const double plain_seconds = pace * costs.seconds(replies_);
   if (load.rows > 0 && all_logits) speculator_.controller().learn_pass(load, verified - drafted);
 
   for (const Part& part : parts_) {
@@ -133,10 +155,15 @@ void EngineCore::run_pass() {
     } else {
       sequence.draft().plain_seconds += (verified - drafted) / static_cast<double>(parts_.size());
     }
+    const int accepted = sequence.stats().accepted;
     try {
       consume(part, verified);
     } catch (const Error& error) {
       sequence.fail(error.what());
+    }
+    if (part.decoding && sequence.draft().drafters != 0) {
+      sequence.stats().saved_seconds +=
+          unguessed_seconds + (sequence.stats().accepted - accepted) * plain_seconds - (verified - start);
     }
   }
   speculator_.end_round();
@@ -157,7 +184,6 @@ void EngineCore::draft(int spare_rows) {
   for (std::size_t i = 0; i < demands_.size(); ++i) {
     const Demand& demand = demands_[i];
     Sequence& sequence = *sequences_[i];
-    if (!demand.replying) sequence.stats().cached_tokens = std::max(sequence.stats().cached_tokens, demand.reused);
     if (demand.trunk == 0) continue;
     base.add(demand.trunk + (demand.decoding() ? demand.sure_guesses : 0), demand.kv->depth());
     if (demand.decoding()) drafts_.push_back(&sequence.draft());
@@ -169,6 +195,7 @@ PassLoad EngineCore::fill_batch() {
   parts_.clear();
   Batch& batch = target_.batch();
   PassLoad load;
+  unguessed_ = replies_ = {};
   for (std::size_t i = 0; i < demands_.size(); ++i) {
     const Demand& demand = demands_[i];
     Sequence& sequence = *sequences_[i];
@@ -178,7 +205,10 @@ PassLoad EngineCore::fill_batch() {
               demand.decoding()};
     target_.kv().add_trunk(*demand.kv, demand.tokens.subspan(first, demand.trunk), part.outputs, batch);
     if (part.decoding) part.guesses = add_guesses(sequence);
-    load.add(demand.trunk + static_cast<int>(part.guesses.size()), demand.kv->source().size() + first);
+    const int depth = demand.kv->source().size() + first;
+    load.add(demand.trunk + static_cast<int>(part.guesses.size()), depth);
+    unguessed_.add(demand.trunk, depth);
+    if (part.decoding) replies_.add(1, depth);
     parts_.push_back(part);
   }
   return load;
@@ -194,6 +224,7 @@ std::span<const int> EngineCore::add_guesses(Sequence& sequence) {
   std::span<const int> guesses = tree.kept_in_order();
   const auto count = std::min<std::size_t>(guesses.size(), cache.room(sequence.kv()));
   for (const int node : guesses.subspan(count)) tree[node].kept = false;
+  sequence.draft().cramped_rounds += count < guesses.size() ? 1 : 0;
   guesses = guesses.first(count);
   cache.reserve(sequence.kv(), static_cast<int>(count));
   for (const int node : guesses) {
@@ -212,8 +243,7 @@ void EngineCore::consume(const Part& part, double now) {
     }
     return;
   }
-  ++sequence.stats().rounds;
-  sequence.stats().drafted += static_cast<int>(part.guesses.size());
+  sequence.count_round(part.guesses, parts_.size() > 1);
   int last = KvCache::kAfterTrunk;
   for (int node = TokenTree::kRoot; node != TokenTree::kNone && !sequence.finished();) {
     last = guess_number(part.guesses, node);

@@ -18,6 +18,15 @@ struct CoreOptions {
   int chunk = 0;    // the most prompt tokens of one job in a pass; 0 for as many as fit
 };
 
+struct CoreStatus {
+  int running = 0;
+  int waiting = 0;     // for their first rows, or for pages that they gave up
+  int used_pages = 0;  // of the target's cache, held by jobs; the rest are free or hold idle prefixes
+  int pages = 0;
+  std::uint64_t passes = 0;
+  std::uint64_t rows = 0;  // in those passes
+};
+
 // All of generation's mutable state, stepped by one thread. Prompts, plain decoding and speculation take the same
 // path: each job brings a trunk and a tree, possibly empty, to one pass of the target.
 class EngineCore {
@@ -41,6 +50,7 @@ class EngineCore {
   void cancel(Listener& listener);
 
   bool idle() const { return sequences_.empty(); }
+  CoreStatus status() const;
 
   // Plans and runs one pass. Allocates nothing while jobs only decode.
   void step();
@@ -80,6 +90,10 @@ class EngineCore {
   std::vector<Demand> demands_;                       // one for each
   std::vector<Draft*> drafts_;
   std::vector<Part> parts_;
+  PassLoad unguessed_;  // this pass without its guesses
+  PassLoad replies_;    // and without its prompts
+  std::uint64_t passes_ = 0;
+  std::uint64_t rows_ = 0;
 };
 
 }  // namespace brinco

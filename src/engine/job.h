@@ -22,7 +22,22 @@ struct Job {
   std::vector<Token> eos;
   std::optional<int> logprobs;
   bool prompt_logprobs = false;
-  double submitted = 0;  // on the engine's clock
+  double submitted = 0;      // on the engine's clock
+  std::uint64_t tenant = 0;  // as in KvSequence
+};
+
+// A Chunk that borrows its parts, which last for the call.
+struct Emitted {
+  Token token;
+  std::string_view text;
+  GuessedBy guessed_by;
+  int round;
+  double seconds;
+  const Logprobs* logprobs;
+
+  Chunk chunk() const {
+    return {token, std::string(text), guessed_by, round, seconds, logprobs ? std::optional(*logprobs) : std::nullopt};
+  }
 };
 
 // Hears of one job, on the engine's thread, and must not call back into the engine. The last call is on_finish() or
@@ -34,7 +49,7 @@ class Listener {
   // The row that the next token is picked from.
   virtual void on_logits(std::span<const float> /*logits*/) {}
 
-  virtual void on_token(Token token, std::string_view text, GuessedBy guessed_by) = 0;
+  virtual void on_token(const Emitted& emitted) = 0;
   virtual void on_finish(Result result) = 0;
   virtual void on_error(const std::string& message) = 0;
 };

@@ -3,6 +3,7 @@
 #include <algorithm>
 #include <utility>
 
+#include "base/fail.h"
 #include "sample/logprobs.h"
 
 namespace brinco {
@@ -11,10 +12,13 @@ namespace {
 // The chain of the rejection rule, unless the request names one. Seeded text under that rule depends on it.
 constexpr int kRejectionChain = 4;
 
+// A reply of fewer rounds says too little of what speculation would have done.
+constexpr int kTellingRounds = 8;
+
 }  // namespace
 
 Sequence::Sequence(Job job, Listener& listener, const Vocabulary& vocabulary, const ModelShape& shape, int context,
-                   std::uint8_t drafters)
+                   std::uint8_t drafters, bool costly)
     : job_(std::move(job)),
       listener_(listener),
       vocabulary_(vocabulary),
@@ -24,17 +28,20 @@ Sequence::Sequence(Job job, Listener& listener, const Vocabulary& vocabulary, co
       tokens_(job_.prompt),
       rows_(parts_.opening.begin(), parts_.opening.end()),
       starts_text_(!parts_.source.empty()),
-      kv_(most_tokens_),
+      kv_(most_tokens_, job_.tenant),
       sampler_(job_.sampling, parts_.opening, shape.vocab),
-      text_(job_.stop, most_tokens_) {
+      text_(job_.stop, most_tokens_),
+      costly_(costly) {
   tokens_.reserve(most_tokens_);
   rows_.reserve(most_tokens_);
   draft_.prompt_size = static_cast<int>(job_.prompt.size());
   draft_.most_tokens = most_tokens_;
   draft_.prediction = job_.prediction;
+  draft_.tenant = job_.tenant;
   draft_.sampler = &sampler_;
   draft_.drafters = drafters;
   if (drafters == 0) return;
+  stats().accepted_at.reserve(kMaxGuesses);
   draft_.rejection = job_.speculation.accept == Accept::kRejection;
   draft_.chain =
       job_.speculation.draft_tokens == 0 && draft_.rejection ? kRejectionChain : job_.speculation.draft_tokens;
@@ -54,6 +61,12 @@ Demand Sequence::demand(int max_guesses) {
           .sure_guesses = draft_.chain > 0 ? draft_.max_depth : 0};
 }
 
+void Sequence::scheduled(const Demand& demand, double now) {
+  if (!demand.replying && !started_) stats().cached_tokens = std::max(stats().cached_tokens, demand.reused);
+  if (demand.trunk > 0 && !std::exchange(started_, true)) stats().queue_seconds = std::max(0.0, now - job_.submitted);
+  stats().preemptions += demand.preempted ? 1 : 0;
+}
+
 int Sequence::outputs_wanted(int first, int end) const {
   const bool scoring = job_.prompt_logprobs && !replying();
   const auto from = static_cast<int>(scoring ? result_.prompt_logprobs.size() : rows_.size() - 1);
@@ -70,6 +83,16 @@ void Sequence::read_prompt_row(int position, std::span<const float> logits, Samp
   emit(sampler_.pick(logits, scratch), logits, {}, now);
 }
 
+void Sequence::count_round(std::span<const int> guesses, bool shared) {
+  ++stats().rounds;
+  stats().drafted += static_cast<int>(guesses.size());
+  stats().guessed_rounds += guesses.empty() ? 0 : 1;
+  shared_rounds_ += shared ? 1 : 0;
+  crowded_rounds_ += shared && guesses.empty() ? 1 : 0;
+  // Until they are accepted.
+  for (const int node : guesses) stats().prediction_rejected += draft_.tree[node].predicted ? 1 : 0;
+}
+
 int Sequence::decode(int node, std::span<const float> logits, Sampler::Scratch& scratch, double now,
                      const std::array<GuessedBy, kMaxDrafters>& labels) {
   const TokenTree& tree = draft_.tree;
@@ -82,11 +105,20 @@ int Sequence::decode(int node, std::span<const float> logits, Sampler::Scratch& 
   const int child = tree.child(node, token);
   const bool accepted = child != TokenTree::kNone && tree[child].kept;
   GuessedBy guessed_by;
-  for (int d = 0; accepted && d < kMaxDrafters; ++d) {
-    if (tree[child].votes[d] > 0)
-      guessed_by = {guessed_by.model || labels[d].model, guessed_by.lookup || labels[d].lookup};
+  if (accepted) {
+    const TokenTree::Node& right = tree[child];
+    for (int d = 0; d < kMaxDrafters; ++d) {
+      if (right.votes[d] <= 0) continue;
+      guessed_by.model |= labels[d].model;
+      guessed_by.lookup |= labels[d].lookup;
+      guessed_by.schema |= labels[d].schema;
+    }
+    guessed_by.prediction = right.predicted;
+    ++stats().accepted;
+    if (std::ssize(stats().accepted_at) < right.depth) stats().accepted_at.resize(right.depth);
+    ++stats().accepted_at[right.depth - 1];
+    if (right.predicted) ++stats().prediction_accepted, --stats().prediction_rejected;
   }
-  stats().accepted += accepted ? 1 : 0;
   emit(token, logits, guessed_by, now);
   return accepted ? child : TokenTree::kNone;
 }
@@ -104,7 +136,8 @@ void Sequence::emit(Token token, std::span<const float> logits, GuessedBy guesse
   std::string_view bytes = !eos && token < vocabulary_.size() ? vocabulary_.bytes(token) : "";
   // A word's token carries the space before it, which the first word of a text does not have.
   if (!bytes.empty() && std::exchange(starts_text_, false) && bytes[0] == ' ') bytes.remove_prefix(1);
-  listener_.on_token(token, text_.push(bytes, eos || full), guessed_by);
+  listener_.on_token({token, text_.push(bytes, eos || full), guessed_by, stats().rounds, now - job_.submitted,
+                      job_.logprobs ? &result_.logprobs.back() : nullptr});
   if (eos || text_.stopped()) return finish(FinishReason::kStop);
   if (full) finish(FinishReason::kLength);
 }
@@ -119,6 +152,22 @@ void Sequence::fail(const std::string& message) {
   error_ = message;
 }
 
+std::string Sequence::held_back() const {
+  const int rounds = result_.stats.rounds;
+  const auto most = [&](int some) { return rounds >= kTellingRounds && 2 * some > rounds; };
+  const auto share = [&](int some) { return cat(some, " of ", rounds, " rounds"); };
+  if (draft_.drafters == 0) return "";
+  if (most(draft_.cramped_rounds)) {
+    return cat("the cache had no room for guesses in ", share(std::min(draft_.cramped_rounds, rounds)));
+  }
+  if (draft_.chain > 0 || !costly_) return "";
+  const int sat_out = rounds - draft_.costly_rounds;
+  if (most(crowded_rounds_)) return cat("guesses gave way to other requests in ", share(crowded_rounds_));
+  if (!most(sat_out)) return "";
+  return cat("the draft model sat out ", share(sat_out), ", since it would have cost more than it saved",
+             most(shared_rounds_) ? " at this load" : "");
+}
+
 void Sequence::report() {
   if (error_) return listener_.on_error(*error_);
   if (result_.finish_reason == FinishReason::kCancelled) text_.push("", true);
@@ -127,6 +176,7 @@ void Sequence::report() {
   result_.prompt_tokens = std::move(job_.prompt);
   result_.seed = job_.sampling.seed;
   result_.fallback = draft_.fallback;
+  result_.held_back = held_back();
   stats().draft_read_tokens = draft_.prompt_tokens_read;
   listener_.on_finish(std::move(result_));
 }

@@ -18,9 +18,10 @@ namespace brinco {
 // them ever needs rolling back.
 class Sequence {
  public:
-  // The job must be valid, and `shape` must outlive this. `drafters` is as in Draft.
+  // The job must be valid, and `shape` must outlive this. `drafters` is as in Draft, and `costly` is whether one of
+  // them is.
   Sequence(Job job, Listener& listener, const Vocabulary& vocabulary, const ModelShape& shape, int context,
-           std::uint8_t drafters);
+           std::uint8_t drafters, bool costly);
   Sequence(const Sequence&) = delete;
   Sequence& operator=(const Sequence&) = delete;
 
@@ -31,6 +32,9 @@ class Sequence {
   std::span<const Token> tokens() const { return tokens_; }
   bool replying() const { return tokens_.size() > job_.prompt.size(); }
   bool finished() const { return finished_; }
+
+  // Takes note of what the scheduler did with its demand.
+  void scheduled(const Demand& demand, double now);
 
   // Also brings draft() up to date. A fixed chain is cut to `max_guesses`.
   Demand demand(int max_guesses);
@@ -45,6 +49,9 @@ class Sequence {
   int decode(int node, std::span<const float> logits, Sampler::Scratch& scratch, double now,
              const std::array<GuessedBy, kMaxDrafters>& labels);
 
+  // Counts a round that checks these nodes of its tree. `shared` is whether other requests have rows in the pass.
+  void count_round(std::span<const int> guesses, bool shared);
+
   void finish(FinishReason reason);
   void fail(const std::string& message);
 
@@ -53,6 +60,7 @@ class Sequence {
 
  private:
   void emit(Token token, std::span<const float> logits, GuessedBy guessed_by, double now);
+  std::string held_back() const;
 
   Job job_;
   Listener& listener_;
@@ -67,6 +75,10 @@ class Sequence {
   TextStream text_;
   Draft draft_;
   Result result_;
+  bool costly_;
+  bool started_ = false;
+  int crowded_rounds_ = 0;  // with other requests' rows, and no guesses of its own
+  int shared_rounds_ = 0;
   bool finished_ = false;
   std::optional<std::string> error_;
 };

@@ -10,12 +10,12 @@ namespace {
 
 int pages_of(std::span<const Token> source) { return ceil_div(static_cast<int>(source.size()), kPageTokens); }
 
-// Keeps apart sources that begin alike. It holds the exact length and pages are matched by their tokens, so equal
-// hashes of different sources could only cost a miss.
-std::uint64_t salt_of(std::span<const Token> source) {
+// Keeps apart tenants, and sources that begin alike. It holds the exact length and pages are matched by their tokens,
+// so equal hashes of different sources could only cost a miss.
+std::uint64_t salt_of(std::span<const Token> source, std::uint64_t tenant) {
   std::uint64_t hash = 0;
   for (const Token token : source) hash = mix(hash, token);
-  return hash << 32 | source.size();
+  return (hash << 32 | source.size()) ^ tenant;
 }
 
 // The last page is padded, since only full pages have pages after them.
@@ -28,7 +28,7 @@ std::array<Token, kPageTokens> source_page(std::span<const Token> source, int nu
 
 }  // namespace
 
-KvSequence::KvSequence(int most_tokens) {
+KvSequence::KvSequence(int most_tokens, std::uint64_t tenant) : tenant_(tenant) {
   source_pages_.reserve(ceil_div(most_tokens, kPageTokens));
   tokens_.reserve(most_tokens);
   guesses_.reserve(TokenTree::kCapacity);
@@ -56,8 +56,8 @@ int KvCache::find_source(std::span<const Token> source, std::uint64_t salt) cons
   return match.page;
 }
 
-int KvCache::cached_prefix(std::span<const Token> tokens, std::span<const Token> source) const {
-  const std::uint64_t salt = salt_of(source);
+int KvCache::cached_prefix(std::span<const Token> tokens, std::span<const Token> source, std::uint64_t tenant) const {
+  const std::uint64_t salt = salt_of(source, tenant);
   PagePool::Match match{find_source(source, salt)};
   if (!source.empty() && match.page == PagePool::kNone) return 0;
   int length = 0;
@@ -69,7 +69,7 @@ int KvCache::cached_prefix(std::span<const Token> tokens, std::span<const Token>
 }
 
 bool KvCache::open(KvSequence& sequence, std::span<const Token> tokens, std::span<const Token> source) {
-  const std::uint64_t salt = salt_of(source);
+  const std::uint64_t salt = salt_of(source, sequence.tenant_);
   const bool cached = find_source(source, salt) != PagePool::kNone;
   if (!cached && pages_of(source) > pool_.available()) return false;
   sequence.salt_ = salt;

@@ -14,10 +14,12 @@ namespace brinco {
 // One sequence's share of a KvCache: its source if any, its known tokens, and the guesses added since the last commit.
 class KvSequence {
  public:
-  // Nothing allocates while it holds at most this many tokens, and as many of a source.
-  explicit KvSequence(int most_tokens);
+  // Nothing allocates while it holds at most this many tokens, and as many of a source. It shares prefixes only with
+  // sequences of the same tenant, a number that others cannot guess.
+  explicit KvSequence(int most_tokens, std::uint64_t tenant = 0);
 
   int size() const { return static_cast<int>(tokens_.size()); }
+  std::uint64_t tenant() const { return tenant_; }
   int guesses() const { return static_cast<int>(guesses_.size()); }
   bool holds_pages() const { return !pages_.empty() || !source_pages_.empty(); }
 
@@ -43,6 +45,7 @@ class KvSequence {
   std::vector<int> pages_;
   int committed_ = 0;  // tokens whose keys are known to be written
   int published_ = 0;  // pages that are in the prefix trie
+  std::uint64_t tenant_;
   std::uint64_t salt_ = 0;
 };
 
@@ -65,7 +68,7 @@ class KvCache {
   const PagePool& pool() const { return pool_; }
 
   // How many tokens of `source` and `tokens` together open() would take over, given a spare page.
-  int cached_prefix(std::span<const Token> tokens, std::span<const Token> source = {}) const;
+  int cached_prefix(std::span<const Token> tokens, std::span<const Token> source = {}, std::uint64_t tenant = 0) const;
 
   // Starts an empty sequence with pages for its source, which must stay in place until close(), and with the longest
   // cached prefix of `tokens`. Returns false and changes nothing if the source has no room.

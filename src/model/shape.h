@@ -2,7 +2,7 @@
 
 #include <span>
 
-#include "brinco/request.h"
+#include "brinco/token.h"
 
 namespace brinco {
 

@@ -35,7 +35,8 @@ namespace brinco::testing {
 namespace {
 
 struct Tally final : Listener {
-  void on_token(Token, std::string_view, GuessedBy by) override {
+  void on_token(const Emitted& emitted) override {
+    const GuessedBy by = emitted.guessed_by;
     by_model += by.model ? 1 : 0;
     by_lookup += by.lookup ? 1 : 0;
   }

@@ -17,9 +17,7 @@ namespace brinco::testing {
 // All that a job's listener heard.
 struct Transcript final : Listener {
   void on_logits(std::span<const float> row) override { logits.emplace_back(row.begin(), row.end()); }
-  void on_token(Token token, std::string_view text, GuessedBy guessed_by) override {
-    chunks.push_back({token, std::string(text), guessed_by});
-  }
+  void on_token(const Emitted& emitted) override { chunks.push_back(emitted.chunk()); }
   void on_finish(Result finished) override { result = std::move(finished), ended = true; }
   void on_error(const std::string& message) override { error = message, ended = true; }
 

@@ -9,7 +9,7 @@
 #include <vector>
 
 #include "base/fail.h"
-#include "brinco/request.h"
+#include "brinco/token.h"
 #include "text/tokenizer/flat_table.h"
 #include "text/tokenizer/unicode.h"
 
