@@ -8,6 +8,7 @@
 #include "api/runtime.h"
 #include "base/system.h"
 #include "cli/commands.h"
+#include "cli/flags.h"
 #include "cli/prompts.h"
 #include "cli/run.h"
 
@@ -73,6 +74,8 @@ std::string setup_line(const Json& setup) {
                      setup["processor"].get<std::string>(), setup["backend"].get<std::string>());
 }
 
+namespace {
+
 void bench(const BenchFlags& flags) {
   if (flags.curve) {
     Engine engine = load_engine(flags.run.engine);
@@ -86,6 +89,23 @@ void bench(const BenchFlags& flags) {
   Engine engine = load_engine(flags.run.engine);
   const std::vector<BenchPrompt> prompts = make_prompts(flags, entries, framer, request, engine);
   flags.replay ? replay_policies(engine, flags, prompts) : compare_with_plain(engine, flags, prompts);
+}
+
+void add_bench_flags(Parser& command, BenchFlags& flags) {
+  Flag prompts = add_prompts_file_flags(command, flags.prompt);
+  const Section section(command, "Measurement (default: the built-in prompts, 128 tokens each)");
+  section.number("--every", flags.every, kFromOne, "Take only every Nth prompt");
+  section.number("--rounds", flags.rounds, kFromOne, "Repeat N times (default: 1, or 7 with --curve)");
+  Flag curve = section.flag("--curve", flags.curve, "Time one pass by its number of tokens").excludes(prompts);
+  section.number("--depth", flags.depth, kFromZero, "Tokens of context before each pass of the curve").needs(curve);
+  section.flag("--replay", flags.replay, "Compare the controller with fixed chains on a fake clock").excludes(curve);
+  add_run_flags(command, flags.run);
+}
+
+}  // namespace
+
+Command bench_command() {
+  return make_command("bench", "Measure speculation against plain decoding", bench, add_bench_flags);
 }
 
 }  // namespace brinco::cli

@@ -6,6 +6,7 @@
 #include "base/fail.h"
 #include "cli/commands.h"
 #include "cli/console.h"
+#include "cli/flags.h"
 #include "cli/interrupts.h"
 #include "cli/prompts.h"
 #include "cli/reply_printer.h"
@@ -115,8 +116,6 @@ class Conversation {
   Chat history_;
 };
 
-}  // namespace
-
 void chat(const ChatFlags& flags) {
   Request request = make_request(flags.run);
   Chat opening = read_opening(flags.chat);
@@ -145,6 +144,16 @@ void chat(const ChatFlags& flags) {
     }
     if (stream) conversation.answer(*stream, interrupts);
   }
+}
+
+}  // namespace
+
+Command chat_command() {
+  return make_command("chat", "Hold a conversation", chat, [](Parser& command, ChatFlags& flags) {
+    add_template_flags(command, flags.chat);
+    add_run_flags(command, flags.run);
+    add_reply_flags(command, flags.run.request, flags.show_drafts);
+  });
 }
 
 }  // namespace brinco::cli

@@ -1,15 +1,15 @@
-// The commands. Each returns on success and throws otherwise.
+// The commands, each with its flags. Running one returns on success and throws otherwise.
 #pragma once
 
-#include "cli/options.h"
+#include "cli/parser.h"
 
 namespace brinco::cli {
 
-void generate(const GenerateFlags& flags);
-void chat(const ChatFlags& flags);
-void bench(const BenchFlags& flags);
-void tokenize(const TokenizeFlags& flags);
-void inspect(const InspectFlags& flags);
-void pull(const PullFlags& flags);
+Command generate_command();
+Command chat_command();
+Command bench_command();
+Command tokenize_command();
+Command inspect_command();
+Command pull_command();
 
 }  // namespace brinco::cli

@@ -3,6 +3,7 @@
 
 #include "cli/commands.h"
 #include "cli/console.h"
+#include "cli/flags.h"
 #include "cli/prompts.h"
 #include "cli/reply_printer.h"
 #include "cli/run.h"
@@ -36,11 +37,21 @@ void answer_all(const GenerateFlags& flags, const std::vector<PromptEntry>& entr
   suggest_draft(flags.run, engine);
 }
 
-}  // namespace
-
 void generate(const GenerateFlags& flags) {
   const std::vector<PromptEntry> entries = read_prompts(flags.prompt);
   answer_all(flags, entries, make_request(flags.run));
+}
+
+}  // namespace
+
+Command generate_command() {
+  return make_command("generate", "Answer one prompt or many", generate, [](Parser& command, GenerateFlags& flags) {
+    add_prompt_flags(command, flags.prompt);
+    Section(command, "Prompt")
+        .number("--parallel", flags.parallel, kFromOne, "Let N prompts share passes (default: 1)");
+    add_run_flags(command, flags.run);
+    add_reply_flags(command, flags.run.request, flags.show_drafts);
+  });
 }
 
 }  // namespace brinco::cli

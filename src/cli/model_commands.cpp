@@ -12,6 +12,7 @@
 #include "base/fail.h"
 #include "cli/commands.h"
 #include "cli/console.h"
+#include "cli/flags.h"
 #include "cli/json_output.h"
 #include "cli/prompts.h"
 #include "formats/hub.h"
@@ -103,8 +104,6 @@ Json draft_fields(const Checkpoint& target, const Description& about_target, int
           {"notes", draft_notes(target, pairing, context, size)}};
 }
 
-}  // namespace
-
 void tokenize(const TokenizeFlags& flags) {
   const std::vector<PromptEntry> entries = read_prompts(flags.prompt);
   const Framer framer(flags.prompt);
@@ -173,6 +172,34 @@ void pull(const PullFlags& flags) {
   } else {
     print_foreign(folder + "\n");
   }
+}
+
+}  // namespace
+
+Command tokenize_command() {
+  return make_command("tokenize", "Print a prompt's token ids", tokenize, [](Parser& command, TokenizeFlags& flags) {
+    add_model_flag(command, flags.model);
+    add_prompt_flags(command, flags.prompt);
+    add_json_flag(command, flags.json);
+    Section(command, "Output").flag("--rendered", flags.rendered, "Print the text that the chat template makes");
+  });
+}
+
+Command inspect_command() {
+  const auto declare = [](Parser& command, InspectFlags& flags) {
+    add_model_operand(command, flags.engine.model);
+    add_draft_flags(command, flags.engine);
+    add_memory_flags(command, flags.engine);
+    add_json_flag(command, flags.json);
+  };
+  return make_command("inspect", "Print a model's shape and memory, and how a draft fits", inspect, declare);
+}
+
+Command pull_command() {
+  return make_command("pull", "Download a model and print its folder", pull, [](Parser& command, PullFlags& flags) {
+    add_model_operand(command, flags.model);
+    add_json_flag(command, flags.json);
+  });
 }
 
 }  // namespace brinco::cli

@@ -1,18 +1,13 @@
-// What the flags of each command come to. main.cpp fills these in, so that no other file needs the parser.
+// What the flags of each command come to.
 #pragma once
 
 #include <optional>
 #include <string>
 
 #include "brinco/engine.h"
+#include "cli/usage_error.h"
 
 namespace brinco::cli {
-
-// Wrong usage, which exits with status 2.
-class UsageError : public Error {
- public:
-  using Error::Error;
-};
 
 // What every conversation gets, unless it brings its own.
 struct TemplateFlags {

@@ -1,0 +1,40 @@
+// Groups of flags that several commands take.
+#pragma once
+
+#include "cli/options.h"
+#include "cli/parser.h"
+
+namespace brinco::cli {
+
+void add_json_flag(Parser& command, bool& json);
+
+void add_model_flag(Parser& command, std::string& model);
+
+// For commands that are about one model, which may then be named without -m.
+void add_model_operand(Parser& command, std::string& model);
+
+void add_draft_flags(Parser& command, EngineOptions& engine);
+void add_memory_flags(Parser& command, EngineOptions& engine);  // the formats and the context
+void add_device_flags(Parser& command, EngineOptions& engine);
+
+// The model, those three groups and the memory budget.
+void add_engine_flags(Parser& command, EngineOptions& engine);
+
+void add_sampling_flags(Parser& command, Sampling& sampling);
+void add_speculation_flags(Parser& command, RunFlags& run);
+void add_limit_flags(Parser& command, Request& request);
+
+// All that a generating command takes, apart from its prompts.
+void add_run_flags(Parser& command, RunFlags& run);
+
+void add_reply_flags(Parser& command, Request& request, bool& show_drafts);
+
+std::vector<Flag> add_template_flags(Parser& command, TemplateFlags& flags);
+
+// Returns --prompts.
+Flag add_prompts_file_flags(Parser& command, PromptFlags& prompt);
+
+// The same, and -p and -f.
+void add_prompt_flags(Parser& command, PromptFlags& prompt);
+
+}  // namespace brinco::cli

@@ -1,0 +1,107 @@
+#include "cli/parser.h"
+
+#include <CLI/CLI.hpp>
+
+#include "cli/console.h"
+#include "cli/text_input.h"
+
+namespace brinco::cli {
+namespace {
+
+// Leaves out CLI11's lists of the flags that exclude each other, which bury the descriptions.
+class HelpFormatter : public CLI::Formatter {
+ public:
+  std::string make_option_opts(const CLI::Option* option) const override {
+    const std::string kind = option->get_type_name();
+    return (kind.empty() ? "" : " " + kind) + (option->get_required() ? " (required)" : "");
+  }
+  std::string make_positionals(const CLI::App*) const override { return {}; }  // each is also a flag
+};
+
+std::uint64_t parse_size(const std::string& text, const std::string& flag) {
+  double count = 0;
+  const auto [stop, error] = std::from_chars(text.data(), text.data() + text.size(), count);
+  std::string unit = CLI::detail::to_lower(std::string(trim(stop)));
+  if (unit.ends_with('b')) unit.pop_back();
+  const bool binary = unit.size() == 2 && unit[1] == 'i';
+  const std::size_t power = unit.empty() ? 0 : std::string_view("kmgt").find(unit[0]) + 1;
+  const double bytes = count * std::pow(binary ? 1024 : 1000, power);
+  // A bare 16 is surely not meant as bytes.
+  if (error != std::errc() || (unit.size() > 1 && !binary) || (!unit.empty() && power == 0) || !(bytes >= 1000) ||
+      bytes > 1e18) {
+    throw UsageError(cat(flag, ": expected a size such as 800MB or 16GB, found \"", text, "\""));
+  }
+  return static_cast<std::uint64_t>(bytes);
+}
+
+}  // namespace
+
+Flag Flag::required() const { return Flag(option_->required()); }
+Flag Flag::repeatable() const { return Flag(option_->take_all()); }
+Flag Flag::once() const { return Flag(option_->multi_option_policy(CLI::MultiOptionPolicy::Throw)); }
+Flag Flag::excludes(Flag other) const { return Flag(option_->excludes(other.option_)); }
+Flag Flag::needs(Flag other) const { return Flag(option_->needs(other.option_)); }
+
+Flag Section::value(const std::string& names, const std::string& kind, const char* help, const Take& take) const {
+  const auto take_each = [take, flag = names.substr(names.rfind(',') + 1)](const CLI::results_t& values) {
+    for (const std::string& one : values) take(one, flag);
+    return true;
+  };
+  return Flag(
+      command_.add_option(names, CLI::callback_t(take_each), help)->type_name(kind)->group(heading_)->take_last());
+}
+
+Flag Section::flag(const char* names, bool& out, const std::string& help) const {
+  const auto set = [&out] { out = true; };
+  return Flag(command_.add_flag_callback(names, set, help)->group(heading_));
+}
+
+Flag Section::text(const char* names, std::optional<std::string>& out, const char* help) const {
+  const auto take = [&out](const std::string& given, const std::string& flag) {
+    require_utf8(given, flag);
+    out = given;
+  };
+  return value(names, "TEXT", help, take).once();
+}
+
+Flag Section::word(const char* names, std::string& out, std::initializer_list<const char*> words,
+                   const char* help) const {
+  std::vector<std::pair<std::string, std::string>> choices;
+  for (const char* one : words) choices.emplace_back(one, one);
+  return choice(names, out, choices, help);
+}
+
+Flag Section::size(const char* names, std::uint64_t& out, const char* help) const {
+  return value(names, "SIZE", help,
+               [&out](const std::string& given, const std::string& flag) { out = parse_size(given, flag); });
+}
+
+void parse_and_run(std::span<const Command> commands, int argc, char** argv) {
+  CLI::App app("Runs language models with speculative decoding that never changes the text.", "brinco");
+  app.set_version_flag("--version", "brinco " BRINCO_VERSION, "Print the version and exit");
+  app.require_subcommand(0, 1);
+  app.formatter(std::make_shared<HelpFormatter>());
+  app.get_formatter()->column_width(32);
+  for (const Command& command : commands)
+    command.declare(*app.add_subcommand(command.name, command.help)->callback(command.run));
+  app.footer(
+      "Example:\n  brinco generate -m HuggingFaceTB/SmolLM2-1.7B-Instruct --quant q8_0 -d auto -p \"Why is the sky "
+      "blue?\"\n\n`brinco COMMAND --help` lists a command's flags.");
+  try {
+    app.parse(argc, argv);
+    if (app.get_subcommands().empty()) throw UsageError("a command is needed; `brinco --help` lists them");
+  } catch (const CLI::CallForVersion& version) {
+    print(cat(version.what(), "\n"));
+  } catch (const CLI::Success&) {
+    print(app.help());
+  } catch (const CLI::ParseError& error) {
+    // A misspelt flag is the likely cause of a missing one, so it comes first.
+    const std::vector<std::string> unknown = app.remaining(true);
+    if (unknown.empty()) throw UsageError(error.what());
+    const bool has_command = !app.get_subcommands().empty();
+    throw UsageError(cat(unknown.front(), ": unknown ", has_command ? "argument" : "command", "; see `brinco ",
+                         has_command ? app.get_subcommands().front()->get_name() + " " : "", "--help`"));
+  }
+}
+
+}  // namespace brinco::cli
