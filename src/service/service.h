@@ -1,0 +1,83 @@
+// The OpenAI-compatible routes, apart from any transport. A host turns its requests into Calls, and sends on what a
+// Responder hears. Who may call, and how much a body may hold, is for the host to decide.
+#pragma once
+
+#include <functional>
+#include <memory>
+#include <string>
+#include <string_view>
+
+#include "brinco/engine.h"
+
+namespace brinco::service {
+
+struct Call {
+  std::string method;
+  std::string path;  // without a query
+  std::string body;
+  std::string tenant;  // such as the number of an API key; nothing cached is shared between tenants
+};
+
+struct Response {
+  int status = 200;
+  std::string content_type = "application/json";
+  std::string body;
+  std::string allow{};  // with 405, the methods that the path takes
+};
+
+// An error in OpenAI's shape, whose type follows from the status. `message` may hold any bytes.
+Response error_response(int status, std::string_view message, std::string_view code = {}, std::string_view param = {});
+
+// Hears the answer to one call: either respond(), or send() once or more and then finish(). The calls come one at a
+// time from any thread, possibly before handle() returns. They must neither block nor throw.
+class Responder {
+ public:
+  virtual ~Responder() = default;
+
+  virtual void respond(Response response) = 0;
+
+  // Whole server-sent events. The first call stands for the status 200 and the type text/event-stream.
+  virtual void send(std::string events) = 0;
+  virtual void finish() = 0;
+};
+
+// A call in progress. Destroying it cancels the work within a step; its responder may still hear a little more.
+class Exchange {
+ public:
+  virtual ~Exchange() = default;
+};
+
+struct ServiceOptions {
+  std::string model_name;  // as replies and /v1/models give it
+  std::string draft_name;  // empty for none
+  Request defaults;        // for the sampling, speculation and limits that a call leaves unset
+  int max_requests = 256;  // replies running or waiting, each of a call's `n` counted; more get 429
+  std::function<void(const std::string& line)> log;  // a line for each call that generates, with none of its text
+};
+
+// Every method is thread-safe and returns at once. Bodies are read on threads of the service's own.
+class Service {
+ public:
+  // The engine must outlive this, and this every Exchange.
+  Service(Engine& engine, ServiceOptions options);
+  Service(const Service&) = delete;
+  Service& operator=(const Service&) = delete;
+
+  // Cancels what is left.
+  ~Service();
+
+  // Never throws for what a call holds. GET routes are answered before it returns, whatever the load.
+  std::unique_ptr<Exchange> handle(Call call, std::shared_ptr<Responder> responder);
+
+  // From now on /health and new POST calls get 503. Those in progress go on.
+  void drain();
+
+  // For the metrics: the host has itself answered a call with this status.
+  void count_refusal(int status);
+
+ private:
+  class Impl;
+  std::unique_ptr<Impl> impl_;
+};
+
+}  // namespace brinco::service
