@@ -1,0 +1,19 @@
+// The page at / of `brinco serve`: this folder's HTML, CSS, JavaScript and SVG files, built into the program. They have
+// no inline script or style, and name each other and the API by relative URLs alone.
+#pragma once
+
+#include <optional>
+#include <string_view>
+
+namespace brinco::server {
+
+// Both views last as long as the program.
+struct Asset {
+  std::string_view content_type;
+  std::string_view body;
+};
+
+// `path` has no query. "/" is the page itself.
+std::optional<Asset> find_asset(std::string_view path);
+
+}  // namespace brinco::server
