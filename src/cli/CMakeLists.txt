@@ -7,7 +7,7 @@ find_library(UTF8PROC_LIBRARY utf8proc REQUIRED)
 brinco_library(cli_io
   SOURCES console.cpp json_output.cpp prompts.cpp text_input.cpp
   PUBLIC brinco_json fmt::fmt
-  PRIVATE ${UTF8PROC_LIBRARY})
+  PRIVATE brinco_chat_json ${UTF8PROC_LIBRARY})
 target_include_directories(brinco_cli_io SYSTEM PRIVATE ${UTF8PROC_INCLUDE_DIR})
 
 set(prompts_file ${PROJECT_SOURCE_DIR}/benchmarks/prompts.jsonl)

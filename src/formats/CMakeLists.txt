@@ -3,6 +3,8 @@ find_package(CURL 7.68 REQUIRED)
 find_package(OpenSSL REQUIRED)
 
 brinco_library(json SOURCES json.cpp PUBLIC brinco_base nlohmann_json::nlohmann_json)
+brinco_library(chat_json SOURCES chat_json.cpp PUBLIC brinco_json)
+target_compile_options(brinco_chat_json PRIVATE -O1)
 brinco_library(gguf
   SOURCES gguf/architectures.cpp gguf/file_names.cpp gguf/header.cpp gguf/model.cpp gguf/tensors.cpp
           gguf/translation.cpp
