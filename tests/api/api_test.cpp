@@ -3,6 +3,7 @@
 #include <gtest/gtest.h>
 
 #include <cmath>
+#include <semaphore>
 #include <set>
 #include <thread>
 
@@ -118,6 +119,55 @@ TEST_F(Api, TheStreamAddsUpToTheResult) {
   EXPECT_EQ(engine.submit(request).result().text, text);
 }
 
+TEST_F(Api, AnEventLoopReadsAStreamWithoutBlocking) {
+  std::counting_semaphore<> news(0);
+  Engine engine = Engine::load(options);
+  Request request = sampled(1);
+  request.logprobs = 2;
+  Stream stream = engine.submit(request, [&] { news.release(); });
+  std::vector<Chunk> chunks;
+  for (bool ended = false; !ended;) {
+    news.acquire();
+    while (!ended && stream.ready()) {
+      std::optional<Chunk> chunk = stream.next();
+      ended = !chunk;
+      if (chunk) chunks.push_back(std::move(*chunk));
+    }
+  }
+  const Result result = stream.result();
+  ASSERT_EQ(chunks.size(), result.tokens.size());
+  for (std::size_t i = 0; i < chunks.size(); ++i) {
+    EXPECT_EQ(chunks[i].logprobs.value_or(Logprobs{}).chosen.logprob, result.logprobs[i].chosen.logprob);
+  }
+  EXPECT_EQ(chunks.front().seconds, result.stats.first_token_seconds);
+}
+
+TEST_F(Api, OnlyEqualSaltsShareAPrefix) {
+  options.cache_tokens = 1000;  // with weights this small, idle prefixes would get no room
+  Engine engine = Engine::load(options);
+  const auto cached = [&](const char* salt) {
+    Request request = sampled(1);
+    request.cache_salt = salt;
+    return engine.submit(request).result().stats.cached_tokens;
+  };
+  EXPECT_EQ(cached("one"), 0);
+  EXPECT_EQ(cached("one"), 5);
+  EXPECT_EQ(cached("two"), 0);
+  EXPECT_EQ(cached(""), 0);
+}
+
+TEST_F(Api, TheContextIsCutToTheMemoryOrTheCacheThatIsAllowed) {
+  options.cache_tokens = 100;
+  EXPECT_EQ(Engine::load(options).context(), 100);
+  options.cache_tokens = 0;
+  options.memory = 201'000'000;  // a token takes 256 bytes, and 200 MB are set aside
+  const int context = Engine::load(options).context();
+  EXPECT_GT(context, 3'500);
+  EXPECT_LT(context, 1'000'000 / 256);
+  options.context = 4'000;
+  EXPECT_THAT([&] { Engine::load(options); }, ::testing::ThrowsMessage<Error>(HasSubstr("201 MB is allowed")));
+}
+
 TEST_F(Api, UnseededRequestsAllDifferAndTellTheirSeeds) {
   Engine engine = Engine::load(options);
   std::set<std::vector<Token>> replies;
@@ -229,13 +279,15 @@ TEST_F(Api, ABadRequestNamesItsField) {
 
 TEST_F(Api, BadOptionsNameTheirField) {
   const std::string& model = options.model;
-  const std::pair<const char*, EngineOptions> cases[] = {{"model", {}},
-                                                         {"quant", {.model = model, .quant = "q3"}},
-                                                         {"draft_quant", {.model = model, .draft_quant = "q8_0"}},
-                                                         {"kv", {.model = model, .kv = "q8_0"}},
-                                                         {"device", {.model = model, .device = "abacus"}},
-                                                         {"context", {.model = model, .context = kContext + 1}},
-                                                         {"threads", {.model = model, .threads = -1}}};
+  const std::pair<const char*, EngineOptions> cases[] = {
+      {"model", {}},
+      {"quant", {.model = model, .quant = "q3"}},
+      {"draft_quant", {.model = model, .draft_quant = "q8_0"}},
+      {"kv", {.model = model, .kv = "q8_0"}},
+      {"device", {.model = model, .device = "abacus"}},
+      {"context", {.model = model, .context = kContext + 1}},
+      {"cache_tokens", {.model = model, .context = 9, .cache_tokens = 8}},
+      {"threads", {.model = model, .threads = -1}}};
   for (const auto& bad : cases) EXPECT_EQ(refused_field([&] { Engine::load(bad.second); }), bad.first);
 }
 
