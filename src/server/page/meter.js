@@ -1,0 +1,76 @@
+// The figures under a reply: its speed, the tokens of each pass, and who guessed them.
+
+import { counted, duration, element, fixed, percent } from "./dom.js";
+import { tokenSpan } from "./prose.js";
+
+const MAKERS = {
+  model: "Draft model",
+  lookup: "Lookup",
+  prediction: "Prediction",
+  schema: "Schema",
+  target: "Not guessed",
+};
+
+// Each pass is a column. The model's own token lies at its foot, so all that stands above is speculation's gain.
+function drawPasses(svg, tokens) {
+  const passes = [];
+  for (const token of tokens) (passes[token.round] ??= []).unshift(token.by);
+  const height = passes.reduce((tallest, pass) => Math.max(tallest, pass.length), 1);
+  const width = Math.max(passes.length, 64);
+  const filled = width > 200 ? 1 : 0.8; // gaps of less than a pixel would only blur
+
+  const outlines = new Map();
+  passes.forEach((pass, x) => {
+    pass.forEach((by, level) => {
+      outlines.set(by, `${outlines.get(by) ?? ""}M${x} ${height - level}h${filled}v-.8h-${filled}z`);
+    });
+  });
+  const paths = [...outlines].map(([by, outline]) => {
+    const path = document.createElementNS(svg.namespaceURI, "path");
+    path.setAttribute("d", outline);
+    path.dataset.by = by;
+    return path;
+  });
+  svg.setAttribute("viewBox", `0 0 ${width} ${height}`);
+  svg.setAttribute("height", Math.min(6 * height, 54));
+  svg.replaceChildren(svg.querySelector("title"), ...paths);
+}
+
+function legendItems(tokens) {
+  return Object.entries(MAKERS).flatMap(([by, name]) => {
+    const count = tokens.filter((token) => token.by === by).length;
+    if (count === 0) return [];
+    const share = element("b", {}, percent(count / tokens.length));
+    return element("li", { title: counted(count, "token") }, tokenSpan(by, name), " ", share);
+  });
+}
+
+// How many guesses were checked is known only at the end. Until then the accepted ones are counted.
+function acceptance({ request, timings, tokens }) {
+  if (!request.speculation) return ["Off", "speculation"];
+  if (!timings) return [tokens.filter((token) => token.by !== "target").length, "guesses accepted"];
+  if (!timings.draft_n) return ["–", "no guesses checked"];
+  return [percent(timings.draft_n_accepted / timings.draft_n), `of ${timings.draft_n} guesses accepted`];
+}
+
+function summary(run, running) {
+  const parts = [counted(run.tokens.length, "token"), `seed ${run.request.seed}`];
+  if (run.finishReason === "length") parts.push("cut at the limit");
+  if (!running && !run.finishReason) parts.push("stopped");
+  return parts.join(" · ");
+}
+
+export function showMeter(meter, run, running) {
+  meter.hidden = run.tokens.length === 0;
+  if (meter.hidden) return;
+  const part = (name) => meter.querySelector(`.${name}`);
+  part("speed").textContent = fixed(run.tokensPerSecond, run.tokensPerSecond < 1000 ? 1 : 0);
+  part("per-pass").textContent = fixed(run.tokensPerPass, 2);
+  [part("accepted").textContent, part("accepted-of").textContent] = acceptance(run);
+  part("first").textContent = duration(run.tokens[0].ms);
+  drawPasses(part("passes"), run.tokens);
+  part("legend").replaceChildren(...legendItems(run.tokens));
+  part("fallback").textContent = run.timings?.fallback ?? "";
+  part("fallback").hidden = !run.timings?.fallback;
+  part("summary").textContent = summary(run, running);
+}

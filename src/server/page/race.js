@@ -1,0 +1,146 @@
+// The race: a reply is run once more with speculation the other way, and the two runs are replayed side by side.
+
+import { byId, counted, duration, fixed, followEnd } from "./dom.js";
+import { tokenSpan } from "./prose.js";
+
+class Lane {
+  #root;
+  #text;
+  #run = null;
+
+  constructor(root) {
+    this.#root = root;
+    this.#text = root.querySelector(".text");
+  }
+
+  load(run) {
+    this.#run = run;
+    this.#text.replaceChildren();
+  }
+
+  // Shows the run as it stood `ms` after its first token, on a track of `length` tokens.
+  showAt(ms, length) {
+    const run = this.#run;
+    const due = run.tokens.filter((token) => run.timeOf(token) <= ms);
+    followEnd(this.#text, () => {
+      while (this.#text.childNodes.length > due.length) this.#text.lastChild.remove();
+      for (const token of due.slice(this.#text.childNodes.length)) this.#text.append(tokenSpan(token.by, token.text));
+    });
+    this.#root.querySelector("progress").value = due.length / length;
+    this.#root.querySelector(".clock").textContent = duration(Math.min(ms, run.decodeMs));
+    this.#root.querySelector(".pace").textContent = `${fixed(run.tokensPerSecond, 1)} tokens/s`;
+    this.#root.classList.toggle("finished", due.length >= length);
+  }
+}
+
+const dialog = byId("race");
+const playButton = byId("race-play");
+const slider = byId("race-time");
+const lanes = { plain: new Lane(byId("plain-lane")), speculative: new Lane(byId("speculative-lane")) };
+const rivals = new WeakMap(); // a reply's run -> its opposite, which is measured only once
+
+let runs = null; // {plain, speculative} in the dialog
+let measuring = null; // aborts the opposite run
+let frame = 0; // not 0 while the replay plays
+let position = 0; // in the replay, from 0 to 1
+
+const totalMs = () => Math.max(runs.plain.decodeMs, runs.speculative.decodeMs);
+
+function announce(state, title, verdict) {
+  dialog.dataset.state = state;
+  byId("race-title").textContent = title;
+  byId("race-verdict").textContent = verdict;
+  playButton.disabled = slider.disabled = state === "measuring" || state === "failed";
+}
+
+function seek(share) {
+  position = Math.min(Math.max(share, 0), 1);
+  const ms = position * totalMs();
+  for (const name in lanes) lanes[name].showAt(ms, runs[name].tokens.length);
+  slider.value = position * slider.max;
+  slider.ariaValueText = duration(ms);
+}
+
+function pause() {
+  cancelAnimationFrame(frame);
+  frame = 0;
+  playButton.textContent = position < 1 ? "Play" : "Replay";
+}
+
+function play() {
+  if (position === 1) seek(0);
+  const started = performance.now() - position * totalMs();
+  const step = (now) => {
+    seek((now - started) / totalMs());
+    if (position < 1) frame = requestAnimationFrame(step);
+    else pause();
+  };
+  frame = requestAnimationFrame(step);
+  playButton.textContent = "Pause";
+}
+
+// Speeds are compared, not times, which keeps the figure fair if the texts differ in length.
+export function describeSpeedUp({ plain, speculative }) {
+  const ratio = speculative.tokensPerSecond / plain.tokensPerSecond;
+  return Number.isFinite(ratio) ? `${ratio.toFixed(2)}× the speed of plain` : "Too short to time";
+}
+
+function announceResult() {
+  const at = runs.plain.firstDifference(runs.speculative);
+  if (at < 0) {
+    const length = counted(runs.plain.tokens.length, "token");
+    announce("identical", describeSpeedUp(runs), `The two texts are identical, all ${length}.`);
+  } else {
+    const cause = "That is expected only of a server started with --accept rejection.";
+    announce("different", describeSpeedUp(runs), `The two texts differ from token ${at + 1}. ${cause}`);
+  }
+}
+
+// Returns whether `rival` ran to its end.
+async function measure(run, rival) {
+  const [own, other] = run.request.speculation ? ["speculative", "plain"] : ["plain", "speculative"];
+  const showProgress = () => lanes[other].showAt(Infinity, run.tokens.length);
+  const setting = rival.request.speculation ? "on" : "off";
+  announce("measuring", `Timing ${other} decoding…`, `The same request and seed, with speculation ${setting}.`);
+  lanes[own].showAt(Infinity, run.tokens.length);
+  showProgress();
+  measuring = new AbortController();
+  const { signal } = measuring;
+  try {
+    await rival.fetch(signal, showProgress);
+  } catch (error) {
+    announce("failed", "The race could not be run", error.message);
+    return false;
+  }
+  return !signal.aborted;
+}
+
+// Opens the race of `run`. Resolves to {plain, speculative} once both are measured, or to null if that did not happen.
+export async function openRace(run) {
+  const rival = rivals.get(run) ?? run.opposite();
+  runs = run.request.speculation ? { plain: rival, speculative: run } : { plain: run, speculative: rival };
+  for (const name in lanes) lanes[name].load(runs[name]);
+  position = slider.value = 0;
+  pause();
+  dialog.showModal();
+  if (!rivals.has(run) && !(await measure(run, rival))) return null;
+  rivals.set(run, rival);
+
+  announceResult();
+  seek(1);
+  pause();
+  playButton.focus();
+  if (!matchMedia("(prefers-reduced-motion: reduce)").matches) play();
+  return runs;
+}
+
+playButton.addEventListener("click", () => (frame ? pause() : play()));
+slider.addEventListener("input", () => {
+  seek(slider.value / slider.max);
+  pause();
+});
+byId("race-close").addEventListener("click", () => dialog.close());
+dialog.addEventListener("close", () => {
+  measuring?.abort();
+  pause();
+});

@@ -1,0 +1,84 @@
+// One request and all that has come back for it.
+
+import { streamReply } from "./api.js";
+
+export const randomSeed = () => crypto.getRandomValues(new Uint32Array(1))[0];
+
+// The server shares no cached prefix and no remembered reply between requests with different salts.
+export const randomSalt = () => crypto.getRandomValues(new Uint32Array(4)).join("-");
+
+export class Run {
+  tokens = []; // the server's token_details, each with `start` and `end` in `raw`
+  raw = ""; // what the model wrote, with any tags around its reasoning
+  reasoning = "";
+  content = "";
+  timings = null;
+  finishReason = null; // stays null if the run is stopped or fails
+
+  constructor(request) {
+    this.request = request;
+  }
+
+  // Calls `onProgress` after each event. Aborting `signal` ends the run early, and is no error.
+  async fetch(signal, onProgress) {
+    try {
+      for await (const event of streamReply(this.request, signal)) {
+        this.#add(event);
+        onProgress();
+      }
+    } catch (error) {
+      if (!signal.aborted) throw error;
+    }
+  }
+
+  #add(event) {
+    this.timings = event.timings ?? this.timings;
+    const [choice] = event.choices;
+    if (!choice) return;
+    this.finishReason = choice.finish_reason ?? this.finishReason;
+    this.reasoning += choice.delta?.reasoning_content ?? "";
+    this.content += choice.delta?.content ?? choice.text ?? "";
+    for (const token of choice.token_details ?? []) {
+      const start = this.raw.length;
+      this.raw += token.text;
+      this.tokens.push({ ...token, start, end: this.raw.length });
+    }
+  }
+
+  // Milliseconds from the first token to this one. Reading the prompt is left out, since a second run finds it cached.
+  timeOf(token) {
+    return token.ms - this.tokens[0].ms;
+  }
+
+  get decodeMs() {
+    return this.tokens.length > 0 ? this.timeOf(this.tokens.at(-1)) : 0;
+  }
+
+  get tokensPerSecond() {
+    return (1000 * (this.tokens.length - 1)) / this.decodeMs;
+  }
+
+  get tokensPerPass() {
+    return (this.tokens.length - 1) / this.tokens.at(-1).round;
+  }
+
+  // The same request with speculation the other way. A speculative rerun gets a new salt, or lookup would remember
+  // this very reply and guess all of it.
+  opposite() {
+    const request = { ...this.request, speculation: !this.request.speculation };
+    if (request.speculation) request.cache_salt = randomSalt();
+    if (!this.finishReason) request.max_tokens = this.tokens.length;
+    return new Run(request);
+  }
+
+  // The index of the first token at which two runs part, or -1 if they are identical.
+  firstDifference(other) {
+    const count = Math.max(this.tokens.length, other.tokens.length);
+    for (let i = 0; i < count; ++i) {
+      if (this.tokens[i]?.id !== other.tokens[i]?.id) return i;
+    }
+    // A stopped run may lack the text that the server was still holding back.
+    const bothEnded = this.finishReason && other.finishReason;
+    return bothEnded && this.raw !== other.raw ? count - 1 : -1;
+  }
+}
