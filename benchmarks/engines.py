@@ -11,7 +11,7 @@ import subprocess
 import tempfile
 import time
 from collections.abc import Iterator, Sequence
-from contextlib import contextmanager
+from contextlib import AbstractContextManager, contextmanager
 from pathlib import Path
 from typing import Any, Protocol
 
@@ -74,7 +74,7 @@ class Brinco:
 
 
 class Server:
-    """A client of llama.cpp's or ik_llama.cpp's llama-server."""
+    """A client of a server on this machine. generate() is for llama.cpp's and ik_llama.cpp's llama-server."""
 
     def __init__(self, name: str, port: int) -> None:
         self.name = name
@@ -117,15 +117,27 @@ class Server:
         return Reply(tokens, tokens - 1, *seconds, digest(result["content"]))
 
 
+def llama_server(program: Path, target: Path, threads: int, context: int, slots: int = 1) -> list[str]:
+    """The command for `slots` requests at a time, each with this context."""
+    command = [str(program), "-m", str(target), "-t", str(threads), "-tb", str(threads), "-c", str(context * slots)]
+    return [*command, "-np", str(slots), "--cache-ram", "0", "--ctx-checkpoints", "0"]
+
+
+def serve(
+    program: Path, setting: Setting, target: Path, draft: Path, threads: int, context: int
+) -> AbstractContextManager[Server]:
+    command = [*llama_server(program, target, threads, context), *arguments(setting, draft)]
+    return launch(f"{setting.engine} ({setting.name})", command)
+
+
 @contextmanager
-def serve(program: Path, setting: Setting, target: Path, draft: Path, threads: int, context: int) -> Iterator[Server]:
+def launch(name: str, command: Sequence[str]) -> Iterator[Server]:
+    """Starts a server on a free port, and waits until it is healthy."""
     with socket.socket() as probe:
         probe.bind((LOOPBACK, 0))
         port = probe.getsockname()[1]
-    command = [str(program), "-m", str(target), "-t", str(threads), "-tb", str(threads), "-c", str(context)]
-    command += ["-np", "1", "--cache-ram", "0", "--ctx-checkpoints", "0", *arguments(setting, draft)]
-    command += ["--host", LOOPBACK, "--port", str(port)]
-    server = Server(f"{setting.engine} ({setting.name})", port)
+    command = [*command, "--host", LOOPBACK, "--port", str(port)]
+    server = Server(name, port)
     # ik_llama.cpp writes a log file where it runs.
     with tempfile.TemporaryDirectory() as folder, Path(folder, "output").open("w+", errors="replace") as log:
         process = subprocess.Popen(command, stdin=subprocess.DEVNULL, stdout=log, stderr=log, cwd=folder)

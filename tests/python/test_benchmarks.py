@@ -13,6 +13,7 @@ import pytest
 FOLDER = Path(__file__).parents[2] / "benchmarks"
 sys.path.insert(0, str(FOLDER))
 chart, curves, results, settings = map(importlib.import_module, ("chart", "curves", "results", "settings"))
+load, load_probe = map(importlib.import_module, ("load", "load_probe"))
 
 WORKLOAD = results.Workload("org/big", "org/small", "q8_0", "prompts.jsonl", 2, "ab", 128, 2, "a CPU")
 SVG = "{http://www.w3.org/2000/svg}"
@@ -110,3 +111,25 @@ def test_shipped_prompts_weigh_categories_equally():
     lines = (FOLDER / "prompts.jsonl").read_text(encoding="utf-8").splitlines()
     counts = Counter(json.loads(line)["category"] for line in lines)
     assert counts == dict.fromkeys(("chat", "code", "edit", "long", "maths", "spanish"), 2)
+
+
+def test_load_adds_runs_up_by_time_and_compares_only_with_the_servers_before():
+    runs = [
+        load.Load("llama-server", 4, 100, 10.0, [900.0], [80.0]),
+        load.Load("draft", 4, 100, 1.0, [float(ms) for ms in range(1, 11)], [5.0]),
+        load.Load("draft", 4, 100, 4.0, [float(ms) for ms in range(11, 21)], [7.0]),
+    ]
+    assert load.load_table(runs)[2:] == [
+        "| 4 | llama-server | 1 | 10.0 |  |  | 900 | 80 |",
+        "| 4 | draft | 2 | 40.0 | 4.00x |  | 19 | 7 |",
+    ]
+
+
+def test_load_refuses_a_run_that_lost_requests():
+    with pytest.raises(results.BenchmarkError, match="only 0 of 8"):
+        load.read_report({"benchmarks": [{"requests": {"successful": []}}]}, "draft", 1, 8)
+
+
+def test_a_pause_counts_whole_if_it_overlaps_the_long_prompt_and_a_burst_is_no_pause():
+    times = [0.0, 1.0, 2.0, 2.001, 9.0, 10.0]
+    assert load_probe.gaps_ms(times, 1.5, 8.0) == pytest.approx([1000, 6999])
