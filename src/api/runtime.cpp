@@ -6,6 +6,7 @@
 #include <cstring>
 #include <random>
 
+#include "api/device.h"
 #include "backend/cpu/cpu_backend.h"
 #include "base/fail.h"
 #include "base/system.h"
@@ -21,6 +22,8 @@ constexpr int kMaxThreads = 1024;
 
 // For timing a model that this machine has not run before. The first token waits for it.
 constexpr double kMeasureSeconds = 0.5;
+
+}  // namespace
 
 std::unique_ptr<Backend> make_backend(const EngineOptions& options) {
   // Whatever can be refused without a download is refused here.
@@ -41,6 +44,8 @@ std::unique_ptr<Backend> make_backend(const EngineOptions& options) {
   }
   return make_cpu_backend(options.threads > 0 ? options.threads : usable_cores(), environment("BRINCO_ISA"));
 }
+
+namespace {
 
 // Keyed, so that no client can search for a salt with another's number.
 std::uint64_t tenant_of(const std::string& salt, std::span<const std::uint32_t> secret) {
