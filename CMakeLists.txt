@@ -16,6 +16,7 @@ if(NOT BRINCO_CORE_ONLY)
   foreach(part formats text api cli)
     add_subdirectory(src/${part})
   endforeach()
+  brinco_cold(brinco_api brinco_cli_io brinco_formats brinco_template)
 endif()
 add_subdirectory(benchmarks/shape)
 

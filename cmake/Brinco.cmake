@@ -1,4 +1,4 @@
-# Compiler settings and the two helpers that every folder uses.
+# Compiler settings and the helpers that every folder uses.
 
 set(CMAKE_CXX_STANDARD 20)
 set(CMAKE_CXX_STANDARD_REQUIRED ON)
@@ -36,6 +36,15 @@ function(brinco_library name)
   add_library(brinco_${name} STATIC ${ARG_SOURCES})
   target_include_directories(brinco_${name} PUBLIC ${PROJECT_SOURCE_DIR}/src ${PROJECT_SOURCE_DIR}/include)
   target_link_libraries(brinco_${name} PUBLIC ${ARG_PUBLIC} PRIVATE ${ARG_PRIVATE})
+endfunction()
+
+# brinco_cold(TARGET...) marks code whose speed no user waits for. It compiles much faster at -O1.
+function(brinco_cold)
+  if(CMAKE_CXX_FLAGS_RELEASE MATCHES "-O[23]")
+    foreach(target ${ARGN})
+      target_compile_options(${target} PRIVATE $<$<CONFIG:Release>:-O1>)
+    endforeach()
+  endif()
 endfunction()
 
 # brinco_test(NAME SOURCES ... LINK ...) defines the GoogleTest program NAME_test and registers its cases.

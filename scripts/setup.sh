@@ -29,7 +29,19 @@ is_installed() {
   [[ $(dpkg-query -W -f '<${db:Status-Status}>' "${choices[@]}" 2>/dev/null) == *'<installed>'* ]]
 }
 
-need_packages() {
+# in_turn FILE COMMAND... holds a lock on FILE, so that scripts that run side by side do not install at the same time.
+in_turn() {
+  (
+    flock 9
+    "${@:2}"
+  ) 9<"$1"
+}
+
+need_packages() { in_turn scripts/setup.sh install_packages "$@"; }
+
+need_python_packages() { in_turn pyproject.toml install_python_packages "$1"; }
+
+install_packages() {
   if ! command -v dpkg-query >/dev/null; then
     say "This is not Debian or Ubuntu, so nothing is installed. Brinco needs the equivalents of: ${*%%|*}"
     return
@@ -73,7 +85,7 @@ make_venv() {
 }
 
 # Installs a file of pinned requirements, unless this very file was installed before.
-need_python_packages() {
+install_python_packages() {
   local stamp index
   stamp=$venv/installed-$(basename "$1")
   if cmp -s "$1" "$stamp"; then return; fi
@@ -85,6 +97,12 @@ need_python_packages() {
   if [[ -n $index ]]; then export UV_DEFAULT_INDEX=${UV_DEFAULT_INDEX:-$index}; fi
   "$venv/bin/uv" pip install --quiet --python "$venv/bin/python" --no-deps --no-cache --requirement "$1"
   cp "$1" "$stamp"
+}
+
+# The core build compiles the same files with the same flags as the whole one, so with a compiler cache it is free.
+need_compiler_cache() {
+  need_packages ccache
+  if command -v ccache >/dev/null; then export CMAKE_CXX_COMPILER_LAUNCHER=ccache CCACHE_DEPEND=1; fi
 }
 
 # build PRESET FOLDER [options of cmake --build]

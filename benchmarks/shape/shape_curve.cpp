@@ -103,8 +103,8 @@ int main(int argc, char** argv) try {
                                                             {"1.7b", {24, 2048, 8192, 32, 32, 64, 49152, 8192}},
                                                             {"8b", {32, 4096, 14336, 32, 8, 128, 128256, 8192}}};
   const std::map<std::string, DType> formats = {{"bf16", DType::kBF16}, {"q8_0", DType::kQ8_0}, {"q4_0", DType::kQ4_0}};
-  const int depth = argc > 3 ? std::atoi(argv[3]) : 0;
-  const int rounds = argc > 4 ? std::atoi(argv[4]) : 7;
+  const int depth = argc > 3 ? std::stoi(argv[3]) : 0;
+  const int rounds = argc > 4 ? std::stoi(argv[4]) : 7;
   if (argc < 3 || !shapes.contains(argv[1]) || !formats.contains(argv[2]) || depth < 0 || depth > 8000 || rounds < 1) {
     std::fputs("usage: shape_curve 135m|1.7b|8b bf16|q8_0|q4_0 [DEPTH up to 8000 [ROUNDS]]\n", stderr);
     return 2;

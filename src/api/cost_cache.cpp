@@ -11,7 +11,7 @@ namespace {
 constexpr int kFormatVersion = 1;
 
 std::filesystem::path cache_folder() {
-  if (const std::string own = environment("BRINCO_CACHE"); !own.empty()) return own;
+  if (std::string own = environment("BRINCO_CACHE"); !own.empty()) return own;
   if (const std::string caches = environment("XDG_CACHE_HOME"); !caches.empty()) return caches + "/brinco";
   const std::string home = environment("HOME");
   return home.empty() ? "" : home + "/.cache/brinco";

@@ -197,5 +197,6 @@ int run_cases(int cases, std::uint64_t first_seed) {
 }  // namespace brinco::testing
 
 int main(int argc, char** argv) {
-  return brinco::testing::run_cases(argc > 1 ? std::atoi(argv[1]) : 100, argc > 2 ? std::atoi(argv[2]) : 0);
+  const auto number = [&](int at, int usual) { return argc > at ? std::strtol(argv[at], nullptr, 10) : usual; };
+  return brinco::testing::run_cases(static_cast<int>(number(1, 100)), static_cast<int>(number(2, 0)));
 }

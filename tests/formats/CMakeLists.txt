@@ -7,3 +7,5 @@ target_link_libraries(hub_driver PRIVATE brinco_formats)
 
 add_executable(gguf_driver gguf_driver.cpp)
 target_link_libraries(gguf_driver PRIVATE brinco_cpu brinco_gguf)
+
+brinco_cold(hub_driver gguf_driver)

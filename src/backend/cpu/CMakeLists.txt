@@ -12,5 +12,10 @@ endif()
 # Optimised in every build type: an inline library function left out of line here could be the copy that the linker
 # picks for code that must run on any processor. Without trapping maths, loops with comparisons vectorise.
 set_property(SOURCE ${kernels} APPEND PROPERTY COMPILE_OPTIONS -O3 -fno-trapping-math)
+# Inline checks of every pointer in these unrolled loops take GCC minutes a file. Bounds are still checked, by calls.
+if(BRINCO_SANITIZE MATCHES "address" AND CMAKE_CXX_COMPILER_ID STREQUAL "GNU")
+  set_property(SOURCE ${kernels} APPEND PROPERTY COMPILE_OPTIONS --param=asan-instrumentation-with-call-threshold=0
+    -fno-sanitize-address-use-after-scope -fno-sanitize=null,alignment,pointer-overflow,object-size,vptr)
+endif()
 
 brinco_library(cpu SOURCES cpu_backend.cpp instruction_sets.cpp thread_pool.cpp ${kernels} PUBLIC brinco_backend)

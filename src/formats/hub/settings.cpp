@@ -27,7 +27,7 @@ std::string variable(std::initializer_list<const char*> names) {
 
 // Empty for an account that has none.
 fs::path user_home() {
-  if (const std::string home = variable({"HOME"}); !home.empty()) return home;
+  if (std::string home = variable({"HOME"}); !home.empty()) return home;
   passwd entry{};
   passwd* found = nullptr;
   char strings[4096];

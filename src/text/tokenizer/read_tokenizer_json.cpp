@@ -63,7 +63,10 @@ std::string read_base64(const JsonField& field) {
     const std::size_t value = kDigits.find(digit);
     if (value == std::string_view::npos) field.refuse("expected base64");
     bits = bits << 6 | value;
-    if ((count += 6) >= 8) bytes += static_cast<char>(bits >> (count -= 8));
+    count += 6;
+    if (count < 8) continue;
+    count -= 8;
+    bytes += static_cast<char>(bits >> count);
   }
   return bytes;
 }
