@@ -1,4 +1,4 @@
-// Formulas that every host backend shares to the bit. They take floats or compiler vectors of floats.
+// Formulas that backends share to the bit, on floats or compiler vectors of floats. A GPU can call the constexpr ones.
 #pragma once
 
 #include <cstdint>
@@ -19,7 +19,7 @@ inline constexpr int kSumLanes = 16;
 }
 
 template <typename Float = float, typename Bits = std::uint32_t>
-[[gnu::always_inline]] inline Float activation_of(Activation activation, Float x) {
+[[gnu::always_inline]] constexpr Float activation_of(Activation activation, Float x) {
   if (activation == Activation::kRelu) return x < 0.0F ? Float{} : x;
   // (1 + tanh u) / 2 is the logistic function of 2u.
   const Float argument = activation == Activation::kSilu ? x : (x * x * x * 0.044715F + x) * 1.5957691216F;

@@ -2,11 +2,13 @@
 //
 // Each result is a function of its own row's inputs alone, summed in an order that the comments below and
 // reference/reference_backend.cpp fix. So no backend's bits depend on the other rows, the threads or the instruction
-// set. A backend is used from one thread at a time, and must outlive what it allocates.
+// set. A GPU cuts long sums into parts, in an order of its own that is just as fixed. A backend is used from one thread
+// at a time, and must outlive what it allocates.
 #pragma once
 
 #include <cstddef>
 #include <memory>
+#include <optional>
 #include <span>
 #include <string>
 
@@ -104,6 +106,12 @@ class Backend {
 
   // Such as "cpu avx512, 8 threads".
   virtual std::string name() const = 0;
+
+  // Bytes left for weights, caches and buffers, if those do not lie in the system's memory.
+  virtual std::optional<std::size_t> device_memory() const { return std::nullopt; }
+
+  // Operations may return before their work is done. This waits for it, so that it can be timed.
+  virtual void finish() {}
 
   virtual std::unique_ptr<Buffer> allocate(std::size_t floats) = 0;
   virtual std::unique_ptr<KvStore> allocate_kv(const KvShape& shape, int pages) = 0;

@@ -32,7 +32,7 @@ inline constexpr int kBlock = 32;
 }
 
 // 1 / scale, or 0 where that would overflow or the scale is not finite.
-[[gnu::always_inline]] inline float inverse_scale(float scale) {
+[[gnu::always_inline]] constexpr float inverse_scale(float scale) {
   return std::fabs(scale) > 0x1p-120F ? 1.0F / scale : 0.0F;
 }
 

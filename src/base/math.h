@@ -12,7 +12,7 @@ inline constexpr float kRoundingShift = 0x1.8p23F;
 // e^x within 2 ulp, for a float or a compiler vector of floats (`Bits` is the matching unsigned type). Below -64 the
 // result is 0, which keeps slow subnormals out of softmax; above 88 it stays at e^88.
 template <typename Float = float, typename Bits = std::uint32_t>
-[[gnu::always_inline]] inline Float exp_f32(Float x) {
+[[gnu::always_inline]] constexpr Float exp_f32(Float x) {
   const Float zero{};
   const Float clamped = x < -64.0F ? zero - 64.0F : (x > 88.0F ? zero + 88.0F : x);
   const Float shifted = clamped * 1.44269504F + kRoundingShift;

@@ -24,6 +24,7 @@ Runner::Runner(Backend& backend, const Model& model, const RunnerOptions& option
 void Runner::run() {
   if (batch_.size() > max_rows_) fail("a pass of ", batch_.size(), " rows is over the limit of ", max_rows_);
   logits_ = model_.forward(backend_, batch_, kv_.store(), workspace_);
+  backend_.finish();
   batch_.clear();
 }
 
@@ -34,6 +35,7 @@ int Runner::encode(KvSequence& sequence) {
     fail("an input of ", tokens, " tokens is over the encoder's limit of ", workspace_.encoded.count);
   }
   model_.encode(backend_, sequence.source(), batch_, kv_.store(), workspace_);
+  backend_.finish();
   batch_.clear();
   kv_.commit_source(sequence);
   return tokens;

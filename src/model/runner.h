@@ -26,7 +26,7 @@ class Runner {
   const KvCache& kv() const { return kv_; }
   Batch& batch() { return batch_; }
 
-  // Runs the batch and empties it.
+  // Runs the batch to its end and empties it.
   void run();
 
   // `output` counts the rows that asked for logits in the last pass.
