@@ -1,0 +1,102 @@
+#include "service/choice.h"
+
+#include <algorithm>
+#include <utility>
+
+#include "engine/text_stream.h"
+
+namespace brinco::service {
+namespace {
+
+int characters(std::string_view bytes) {
+  return static_cast<int>(std::count_if(bytes.begin(), bytes.end(), [](char byte) { return (byte & 0xc0) != 0x80; }));
+}
+
+}  // namespace
+
+Choice::Choice(const Order& order, const ServedModel& model, int index)
+    : order_(order), model_(model), prompt_(order.prompts[index / order.n]), parser_(order.form) {}
+
+void Choice::echo(const std::vector<Logprobs>& prompt_logprobs) {
+  delta_.parts.content = prompt_.echo;
+  std::string_view rest = prompt_.echo;
+  for (std::size_t i = 0; order_.request.prompt_logprobs && i <= prompt_logprobs.size(); ++i) {
+    const Token token = prompt_.tokens[i];
+    delta_.scored.push_back({token, i == 0 ? std::nullopt : std::optional(prompt_logprobs[i - 1]), offset_});
+    // The tokenizer adds tokens, and spaces, that the text does not have.
+    std::string_view text = model_.spelling(token);
+    if (!rest.starts_with(text)) text = model_.bytes(token);
+    if (!rest.starts_with(text) && text.starts_with(' ')) text.remove_prefix(1);
+    text = rest.substr(0, text.size());
+    offset_ += characters(text);
+    rest.remove_prefix(text.size());
+  }
+  offset_ += characters(rest);
+}
+
+// What the engine holds back as a possible stop string, or as part of a character.
+std::string Choice::held_text() const {
+  TextStream stream({}, 0);
+  const std::string_view text = stream.push(bytes_, true);
+  const std::size_t start = text.find(released_);
+  return start == std::string_view::npos ? "" : std::string(text.substr(start + released_.size()));
+}
+
+void Choice::add(Chunk chunk) {
+  const std::vector<Token>& ends = order_.end_tokens;
+  ended_ = std::find(ends.begin(), ends.end(), chunk.token) != ends.end();
+  if (ended_) chunk.text = held_text();
+  const std::string_view bytes = ended_ ? "" : model_.bytes(chunk.token);
+  bytes_ += bytes;
+  released_ += chunk.text;
+  if (!ended_ && bytes.empty() && parser_.expects(model_.spelling(chunk.token))) {
+    chunk.text += model_.spelling(chunk.token);
+  }
+
+  const bool was_reasoning = parser_.reasoning();
+  add_text(chunk.text, false);
+  ended_ = ended_ || parser_.ended();
+  reasoning_tokens_ += was_reasoning || parser_.reasoning() ? 1 : 0;
+  if (tokens_++ == 0) seen_.first_token_seconds = chunk.seconds;
+  seen_.decode_seconds = chunk.seconds - seen_.first_token_seconds;
+  if (std::exchange(seen_.rounds, chunk.round) != chunk.round) run_ = 0;
+  if (const GuessedBy by = chunk.guessed_by; by.model || by.lookup || by.schema || by.prediction) {
+    ++seen_.accepted;
+    seen_.prediction_accepted += by.prediction ? 1 : 0;
+    seen_.accepted_at.resize(std::max<std::size_t>(seen_.accepted_at.size(), run_ + 1));
+    ++seen_.accepted_at[run_++];
+  }
+
+  if (chunk.logprobs) delta_.scored.push_back({chunk.token, std::exchange(chunk.logprobs, std::nullopt), offset_});
+  offset_ += characters(bytes);
+  if (order_.token_details) delta_.details.push_back(std::move(chunk));
+}
+
+void Choice::add_text(std::string_view text, bool last) {
+  ReplyParts parts = parser_.push(text, last);
+  if (!order_.show_reasoning) parts.reasoning.clear();
+  for (ToolCall& call : parts.calls) call.id = random_id("call_");
+  calls_ += static_cast<int>(parts.calls.size());
+  delta_.parts.append(parts);
+}
+
+void Choice::finish(Result& result) {
+  add_text("", true);
+  if (ended_) {
+    Stats& stats = result.stats;
+    result.finish_reason = FinishReason::kStop;
+    stats.rounds = seen_.rounds;
+    stats.guessed_rounds = std::min(stats.guessed_rounds, seen_.rounds);
+    stats.decode_seconds = seen_.decode_seconds;
+    stats.prediction_rejected += stats.prediction_accepted - seen_.prediction_accepted;
+    stats.prediction_accepted = seen_.prediction_accepted;
+    stats.accepted = seen_.accepted;
+    stats.accepted_at = seen_.accepted_at;
+  }
+  const char* stop = calls_ > 0 ? "tool_calls" : "stop";
+  delta_.finish_reason = result.finish_reason == FinishReason::kStop ? stop : "length";
+}
+
+Delta Choice::take() { return std::exchange(delta_, {.earlier_calls = calls_}); }
+
+}  // namespace brinco::service

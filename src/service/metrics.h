@@ -1,0 +1,45 @@
+#pragma once
+
+#include <memory>
+#include <string>
+#include <string_view>
+
+#include "brinco/request.h"
+
+namespace brinco {
+struct EngineStatus;
+}
+
+namespace brinco::service {
+
+// The server's figures, under vLLM's names where it has them. Thread-safe.
+class Metrics {
+ public:
+  // One choice that has ended.
+  struct Reply {
+    std::string_view reason;  // "stop", "length", "abort" or "error"
+    int prompt_tokens = 0;
+    int tokens = 0;
+    double seconds = 0;  // since its call came
+    Stats stats;
+  };
+
+  Metrics(const std::string& model_name, const std::string& draft_name);
+  ~Metrics();
+
+  void count_response(int status);
+
+  // `seconds` since the call came for a choice's first token, and otherwise since the token before.
+  void count_token(bool first, double seconds);
+
+  void count_reply(const Reply& reply);
+
+  // In Prometheus's text format.
+  std::string text(const EngineStatus& status);
+
+ private:
+  struct Parts;
+  std::unique_ptr<Parts> parts_;
+};
+
+}  // namespace brinco::service

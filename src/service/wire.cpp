@@ -1,0 +1,312 @@
+#include "service/wire.h"
+
+#include <algorithm>
+#include <cmath>
+#include <ctime>
+#include <nlohmann/json.hpp>
+#include <random>
+
+#include "base/fail.h"
+#include "engine/text_stream.h"
+
+namespace brinco::service {
+namespace {
+
+using Json = nlohmann::ordered_json;
+
+constexpr char kDone[] = "data: [DONE]\n\n";
+
+// JSON has no infinity. This is what OpenAI writes for it.
+constexpr float kLeastLogprob = -9999;
+
+std::string dump(const Json& json) { return json.dump(-1, ' ', false, Json::error_handler_t::replace); }
+
+// Clients that split lines as Python's splitlines() does would also break an event at these three characters.
+std::string to_event(const Json& json) {
+  constexpr std::pair<std::string_view, std::string_view> kBreaks[] = {
+      {"\xc2\x85", "\\u0085"}, {"\xe2\x80\xa8", "\\u2028"}, {"\xe2\x80\xa9", "\\u2029"}};
+  std::string event = "data: ";
+  for (const char byte : dump(json)) {
+    event += byte;
+    for (const auto& [character, escaped] : kBreaks) {
+      if (event.ends_with(character)) event.replace(event.size() - character.size(), character.size(), escaped);
+    }
+  }
+  return event + "\n\n";
+}
+
+Json or_null(std::string_view text) { return text.empty() ? Json() : Json(std::string(text)); }
+
+bool is_utf8(std::string_view bytes) { return TextStream({}, 0).push(bytes, true) == bytes; }
+
+Json byte_list(std::string_view bytes) { return std::vector<unsigned char>(bytes.begin(), bytes.end()); }
+
+float finite(float logprob) { return std::isfinite(logprob) ? logprob : kLeastLogprob; }
+
+double milliseconds(double seconds) { return std::round(seconds * 1e6) / 1e3; }
+
+double ratio(double amount, double per) { return per > 0 ? amount / per : 0; }
+
+const char* guesser(GuessedBy by) {
+  if (by.schema) return "schema";
+  if (by.prediction) return "prediction";
+  if (by.model) return "model";
+  return by.lookup ? "lookup" : "target";
+}
+
+Json to_details(const std::vector<Chunk>& chunks) {
+  Json list = Json::array();
+  for (const Chunk& chunk : chunks) {
+    list.push_back({{"id", chunk.token},
+                    {"text", chunk.text},
+                    {"by", guesser(chunk.guessed_by)},
+                    {"round", chunk.round},
+                    {"ms", milliseconds(chunk.seconds)}});
+  }
+  return list;
+}
+
+Json to_usage(const Totals& totals) {
+  Json usage = {{"prompt_tokens", totals.prompt_tokens},
+                {"completion_tokens", totals.tokens},
+                {"total_tokens", totals.prompt_tokens + totals.tokens}};
+  usage["prompt_tokens_details"]["cached_tokens"] = totals.stats.cached_tokens;
+  usage["completion_tokens_details"] = {{"reasoning_tokens", totals.reasoning_tokens},
+                                        {"accepted_prediction_tokens", totals.stats.prediction_accepted},
+                                        {"rejected_prediction_tokens", totals.stats.prediction_rejected}};
+  return usage;
+}
+
+Json to_timings(const Totals& totals, int choices) {
+  const Stats& stats = totals.stats;
+  const int read = totals.prompt_tokens - stats.cached_tokens;
+  const double reading = std::max(0.0, stats.first_token_seconds - stats.queue_seconds);
+  const int decoded = std::max(0, totals.tokens - choices);  // A first token comes with its prompt.
+  Json timings = {{"cache_n", stats.cached_tokens},
+                  {"prompt_n", read},
+                  {"prompt_ms", milliseconds(reading)},
+                  {"prompt_per_token_ms", milliseconds(ratio(reading, read))},
+                  {"prompt_per_second", ratio(read, reading)},
+                  {"predicted_n", totals.tokens},
+                  {"predicted_ms", milliseconds(stats.decode_seconds)},
+                  {"predicted_per_token_ms", milliseconds(ratio(stats.decode_seconds, decoded))},
+                  {"predicted_per_second", ratio(decoded, stats.decode_seconds)},
+                  {"draft_n", stats.drafted},
+                  {"draft_n_accepted", stats.accepted},
+                  {"rounds", stats.rounds},
+                  {"queue_ms", milliseconds(stats.queue_seconds)},
+                  {"saved_ms", milliseconds(stats.saved_seconds)}};
+  if (!totals.fallback.empty()) timings["fallback"] = totals.fallback;
+  return timings;
+}
+
+const char* error_type(int status) {
+  if (status >= 500) return "server_error";
+  if (status == 401) return "authentication_error";
+  if (status == 403) return "permission_error";
+  return status == 429 ? "rate_limit_error" : "invalid_request_error";
+}
+
+}  // namespace
+
+// Wire's parts that need the JSON library.
+class Writer {
+ public:
+  explicit Writer(const Wire& wire) : wire_(wire), order_(wire.order_), model_(wire.model_) {}
+
+  Json envelope(Json choices, const Totals* totals) const {
+    const char* chat_object = order_.stream ? "chat.completion.chunk" : "chat.completion";
+    Json json = {{"id", wire_.id_},
+                 {"object", order_.chat ? chat_object : "text_completion"},
+                 {"created", wire_.created_},
+                 {"model", wire_.model_name_}};
+    const bool has_usage = totals && (!order_.stream || choices.empty());
+    json["choices"] = std::move(choices);
+    if (has_usage || order_.stream_usage) json["usage"] = has_usage ? to_usage(*totals) : Json();
+    if (totals == nullptr) return json;
+    json["seed"] = order_.negative_seed ? Json(static_cast<std::int64_t>(order_.seed)) : Json(order_.seed);
+    json["timings"] = to_timings(*totals, order_.choices());
+    return json;
+  }
+
+  Json choice(int index, const Delta& delta) const {
+    Json json = {{"index", index}};
+    if (order_.chat) {
+      json[order_.stream ? "delta" : "message"] = message(delta);
+    } else {
+      json["text"] = delta.parts.content;
+    }
+    json["logprobs"] = nullptr;
+    if (order_.request.logprobs && (!order_.stream || !delta.scored.empty())) {
+      json["logprobs"] = order_.chat ? chat_logprobs(delta.scored) : text_logprobs(delta.scored);
+    }
+    json["finish_reason"] = delta.finish_reason ? Json(delta.finish_reason) : Json();
+    if (order_.token_details) json["token_details"] = to_details(delta.details);
+    return json;
+  }
+
+ private:
+  Json message(const Delta& delta) const {
+    const ReplyParts& parts = delta.parts;
+    Json json = Json::object();
+    if (!order_.stream) {
+      json["role"] = "assistant";
+      json["content"] = parts.calls.empty() ? Json(parts.content) : or_null(parts.content);
+    } else if (!parts.content.empty()) {
+      json["content"] = parts.content;
+    }
+    if (!parts.reasoning.empty()) json["reasoning_content"] = parts.reasoning;
+    int index = delta.earlier_calls;
+    for (const ToolCall& call : parts.calls) {
+      Json entry = {{"id", call.id}, {"type", "function"}};
+      if (order_.stream) entry["index"] = index++;
+      entry["function"] = {{"name", call.name}, {"arguments", call.arguments}};
+      json["tool_calls"].push_back(std::move(entry));
+    }
+    return json;
+  }
+
+  // A part of a character is spelled as OpenAI spells it, so that no two such tokens look alike.
+  std::string token_name(Token token) const {
+    const std::string_view text = model_.spelling(token);
+    if (order_.tokens_as_ids || text.empty()) return cat("token_id:", token);
+    if (is_utf8(text)) return std::string(text);
+    constexpr std::string_view kDigits = "0123456789abcdef";
+    std::string name = "bytes:";
+    for (const unsigned char byte : text) name += {'\\', 'x', kDigits[byte / 16], kDigits[byte % 16]};
+    return name;
+  }
+
+  Json chat_entry(const TokenLogprob& entry) const {
+    return {{"token", token_name(entry.token)},
+            {"logprob", finite(entry.logprob)},
+            {"bytes", byte_list(model_.bytes(entry.token))},
+            {"id", entry.token}};
+  }
+
+  Json chat_logprobs(const std::vector<Scored>& positions) const {
+    Json content = Json::array();
+    for (const Scored& position : positions) {
+      if (!position.logprobs) continue;
+      Json entry = chat_entry(position.logprobs->chosen);
+      Json& top = entry["top_logprobs"] = Json::array();
+      for (const TokenLogprob& other : position.logprobs->top) top.push_back(chat_entry(other));
+      content.push_back(std::move(entry));
+    }
+    Json json = Json::object();
+    json["content"] = std::move(content);
+    return json;
+  }
+
+  Json text_logprobs(const std::vector<Scored>& positions) const {
+    Json tokens = Json::array(), chosen = Json::array(), tops = Json::array(), offsets = Json::array();
+    for (const Scored& position : positions) {
+      tokens.push_back(token_name(position.token));
+      offsets.push_back(position.offset);
+      chosen.push_back(position.logprobs ? Json(finite(position.logprobs->chosen.logprob)) : Json());
+      Json& top = tops.emplace_back();
+      if (!position.logprobs) continue;
+      const auto add = [&](const TokenLogprob& entry) {
+        Json& logprob = top[token_name(entry.token)];
+        if (logprob.is_null()) logprob = finite(entry.logprob);  // Of two tokens with one text, the likelier stays.
+      };
+      for (const TokenLogprob& other : position.logprobs->top) add(other);
+      add(position.logprobs->chosen);
+    }
+    return {{"tokens", std::move(tokens)},
+            {"token_logprobs", std::move(chosen)},
+            {"top_logprobs", std::move(tops)},
+            {"text_offset", std::move(offsets)}};
+  }
+
+  const Wire& wire_;
+  const Order& order_;
+  const ServedModel& model_;
+};
+
+bool Delta::empty() const {
+  return parts.content.empty() && parts.reasoning.empty() && parts.calls.empty() && scored.empty() && details.empty() &&
+         finish_reason == nullptr;
+}
+
+Wire::Wire(const Order& order, const ServedModel& model, std::string model_name)
+    : order_(order),
+      model_(model),
+      model_name_(std::move(model_name)),
+      id_(random_id(order.chat ? "chatcmpl-" : "cmpl-")),
+      created_(std::time(nullptr)) {}
+
+std::string Wire::whole(std::span<const Delta> choices, const Totals& totals) const {
+  const Writer writer(*this);
+  Json list = Json::array();
+  for (const Delta& choice : choices) list.push_back(writer.choice(static_cast<int>(list.size()), choice));
+  return dump(writer.envelope(std::move(list), &totals));
+}
+
+std::string Wire::role_event(int choice) const {
+  const Writer writer(*this);
+  Json opening = writer.choice(choice, {});
+  opening["delta"] = {{"role", "assistant"}, {"content", ""}};
+  return to_event(writer.envelope(Json::array({opening}), nullptr));
+}
+
+std::string Wire::event(int choice, const Delta& delta, const Totals* totals) const {
+  const Writer writer(*this);
+  return to_event(writer.envelope(Json::array({writer.choice(choice, delta)}), totals));
+}
+
+std::string Wire::closing_events(const Totals& totals) const {
+  return (order_.stream_usage ? to_event(Writer(*this).envelope(Json::array(), &totals)) : "") + kDone;
+}
+
+Response error_response(int status, std::string_view message, std::string_view code, std::string_view param) {
+  Json body = Json::object();
+  body["error"] = {{"message", std::string(message)},
+                   {"type", error_type(status)},
+                   {"param", or_null(param)},
+                   {"code", or_null(code)}};
+  return {.status = status, .body = dump(body)};
+}
+
+std::string error_events(const Response& error) { return "data: " + error.body + "\n\n" + kDone; }
+
+std::string random_id(const char* prefix) {
+  constexpr std::string_view kLetters = "abcdefghijklmnopqrstuvwxyzABCDEFGHIJKLMNOPQRSTUVWXYZ0123456789";
+  std::random_device device;
+  std::seed_seq seed{device(), device(), device(), device()};
+  std::mt19937 random(seed);
+  std::string id = prefix;
+  for (int i = 0; i < 24; ++i) id += kLetters[random() % kLetters.size()];
+  return id;
+}
+
+std::string model_body(const ServedModel& model, const ServiceOptions& options, std::int64_t created, bool as_list) {
+  Json entry = {{"id", options.model_name},
+                {"object", "model"},
+                {"created", created},
+                {"owned_by", "brinco"},
+                {"max_model_len", model.context()}};
+  entry["meta"] = {{"draft", or_null(options.draft_name)}, {"chat", model.checkpoint().has_chat_template()}};
+  return dump(as_list ? Json{{"object", "list"}, {"data", Json::array({entry})}} : entry);
+}
+
+std::string tokenize_body(const Tokenized& tokenized, const ServedModel& model) {
+  Json tokens = Json::array(), strings = Json::array();
+  for (const Token token : tokenized.tokens) {
+    if (tokenized.with_pieces) {
+      const std::string_view text = model.spelling(token);
+      tokens.push_back({{"id", token}, {"piece", is_utf8(text) ? Json(std::string(text)) : byte_list(text)}});
+    } else {
+      tokens.push_back(token);
+    }
+    if (tokenized.with_strings) strings.push_back(std::string(model.checkpoint().vocabulary().piece(token)));
+  }
+  Json body = {{"count", tokens.size()}, {"max_model_len", model.context()}};
+  if (tokenized.with_strings) body["token_strs"] = std::move(strings);
+  body["tokens"] = std::move(tokens);
+  return dump(body);
+}
+
+std::string detokenize_body(const std::string& text) { return dump({{"content", text}, {"prompt", text}}); }
+
+}  // namespace brinco::service
