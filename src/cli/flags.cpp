@@ -52,8 +52,10 @@ void add_engine_flags(Parser& command, EngineOptions& engine) {
   add_device_flags(command, engine);
 }
 
-void add_sampling_flags(Parser& command, Sampling& sampling) {
-  const Section section(command, "Sampling (defaults: the model's generation_config.json if it samples, else greedy)");
+void add_sampling_flags(Parser& command, Sampling& sampling, const char* otherwise) {
+  const std::string heading =
+      cat("Sampling (defaults: the model's generation_config.json if it samples, else ", otherwise, ")");
+  const Section section(command, heading.c_str());
   section.number("--temperature", sampling.temperature, Range<float>{"a number from 0 up", 0}, "0 is greedy");
   section.number("--top-k", sampling.top_k, kFromZero, "Keep the N likeliest tokens; 0 keeps all");
   section.number("--top-p", sampling.top_p, Range<float>{"a number above 0 and at most 1", kAboveZero, 1},
@@ -104,10 +106,10 @@ void add_limit_flags(Parser& command, Request& request) {
   section.flag("--ignore-eos", request.ignore_eos, "Carry on past the model's end token");
 }
 
-void add_run_flags(Parser& command, RunFlags& run) {
+void add_run_flags(Parser& command, RunFlags& run, const char* otherwise) {
   add_engine_flags(command, run.engine);
   add_limit_flags(command, run.request);
-  add_sampling_flags(command, run.request.sampling);
+  add_sampling_flags(command, run.request.sampling, otherwise);
   add_speculation_flags(command, run);
   add_json_flag(command, run.json);
 }

@@ -20,12 +20,13 @@ void add_device_flags(Parser& command, EngineOptions& engine);
 // The model, those three groups and the memory budget.
 void add_engine_flags(Parser& command, EngineOptions& engine);
 
-void add_sampling_flags(Parser& command, Sampling& sampling);
+// `otherwise` tells the help what a model that does not ask for sampling gets.
+void add_sampling_flags(Parser& command, Sampling& sampling, const char* otherwise = "greedy");
 void add_speculation_flags(Parser& command, RunFlags& run);
 void add_limit_flags(Parser& command, Request& request);
 
 // All that a generating command takes, apart from its prompts.
-void add_run_flags(Parser& command, RunFlags& run);
+void add_run_flags(Parser& command, RunFlags& run, const char* otherwise = "greedy");
 
 void add_reply_flags(Parser& command, Request& request, bool& show_drafts);
 

@@ -19,6 +19,7 @@ void run(int argc, char** argv) {
   const std::vector<Command> commands = {
       generate_command(),  //
       chat_command(),      //
+      serve_command(),     //
       bench_command(),     //
       tokenize_command(),  //
       inspect_command(),   //

@@ -1,3 +1,4 @@
+import contextlib
 import json
 import os
 import shutil
@@ -5,6 +6,7 @@ import subprocess
 from pathlib import Path
 
 import pytest
+from server import Server
 
 TIMEOUT = 600  # only a hang takes this long
 
@@ -69,6 +71,22 @@ class Program:
 @pytest.fixture(scope="session")
 def brinco(build_dir):
     return Program(build_dir / "brinco")
+
+
+def servers(brinco):
+    with contextlib.ExitStack() as running:
+        yield lambda model, *flags, **options: running.enter_context(Server(brinco, model, *flags, **options))
+
+
+@pytest.fixture
+def serve(brinco):
+    """serve(model, *flags) starts a Server that lasts for the test, and fails the test unless it ends cleanly."""
+    yield from servers(brinco)
+
+
+@pytest.fixture(scope="module")
+def serve_for_module(brinco):
+    yield from servers(brinco)
 
 
 @pytest.fixture(scope="session")

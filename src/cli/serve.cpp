@@ -1,0 +1,189 @@
+#include <poll.h>
+#include <unistd.h>
+
+#include <mutex>
+#include <nlohmann/json.hpp>
+
+#include "api/runtime.h"
+#include "cli/commands.h"
+#include "cli/console.h"
+#include "cli/flags.h"
+#include "cli/json_output.h"
+#include "cli/run.h"
+#include "cli/serve_keys.h"
+#include "cli/text_input.h"
+#include "server/guard.h"
+#include "server/server.h"
+
+namespace brinco::cli {
+namespace {
+
+constexpr Range<double> kSeconds{"a number of seconds above 0 and at most 1000000", kAboveZero, 1e6};
+
+struct ServeFlags {
+  RunFlags run;
+  std::string host = "localhost";
+  int port = 8080;
+  std::optional<std::string> alias;
+  std::vector<std::string> keys;
+  std::vector<std::string> key_files;
+  server::ServerOptions server;
+  int max_requests = service::ServiceOptions().max_requests;
+  bool quiet = false;
+};
+
+// Standard error, for any thread. Lines that it cannot take now are dropped, so an unread pipe never stalls a reply.
+class Log {
+ public:
+  void write(const std::string& line) {
+    const std::lock_guard lock(mutex_);
+    pollfd wanted{STDERR_FILENO, POLLOUT, 0};
+    if (::poll(&wanted, 1, 0) != 1) {
+      ++dropped_;
+      return;
+    }
+    note(dropped_ == 0 ? line : cat(line, " (", dropped_, " earlier lines found standard error full)"));
+    dropped_ = 0;
+  }
+
+ private:
+  std::mutex mutex_;
+  std::uint64_t dropped_ = 0;
+};
+
+server::ServerOptions server_options(const ServeFlags& flags) {
+  server::ServerOptions options = flags.server;
+  if (options.limits.header_bytes > server::kMostHeaderBytes) {
+    throw UsageError(cat("--max-header-size: at most ", format_bytes(server::kMostHeaderBytes), " is allowed"));
+  }
+  options.access.keys = read_api_keys(flags.keys, flags.key_files);
+  if (const auto name = server::canonical_host(flags.host)) options.access.hosts.push_back(*name);
+  return options;
+}
+
+// So that a wrong flag stops the start, and not every request.
+void check_defaults(Request request, const Runtime& runtime) {
+  request.prompt = std::vector<Token>{0};
+  runtime.make_job(request);
+}
+
+void announce(const ServeFlags& flags, const server::Listener& listener, const service::ServiceOptions& served,
+              const MemoryPlan& memory, std::size_t keys) {
+  const int cache_tokens = memory.pages * kPageTokens;
+  note(cat("Memory: at most ", format_bytes(memory.total_bytes()), ", which is ", format_bytes(memory.weight_bytes),
+           " of weights, ", format_bytes(memory.cache_bytes), " of cache for ", cache_tokens, " tokens and ",
+           format_bytes(memory.working_bytes), " for work. A request may hold ", memory.context, " tokens."));
+  if (listener.exposed() && keys == 0) {
+    note(cat("Warning: anyone who can reach ", listener.addresses().front(),
+             " can use this server. Require a key with --api-key."));
+  }
+  const std::string url = listener.url();
+  note(cat("Serving ", served.model_name, " at ", url, " (the base URL for clients is ", url, "/v1)"));
+  if (!flags.run.json) return;
+  print_json({{"url", url},
+              {"port", listener.port()},
+              {"addresses", listener.addresses()},
+              {"model", served.model_name},
+              {"draft", served.draft_name.empty() ? Json() : Json(served.draft_name)},
+              {"api_keys", keys},
+              {"context", memory.context},
+              {"cache_tokens", cache_tokens},
+              {"weight_bytes", memory.weight_bytes},
+              {"cache_bytes", memory.cache_bytes},
+              {"working_bytes", memory.working_bytes},
+              {"memory_bytes", memory.total_bytes()}});
+}
+
+void serve(const ServeFlags& flags) {
+  Log log;
+  server::ServerOptions options = server_options(flags);
+  options.log = [&](const std::string& line) {
+    if (!flags.quiet) log.write(line);
+  };
+  const service::ServiceOptions served{.model_name = flags.alias.value_or(flags.run.engine.model),
+                                       .draft_name = flags.run.engine.draft,
+                                       .defaults = make_request(flags.run),
+                                       .max_requests = flags.max_requests,
+                                       .log = options.log};
+  if (served.model_name.empty()) throw UsageError("--alias: the name is empty");
+  server::Listener listener(flags.host, flags.port);
+
+  EngineOptions engine_options = flags.run.engine;
+  engine_options.keep_prefixes = true;
+  Engine engine = load_engine(engine_options);
+  const Runtime& runtime = EngineInternals::runtime(engine);
+  check_defaults(served.defaults, runtime);
+  suggest_draft(flags.run, engine);
+
+  service::Service service(engine, served);
+  server::serve(listener, service, options,
+                [&] { announce(flags, listener, served, runtime.memory(), options.access.keys.size()); });
+}
+
+// Takes a list with commas, of values that `canonical` knows.
+Section::Take take_list(std::vector<std::string>& out, std::optional<std::string> (*canonical)(std::string_view),
+                        const char* example) {
+  return [&out, canonical, example](const std::string& given, const std::string& flag) {
+    std::istringstream list(given + ",");
+    for (std::string one; std::getline(list, one, ',');) {
+      const std::optional<std::string> value = canonical(trim(one));
+      if (!value) throw UsageError(cat(flag, ": expected ", example, ", found \"", one, "\""));
+      out.push_back(*value);
+    }
+  };
+}
+
+void add_access_flags(Parser& command, ServeFlags& flags) {
+  const Section section(command, "Access");
+  const auto add_to = [](std::vector<std::string>& out) {
+    return [&out](const std::string& given, const std::string&) { out.push_back(given); };
+  };
+  server::Access& access = flags.server.access;
+  section.value("--api-key", "KEY", "Require this key, or another given so; also BRINCO_API_KEY", add_to(flags.keys))
+      .repeatable();
+  section.value("--api-key-file", "FILE", "More keys, one a line; repeatable", add_to(flags.key_files)).repeatable();
+  section
+      .value("--allow-origin", "ORIGIN", "Let pages of this origin call the server, or * for all; repeatable",
+             take_list(access.origins, server::canonical_origin, "an origin such as http://localhost:3000, or *"))
+      .repeatable();
+  section
+      .value("--allow-host", "NAME", "Answer to this name besides the machine's own, or * for all; repeatable",
+             take_list(access.hosts, server::canonical_host, "a name such as llm.example.com, or *"))
+      .repeatable();
+}
+
+void add_server_limit_flags(Parser& command, ServeFlags& flags) {
+  const Section section(command, "Limits");
+  server::Limits& limits = flags.server.limits;
+  section.number("--max-requests", flags.max_requests, kFromOne, "Replies running or waiting (default: 256)");
+  section.number("--max-connections", limits.connections, kFromOne, "Connections in use at once (default: 1024)");
+  section.size("--max-body-size", limits.body_bytes, "The largest request body (default: 8MB)");
+  section.size("--max-header-size", limits.header_bytes, "The largest request line and headers (default: 64kB)");
+  section.size("--max-backlog", limits.backlog_bytes, "How far a reader may lag its stream (default: 16MB)");
+  section.number("--idle-timeout", limits.idle_seconds, kSeconds, "Seconds to wait for a client (default: 30)");
+  section.number("--drain-timeout", limits.drain_seconds,
+                 Range<double>{"a number of seconds from 0 to 1000000", 0, 1e6},
+                 "Seconds to finish requests after SIGTERM (default: 300)");
+}
+
+void declare(Parser& command, ServeFlags& flags) {
+  const Section section(command, "Server");
+  section.value("--host", "HOST", "The address to listen on; 0.0.0.0 or :: is every one (default: localhost)",
+                [&flags](const std::string& given, const std::string& flag) {
+                  if (given.empty()) throw UsageError(flag + ": the name is empty");
+                  flags.host = given;
+                });
+  section.number("--port", flags.port, Range<int>{"a whole number from 0 to 65535", 0, 65535},
+                 "0 picks a free one (default: 8080)");
+  section.text("--served-model-name,--alias", flags.alias, "The model's name in replies (default: as given to -m)");
+  add_access_flags(command, flags);
+  add_run_flags(command, flags.run, "temperature 1");
+  add_server_limit_flags(command, flags);
+  Section(command, "Output").flag("--quiet", flags.quiet, "Log nothing after the start");
+}
+
+}  // namespace
+
+Command serve_command() { return make_command("serve", "Serve a model with OpenAI's API", serve, declare); }
+
+}  // namespace brinco::cli
