@@ -198,6 +198,7 @@ void Generation::close(int index, const Result& result, const char* reason) {
   if (index % order_.n == 0) {
     totals_.prompt_tokens += prompt_tokens;
     totals_.stats.cached_tokens += result.stats.cached_tokens;
+    totals_.stats.draft_read_tokens += result.stats.draft_read_tokens;
   }
   totals_.tokens += lane.choice.tokens();
   totals_.reasoning_tokens += lane.choice.reasoning_tokens();

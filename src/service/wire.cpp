@@ -93,6 +93,7 @@ Json to_timings(const Totals& totals, int choices) {
                   {"predicted_per_second", ratio(decoded, stats.decode_seconds)},
                   {"draft_n", stats.drafted},
                   {"draft_n_accepted", stats.accepted},
+                  {"draft_prompt_n", stats.draft_read_tokens},
                   {"rounds", stats.rounds},
                   {"queue_ms", milliseconds(stats.queue_seconds)},
                   {"saved_ms", milliseconds(stats.saved_seconds)}};

@@ -1,11 +1,13 @@
 import contextlib
 import json
 import os
+import re
 import shutil
 import subprocess
 from pathlib import Path
 
 import pytest
+
 from server import Server
 
 TIMEOUT = 600  # only a hang takes this long
@@ -15,6 +17,12 @@ TIMEOUT = 600  # only a hang takes this long
 def build_dir():
     """The folder that holds the built programs: BRINCO_BUILD, or build/ in the checkout."""
     return Path(os.environ.get("BRINCO_BUILD", Path(__file__).parents[2] / "build"))
+
+
+@pytest.fixture(scope="session")
+def sanitizers(build_dir):
+    """What the programs were built with, such as "address,undefined", or nothing."""
+    return re.search(r"^BRINCO_SANITIZE:\w+=(.*)", (build_dir / "CMakeCache.txt").read_text(), re.MULTILINE)[1]
 
 
 @pytest.fixture(scope="session", autouse=True)
@@ -100,3 +108,13 @@ def tiny(tmp_path_factory):
 @pytest.fixture
 def tiny_copy(tiny, tmp_path):
     return Path(shutil.copytree(tiny, tmp_path / "copy"))
+
+
+@pytest.fixture(scope="session")
+def roomy(tiny, tmp_path_factory):
+    """The tiny model with a context that takes minutes to fill, for requests that must outlast a test."""
+    import tiny_models
+
+    folder = Path(shutil.copytree(tiny, tmp_path_factory.mktemp("roomy"), dirs_exist_ok=True))
+    tiny_models.edit_json(folder / "config.json", max_position_embeddings=2**19)
+    return folder

@@ -14,6 +14,8 @@ from pathlib import Path
 PATIENCE = 120  # only a hang takes this long
 SANITIZER_REPORT = re.compile(r"Sanitizer|runtime error:")
 CHAT, COMPLETIONS = "/v1/chat/completions", "/v1/completions"
+SHORT = {"prompt": "The hare", "max_tokens": 4, "ignore_eos": True, "temperature": 0}
+ENDLESS = {"prompt": "The hare", "max_tokens": 500_000, "ignore_eos": True, "temperature": 1}  # on conftest's `roomy`
 
 
 def wait_until(condition):
@@ -119,12 +121,12 @@ class _Borrowed:
 class Server:
     """Leaving the `with` block stops it, and fails unless it exits with 0 and no sanitizer has spoken."""
 
-    def __init__(self, brinco, model, *flags, env=None, **popen):
+    def __init__(self, brinco, model, *flags, env=None, under=(), **popen):
         self._log = tempfile.NamedTemporaryFile()  # noqa: SIM115
         self._stopping = False
         inherited = {name: value for name, value in os.environ.items() if name != "BRINCO_API_KEY"}
         self.process = subprocess.Popen(
-            brinco.command("serve", "-m", model, "--port", 0, "-t", 1, "--json", *flags),
+            [*under, *brinco.command("serve", "-m", model, "--port", 0, "-t", 1, "--json", *flags)],
             env=inherited | (env or {}),
             **{"stdin": subprocess.DEVNULL, "stdout": subprocess.PIPE, "stderr": self._log} | popen,
         )
@@ -187,3 +189,19 @@ class Server:
         values = [float(value) for has, value in samples if all(f'{k}="{v}"' in has for k, v in labels.items())]
         assert values, f"no sample of {name} with {labels}"
         return sum(values)
+
+    def begin(self, body, **options):
+        """The connection of a completion that has been sent and not read."""
+        return self.connect(**options).send(raw_request("POST", COMPLETIONS, body))
+
+    def wait_for_requests(self, running, waiting=0):
+        names = ["num_requests_running", "num_requests_waiting"]
+        wait_until(lambda: [self.metric(name) for name in names] == [running, waiting])
+
+    def wait_until_idle(self):
+        """No request is left, and neither model's cache has a page in use."""
+        self.wait_for_requests(0)
+        wait_until(lambda: self.metric("kv_cache_used_pages") == 0)
+
+    def descriptors(self):
+        return len(os.listdir(f"/proc/{self.process.pid}/fd"))

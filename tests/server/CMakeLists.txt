@@ -1,0 +1,1 @@
+brinco_test(server SOURCES guard_test.cpp LINK brinco_server)
