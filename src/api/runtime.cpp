@@ -13,6 +13,7 @@
 #include "draft/lookup_drafter.h"
 #include "draft/model_drafter.h"
 #include "draft/pass_timer.h"
+#include "draft/schema_drafter.h"
 #include "model/families.h"
 
 namespace brinco {
@@ -91,6 +92,12 @@ Runtime::Runtime(const EngineOptions& options)
     speculator_->add(make_model_drafter(), costs, options.draft == "self");
   }
   speculator_->add(make_lookup_drafter());
+  speculator_->add(make_schema_drafter());  // last, so that a fixed chain comes from it only by name
+  json_constraints_.emplace(checkpoint_.vocabulary(), target_.description.shape.vocab,
+                            [this](std::string_view text, std::vector<Token>& out) {
+                              const std::vector<Token> tokens = checkpoint_.encode_fragment(std::string(text));
+                              out.insert(out.end(), tokens.begin(), tokens.end());
+                            });
   core_.emplace(*target_.runner, *speculator_, checkpoint_.vocabulary(), clock_, CoreOptions{.context = context()});
 }
 
@@ -148,6 +155,11 @@ Job Runtime::make_job(const Request& request) const {
   job.prompt_logprobs = request.prompt_logprobs;
   if (!request.cache_salt.empty()) job.tenant = tenant_of(request.cache_salt, secret_);
   core_->validate(job);
+  if (!request.json_schema.empty()) {
+    job.constraint = json_constraints_->compile(request.json_schema, request.json_after, job.eos);
+  } else if (!request.json_after.empty()) {
+    throw InvalidArgument("json_after", "it needs a JSON schema");
+  }
   return job;
 }
 

@@ -13,6 +13,7 @@
 #include "base/clock.h"
 #include "brinco/engine.h"
 #include "engine/engine_core.h"
+#include "schema/json_constraint.h"
 
 namespace brinco {
 
@@ -66,6 +67,7 @@ class Runtime {
   Loaded target_;
   std::optional<Loaded> draft_;
   DrafterMaker make_drafter_;
+  std::optional<schema::JsonConstraints> json_constraints_;
   std::optional<Speculator> speculator_;
   std::optional<EngineCore> core_;
 };

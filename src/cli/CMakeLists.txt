@@ -18,7 +18,7 @@ configure_file(bench_prompts.cpp.in bench_prompts.cpp @ONLY)
 add_executable(brinco
   bench.cpp bench_compare.cpp bench_curve.cpp bench_replay.cpp ${CMAKE_CURRENT_BINARY_DIR}/bench_prompts.cpp
   chat.cpp flags.cpp generate.cpp interrupts.cpp main.cpp model_commands.cpp parser.cpp reply_printer.cpp run.cpp)
-target_link_libraries(brinco PRIVATE brinco_api brinco_formats brinco_cli_io CLI11::CLI11)
+target_link_libraries(brinco PRIVATE brinco_api brinco_formats brinco_schema brinco_cli_io CLI11::CLI11)
 target_sources(brinco PRIVATE serve.cpp serve_keys.cpp)
 target_link_libraries(brinco PRIVATE brinco_server)
 target_compile_definitions(brinco PRIVATE BRINCO_VERSION="${PROJECT_VERSION}")

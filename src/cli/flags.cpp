@@ -82,7 +82,7 @@ void add_speculation_flags(Parser& command, RunFlags& run) {
   const Section section(command, "Speculation");
   section.choice("--spec", speculation.enabled, {{"auto", true}, {"off", false}},
                  "auto (default) uses every drafter at hand, as far as it pays");
-  section.value("--drafters", "LIST", "Only these drafters: model, lookup, or model,lookup",
+  section.value("--drafters", "LIST", "Only these drafters: some of model, lookup and schema, with commas",
                 [&speculation](const std::string& given, const std::string&) {
                   std::istringstream list(given + ",");
                   for (std::string name; std::getline(list, name, ',');) speculation.drafters.emplace_back(trim(name));
@@ -106,9 +106,23 @@ void add_limit_flags(Parser& command, Request& request) {
   section.flag("--ignore-eos", request.ignore_eos, "Carry on past the model's end token");
 }
 
+void add_schema_flags(Parser& command, RunFlags& run) {
+  const Section section(command, "JSON replies");
+  const Flag schema = section.path("-j,--json-schema", "SCHEMA", run.json_schema,
+                                   "Reply in JSON that meets this schema: a file, or the schema itself");
+  section.flag("--json-object", run.json_object, "Reply with any JSON object").excludes(schema);
+  const auto take_marker = [&run](const std::string& given, const std::string& flag) {
+    require_utf8(given, flag);
+    run.request.json_after = given;
+  };
+  section.value("--json-after", "TEXT", "Start the JSON after this text (default: </think> if the model is thinking)",
+                take_marker);
+}
+
 void add_run_flags(Parser& command, RunFlags& run, const char* otherwise) {
   add_engine_flags(command, run.engine);
   add_limit_flags(command, run.request);
+  add_schema_flags(command, run);
   add_sampling_flags(command, run.request.sampling, otherwise);
   add_speculation_flags(command, run);
   add_json_flag(command, run.json);

@@ -24,6 +24,7 @@ void add_engine_flags(Parser& command, EngineOptions& engine);
 void add_sampling_flags(Parser& command, Sampling& sampling, const char* otherwise = "greedy");
 void add_speculation_flags(Parser& command, RunFlags& run);
 void add_limit_flags(Parser& command, Request& request);
+void add_schema_flags(Parser& command, RunFlags& run);
 
 // All that a generating command takes, apart from its prompts.
 void add_run_flags(Parser& command, RunFlags& run, const char* otherwise = "greedy");

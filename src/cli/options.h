@@ -28,8 +28,10 @@ struct PromptFlags {
 // The flags of every command that generates: the engine, sampling, speculation and limits.
 struct RunFlags {
   EngineOptions engine;
-  Request request;  // all but the prompt and the prediction
+  Request request;  // all but the prompt, the prediction and the schema
   std::optional<std::string> prediction_file;
+  std::optional<std::string> json_schema;  // itself, or its file
+  bool json_object = false;
   bool json = false;
 };
 

@@ -10,16 +10,29 @@
 namespace brinco::cli {
 namespace {
 
-// Each piece resets its own colour, so that a program killed at any point leaves the terminal as it was.
-std::string coloured(std::string_view text, GuessedBy by) {
-  if (text.empty() || (!by.model && !by.lookup)) return printable(text);
-  constexpr int kGreen = 32, kYellow = 33, kCyan = 36;
-  return fmt::format("\x1b[{}m{}\x1b[0m", !by.lookup ? kGreen : by.model ? kCyan : kYellow, printable(text));
+constexpr int kPlain = 0, kGreen = 32, kYellow = 33, kBlue = 34, kMagenta = 35, kCyan = 36;
+
+int colour_of(GuessedBy by) {
+  if (by.schema) return kMagenta;
+  if (by.prediction) return kBlue;
+  if (by.lookup) return by.model ? kCyan : kYellow;
+  return by.model ? kGreen : kPlain;
 }
 
-void print_legend() {
-  print(fmt::format("Guessed by: {}, {}, {}, neither\n", coloured("draft model", {.model = true}),
-                    coloured("lookup", {.lookup = true}), coloured("both", {.model = true, .lookup = true})));
+// Each piece resets its own colour, so that a program killed at any point leaves the terminal as it was.
+std::string coloured(std::string_view text, GuessedBy by) {
+  const int colour = colour_of(by);
+  if (text.empty() || colour == kPlain) return printable(text);
+  return fmt::format("\x1b[{}m{}\x1b[0m", colour, printable(text));
+}
+
+void print_legend(const RunFlags& flags) {
+  std::string legend =
+      fmt::format("Guessed by: {}, {}, {}, ", coloured("draft model", {.model = true}),
+                  coloured("lookup", {.lookup = true}), coloured("both", {.model = true, .lookup = true}));
+  if (flags.prediction_file) legend += coloured("prediction", {.prediction = true}) + ", ";
+  if (flags.json_schema || flags.json_object) legend += coloured("schema", {.schema = true}) + ", ";
+  print(legend + "neither\n");
 }
 
 void print_logprobs(std::string_view part, const std::vector<Logprobs>& positions) {
@@ -40,7 +53,7 @@ ReplyPrinter::ReplyPrinter(const RunFlags& flags, bool show_drafts, int context)
 }
 
 Result ReplyPrinter::stream_text(Stream& stream) {
-  if (std::exchange(legend_due_, false)) print_legend();
+  if (std::exchange(legend_due_, false)) print_legend(flags_);
   std::size_t shown = 0;
   while (const std::optional<Chunk> chunk = stream.next()) {
     if (colour_) {

@@ -6,8 +6,37 @@
 #include "base/fail.h"
 #include "cli/console.h"
 #include "cli/text_input.h"
+#include "schema/grammar.h"
 
 namespace brinco::cli {
+namespace {
+
+constexpr const char* kThinkingEnds = "</think>";
+
+std::string read_schema(const std::string& given) {
+  const std::string_view text = trim(given);
+  const bool is_json = text.starts_with('{') || text.starts_with('[') || text == "true" || text == "false";
+  try {
+    return is_json ? given : read_text(given);
+  } catch (const Error& error) {
+    fail("--json-schema: ", error.what());
+  }
+}
+
+// Whether the prompt opens a block of thought, or tells a model that has such blocks to open one.
+bool will_think(const Prompt& prompt, const Checkpoint& checkpoint) {
+  if (const auto* text = std::get_if<std::string>(&prompt)) return trim(*text).ends_with("<think>");
+  if (std::holds_alternative<std::vector<Token>>(prompt)) return false;
+  const Chat chat =
+      std::holds_alternative<Chat>(prompt) ? std::get<Chat>(prompt) : Chat{std::get<std::vector<Message>>(prompt)};
+  const std::string text = checkpoint.render(chat);
+  if (trim(text).ends_with("<think>")) return true;
+  const auto asked = chat.variables.find("enable_thinking");
+  return asked != chat.variables.end() && asked->second == "true" && !trim(text).ends_with(kThinkingEnds) &&
+         checkpoint.encode_fragment(kThinkingEnds).size() == 1;
+}
+
+}  // namespace
 
 Engine load_engine(EngineOptions options) {
   options.on_download = download_progress();
@@ -18,12 +47,23 @@ Engine load_engine(EngineOptions options) {
 Request make_request(const RunFlags& flags) {
   Request request = flags.request;
   if (flags.prediction_file) request.speculation.prediction = read_text(*flags.prediction_file);
+  if (flags.json_object) request.json_schema = R"({"type": "object"})";
+  if (flags.json_schema) {
+    request.json_schema = read_schema(*flags.json_schema);
+    schema::compile(request.json_schema);  // to refuse it before a model is loaded
+  }
   return request;
 }
 
 Stream submit(Engine& engine, const Request& request, const std::string& origin) {
   try {
-    return engine.submit(request);
+    const bool undecided = !request.json_schema.empty() && request.json_after.empty();
+    if (!undecided || !will_think(request.prompt, EngineInternals::runtime(engine).checkpoint())) {
+      return engine.submit(request);
+    }
+    Request thinking = request;
+    thinking.json_after = kThinkingEnds;
+    return engine.submit(thinking);
   } catch (const InvalidArgument& error) {
     if (error.field() == "prompt" || error.field() == "messages") fail(origin, ": ", error.reason());
     if (error.field() == "tools" || error.field() == "variables") fail(origin, ": ", error.what());

@@ -10,10 +10,11 @@ namespace brinco::cli {
 // Loads the models, with downloads and notices on standard error.
 Engine load_engine(EngineOptions options);
 
-// The request that the flags describe, with the prediction read from its file and no prompt yet.
+// The request that the flags describe, with its files read, its schema checked and no prompt yet.
 Request make_request(const RunFlags& flags);
 
-// Engine::submit, with a fault of the prompt reported under `origin`.
+// Engine::submit, with a fault of the prompt reported under `origin`. A schema waits for the model to end its
+// thinking, unless the request says what it waits for.
 Stream submit(Engine& engine, const Request& request, const std::string& origin);
 
 // One line on standard error if a draft model is known for the target and the flags leave room for one.

@@ -1,6 +1,7 @@
 #include "draft/model_drafter.h"
 
 #include <algorithm>
+#include <cmath>
 
 #include "base/fail.h"
 #include "base/math.h"
@@ -215,12 +216,30 @@ std::span<Candidate> ModelDrafter::candidates(int output, const SamplerSettings&
   return list.first(count);
 }
 
+// The usual candidates, unless the request's constraint forbids them all.
+std::span<Candidate> ModelDrafter::legal_candidates(int output, Draft& draft, int node) {
+  const std::span<Candidate> usual = candidates(output, draft.sampler->settings());
+  Constraint* constraint = draft.sampler->constraint();
+  if (constraint == nullptr || !constraint->seek(draft.tree.path(node))) return usual;
+  if (std::ranges::any_of(usual, [&](const Candidate& one) { return constraint->allows(one.token); })) return usual;
+  const TokenMask& mask = constraint->mask();
+  const std::span<const float> logits = runner_.logits(output);
+  auto end = candidates_.begin();
+  for (Token id = 0; id < std::ssize(logits); ++id) {
+    const Token token = map_.to_target(id);
+    if (token != TokenMap::kMissing && mask.has(token) && std::isfinite(logits[id])) *end++ = {token, logits[id]};
+  }
+  const auto kept = candidates_.begin() + std::min<std::ptrdiff_t>(end - candidates_.begin(), kSampledCandidates);
+  std::partial_sort(candidates_.begin(), kept, end, ranks_before);
+  return {candidates_.begin(), kept};
+}
+
 void ModelDrafter::run(int slot) {
   if (outputs_.empty()) return;
   runner_.run();
   for (int i = 0; i < std::ssize(outputs_); ++i) {
     const auto [draft, node] = outputs_[i];
-    reader_ ? reader_(*draft, node, i) : vote(*draft, node, slot, candidates(i, draft->sampler->settings()));
+    reader_ ? reader_(*draft, node, i) : vote(*draft, node, slot, legal_candidates(i, *draft, node));
   }
   outputs_.clear();
 }

@@ -77,6 +77,7 @@ class ModelDrafter final : public Drafter {
   void make_room(Request& request, int rows);
   void add_rows(Draft& draft, Request& request);
   std::span<Candidate> candidates(int output, const SamplerSettings& settings);
+  std::span<Candidate> legal_candidates(int output, Draft& draft, int node);
   void run(int slot);
 
   Runner& runner_;

@@ -7,6 +7,7 @@
 #include <utility>
 
 #include "base/fail.h"
+#include "draft/schema_drafter.h"
 
 namespace brinco {
 namespace {
@@ -56,7 +57,7 @@ std::uint8_t Speculator::allowed(const Speculation& speculation) const {
     } else if (name == "model") {
       throw InvalidArgument("drafters", "\"model\" needs a draft model");
     } else {
-      throw InvalidArgument("drafters", cat("\"", name, "\" is not a drafter; model and lookup are"));
+      throw InvalidArgument("drafters", cat("\"", name, "\" is not a drafter; model, lookup and schema are"));
     }
   }
   return speculation.enabled ? drafters : 0;
@@ -96,6 +97,7 @@ void Speculator::ask(std::span<Draft* const> drafts, int drafter) {
   call(drafter, drafts, [&](Drafter& one) { one.propose(drafts, drafter); });
   for (Draft* draft : drafts) {
     for (const int node : draft->frontier) draft->tree.mark_asked(node, drafter);
+    strike_illegal_votes(*draft, drafter);
   }
 }
 

@@ -79,7 +79,8 @@ void EngineCore::validate(const Job& job) const {
 
 void EngineCore::submit(Job job, Listener& listener) {
   validate(job);
-  const std::uint8_t drafters = speculator_.allowed(job.speculation);
+  std::uint8_t drafters = speculator_.allowed(job.speculation);
+  if (const int schema = speculator_.find("schema"); schema >= 0 && !job.constraint) drafters &= ~(1U << schema);
   bool costly = false;
   for (int d = 0; d < speculator_.size(); ++d) costly |= (drafters >> d & 1) != 0 && speculator_.controller().costly(d);
   sequences_.push_back(std::make_unique<Sequence>(std::move(job), listener, vocabulary_, target_.shape(),

@@ -22,8 +22,9 @@ struct Job {
   std::vector<Token> eos;
   std::optional<int> logprobs;
   bool prompt_logprobs = false;
-  double submitted = 0;      // on the engine's clock
-  std::uint64_t tenant = 0;  // as in KvSequence
+  double submitted = 0;          // on the engine's clock
+  std::uint64_t tenant = 0;      // as in KvSequence
+  ConstraintMaker constraint{};  // if the reply has one
 };
 
 // A Chunk that borrows its parts, which last for the call.

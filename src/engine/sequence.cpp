@@ -29,7 +29,8 @@ Sequence::Sequence(Job job, Listener& listener, const Vocabulary& vocabulary, co
       rows_(parts_.opening.begin(), parts_.opening.end()),
       starts_text_(!parts_.source.empty()),
       kv_(most_tokens_, job_.tenant),
-      sampler_(job_.sampling, parts_.opening, shape.vocab),
+      constraint_(job_.constraint ? job_.constraint() : nullptr),
+      sampler_(job_.sampling, parts_.opening, shape.vocab, constraint_.get()),
       text_(job_.stop, most_tokens_),
       costly_(costly) {
   tokens_.reserve(most_tokens_);
@@ -132,13 +133,14 @@ void Sequence::emit(Token token, std::span<const float> logits, GuessedBy guesse
   stats().decode_seconds = std::max(0.0, now - job_.submitted - stats().first_token_seconds);
 
   const bool eos = std::find(job_.eos.begin(), job_.eos.end(), token) != job_.eos.end();
+  const bool ended = eos || (constraint_ && constraint_->ended());
   const bool full = std::ssize(tokens_) == most_tokens_;
   std::string_view bytes = !eos && token < vocabulary_.size() ? vocabulary_.bytes(token) : "";
   // A word's token carries the space before it, which the first word of a text does not have.
   if (!bytes.empty() && std::exchange(starts_text_, false) && bytes[0] == ' ') bytes.remove_prefix(1);
-  listener_.on_token({token, text_.push(bytes, eos || full), guessed_by, stats().rounds, now - job_.submitted,
+  listener_.on_token({token, text_.push(bytes, ended || full), guessed_by, stats().rounds, now - job_.submitted,
                       job_.logprobs ? &result_.logprobs.back() : nullptr});
-  if (eos || text_.stopped()) return finish(FinishReason::kStop);
+  if (ended || text_.stopped()) return finish(FinishReason::kStop);
   if (full) finish(FinishReason::kLength);
 }
 

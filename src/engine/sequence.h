@@ -71,6 +71,7 @@ class Sequence {
   std::vector<Token> rows_;    // the opening, then the reply
   bool starts_text_;           // until a reply that continues no prompt has some text
   KvSequence kv_;
+  std::unique_ptr<Constraint> constraint_;
   Sampler sampler_;
   TextStream text_;
   Draft draft_;

@@ -59,8 +59,8 @@ void SamplerSettings::validate(int vocab) const {
   }
 }
 
-Sampler::Sampler(SamplerSettings settings, std::span<const Token> prompt, int vocab)
-    : settings_(std::move(settings)), position_(static_cast<int>(prompt.size())) {
+Sampler::Sampler(SamplerSettings settings, std::span<const Token> prompt, int vocab, Constraint* constraint)
+    : settings_(std::move(settings)), constraint_(constraint), position_(static_cast<int>(prompt.size())) {
   if (settings_.repetition_penalty == 1 && settings_.presence_penalty == 0 && settings_.frequency_penalty == 0) return;
   in_reply_.resize(vocab);
   seen_.resize(vocab);
@@ -73,6 +73,7 @@ Sampler::Sampler(SamplerSettings settings, std::span<const Token> prompt, int vo
 
 void Sampler::advance(Token token) {
   ++position_;
+  if (constraint_ != nullptr) constraint_->advance(token);
   if (!penalises()) return;
   if (!seen_[token]) seen_list_.push_back(token);
   seen_[token] = true;
@@ -100,11 +101,37 @@ std::span<const float> Sampler::adjust(std::span<const float> logits, Scratch& s
   return adjusted;
 }
 
+// `logits` may be the scratch's own.
+std::span<const float> Sampler::constrain(std::span<const float> logits, Scratch& scratch) const {
+  constexpr float kForbidden = -std::numeric_limits<float>::infinity();
+  if (constraint_ == nullptr) return logits;
+  constraint_->seek({});
+  const std::span<const std::uint64_t> words = constraint_->mask().words();
+  std::vector<float>& allowed = scratch.logits;
+  if (logits.data() != allowed.data()) allowed.assign(logits.begin(), logits.end());
+  for (std::size_t first = 0; first < allowed.size(); first += TokenMask::kWordBits) {
+    const auto group =
+        std::span(allowed).subspan(first, std::min<std::size_t>(TokenMask::kWordBits, allowed.size() - first));
+    const std::uint64_t word = words[first / TokenMask::kWordBits];
+    if (word == 0) {
+      std::fill(group.begin(), group.end(), kForbidden);
+      continue;
+    }
+    for (std::uint64_t rest = ~word; rest != 0; rest &= rest - 1) {
+      if (const std::size_t at = std::countr_zero(rest); at < group.size()) group[at] = kForbidden;
+    }
+  }
+  if (std::ranges::all_of(allowed, [&](float logit) { return logit == kForbidden; })) {
+    fail("json_schema: the model has no token for what must come next, or logit_bias bans them all");
+  }
+  return allowed;
+}
+
 float Sampler::weight(float logit, float highest) const { return exp_f32((logit - highest) / settings_.temperature); }
 
 std::span<Candidate> Sampler::survivors(std::span<const float> logits, Scratch& scratch) const {
   constexpr int kShortList = 256;
-  logits = adjust(logits, scratch);
+  logits = constrain(adjust(logits, scratch), scratch);
   const float highest = best_of(logits).logit;
   const std::span<Candidate> room = scratch.candidates;
   if (settings_.top_k > 0 && settings_.top_k <= kShortList) {
@@ -162,8 +189,12 @@ Token Sampler::gumbel_argmax(std::span<const Candidate> candidates, std::uint64_
 }
 
 Token Sampler::pick(std::span<const float> logits, Scratch& scratch) const {
-  if (greedy()) return best_of(adjust(logits, scratch)).token;
-  return gumbel_argmax(survivors(logits, scratch), key(Purpose::kPick, position_));
+  if (!greedy()) return gumbel_argmax(survivors(logits, scratch), key(Purpose::kPick, position_));
+  logits = adjust(logits, scratch);
+  const Token best = best_of(logits).token;
+  // The model's favourite is mostly legal, and then no mask is needed.
+  if (constraint_ == nullptr || (constraint_->seek({}) && constraint_->allows(best))) return best;
+  return best_of(constrain(logits, scratch)).token;
 }
 
 Token Sampler::resolve(std::span<const float> logits, Token guess, std::span<const TokenChance> q,
@@ -199,7 +230,11 @@ std::span<Candidate> Sampler::Fork::process(std::span<Candidate> candidates) con
     if (const auto found = bias.find(token); found != bias.end()) logit += found->second;
     if (base_.penalises()) logit = base_.penalise(token, logit, static_cast<int>(std::ranges::count(path_, token)));
   }
-  const auto end = std::remove_if(candidates.begin(), candidates.end(), [](auto c) { return !std::isfinite(c.logit); });
+  Constraint* constraint = base_.constraint_;
+  if (constraint != nullptr) constraint->seek(path_);
+  const auto end = std::remove_if(candidates.begin(), candidates.end(), [&](const Candidate& one) {
+    return !std::isfinite(one.logit) || (constraint != nullptr && !constraint->allows(one.token));
+  });
   candidates = candidates.first(end - candidates.begin());
   return base_.greedy() || candidates.empty() ? candidates : base_.truncate(candidates, highest_of(candidates));
 }

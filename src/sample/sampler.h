@@ -10,6 +10,7 @@
 #include <vector>
 
 #include "base/top_k.h"
+#include "sample/constraint.h"
 
 namespace brinco {
 
@@ -48,7 +49,7 @@ class Sampler {
    public:
     Fork(const Sampler& base, std::span<const Token> path) : base_(base), path_(path) {}
 
-    // Applies bias, penalties and truncation. Returns the survivors.
+    // Applies bias, penalties, the constraint and truncation. Returns the survivors.
     std::span<Candidate> process(std::span<Candidate> candidates) const;
 
     // Adds the noise that pick() will add at this position, in units of logits. Returns the `count` best, ranked.
@@ -63,12 +64,14 @@ class Sampler {
     std::span<const Token> path_;
   };
 
-  Sampler(SamplerSettings settings, std::span<const Token> prompt, int vocab);
+  // It borrows the constraint, and advances it.
+  Sampler(SamplerSettings settings, std::span<const Token> prompt, int vocab, Constraint* constraint = nullptr);
 
   const SamplerSettings& settings() const { return settings_; }
   bool greedy() const { return settings_.temperature == 0; }
+  Constraint* constraint() const { return constraint_; }
 
-  // Pure. Throws if the logits have no finite maximum.
+  // Pure. Throws if the logits have no finite maximum, or the constraint leaves no token.
   Token pick(std::span<const float> logits, Scratch& scratch) const;
 
   // The rejection rule: keeps `guess` with chance min(1, p/q), or else draws from max(0, p - q). `q` is the
@@ -85,12 +88,14 @@ class Sampler {
   bool penalises() const { return !in_reply_.empty(); }
   float penalise(Token token, float logit, int more_uses) const;
   std::span<const float> adjust(std::span<const float> logits, Scratch& scratch) const;
+  std::span<const float> constrain(std::span<const float> logits, Scratch& scratch) const;
   std::span<Candidate> survivors(std::span<const float> logits, Scratch& scratch) const;
   std::span<Candidate> truncate(std::span<Candidate> candidates, float highest) const;
   float weight(float logit, float highest) const;
   Token gumbel_argmax(std::span<const Candidate> candidates, std::uint64_t key) const;
 
   SamplerSettings settings_;
+  Constraint* constraint_;
   int position_;
   std::vector<int> in_reply_;  // uses of each token; empty without penalties
   std::vector<bool> seen_;     // in the prompt or the reply

@@ -1,0 +1,59 @@
+#include "schema/layout.h"
+
+#include <algorithm>
+
+namespace brinco::schema {
+namespace {
+
+bool closes(char byte) { return byte == ']' || byte == '}'; }
+
+}  // namespace
+
+void Layout::observe(const Place& place, char byte) {
+  if (place.phase < Phase::kArrayStart || place.phase > Phase::kNumber) return;
+  if (byte == '\n') {
+    line_broken_ = true;
+    return;
+  }
+  if (byte == ' ' || byte == '\t') {
+    if (line_broken_) indent_ = byte;
+    ++blanks_;
+    return;
+  }
+  const bool starts_object = place.phase == Phase::kObjectStart && !closes(byte);
+  const bool starts_array = place.phase == Phase::kArrayStart && !closes(byte);
+  const bool after_comma = place.phase == Phase::kObjectComma || place.phase == Phase::kArrayComma;
+  if (starts_object || place.phase == Phase::kObjectComma) objects_break_ = line_broken_;
+  if (starts_array || place.phase == Phase::kArrayComma) arrays_break_ = line_broken_;
+  if (line_broken_) {
+    if (starts_object || starts_array || after_comma) indent_width_ = blanks_ / place.depth;
+  } else if (starts_object) {
+    padded_ = blanks_ > 0;
+    if (place.depth == 1) arrays_break_ = false;
+  } else if (after_comma) {
+    space_after_comma_ = blanks_ > 0;
+  } else if (place.phase == Phase::kAfterColon) {
+    space_after_comma_ = space_after_colon_ = blanks_ > 0;
+  }
+  line_broken_ = false;
+  blanks_ = 0;
+}
+
+void Layout::predict(const Place& place, char byte, std::string& text) const {
+  const Phase phase = place.phase;
+  if (phase < Phase::kArrayStart || phase > Phase::kAfterMember || byte == ',' || byte == ':') return;
+  const bool starts = phase == Phase::kArrayStart || phase == Phase::kObjectStart;
+  if (starts && closes(byte)) return;
+  const bool in_array = phase <= Phase::kAfterItem;
+  const bool breaks = phase != Phase::kAfterColon && (in_array ? arrays_break_ : objects_break_);
+  if (line_broken_ || (breaks && blanks_ == 0)) {
+    if (!line_broken_) text += '\n';
+    text.append(std::max(0, indent_width_ * (place.depth - (closes(byte) ? 1 : 0)) - blanks_), indent_);
+    return;
+  }
+  bool spaced = phase == Phase::kAfterColon ? space_after_colon_ : space_after_comma_;
+  if (starts || closes(byte)) spaced = padded_ && !in_array;
+  if (spaced && blanks_ == 0) text += ' ';
+}
+
+}  // namespace brinco::schema

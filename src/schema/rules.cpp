@@ -1,0 +1,360 @@
+#include "schema/rules.h"
+
+#include <algorithm>
+#include <array>
+#include <charconv>
+#include <cmath>
+
+#include "formats/json.h"
+#include "schema/regex.h"
+
+namespace brinco::schema {
+namespace {
+
+using Json = nlohmann::ordered_json;
+
+constexpr std::size_t kMaxRules = 50'000;
+constexpr std::size_t kMaxShownBytes = 80;
+constexpr std::size_t kMaxPathBytes = 400;
+
+// Keywords that limit a value in ways that cannot be enforced from left to right. Unknown ones are annotations.
+constexpr std::array<std::string_view, 10> kUnenforceable = {
+    "if",          "contains",      "dependentRequired",     "dependentSchemas", "dependencies",
+    "$dynamicRef", "$recursiveRef", "unevaluatedProperties", "unevaluatedItems", "not"};
+
+// Short, and on one line.
+std::string shown(const std::string& text) {
+  const std::string quoted = Json(text.substr(0, kMaxShownBytes)).dump(-1, ' ', false, Json::error_handler_t::ignore);
+  return quoted.substr(1, quoted.size() - 2) + (text.size() > kMaxShownBytes ? "..." : "");
+}
+
+std::string below(const std::string& path, const std::string& key) {
+  if (path.size() > kMaxPathBytes) return path.ends_with("/...") ? path : path + "/...";
+  return path + "/" + shown(key);
+}
+
+bool allows_all(const Json& schema) { return schema == true || (schema.is_object() && schema.empty()); }
+
+const Json* find(const Json& object, const std::string& key) {
+  const auto found = object.find(key);
+  return found == object.end() ? nullptr : &*found;
+}
+
+void expect(bool holds, const std::string& path, const char* what) {
+  if (!holds) refuse(path, "it must be ", what);
+}
+
+const std::string& text_of(const Json& value, const std::string& path) {
+  expect(value.is_string(), path, "a string");
+  return value.get_ref<const std::string&>();
+}
+
+int count_of(const Json& value, const std::string& path) {
+  const double count = value.is_number() ? value.get<double>() : -1;
+  expect(count >= 0 && count == std::floor(count), path, "a whole number from 0 up");
+  return static_cast<int>(std::min<double>(count, Lengths::kUnlimited));
+}
+
+Fixed fixed_of(const Json& number, bool round_up) {
+  if (number.is_number_unsigned()) return number.get<std::uint64_t>() * kOne;
+  return number.is_number_integer() ? number.get<std::int64_t>() * kOne : to_fixed(number.get<double>(), round_up);
+}
+
+// An exclusive bound becomes the next double inside it, so that no reader rounds a number onto the bound.
+Numbers bound(const Json& limit, bool lower, bool exclusive, const std::string& path) {
+  expect(limit.is_number(), path, "a number");
+  Fixed value = fixed_of(limit, lower);
+  if (exclusive) {
+    const Fixed inside = to_fixed(std::nextafter(limit.get<double>(), lower ? HUGE_VAL : -HUGE_VAL), lower);
+    value = lower ? std::min(inside, value + kOne) : std::max(inside, value - kOne);
+  }
+  return lower ? Numbers{.least = value, .bounded = true} : Numbers{.most = value, .bounded = true};
+}
+
+Fixed exact(const Json& number, const std::string& path) {
+  const Fixed value = fixed_of(number, false);
+  if (value != fixed_of(number, true) || value > kLargest || value < -kLargest) {
+    refuse(path, number.dump(), " cannot be written in 19 digits before the point and 18 after it");
+  }
+  return value;
+}
+
+// One step of a JSON pointer in a URI's fragment.
+std::string unescape(std::string_view step) {
+  std::string key;
+  for (std::size_t at = 0; at < step.size(); ++at) {
+    unsigned char byte = 0;
+    const char* digits = step.data() + at + 1;
+    if (step[at] == '%' && at + 2 < step.size() && std::from_chars(digits, digits + 2, byte, 16).ptr == digits + 2) {
+      key += static_cast<char>(byte);
+      at += 2;
+    } else if (step.substr(at, 2) == "~0" || step.substr(at, 2) == "~1") {
+      key += step[++at] == '0' ? '~' : '/';
+    } else {
+      key += step[at];
+    }
+  }
+  return key;
+}
+
+class Reader {
+ public:
+  explicit Reader(const Json& root) : root_(root) {}
+
+  std::deque<Rule> read() {
+    rule_for(root_, "#");
+    for (; !unread_.empty(); unread_.pop_front()) read_rule(*unread_.front().first, *unread_.front().second);
+    return std::move(rules_);
+  }
+
+ private:
+  Rule& add(const std::string& path, unsigned kinds = kAllKinds) {
+    if (rules_.size() == kMaxRules) refuse(path, "the schema has more than ", kMaxRules, " parts");
+    return rules_.emplace_back(Rule{.path = path, .kinds = kinds});
+  }
+
+  // It is filled in later, so that references may run in circles.
+  const Rule* rule_for(const Json& schema, const std::string& path) {
+    Rule*& rule = known_[&schema];
+    if (rule == nullptr) {
+      rule = &add(path);
+      unread_.emplace_back(&schema, rule);
+    }
+    return rule;
+  }
+
+  std::vector<const Rule*> rules_for(const Json& list, const std::string& path) {
+    expect(list.is_array(), path, "a list of schemas");
+    std::vector<const Rule*> rules;
+    for (const Json& schema : list) rules.push_back(rule_for(schema, below(path, std::to_string(rules.size()))));
+    return rules;
+  }
+
+  const Rule* resolve(const std::string& reference, const std::string& path) {
+    if (reference != "#" && !reference.starts_with("#/")) {
+      refuse(path, "only references within the schema, such as #/$defs/name, are supported, not \"", shown(reference),
+             "\"");
+    }
+    const Json* target = &root_;
+    for (std::size_t at = 1, end = 0; at < reference.size(); at = end) {
+      end = std::min(reference.find('/', at + 1), reference.size());
+      const std::string key = unescape(std::string_view(reference).substr(at + 1, end - at - 1));
+      std::size_t index = target->size();
+      if (std::from_chars(key.data(), key.data() + key.size(), index).ptr != key.data() + key.size()) index = -1;
+      target = target->is_array() && index < target->size() ? &(*target)[index] : find(*target, key);
+      if (target == nullptr) refuse(path, "the schema has no \"", shown(reference), "\"");
+    }
+    return rule_for(*target, shown(reference));
+  }
+
+  // The rule that this value alone meets.
+  const Rule* constant(const Json& value, const std::string& path) {
+    Rule& rule = add(path, bit(Kind::kNull));
+    const auto size = static_cast<int>(value.size());
+    if (value.is_boolean()) {
+      rule.kinds = bit(value == true ? Kind::kTrue : Kind::kFalse);
+    } else if (value.is_number()) {
+      const Fixed number = exact(value, path);
+      rule.kinds = bit(Kind::kNumber);
+      rule.numbers = {number, number, kOne, true};
+      while (number % rule.numbers.step != 0) rule.numbers.step /= 10;
+    } else if (value.is_string()) {
+      rule.kinds = bit(Kind::kString);
+      rule.texts = std::vector{text_of(value, path)};
+    } else if (value.is_array()) {
+      rule.kinds = bit(Kind::kArray);
+      rule.items = {size, size};
+      for (const Json& item : value) rule.prefix.push_back(constant(item, path));
+    } else if (value.is_object()) {
+      rule.kinds = bit(Kind::kObject);
+      rule.additional = &add(path, 0);
+      for (const auto& [name, member] : value.get_ref<const Json::object_t&>()) {
+        rule.required.push_back(name);
+        rule.properties[name] = constant(member, path);
+      }
+      rule.names = rule.required;
+    }
+    return &rule;
+  }
+
+  Rule::Branches enumeration(const Json& values, const std::string& path) {
+    expect(values.is_array(), path, "a list");
+    Rule::Branches branches;
+    std::vector<std::string> texts;
+    for (const Json& value : values) {
+      value.is_string() ? texts.push_back(text_of(value, path)) : branches.rules.push_back(constant(value, path));
+    }
+    if (!texts.empty()) {
+      Rule& strings = add(path, bit(Kind::kString));
+      strings.texts = std::move(texts);
+      branches.rules.push_back(&strings);
+    }
+    return branches;
+  }
+
+  static void read_type(const Json& type, const std::string& path, Rule& rule) {
+    static const std::map<std::string, unsigned> kinds = {
+        {"null", bit(Kind::kNull)},     {"boolean", bit(Kind::kTrue) | bit(Kind::kFalse)},
+        {"number", bit(Kind::kNumber)}, {"integer", bit(Kind::kNumber)},
+        {"string", bit(Kind::kString)}, {"array", bit(Kind::kArray)},
+        {"object", bit(Kind::kObject)}};
+    expect(type.is_string() || type.is_array(), path, "a type's name or a list of them");
+    unsigned named = 0;
+    bool fractions = false;
+    for (const Json& one : type) {  // a string is its own only element
+      const std::string& name = text_of(one, path);
+      if (!kinds.contains(name)) refuse(path, "\"", shown(name), "\" is not a type");
+      named |= kinds.at(name);
+      fractions = fractions || name == "number";
+    }
+    rule.kinds &= named;
+    if (!fractions) rule.numbers = rule.numbers.intersect({.step = kOne});
+  }
+
+  // Each of these four returns whether the keyword is about its kind of value.
+  static bool read_number(const Json& schema, const std::string& key, const Json& value, const std::string& path,
+                          Rule& rule) {
+    Numbers numbers;
+    if (key == "minimum" || key == "maximum") {
+      const Json* exclusive = find(schema, key == "minimum" ? "exclusiveMinimum" : "exclusiveMaximum");  // draft 4
+      numbers = bound(value, key == "minimum", exclusive != nullptr && *exclusive == true, path);
+    } else if (key == "exclusiveMinimum" || key == "exclusiveMaximum") {
+      if (!value.is_boolean()) numbers = bound(value, key == "exclusiveMinimum", true, path);
+    } else if (key == "multipleOf") {
+      expect(value.is_number() && value.get<double>() > 0, path, "a number above 0");
+      numbers = {.step = exact(value, path), .bounded = true};
+    } else {
+      return false;
+    }
+    rule.numbers = rule.numbers.intersect(numbers);
+    return true;
+  }
+
+  static bool read_string(const Json& schema, const std::string& key, const Json& value, const std::string& path,
+                          Rule& rule) {
+    if (key == "minLength") {
+      rule.length.least = count_of(value, path);
+    } else if (key == "maxLength") {
+      rule.length.most = count_of(value, path);
+    } else if (key == "pattern") {
+      rule.patterns.push_back({text_of(value, path), path});
+    } else if (key == "format" && !is_hint(text_of(value, path))) {
+      const std::string pattern = format_pattern(text_of(value, path));
+      if (!pattern.empty()) rule.patterns.push_back({pattern, path});
+      // A pattern beside an unknown format is taken to define it, as zod's do.
+      if (!pattern.empty() || schema.contains("pattern")) return true;
+      const Json* type = find(schema, "type");
+      if (type != nullptr && type->is_string() && *type != "string") return false;
+      refuse(path, "the format \"", shown(text_of(value, path)), "\" cannot be enforced; a pattern can");
+    } else {
+      return false;
+    }
+    return true;
+  }
+
+  bool read_array(const Json& schema, const std::string& key, const Json& value, const std::string& path, Rule& rule) {
+    if (key == "minItems") {
+      rule.items.least = count_of(value, path);
+    } else if (key == "maxItems") {
+      rule.items.most = count_of(value, path);
+    } else if (key == "prefixItems" || (key == "items" && value.is_array())) {
+      rule.prefix = rules_for(value, path);
+    } else if (key == "items" || (key == "additionalItems" && schema.contains("items") && schema["items"].is_array())) {
+      rule.rest = rule_for(value, path);
+    } else if (key == "uniqueItems" && value != false) {
+      refuse(path, "this keyword cannot be enforced");
+    } else {
+      return false;
+    }
+    return true;
+  }
+
+  bool read_object(const std::string& key, const Json& value, const std::string& path, Rule& rule) {
+    if (key == "minProperties") {
+      rule.members.least = count_of(value, path);
+    } else if (key == "maxProperties") {
+      rule.members.most = count_of(value, path);
+    } else if (key == "properties") {
+      expect(value.is_object(), path, "an object");
+      std::vector<std::string>& names = rule.names.emplace();
+      for (const auto& [name, member] : value.get_ref<const Json::object_t&>()) {
+        names.push_back(name);
+        rule.properties[name] = rule_for(member, below(path, name));
+      }
+    } else if (key == "patternProperties") {
+      expect(value.is_object(), path, "an object");
+      for (const auto& [pattern, member] : value.get_ref<const Json::object_t&>()) {
+        rule.pattern_properties.push_back({{pattern, below(path, pattern)}, rule_for(member, below(path, pattern))});
+      }
+    } else if (key == "required") {
+      expect(value.is_array(), path, "a list of names");
+      for (const Json& name : value) rule.required.push_back(text_of(name, path));
+    } else if (key == "additionalProperties") {
+      rule.additional = rule_for(value, path);
+    } else if (key == "propertyNames") {
+      rule.property_names = rule_for(value, path);
+    } else {
+      return false;
+    }
+    return true;
+  }
+
+  void read_general(const std::string& key, const Json& value, const std::string& path, Rule& rule) {
+    if (key == "type") {
+      read_type(value, path, rule);
+    } else if (key == "$ref") {
+      rule.all_of.push_back(resolve(text_of(value, path), path));
+    } else if (key == "const") {
+      rule.all_of.push_back(constant(value, path));
+    } else if (key == "enum") {
+      rule.any_of.push_back(enumeration(value, path));
+    } else if (key == "allOf") {
+      for (const Rule* part : rules_for(value, path)) rule.all_of.push_back(part);
+    } else if (key == "anyOf" || key == "oneOf") {
+      rule.any_of.push_back({rules_for(value, path), key == "oneOf"});
+    } else if (key == "not" && allows_all(value)) {
+      rule.kinds = 0;  // how zod says "never"
+    } else if (std::find(kUnenforceable.begin(), kUnenforceable.end(), key) != kUnenforceable.end()) {
+      if (key.starts_with("unevaluated") && allows_all(value)) return;
+      refuse(path, "this keyword cannot be enforced");
+    }
+  }
+
+  void read_rule(const Json& schema, Rule& outer) {
+    if (schema == false) outer.kinds = 0;
+    if (schema.is_boolean()) return;
+    expect(schema.is_object(), outer.path, "a schema: an object, true or false");
+    const Json* nullable = find(schema, "nullable");
+    Rule& rule = nullable != nullptr && *nullable == true ? add(outer.path) : outer;
+    if (&rule != &outer) outer.any_of.push_back({{&rule, &add(outer.path, bit(Kind::kNull))}});
+    for (const auto& [key, value] : schema.get_ref<const Json::object_t&>()) {
+      const std::string path = below(rule.path, key);
+      if (read_number(schema, key, value, path, rule)) rule.mentioned |= bit(Kind::kNumber);
+      if (read_string(schema, key, value, path, rule)) rule.mentioned |= bit(Kind::kString);
+      if (read_array(schema, key, value, path, rule)) rule.mentioned |= bit(Kind::kArray);
+      if (read_object(key, value, path, rule)) rule.mentioned |= bit(Kind::kObject);
+      read_general(key, value, path, rule);
+    }
+  }
+
+  const Json& root_;
+  std::deque<Rule> rules_;
+  std::map<const Json*, Rule*> known_;
+  std::deque<std::pair<const Json*, Rule*>> unread_;
+};
+
+Json parse(std::string_view schema) {
+  const std::string field = "json_schema";
+  if (schema.size() > kMaxSchemaBytes) throw InvalidArgument(field, cat("it has over ", kMaxSchemaBytes, " bytes"));
+  try {
+    return parse_ordered_json(schema, field);
+  } catch (const Error& error) {
+    throw InvalidArgument(field, std::string(error.what()).substr(field.size() + 2));
+  }
+}
+
+}  // namespace
+
+std::deque<Rule> read_rules(std::string_view schema) { return Reader(parse(schema)).read(); }
+
+}  // namespace brinco::schema

@@ -1,0 +1,69 @@
+// A JSON schema with its keywords checked and its references resolved.
+#pragma once
+
+#include <deque>
+#include <map>
+#include <optional>
+#include <string>
+#include <string_view>
+#include <vector>
+
+#include "schema/automaton.h"
+#include "schema/number.h"
+
+namespace brinco::schema {
+
+inline constexpr std::size_t kMaxSchemaBytes = std::size_t{1} << 20;
+
+enum class Kind : std::uint8_t { kNull, kTrue, kFalse, kNumber, kString, kArray, kObject };
+inline constexpr int kKinds = 7;
+inline constexpr unsigned kAllKinds = (1U << kKinds) - 1;
+
+constexpr unsigned bit(Kind kind) { return 1U << static_cast<int>(kind); }
+
+struct Counts {
+  int least = 0;
+  int most = Lengths::kUnlimited;
+};
+
+// One schema object. `enum`, `const` and `nullable` are spelled out in terms of the rest.
+struct Rule {
+  struct Branches {
+    std::vector<const Rule*> rules;
+    bool exclusive = false;
+  };
+  struct Pattern {
+    std::string text;
+    std::string path;
+  };
+
+  std::string path;
+  std::vector<const Rule*> all_of;
+  std::vector<Branches> any_of;
+
+  unsigned kinds = kAllKinds;
+  unsigned mentioned = 0;  // the kinds that its keywords are about
+
+  Numbers numbers;
+
+  Counts length;
+  std::optional<std::vector<std::string>> texts;
+  std::vector<Pattern> patterns;
+
+  Counts items;
+  std::vector<const Rule*> prefix;
+  const Rule* rest = nullptr;
+
+  Counts members;
+  std::optional<std::vector<std::string>> names;  // of `properties`, in order
+  std::map<std::string, const Rule*> properties;
+  std::vector<std::string> required;
+  std::vector<std::pair<Pattern, const Rule*>> pattern_properties;
+  const Rule* additional = nullptr;
+  const Rule* property_names = nullptr;
+};
+
+// The first is the root. Definitions that nothing refers to are not read. Throws InvalidArgument.
+std::deque<Rule> read_rules(std::string_view schema);
+
+}  // namespace brinco::schema
