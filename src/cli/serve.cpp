@@ -139,7 +139,7 @@ void add_access_flags(Parser& command, ServeFlags& flags) {
     return [&out](const std::string& given, const std::string&) { out.push_back(given); };
   };
   server::Access& access = flags.server.access;
-  section.value("--api-key", "KEY", "Require this key, or another given so; also BRINCO_API_KEY", add_to(flags.keys))
+  section.value("--api-key", "KEY", "A key that clients must send; repeatable; also BRINCO_API_KEY", add_to(flags.keys))
       .repeatable();
   section.value("--api-key-file", "FILE", "More keys, one a line; repeatable", add_to(flags.key_files)).repeatable();
   section

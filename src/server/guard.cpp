@@ -82,7 +82,7 @@ bool is_own_origin(std::string_view text, Authority asked) {
 std::optional<std::string> canonical_host(std::string_view text) {
   if (text == "*") return "*";
   const std::string wildcard = text.starts_with("*.") ? "*." : "";
-  const std::string bracketed = cat("[", lower_case(text), "]");
+  std::string bracketed = cat("[", lower_case(text), "]");
   if (is_address(bracketed)) return bracketed;
   const std::optional<Authority> authority = parse_authority(text.substr(wildcard.size()));
   if (!authority) return std::nullopt;
@@ -91,7 +91,7 @@ std::optional<std::string> canonical_host(std::string_view text) {
 
 std::optional<std::string> canonical_origin(std::string_view text) {
   if (text.ends_with('/')) text.remove_suffix(1);
-  const std::string lower = lower_case(text);
+  std::string lower = lower_case(text);
   if (lower == "*" || lower == "null") return lower;
   if (lower.ends_with("://*") && consists_of(lower.substr(0, lower.size() - 4), kSchemeLetters)) return lower;
   const std::optional<Origin> origin = parse_origin(text);

@@ -23,7 +23,7 @@ HEAVY = ENDLESS | {"stream": True, "logprobs": 20}  # a kilobyte a token
 
 @pytest.fixture(scope="module")
 def server(serve_for_module, roomy):
-    return serve_for_module(roomy, "-d", roomy, *DRAFTING)
+    return serve_for_module(roomy, "-d", roomy, *DRAFTING, "--idle-timeout", 1000)
 
 
 def reset(wire):

@@ -1,5 +1,6 @@
 """How `brinco serve` starts and stops."""
 
+import contextlib
 import fcntl
 import os
 import re
@@ -147,9 +148,11 @@ def test_a_signal_finishes_what_runs_and_refuses_what_is_new(serve, roomy, numbe
 @pytest.mark.parametrize("cause", ["time limit", "second signal"])
 def test_a_drain_can_be_cut_short(serve, roomy, cause):
     server = serve(roomy, "--drain-timeout", 0.1 if cause == "time limit" else 1000)
-    with server.begin(ENDLESS) as whole, server.begin(ENDLESS | {"stream": True}) as streamed:
-        server.wait_for_requests(2)
-        stream = streamed.response()
+    # The short prompt begins the stream and the long one keeps it quiet, so that its socket has room for the error.
+    quiet = {"prompt": [[5], [6] * 400_000], "max_tokens": 2, "stream": True}
+    with server.begin(ENDLESS) as whole, contextlib.ExitStack() as stack:
+        server.wait_for_requests(1)
+        stream = stack.enter_context(server.begin(quiet)).response()
         server.signal()
         if cause == "second signal":
             wait_until(lambda: "Finishing" in server.log())
