@@ -105,6 +105,21 @@ need_compiler_cache() {
   if command -v ccache >/dev/null; then export CMAKE_CXX_COMPILER_LAUNCHER=ccache CCACHE_DEPEND=1; fi
 }
 
+# Taken out of Debian's package, since installing that would start a Prometheus server.
+need_promtool() {
+  local folder=$venv/promtool
+  export PATH=$PATH:$folder/usr/bin
+  if command -v promtool >/dev/null; then return; fi
+  say "Unpacking promtool into $folder"
+  mkdir -p "$folder"
+  (
+    cd "$folder"
+    apt-get -qq download prometheus || { apt-get -qq update && apt-get -qq download prometheus; } || exit 1
+    dpkg -x prometheus_*.deb . && rm prometheus_*.deb usr/bin/prometheus
+  ) || true
+  command -v promtool >/dev/null || die "cannot get promtool. Put it on the PATH; it comes with Prometheus."
+}
+
 # build PRESET FOLDER [options of cmake --build]
 build() {
   say "Building the $1 preset in $2/"

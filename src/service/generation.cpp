@@ -218,6 +218,7 @@ void Generation::flush(int index, bool last) {
 
 void Generation::conclude() {
   const bool cancelled = cancelled_;
+  const bool streams = order_.stream && (sent_ || !events_.empty());
   Response response;
   try {
     if (error_) fail(*error_);
@@ -234,14 +235,14 @@ void Generation::conclude() {
     events_ += error_events(response);
   }
   const int status = cancelled ? kClientLeft : response.status;
-  if (!sent_) shop_.metrics.count_response(status);
+  if (!sent_) shop_.metrics.count_response(streams && !cancelled ? 200 : status);
   const Stats& stats = totals_.stats;
   shop_.log(cat(wire_.id(), ": ", status, ", ", totals_.prompt_tokens, " prompt tokens (", stats.cached_tokens,
                 " cached), ", totals_.tokens, " generated, ", stats.accepted, " of ", stats.drafted,
                 " guesses accepted, ", std::lround((SteadyClock().now() - came_) * 1e3), " ms, ",
                 error_ ? "error: " + *error_ : last_reason_));
 
-  if (!cancelled && (sent_ || (order_.stream && status == 200))) {
+  if (!cancelled && streams) {
     responder_->send(std::move(events_));
     responder_->finish();
   } else if (!cancelled) {
