@@ -46,7 +46,11 @@ void Choice::add(Chunk chunk) {
   const std::vector<Token>& ends = order_.end_tokens;
   ended_ = std::find(ends.begin(), ends.end(), chunk.token) != ends.end();
   if (ended_) chunk.text = held_text();
-  const std::string_view bytes = ended_ ? "" : model_.bytes(chunk.token);
+  std::string_view bytes = ended_ ? "" : model_.bytes(chunk.token);
+  // The engine drops the space before the first word of an encoder-decoder's reply.
+  if (bytes_.empty() && bytes.starts_with(' ') && chunk.text == bytes.substr(1) && !chunk.text.empty()) {
+    bytes.remove_prefix(1);
+  }
   bytes_ += bytes;
   released_ += chunk.text;
   if (!ended_ && bytes.empty() && parser_.expects(model_.spelling(chunk.token))) {

@@ -25,16 +25,12 @@ class CallReader {
       : rest_(text), last_(last), tools_(tools) {}
 
   bool read(bool bare, bool after_call) {
-    if (take(kCallOpen)) return call() && close(kCallClose);
+    if (take(kCallOpen)) return (take("[") ? list() : call()) && close(kCallClose);
     if (take("<function=")) return function();
     if (!bare) return false;
     if (after_call) take(";");
     take(kPythonTag);
-    if (!take("[")) return opens_like_call() && call();
-    do {
-      if (!opens_like_call() || !call()) return false;
-    } while (take(","));
-    return take("]");
+    return take("[") ? list() : opens_like_call() && call();
   }
 
   // After read() has failed: whether more text could change that.
@@ -104,6 +100,13 @@ class CallReader {
     if (!found || std::find(tools_.begin(), tools_.end(), found->name) == tools_.end()) return false;
     calls_.push_back(std::move(*found));
     return true;
+  }
+
+  bool list() {
+    do {
+      if (!opens_like_call() || !call()) return false;
+    } while (take(","));
+    return take("]");
   }
 
   bool function() {

@@ -29,10 +29,11 @@ struct ReplyParts {
 };
 
 // The parts add up to the same, however the reply is split. A call is held until it is whole, and then whatever is not
-// a well-formed call of a known tool is content. Only space around reasoning and calls is dropped. The forms of a call:
-//   anywhere                       <tool_call>{"name": N, "arguments": {...}}</tool_call>, <function=N>{...}</function>
-//   before any content, also with  {"name": N, "parameters": {...}}, a list of those, or several with ";" between
-//   <|python_tag|> in front
+// a well-formed call of a known tool is content. Only space around reasoning and calls is dropped.
+//
+// A call is {"name": N, "arguments" or "parameters": {...}}, or a list of those, inside <tool_call> tags. Before any
+// content it needs no tags, and may follow <|python_tag|> or another call and ";". <function=N>{...}</function> is one
+// too.
 class ReplyParser {
  public:
   explicit ReplyParser(ReplyForm form);

@@ -44,6 +44,7 @@ TEST(ReplyParser, FindsTwoCallsInEveryForm) {
   const std::vector<std::string> replies = {
       tagged(kWeather) + "\n" + tagged(kTime) + "\n",
       "<tool_call>" + kWeather + "<tool_call>" + kTime + "\n</tool_",
+      tagged("[" + kWeather + "," + kTime + "]"),
       kWeather + "; " + kTime,
       " <|python_tag|>" + kWeather + "\n" + kTime,
       "[" + kWeather + ", " + kTime + "]",
