@@ -15,7 +15,11 @@ int characters(std::string_view bytes) {
 }  // namespace
 
 Choice::Choice(const Order& order, const ServedModel& model, int index)
-    : order_(order), model_(model), prompt_(order.prompts[index / order.n]), parser_(order.form) {}
+    : order_(order),
+      model_(model),
+      prompt_(order.prompts[index / order.n]),
+      parser_(order.form),
+      starts_text_(model.has_encoder()) {}
 
 void Choice::echo(const std::vector<Logprobs>& prompt_logprobs) {
   delta_.parts.content = prompt_.echo;
@@ -35,24 +39,16 @@ void Choice::echo(const std::vector<Logprobs>& prompt_logprobs) {
 }
 
 // What the engine holds back as a possible stop string, or as part of a character.
-std::string Choice::held_text() const {
-  TextStream stream({}, 0);
-  const std::string_view text = stream.push(bytes_, true);
-  const std::size_t start = text.find(released_);
-  return start == std::string_view::npos ? "" : std::string(text.substr(start + released_.size()));
-}
+std::string Choice::held_text() const { return std::string(TextStream({}, 0).push(bytes_, true).substr(released_)); }
 
 void Choice::add(Chunk chunk) {
   const std::vector<Token>& ends = order_.end_tokens;
   ended_ = std::find(ends.begin(), ends.end(), chunk.token) != ends.end();
   if (ended_) chunk.text = held_text();
   std::string_view bytes = ended_ ? "" : model_.bytes(chunk.token);
-  // The engine drops the space before the first word of an encoder-decoder's reply.
-  if (bytes_.empty() && bytes.starts_with(' ') && chunk.text == bytes.substr(1) && !chunk.text.empty()) {
-    bytes.remove_prefix(1);
-  }
+  if (!bytes.empty() && std::exchange(starts_text_, false) && bytes[0] == ' ') bytes.remove_prefix(1);
   bytes_ += bytes;
-  released_ += chunk.text;
+  released_ += chunk.text.size();
   if (!ended_ && bytes.empty() && parser_.expects(model_.spelling(chunk.token))) {
     chunk.text += model_.spelling(chunk.token);
   }

@@ -40,11 +40,12 @@ class Choice {
   const ServedModel& model_;
   const Order::Item& prompt_;
   ReplyParser parser_;
+  bool starts_text_;  // so the engine drops the space before the first word
   Delta delta_;
-  std::string bytes_;     // of the tokens
-  std::string released_;  // as the engine made text of them
-  Stats seen_;            // as far as chunks tell
-  int run_ = 0;           // guesses accepted in the latest round
+  std::string bytes_;         // of the tokens
+  std::size_t released_ = 0;  // bytes of text that the engine has made of them
+  Stats seen_;                // as far as chunks tell
+  int run_ = 0;               // guesses accepted in the latest round
   int tokens_ = 0;
   int reasoning_tokens_ = 0;
   int calls_ = 0;

@@ -22,14 +22,13 @@ using prometheus::Histogram;
 // So many positions are there from the start, so that rates over them miss no increase.
 constexpr int kFirstPositions = 8;
 
-// 1, 2.5, 5 and 7.5 times each power of ten from `least`, and then `most`.
-Histogram::BucketBoundaries seconds_up_to(double least, double most) {
+// In seconds: 1, 2.5, 5 and 7.5 times each power of ten from `least_ms`, and then `most_ms`.
+Histogram::BucketBoundaries time_buckets(int least_ms, int most_ms) {
   Histogram::BucketBoundaries bounds;
-  // Whole microseconds, so that the bounds print as they would be written.
-  for (double step = least * 1e6; step < most * 1e6; step *= 10) {
-    for (const double factor : {1.0, 2.5, 5.0, 7.5}) bounds.push_back(step * factor / 1e6);
+  for (int step = least_ms; step < most_ms; step *= 10) {
+    for (const double factor : {1.0, 2.5, 5.0, 7.5}) bounds.push_back(step * factor / 1e3);
   }
-  bounds.push_back(most);
+  bounds.push_back(most_ms / 1e3);
   return bounds;
 }
 
@@ -51,8 +50,8 @@ struct Metrics::Parts {
 
   std::mutex mutex;  // keeps a scrape from seeing half of a reply's figures
   prometheus::Registry registry;
-  Histogram::BucketBoundaries gaps = seconds_up_to(0.001, 10);
-  Histogram::BucketBoundaries waits = seconds_up_to(0.01, 1000);
+  Histogram::BucketBoundaries gaps = time_buckets(1, 10'000);
+  Histogram::BucketBoundaries waits = time_buckets(10, 1'000'000);
   Histogram::BucketBoundaries sizes{1, 2, 5, 10, 20, 50, 100, 200, 500, 1000, 2000, 5000, 10000, 20000, 50000, 100000};
 
   Gauge& running = gauge("num_requests_running", "Replies that hold cache pages.");

@@ -40,8 +40,8 @@ void append(std::vector<Token>& tokens, Token marker, const std::vector<Token>& 
 
 }  // namespace
 
-ServedModel::ServedModel(const Checkpoint& checkpoint, int context)
-    : checkpoint_(checkpoint), context_(context), takes_tools_(prints_tools(checkpoint)) {
+ServedModel::ServedModel(const Checkpoint& checkpoint, int context, bool has_encoder)
+    : checkpoint_(checkpoint), context_(context), has_encoder_(has_encoder), takes_tools_(prints_tools(checkpoint)) {
   const std::vector<Token> bare = checkpoint.encode_fragment("a");
   const std::vector<Token> whole = checkpoint.encode(std::string("a"));
   opening_.assign(whole.begin(), std::search(whole.begin(), whole.end(), bare.begin(), bare.end()));

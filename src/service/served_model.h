@@ -13,10 +13,11 @@ namespace brinco::service {
 // What the routes need to know of a model's text. Immutable, so thread-safe.
 class ServedModel {
  public:
-  ServedModel(const Checkpoint& checkpoint, int context);
+  ServedModel(const Checkpoint& checkpoint, int context, bool has_encoder);
 
   const Checkpoint& checkpoint() const { return checkpoint_; }
   int context() const { return context_; }
+  bool has_encoder() const { return has_encoder_; }
   int vocabulary_size() const { return checkpoint_.vocabulary().size(); }
 
   // Whether the chat template has a place for tools.
@@ -51,6 +52,7 @@ class ServedModel {
 
   const Checkpoint& checkpoint_;
   int context_;
+  bool has_encoder_;
   bool takes_tools_;
   bool adds_space_ = false;     // in front of a text, as SentencePiece does
   std::vector<Token> opening_;  // what the tokenizer puts before a text

@@ -81,7 +81,8 @@ class Service::Impl {
  public:
   Impl(Engine& engine, ServiceOptions options)
       : options_(std::move(options)),
-        model_(EngineInternals::runtime(engine).checkpoint(), engine.context()),
+        model_(EngineInternals::runtime(engine).checkpoint(), engine.context(),
+               EngineInternals::runtime(engine).target().description.shape.has_encoder()),
         metrics_(options_.model_name, options_.draft_name),
         shop_{engine, options_, model_, metrics_, writers_, [this](const std::string& line) { log(line); }} {}
 

@@ -1,5 +1,6 @@
 #include "service/tools.h"
 
+#include <cctype>
 #include <utility>
 
 #include "base/fail.h"
@@ -31,9 +32,10 @@ void move_references(Json& schema, const std::string& place) {
   }
 }
 
-// Adds `schema` to `definitions`, and returns a reference to it.
-Json define(Json& definitions, Json schema) {
-  const std::string name = cat("part", definitions.size());
+// Adds `schema` to `definitions`, and returns a reference to it. Errors in the schema will show `name`.
+Json define(Json& definitions, std::string name, Json schema) {
+  std::erase_if(name, [](unsigned char c) { return std::isalnum(c) == 0 && c != '_'; });
+  name += cat('-', definitions.size());
   const std::string place = "#/$defs/" + name;
   if (schema.is_object()) {
     schema.erase("$id");
@@ -91,12 +93,13 @@ std::string call_schema(const std::vector<Function>& functions, bool many, const
   for (const Function& function : functions) {
     Json properties = Json::object();
     properties["name"]["const"] = function.name;
-    properties["arguments"] = define(definitions, arguments_schema(function));
+    properties["arguments"] = define(definitions, function.name, arguments_schema(function));
     calls.push_back(closed_object(properties));
   }
   Json schema = calls.size() == 1 ? calls[0] : Json{{"anyOf", calls}};
   if (many) schema = Json{{"type", "array"}, {"items", schema}, {"minItems", 1}};
-  if (!otherwise.empty()) schema = Json{{"anyOf", Json::array({define(definitions, try_parse(otherwise)), schema})}};
+  if (!otherwise.empty())
+    schema = Json{{"anyOf", Json::array({define(definitions, "response_format", try_parse(otherwise)), schema})}};
   schema["$defs"] = std::move(definitions);
   return schema.dump();
 }
