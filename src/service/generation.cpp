@@ -190,9 +190,9 @@ void Generation::advance(int index) {
 void Generation::close(int index, const Result& result, const char* reason) {
   Lane& lane = *lanes_[index];
   const auto prompt_tokens = static_cast<int>(order_.prompts[index / order_.n].tokens.size());
+  --shop_.open_choices;
   shop_.metrics.count_reply({reason, prompt_tokens, lane.choice.tokens(), SteadyClock().now() - came_, result.stats});
   lane.closed = true;
-  --shop_.open_choices;
   --open_;
   last_reason_ = reason;
   if (index % order_.n == 0) {
@@ -210,7 +210,7 @@ void Generation::close(int index, const Result& result, const char* reason) {
 void Generation::flush(int index, bool last) {
   if (!order_.stream || error_ || cancelled_) return;
   Delta delta = lanes_[index]->choice.take();
-  // Some clients stop reading a choice at its finish_reason, and overlook what comes beside it.
+  // As OpenAI sends it, the finish reason has an event of its own.
   const Delta end{.finish_reason = std::exchange(delta.finish_reason, nullptr)};
   if (!delta.empty()) events_ += wire_.event(index, delta, nullptr);
   if (!end.empty()) events_ += wire_.event(index, end, last ? &totals_ : nullptr);
