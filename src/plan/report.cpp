@@ -151,7 +151,7 @@ std::string capacity_section(const Plan& plan) {
     introduction += fmt::format(" Speeds are for {} at once on one machine.", counted(goal.concurrency, "client"));
   }
   if (goal.rate > 0) {
-    columns.insert(columns.end(), {"Replicas", "95% of requests within"});
+    columns.insert(columns.end(), {"Replicas", "95% done within"});
     introduction += fmt::format(" Replicas are for {:g} request{} a second", goal.rate, goal.rate == 1 ? "" : "s");
     introduction += goal.latency > 0 ? ", with 95% of them done within " + duration(goal.latency) + "." : ".";
   }

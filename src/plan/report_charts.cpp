@@ -75,12 +75,14 @@ std::string memory_chart(const Plan& plan, const std::vector<int>& charted) {
   if (show_limit) memories.push_back(limit);
 
   Plot plot(linear_axis(unit == 1e6 ? "Memory in all, MB" : "Memory in all, GB", memories),
-            linear_axis("Speed-up of whole requests", speedups, "×"));
+            linear_axis("Speed-up of whole requests", speedups, "×"), LabelColumn::kNone);
   plot.add_level(1);
   if (show_limit) plot.add_limit(limit, "your limit");
   for (const Dot& dot : dots) plot.add_dot(dot.label, dot.point, dot.interval.low, dot.interval.high);
   constexpr char kTitle[] = "Speed-up against memory";
-  return figure(plan, kTitle, "Higher and further left is better. Bars are 95% intervals.", plot.draw(kTitle));
+  std::string caption = "Higher and further left is better. Bars are 95% intervals.";
+  if (!plan.targets.empty()) caption += " Hollow dots are the target in fewer bits, which changes its output.";
+  return figure(plan, kTitle, caption, plot.draw(kTitle));
 }
 
 std::string concurrency_chart(const Plan& plan, const std::vector<int>& charted) {
@@ -92,7 +94,8 @@ std::string concurrency_chart(const Plan& plan, const std::vector<int>& charted)
     for (const Load& load : plan.candidates[i].loads) speedups.push_back(load.speedup);
   }
 
-  Plot plot(count_axis("Clients at once", clients), linear_axis("Throughput over plain decoding", speedups, "×"));
+  Plot plot(count_axis("Clients at once", clients), linear_axis("Throughput over plain decoding", speedups, "×"),
+            LabelColumn::kLeft);
   plot.add_level(1);
   if (plan.goal.concurrency > 1 && plan.goal.concurrency <= clients.back()) {
     plot.add_limit(plan.goal.concurrency, "your load");
@@ -120,7 +123,8 @@ std::string cost_chart(const Plan& plan, const std::vector<int>& charted) {
   std::vector<int> row_counts = {1};
   while (row_counts.back() < plan.pass_seconds.rbegin()->first) row_counts.push_back(2 * row_counts.back());
 
-  Plot plot(count_axis("Rows in the pass", row_counts), log_axis("Milliseconds a pass, log scale", milliseconds));
+  Plot plot(count_axis("Rows in the pass", row_counts), log_axis("Milliseconds a pass, log scale", milliseconds),
+            LabelColumn::kRight);
   for (const auto& [label, curve] : curves) {
     std::vector<Point> points;
     for (const auto& [rows, seconds] : *curve) points.push_back({1.0 * rows, 1e3 * seconds});
@@ -155,11 +159,11 @@ std::string acceptance_chart(const Plan& plan, const std::vector<int>& rows) {
     for (std::size_t position = 0; position < std::min(positions, shares.size()); ++position) {
       const double share = shares[position];
       if (!std::isfinite(share)) continue;
-      const double bar = (height - 2) * share;
+      const double bar = (height - 13) * share;
       svg += fmt::format(R"(<rect class="bar" x="{:.1f}" y="{:.1f}" width="{:.1f}" height="{:.1f}"/>)",
                          middle_of(position) - width / 2 + 1.5, foot - bar, width - 3, bar);
-      svg += fmt::format(R"(<text class="centre value" x="{:.1f}" y="{:.1f}">{}</text>)", middle_of(position), foot - 5,
-                         decimal(100 * share, 0));
+      svg += fmt::format(R"(<text class="centre value" x="{:.1f}" y="{:.1f}">{}</text>)", middle_of(position),
+                         foot - bar - 3, decimal(100 * share, 0));
     }
     svg += fmt::format("<path class=\"grid\" d=\"M{} {:.1f}H{}\"/></g>\n", kLeft, foot, kChartWidth);
   }

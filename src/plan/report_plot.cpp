@@ -11,9 +11,11 @@
 namespace brinco::plan::report {
 namespace {
 
-// The plot's frame. The margin on the right holds the labels of lines.
+// The plot's frame, with the column of labels in it.
 constexpr double kLeft = 42;
-constexpr double kRight = kChartWidth - 62;
+constexpr double kRight = kChartWidth - 14;
+constexpr double kLeftColumn = 36;   // for letters
+constexpr double kRightColumn = 54;  // for short words
 constexpr double kTop = 30;
 constexpr double kBottom = kChartHeight - 42;
 
@@ -74,12 +76,12 @@ std::vector<double> spread(const std::vector<double>& wanted) {
     double count;
   };
   const auto confine = [](Crowd crowd) {
-    crowd.first = std::max(std::min(crowd.first, kChartHeight - kPitch * (crowd.count - 0.5)), kPitch / 2);
+    crowd.first = std::max(std::min(crowd.first, kBottom + 8 - kPitch * (crowd.count - 0.5)), kTop - 6);
     return crowd;
   };
   std::vector<Crowd> crowds;
   for (const double y : wanted) {
-    Crowd crowd = {y, 1};
+    Crowd crowd = confine({y, 1});
     while (!crowds.empty() && crowds.back().first + kPitch * crowds.back().count > crowd.first) {
       const Crowd above = crowds.back();
       crowds.pop_back();
@@ -174,13 +176,20 @@ std::string draw_chart(const std::string& description, const std::string& body) 
                      kChartHeight, description, body);
 }
 
+Plot::Plot(Axis x, Axis y, LabelColumn column)
+    : x_(std::move(x)),
+      y_(std::move(y)),
+      column_(column),
+      left_(kLeft + (column == LabelColumn::kLeft ? kLeftColumn : 0)),
+      right_(kRight - (column == LabelColumn::kRight ? kRightColumn : 0)) {}
+
 Point Plot::locate(Point point) const {
-  return {kLeft + (kRight - kLeft) * share_along(x_, point.x), kBottom - (kBottom - kTop) * share_along(y_, point.y)};
+  return {left_ + (right_ - left_) * share_along(x_, point.x), kBottom - (kBottom - kTop) * share_along(y_, point.y)};
 }
 
 void Plot::add_level(double y) {
   const double height = locate({x_.low, y}).y;
-  rules_ += draw_path("rule", {{kLeft, height}, {kRight, height}});
+  rules_ += draw_path("rule", {{left_, height}, {right_, height}});
 }
 
 void Plot::add_limit(double x, const std::string& caption) {
@@ -207,7 +216,7 @@ std::string Plot::draw_axes() const {
   std::string svg;
   for (const auto& [value, text] : y_.ticks) {
     const double y = locate({x_.low, value}).y;
-    svg += draw_path("grid", {{kLeft, y}, {kRight, y}});
+    svg += draw_path("grid", {{kLeft, y}, {right_, y}});
     svg += fmt::format("<text class=\"tick\" x=\"{}\" y=\"{:.1f}\">{}</text>\n", kLeft - 7, y, text);
   }
   double free_from = 0;
@@ -218,16 +227,19 @@ std::string Plot::draw_axes() const {
     svg += draw_path("axis", {{x, kBottom}, {x, kBottom + 4}});
     svg += fmt::format("<text class=\"centre\" x=\"{:.1f}\" y=\"{}\">{}</text>\n", x, kBottom + 19, text);
   }
-  svg += draw_path("axis", {{kLeft, kBottom}, {kRight, kBottom}});
+  svg += draw_path("axis", {{kLeft, kBottom}, {right_, kBottom}});
   svg +=
-      fmt::format(R"(<text class="centre" x="{}" y="{}">{}</text>)", (kLeft + kRight) / 2, kChartHeight - 5, x_.title);
+      fmt::format(R"(<text class="centre" x="{}" y="{}">{}</text>)", (left_ + right_) / 2, kChartHeight - 5, x_.title);
   return svg + fmt::format("<text x=\"0\" y=\"11\">{}</text>\n", y_.title);
 }
 
 std::string Plot::draw_lines() const {
+  const double outwards = column_ == LabelColumn::kLeft ? -1 : 1;
+  const double edge = (outwards < 0 ? left_ : right_) + 16 * outwards;
+  const auto end_of = [&](const Series& line) { return outwards < 0 ? line.points.front() : line.points.back(); };
   std::vector<double> ends;
   ends.reserve(lines_.size());
-  for (const Series& line : lines_) ends.push_back(line.points.back().y);
+  for (const Series& line : lines_) ends.push_back(end_of(line).y);
   std::vector<std::size_t> order(lines_.size());
   std::iota(order.begin(), order.end(), 0);
   std::sort(order.begin(), order.end(), [&](std::size_t a, std::size_t b) { return ends[a] < ends[b]; });
@@ -237,10 +249,11 @@ std::string Plot::draw_lines() const {
   std::string svg;
   for (std::size_t i = 0; i < lines_.size(); ++i) {
     const Series& line = lines_[i];
-    const Point corner = {kRight + 18, heights[std::find(order.begin(), order.end(), i) - order.begin()]};
-    std::string marks = draw_path("leader", {line.points.back(), corner}) + draw_path("line", line.points);
+    const Point corner = {edge, heights[std::find(order.begin(), order.end(), i) - order.begin()]};
+    std::string marks = draw_path("leader", {end_of(line), corner}) + draw_path("line", line.points);
     for (const Point point : line.points) marks += draw_circle(point, 1.8);
-    svg += draw_series(line.label, marks + draw_badge(line.label, corner.x + badge_width(line.label) / 2, corner.y));
+    svg += draw_series(line.label,
+                       marks + draw_badge(line.label, edge + outwards * badge_width(line.label) / 2, corner.y));
   }
   return svg;
 }

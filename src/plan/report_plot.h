@@ -45,15 +45,18 @@ struct Point {
   double y = 0;
 };
 
+// Where a plot keeps a column free for the labels of its lines. The end at which they lie furthest apart is best.
+enum class LabelColumn { kNone, kLeft, kRight };
+
 class Plot {
  public:
-  Plot(Axis x, Axis y) : x_(std::move(x)), y_(std::move(y)) {}
+  Plot(Axis x, Axis y, LabelColumn column);
 
   // Dashed lines across the plot.
   void add_level(double y);
   void add_limit(double x, const std::string& caption);
 
-  // A line is labelled at its right end, and a dot wherever there is room. What is added later lies on top. Points that
+  // A line is labelled in the column, and a dot wherever there is room. What is added later lies on top. Points that
   // an axis cannot show are left out.
   void add_line(const Label& label, const std::vector<Point>& points);
   void add_dot(const Label& label, Point point, double low, double high);
@@ -75,6 +78,9 @@ class Plot {
 
   Axis x_;
   Axis y_;
+  LabelColumn column_;
+  double left_;  // the ends of the x axis, in SVG units
+  double right_;
   std::string rules_;
   std::vector<Series> lines_;
   std::vector<Series> dots_;

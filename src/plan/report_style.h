@@ -28,7 +28,7 @@ pre { margin-top: .5rem; padding: .75rem 1rem; border-radius: .5rem; background:
 code { font: .8125rem ui-monospace, "SF Mono", Menlo, Consolas, "DejaVu Sans Mono", monospace; user-select: all; }
 .eyebrow, #verdict h2 { font-size: .6875rem; font-weight: 600; letter-spacing: .08em; text-transform: uppercase; }
 .eyebrow, .introduction, .note, .aside, dt, figcaption p { color: var(--muted); }
-.aside { font-weight: 400; white-space: nowrap; }
+.aside { margin-left: .125em; font-weight: 400; white-space: nowrap; }
 .introduction { max-width: 46rem; margin-block: .25rem 1.25rem; font-size: .9375rem; }
 .note { max-width: 46rem; margin-top: .625rem; font-size: .8125rem; }
 .banner { padding: .75rem 1rem; border: 1px dashed var(--lookup); border-radius: .75rem; font-size: .9375rem; }
@@ -64,9 +64,8 @@ table + pre { margin-top: 1rem; }
 th, td { padding: .5625rem .75rem; border-bottom: 1px solid var(--line); text-align: right; vertical-align: baseline; }
 td { font-variant-numeric: tabular-nums; white-space: nowrap; }
 th { font-weight: 500; }
-th:first-child { width: 34%; text-align: left; }
-thead th { border-color: var(--other); color: var(--muted); font-size: .75rem; overflow-wrap: normal; }
-thead th { vertical-align: bottom; }
+th:first-child { width: 36%; text-align: left; }
+thead th { border-color: var(--other); color: var(--muted); font-size: .75rem; white-space: nowrap; }
 td.remark { color: var(--muted); font-size: .8125rem; text-align: left; white-space: normal; }
 .chosen { background: var(--best-tint); }
 .chosen td { font-weight: 600; }
@@ -98,7 +97,7 @@ circle { fill: var(--mark); stroke-width: .75; }
 .other .line ~ circle, .format .line ~ circle { r: 1px; }
 .format circle { fill: var(--paper); stroke-width: 1.25; }
 .badge { fill: var(--fill); stroke-width: .75; }
-.bar { fill: var(--mark); opacity: .3; }
+.bar { fill: var(--mark); opacity: .85; }
 svg:has(.series:hover) .series:not(:hover) { opacity: .3; }
 
 .facts { font-size: .875rem; }
@@ -107,7 +106,7 @@ svg:has(.series:hover) .series:not(:hover) { opacity: .3; }
 .notes { max-width: 46rem; margin-top: 1rem; padding-left: 1.125rem; font-size: .875rem; }
 .notes li + li { margin-top: .25rem; }
 
-@media screen and (max-width: 56rem) {
+@media screen and (max-width: 60rem) {
   .figures { grid-template-columns: 1fr 1fr; }
   thead { display: none; }
   table, tbody, th, td { display: block; }
@@ -137,7 +136,7 @@ svg:has(.series:hover) .series:not(:hover) { opacity: .3; }
   section { margin-top: 2.5rem; }
   th, td { padding: .375rem .5rem; }
   h2, .introduction { break-after: avoid; }
-  #verdict, tr, figure, pre, .facts, .key { break-inside: avoid; }
+  #verdict, section:has(.charts), tr, figure, pre, .facts { break-inside: avoid; }
   svg { font-size: 11px; }
 }
 )css";
