@@ -87,6 +87,7 @@ std::string memory_chart(const Plan& plan, const std::vector<int>& charted) {
 
 std::string concurrency_chart(const Plan& plan, const std::vector<int>& charted) {
   std::vector<int> clients;
+  clients.reserve(plan.plain.loads.size());
   for (const Load& load : plan.plain.loads) clients.push_back(load.clients);
   if (clients.empty()) return "";
   std::vector<double> speedups = {1};
@@ -112,6 +113,7 @@ std::string concurrency_chart(const Plan& plan, const std::vector<int>& charted)
 std::string cost_chart(const Plan& plan, const std::vector<int>& charted) {
   if (plan.pass_seconds.empty()) return "";
   std::vector<std::pair<Label, const PassCurve*>> curves;
+  curves.reserve(plan.targets.size() + charted.size() + 1);
   for (const TargetFormat& target : plan.targets) curves.emplace_back(label_of(target), &target.pass_seconds);
   for (const int i : charted) curves.emplace_back(label_of(plan, i), &plan.candidates[i].pass_seconds);
   curves.emplace_back(Label{"target", "the target at " + escape(plan.format), "target"}, &plan.pass_seconds);
@@ -174,7 +176,8 @@ std::string acceptance_chart(const Plan& plan, const std::vector<int>& rows) {
   svg += fmt::format(R"(<text class="centre" x="{}" y="{}">Position of the guess</text>)", (kLeft + kChartWidth) / 2,
                      kChartHeight - 5);
   constexpr char kTitle[] = "Acceptance by position";
-  return figure(plan, kTitle, "A guess counts only if all before it were right.", draw_chart(kTitle, svg));
+  return figure(plan, kTitle, "From the draft model or lookup. A guess counts only if all before it were right.",
+                draw_chart(kTitle, svg));
 }
 
 std::string draw_key(const Plan& plan, const std::vector<int>& in_order) {

@@ -1,6 +1,7 @@
 """Headless Chromium, driven as a person would use it. Tests get it from conftest's `browser`."""
 
 import json
+import re
 import shutil
 
 from selenium.webdriver import ActionChains, Chrome, ChromeOptions, ChromeService
@@ -59,7 +60,9 @@ class Browser:
 
     def find(self, selector):
         """The last match, once there is one and it shows."""
-        script = "const last = [...document.querySelectorAll(arguments[0])].pop(); return last?.checkVisibility() && last"
+        script = (
+            "const last = [...document.querySelectorAll(arguments[0])].pop(); return last?.checkVisibility() && last"
+        )
         return self.wait_until(lambda: self.run(script, selector))
 
     def texts(self, selector):
@@ -67,6 +70,10 @@ class Browser:
 
     def style(self, selector, name):
         return self.find(selector).value_of_css_property(name)
+
+    def brightness(self, selector):
+        """Of its background, from 0 to 1."""
+        return sum(map(int, re.findall(r"\d+", self.style(selector, "background-color"))[:3])) / (3 * 255)
 
     def press(self, *keys):
         """Types into whatever has the focus."""

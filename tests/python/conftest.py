@@ -118,3 +118,12 @@ def roomy(tiny, tmp_path_factory):
     folder = Path(shutil.copytree(tiny, tmp_path_factory.mktemp("roomy"), dirs_exist_ok=True))
     tiny_models.edit_json(folder / "config.json", max_position_embeddings=2**19)
     return folder
+
+
+@pytest.fixture(scope="session")
+def browser():
+    from browser import Browser
+
+    chromium = Browser()
+    yield chromium
+    chromium.driver.quit()

@@ -6,7 +6,6 @@
 // optional figure and has some that are not finite. NAME goes into every string that a user could have chosen.
 
 #include <cmath>
-#include <cstdlib>
 #include <iostream>
 #include <limits>
 #include <string>
@@ -107,5 +106,5 @@ Plan sample(const std::string& shape, int count, const std::string& name) {
 
 int main(int argc, char** argv) {
   if (argc != 4) return 2;
-  std::cout << brinco::plan::render_report(brinco::plan::sample(argv[1], std::atoi(argv[2]), argv[3]));
+  std::cout << brinco::plan::render_report(brinco::plan::sample(argv[1], std::stoi(argv[2]), argv[3]));
 }

@@ -85,7 +85,8 @@ async function ask(question) {
 }
 
 function exampleButton({ title, prompt }) {
-  const button = element("button", { type: "button" }, element("b", {}, title), element("span", {}, prompt));
+  const [opening] = prompt.split("\n");
+  const button = element("button", { type: "button" }, element("b", {}, title), element("span", {}, opening));
   button.addEventListener("click", () => {
     if (!readyToAsk()) return;
     ask(prompt);
@@ -112,7 +113,7 @@ function showModel() {
 
   byId("draft-hint").hidden = !model.draft;
   byId("system-field").hidden = !model.chat;
-  byId("max-tokens").placeholder = model.chat ? "No limit" : COMPLETION_TOKENS;
+  byId("max-tokens").placeholder = model.chat ? "Default" : COMPLETION_TOKENS;
   promptBox.placeholder = model.chat ? "Write a message" : "Write a text to continue";
   byId("examples").replaceChildren(...(model.chat ? CHAT_EXAMPLES : COMPLETION_EXAMPLES).map(exampleButton));
 }
@@ -175,8 +176,8 @@ promptBox.addEventListener("keydown", (event) => {
 });
 document.addEventListener("keydown", (event) => {
   if (event.key !== "Escape") return;
-  running?.abort();
-  showSettings(false);
+  if (document.body.classList.contains("settings-open")) showSettings(false);
+  else running?.abort();
 });
 byId("stop").addEventListener("click", () => running?.abort());
 byId("new-chat").addEventListener("click", () => {

@@ -16,7 +16,7 @@ function drawPasses(svg, tokens) {
   const passes = [];
   for (const token of tokens) (passes[token.round] ??= []).unshift(token.by);
   const height = passes.reduce((tallest, pass) => Math.max(tallest, pass.length), 1);
-  const width = Math.max(passes.length, 64);
+  const width = Math.max(passes.length, 48);
   const filled = width > 200 ? 1 : 0.8; // gaps of less than a pixel would only blur
 
   const outlines = new Map();
@@ -33,7 +33,7 @@ function drawPasses(svg, tokens) {
   });
   svg.setAttribute("viewBox", `0 0 ${width} ${height}`);
   svg.setAttribute("height", Math.min(6 * height, 54));
-  svg.replaceChildren(svg.querySelector("title"), ...paths);
+  svg.replaceChildren(...paths);
 }
 
 function legendItems(tokens) {
@@ -70,7 +70,7 @@ export function showMeter(meter, run, running) {
   part("first").textContent = duration(run.tokens[0].ms);
   drawPasses(part("passes"), run.tokens);
   part("legend").replaceChildren(...legendItems(run.tokens));
-  part("fallback").textContent = run.timings?.fallback ?? "";
+  part("fallback").textContent = run.timings?.fallback ? `Speculation fell back: ${run.timings.fallback}.` : "";
   part("fallback").hidden = !run.timings?.fallback;
   part("summary").textContent = summary(run, running);
 }

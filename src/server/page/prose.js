@@ -17,7 +17,7 @@ function findBlocks(text) {
   for (const line of text.split("\n")) {
     const end = start + line.length;
     const fence = /^\s*(`{3,})([^`]*)$/.exec(line);
-    const heading = /^#{1,6} +/.exec(line);
+    const heading = /^#{2,6} +/.exec(line); // a single # is more often a comment in code that has no fence
     if (open?.kind === "pre") {
       const closes = fence && fence[1].length >= open.ticks && fence[2].trim() === "";
       if (closes) open = null;
@@ -92,24 +92,30 @@ export class Prose {
     return nodes;
   }
 
-  // A span for each stretch that one drafter gave in one pass.
+  // A span for each stretch that one drafter gave in one pass. The space before its first word stays outside, so that
+  // the mark does not cling to the word before.
   #paint(start, end) {
+    const stretches = this.#offset < 0 ? [{ by: "target", from: start, to: end }] : this.#stretches(start, end);
     const nodes = new DocumentFragment();
-    if (this.#offset < 0) {
-      nodes.append(this.#text.slice(start, end));
-      return nodes;
+    for (const { by, from, to } of stretches) {
+      const text = this.#text.slice(from, to);
+      const marked = text.trimStart() || text;
+      nodes.append(text.slice(0, text.length - marked.length), tokenSpan(by, marked));
     }
-    let previous = null;
+    return nodes;
+  }
+
+  #stretches(start, end) {
+    const stretches = [];
     for (const token of this.#tokens) {
       const from = Math.max(start, token.start - this.#offset);
       const to = Math.min(end, token.end - this.#offset);
       if (from >= end) break;
       if (from >= to) continue;
-      const text = this.#text.slice(from, to);
-      if (previous?.by === token.by && previous.round === token.round) nodes.lastChild.firstChild.appendData(text);
-      else nodes.append(tokenSpan(token.by, text));
-      previous = token;
+      const last = stretches.at(-1);
+      if (last?.by === token.by && last.round === token.round) last.to = to;
+      else stretches.push({ by: token.by, round: token.round, from, to });
     }
-    return nodes;
+    return stretches;
   }
 }

@@ -1,11 +1,12 @@
 // The race: a reply is run once more with speculation the other way, and the two runs are replayed side by side.
 
 import { byId, counted, duration, fixed, followEnd } from "./dom.js";
-import { tokenSpan } from "./prose.js";
+import { Prose } from "./prose.js";
 
 class Lane {
   #root;
   #text;
+  #prose = null;
   #run = null;
 
   constructor(root) {
@@ -15,17 +16,14 @@ class Lane {
 
   load(run) {
     this.#run = run;
-    this.#text.replaceChildren();
+    this.#prose = new Prose(this.#text, run.isChat);
   }
 
   // Shows the run as it stood `ms` after its first token, on a track of `length` tokens.
   showAt(ms, length) {
     const run = this.#run;
     const due = run.tokens.filter((token) => run.timeOf(token) <= ms);
-    followEnd(this.#text, () => {
-      while (this.#text.childNodes.length > due.length) this.#text.lastChild.remove();
-      for (const token of due.slice(this.#text.childNodes.length)) this.#text.append(tokenSpan(token.by, token.text));
-    });
+    followEnd(this.#text, () => this.#prose.show(run.raw.slice(0, due.at(-1)?.end ?? 0), due, 0));
     this.#root.querySelector("progress").value = due.length / length;
     this.#root.querySelector(".clock").textContent = duration(Math.min(ms, run.decodeMs));
     this.#root.querySelector(".pace").textContent = `${fixed(run.tokensPerSecond, 1)} tokens/s`;
@@ -117,6 +115,7 @@ async function measure(run, rival) {
 
 // Opens the race of `run`. Resolves to {plain, speculative} once both are measured, or to null if that did not happen.
 export async function openRace(run) {
+  measuring?.abort();
   const rival = rivals.get(run) ?? run.opposite();
   runs = run.request.speculation ? { plain: rival, speculative: run } : { plain: run, speculative: rival };
   for (const name in lanes) lanes[name].load(runs[name]);
@@ -141,6 +140,7 @@ slider.addEventListener("input", () => {
 });
 byId("race-close").addEventListener("click", () => dialog.close());
 dialog.addEventListener("close", () => {
+  if (dialog.open) return; // the event comes late, and another race has opened since
   measuring?.abort();
   pause();
 });

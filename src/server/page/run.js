@@ -19,6 +19,10 @@ export class Run {
     this.request = request;
   }
 
+  get isChat() {
+    return "messages" in this.request;
+  }
+
   // Calls `onProgress` after each event. Aborting `signal` ends the run early, and is no error.
   async fetch(signal, onProgress) {
     try {

@@ -16,9 +16,8 @@ export class Turn {
   constructor(question, run, onRetry) {
     this.question = question;
     this.run = run;
-    const markdown = Boolean(run.request.messages);
-    this.#reasoning = new Prose(this.#part("reasoning").lastElementChild, markdown);
-    this.#answer = new Prose(this.#part("answer"), markdown);
+    this.#reasoning = new Prose(this.#part("reasoning").lastElementChild, run.isChat);
+    this.#answer = new Prose(this.#part("answer"), run.isChat);
     this.#part("question").textContent = question;
     this.#part("retry").addEventListener("click", onRetry);
     makeCopyButton(this.#part("copy"), () => run.content);
