@@ -38,7 +38,7 @@ bool is_hub_name(std::string_view name) {
 fs::path model_in_folder(const fs::path& folder) {
   if (has_safetensors(folder)) return folder;
   const std::vector<std::string> models = gguf::models_among(gguf::files_in(folder, 0));
-  return models.empty() ? folder : folder / gguf::choose(models, "", printable(folder.string()));
+  return models.empty() ? folder : folder / gguf::choose(models, "", excerpt(folder.string()));
 }
 
 // The model on this machine, or nothing for a hub name with or without a tag. Throws for anything else.
@@ -50,21 +50,21 @@ std::optional<fs::path> find_local(const std::string& name) {
   if (fs::exists(status)) {
     // Ollama's files, for one, have no extension.
     if (gguf::has_extension(name) || gguf::has_magic(name)) return gguf::part_names(name).front();
-    fail(printable(name), ": this is a file, but not a GGUF file; give the model's folder");
+    fail(excerpt(name), ": this is a file, but not a GGUF file; give the model's folder");
   }
   const std::size_t colon = name.rfind(':');
   const std::string before = name.substr(0, colon);
   if (colon != std::string::npos) {
     if (std::error_code absent; fs::is_directory(before, absent)) {
       const std::vector<std::string> models = gguf::models_among(gguf::files_in(before, hub::kGgufDepth));
-      return fs::path(before) / gguf::choose(models, name.substr(colon + 1), printable(before));
+      return fs::path(before) / gguf::choose(models, name.substr(colon + 1), excerpt(before));
     }
     if (is_hub_name(before)) return {};
   }
-  if (error == std::errc::permission_denied) fail(printable(name), ": ", error.message());
-  if (gguf::has_extension(name)) fail(printable(name), ": no such file; one on the hub is named org/name:FILE.gguf");
+  if (error == std::errc::permission_denied) fail(excerpt(name), ": ", error.message());
+  if (gguf::has_extension(name)) fail(excerpt(name), ": no such file; one on the hub is named org/name:FILE.gguf");
   if (is_hub_name(name)) return {};
-  fail(printable(name), ": no such folder, and not a hub name of the form org/name");
+  fail(excerpt(name), ": no such folder, and not a hub name of the form org/name");
 }
 
 // Brings a file into the snapshot if it can, and says whether it is there.

@@ -48,7 +48,7 @@ inline std::string lower_case(std::string_view text) {
 }
 
 // Fit for a one-line message: short, and with no control characters.
-inline std::string printable(std::string_view text) {
+inline std::string excerpt(std::string_view text) {
   constexpr std::size_t kMost = 200;
   std::string shown(text.substr(0, kMost));
   std::replace_if(

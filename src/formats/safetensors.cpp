@@ -40,7 +40,7 @@ struct StoredTensor final : Tensor {
 
   template <typename... Parts>
   [[noreturn]] void refuse(const Parts&... reason) const {
-    fail(file->path().string(), ": tensor ", printable(name), " ", reason...);
+    fail(file->path().string(), ": tensor ", excerpt(name), " ", reason...);
   }
 
   std::shared_ptr<const File> file;
@@ -152,7 +152,7 @@ std::map<std::string, std::vector<std::string>> read_index(const fs::path& path)
   std::map<std::string, std::vector<std::string>> shards;
   for (const auto& [name, shard] : map->items()) {
     if (!shard.is_string() || !is_plain_file_name(shard.get<std::string>())) {
-      fail(path.string(), ": tensor ", printable(name), " is placed in ", printable(shard.dump()),
+      fail(path.string(), ": tensor ", excerpt(name), " is placed in ", excerpt(shard.dump()),
            ", which is not the name of a file in the same folder");
     }
     shards[shard.get<std::string>()].push_back(name);
@@ -166,7 +166,7 @@ Tensors open_shards(const fs::path& index) {
     const fs::path path = index.parent_path() / shard;
     Tensors held = open_file(path);
     for (const std::string& name : names) {
-      if (!held.contains(name)) fail(path.string(), ": lacks tensor ", printable(name), ", which the index puts there");
+      if (!held.contains(name)) fail(path.string(), ": lacks tensor ", excerpt(name), ", which the index puts there");
       tensors.insert(held.extract(name));
     }
   }
@@ -201,7 +201,7 @@ class Store final : public TensorStore {
     if (found == tensors_.end()) return nullptr;
     const StoredTensor& tensor = found->second;
     if (!runnable_type(tensor.stored_type)) {
-      tensor.refuse("has dtype ", printable(tensor.stored_type), ", and only F32, F16 and BF16 are supported");
+      tensor.refuse("has dtype ", excerpt(tensor.stored_type), ", and only F32, F16 and BF16 are supported");
     }
     return &tensor;
   }

@@ -24,9 +24,6 @@ std::unique_ptr<Model> load_model(const ConfigValues& config, Weights& weights, 
 // The text_config of a multimodal model; any other config as it is.
 ConfigValues text_config(const ConfigValues& config);
 
-// Gemma's norms multiply by 1 + weight. A format that stores that sum, as GGUF does, sets this flag in the config.
-inline constexpr const char* kNormsIncludeOne = "brinco.norms_include_one";
-
 std::unique_ptr<Model> load_llama(const ConfigValues& config, Weights& weights);
 std::unique_ptr<Model> load_gemma3(const ConfigValues& file, Weights& weights);
 std::unique_ptr<Model> load_phi3(const ConfigValues& config, Weights& weights);

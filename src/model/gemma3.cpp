@@ -1,6 +1,7 @@
 // Gemma 3, or the text half of it: norms on both sides of each block, and sliding layers with a rope of their own.
 #include <cmath>
 
+#include "base/config_keys.h"
 #include "base/fail.h"
 #include "model/families.h"
 #include "model/llama_style.h"

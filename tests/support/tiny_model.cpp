@@ -5,6 +5,7 @@
 #include <map>
 
 #include "backend/stored_block.h"
+#include "base/config_keys.h"
 #include "base/fail.h"
 #include "base/hash.h"
 #include "model/families.h"

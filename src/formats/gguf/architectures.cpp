@@ -3,6 +3,7 @@
 #include <cmath>
 #include <utility>
 
+#include "base/config_keys.h"
 #include "base/fail.h"
 #include "formats/gguf/translation.h"
 #include "formats/names.h"
@@ -55,8 +56,7 @@ void translate_rope_scaling(Translation& t, int rotated) {
   }
   t.expect("rope.scaling.attn_factor", 1);
   if (type != "none" && type != "linear" && type != "yarn") {
-    t.refuse("rope.scaling.type",
-             cat('"', printable(type), "\" is not supported; none, linear, yarn and longrope are"));
+    t.refuse("rope.scaling.type", cat('"', excerpt(type), "\" is not supported; none, linear, yarn and longrope are"));
   }
   if (type == "none" || t.number(factor_key, 0) == 0) return;
   t.set("rope_scaling.rope_type", type, type_key);
@@ -176,7 +176,7 @@ void translate_gemma3_windows(Translation& t, int layers) {
 }
 
 void translate_gemma3(Translation& t) {
-  t.set("brinco.norms_include_one", true);
+  t.set(kNormsIncludeOne, true);
   translate_decoder(t, [&](const std::string& from, const std::string& to) {
     t.rename(from + "attn_norm", to + "input_layernorm");
     for (const char* part : {"q", "k", "v"}) t.rename(cat(from, "attn_", part), cat(to, "self_attn.", part, "_proj"));
@@ -328,7 +328,7 @@ ConfigValues read_sizes(const Metadata& metadata) {
   ConfigValues config{.origin = metadata.origin};
   Translation t(metadata, {}, config);
   const Architecture* architecture = find_architecture(metadata);
-  t.set("model_type", architecture != nullptr ? architecture->model_type : printable(metadata.text(kArchitecture)),
+  t.set("model_type", architecture != nullptr ? architecture->model_type : excerpt(metadata.text(kArchitecture)),
         kArchitecture);
   if (architecture != nullptr) t.copy("embedding_length", architecture->width);
   if (const auto tokens = metadata.lists.find("tokenizer.ggml.tokens"); tokens != metadata.lists.end()) {
@@ -345,7 +345,7 @@ void check_architecture(const Metadata& metadata) {
   if (find_architecture(metadata) != nullptr) return;
   std::string known;
   for (const Architecture& architecture : kArchitectures) known += cat(known.empty() ? "" : ", ", architecture.name);
-  metadata.refuse(kArchitecture, cat('"', printable(name), "\" is not supported; these are: ", known));
+  metadata.refuse(kArchitecture, cat('"', excerpt(name), "\" is not supported; these are: ", known));
 }
 
 std::unique_ptr<TensorStore> translate(const Metadata& metadata, Tensors tensors, ConfigValues& config) {

@@ -60,7 +60,7 @@ bool names_a_type(std::string_view name) {
 std::string listed(const std::vector<std::string>& names) {
   constexpr std::size_t kMost = 60;
   std::string text;
-  for (std::size_t i = 0; i < std::min(names.size(), kMost); ++i) text += (i > 0 ? ", " : "") + printable(names[i]);
+  for (std::size_t i = 0; i < std::min(names.size(), kMost); ++i) text += (i > 0 ? ", " : "") + excerpt(names[i]);
   return names.size() > kMost ? cat(text, " and ", names.size() - kMost, " more") : text;
 }
 
@@ -127,9 +127,9 @@ std::string choose(const std::vector<std::string>& models, const std::string& ta
   if (models.empty()) fail(origin, ": holds no GGUF model");
   const std::vector<std::string> found = matching(models, tag);
   if (found.size() == 1) return found[0];
-  if (found.empty()) fail(origin, ": no GGUF file matches ", printable(tag), "; there are: ", listed(models));
+  if (found.empty()) fail(origin, ": no GGUF file matches ", excerpt(tag), "; there are: ", listed(models));
   if (tag.empty()) fail(origin, ": holds several GGUF models; add a colon and one of: ", listed(found));
-  fail(origin, ": ", printable(tag), " matches several files; name one of: ", listed(found));
+  fail(origin, ": ", excerpt(tag), " matches several files; name one of: ", listed(found));
 }
 
 }  // namespace brinco::gguf

@@ -149,7 +149,7 @@ Metadata::List read_list(Cursor& cursor) {
 
 void read_entry(Cursor& cursor, Metadata& metadata) {
   const std::string key = cursor.name();
-  cursor.subject = printable(key);
+  cursor.subject = excerpt(key);
   const auto [entry, is_new] = metadata.values.try_emplace(key);
   if (!is_new) cursor.refuse("is given twice");
   const std::uint32_t type = read_value_type(cursor);
@@ -168,7 +168,7 @@ void read_entry(Cursor& cursor, Metadata& metadata) {
 // `begin` is still counted from the start of the data.
 TensorEntry read_tensor(Cursor& cursor, std::uint64_t alignment) {
   TensorEntry tensor{.name = cursor.name()};
-  cursor.subject = "tensor " + printable(tensor.name);
+  cursor.subject = "tensor " + excerpt(tensor.name);
   const auto dimensions = cursor.number<std::uint32_t>();
   if (dimensions > kMaxDimensions) cursor.refuse("claims ", dimensions, " dimensions, over the limit of 4");
   std::uint64_t values = 1;

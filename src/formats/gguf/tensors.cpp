@@ -63,7 +63,7 @@ class StoredTensor final : public Tensor {
 
   template <typename... Parts>
   [[noreturn]] void refuse(const Parts&... reason) const {
-    fail(source_->origin, ": tensor ", printable(name), " ", reason...);
+    fail(source_->origin, ": tensor ", excerpt(name), " ", reason...);
   }
 
  private:

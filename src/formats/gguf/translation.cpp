@@ -89,7 +89,7 @@ void Translation::rename(const std::string& stored, const std::string& name, boo
 
 std::unique_ptr<TensorStore> Translation::finish() {
   if (!stored_.empty()) {
-    fail(metadata_.origin, ": tensor ", printable(stored_.begin()->first), " is not supported in a ",
+    fail(metadata_.origin, ": tensor ", excerpt(stored_.begin()->first), " is not supported in a ",
          metadata_.text("general.architecture"), " model of this shape");
   }
   return std::make_unique<Store>(metadata_.origin, std::move(named_));

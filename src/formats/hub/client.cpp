@@ -165,7 +165,7 @@ void Client::refuse(const Response& response, const std::string& url, const std:
     fail(model_, ": no such folder, and no such model at ", origin_of(url), "; a private model needs HF_TOKEN");
   }
   std::string answer = cat(origin_of(url), ": HTTP ", response.status);
-  if (const std::string said = response.header("x-error-message"); !said.empty()) answer += ", " + printable(said);
+  if (const std::string said = response.header("x-error-message"); !said.empty()) answer += ", " + excerpt(said);
   if (response.status == 408 || response.status == 429 || response.status >= 500) throw PassingError(answer);
   fail(model_, ": ", file, ": refused by ", answer, response.status == 401 ? "; check HF_TOKEN or the token file" : "");
 }

@@ -55,7 +55,7 @@ std::vector<std::string> GgufModel::needed_parts(const std::string& first) const
 // Empty if none is.
 std::string GgufModel::first_lacking(const std::string& commit, const std::string& first) const {
   for (const std::string& part : needed_parts(first)) {
-    if (!cache_.has(commit, part)) return printable(part);
+    if (!cache_.has(commit, part)) return excerpt(part);
   }
   return {};
 }
@@ -79,11 +79,11 @@ fs::path GgufModel::fetch_newest(Client& client, bool is_pull) const {
   // Before gigabytes are fetched in vain.
   for (const std::string& part : needed_parts(first)) {
     if (std::find(listing.files.begin(), listing.files.end(), part) == listing.files.end()) {
-      fail(repository_, ": the hub's copy lacks ", printable(part));
+      fail(repository_, ": the hub's copy lacks ", excerpt(part));
     }
   }
   if (!fetch(client, listing.commit, first, !is_pull)) {
-    fail(repository_, ": the hub lists ", printable(first), ", but does not serve all of it");
+    fail(repository_, ": the hub lists ", excerpt(first), ", but does not serve all of it");
   }
   // Only a pull changes what the repository's other names stand for.
   if (is_pull || cache_.main_commit().empty()) cache_.set_main_commit(listing.commit);

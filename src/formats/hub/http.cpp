@@ -155,7 +155,7 @@ Response Http::perform(const std::string& url, const Sink& sink) {
   curl_easy_reset(curl);  // It points into this frame.
   if (exchange.thrown) std::rethrow_exception(exchange.thrown);
   if (code != CURLE_OK && !exchange.body_unwanted) {
-    const std::string message = cat(origin, ": ", printable(*reason != '\0' ? reason : curl_easy_strerror(code)));
+    const std::string message = cat(origin, ": ", excerpt(*reason != '\0' ? reason : curl_easy_strerror(code)));
     if (may_pass(code)) throw PassingError(message);
     throw Error(message);
   }

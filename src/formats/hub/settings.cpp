@@ -71,7 +71,7 @@ long seconds(const char* name, long fallback) {
   if (text.empty()) return fallback;
   char* end = nullptr;
   const double value = std::strtod(text.c_str(), &end);
-  if (*end != '\0' || !(value > 0)) fail(name, ": must be a number of seconds above 0, not ", printable(text));
+  if (*end != '\0' || !(value > 0)) fail(name, ": must be a number of seconds above 0, not ", excerpt(text));
   constexpr double kMost = 3600;  // libcurl refuses very long limits
   return static_cast<long>(std::ceil(std::min(value, kMost)));
 }

@@ -116,7 +116,7 @@ Entries prepare_variables(const Json& variables, const ChatTemplate::SpecialToke
       entries.emplace_back(Value::string(name), prepare_variable(name, json));
     } catch (const Error& error) {
       if (name == "messages" || name == "tools") throw InvalidArgument(name, error.what());
-      throw InvalidArgument("variables", cat(printable(name), ": ", error.what()));
+      throw InvalidArgument("variables", cat(excerpt(name), ": ", error.what()));
     }
   };
   for (const auto& [name, text] : special_tokens) add(name, text);
@@ -164,7 +164,7 @@ Json to_variables(const Chat& chat) {
   variables["tools"] = std::move(tools);
   for (const auto& [name, text] : chat.variables) {
     if (variables.contains(name)) throw InvalidArgument("variables", cat('"', name, "\" has a field of its own"));
-    variables[name] = parse_field("variables", printable(name), text, false);
+    variables[name] = parse_field("variables", excerpt(name), text, false);
   }
   return variables;
 }

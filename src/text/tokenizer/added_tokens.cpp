@@ -20,7 +20,7 @@ std::optional<Token> AddedTokens::add(AddedToken token, const PieceTable& model_
     id = model_pieces.find(token.content);
     if (!id) {
       id = std::max(model_pieces.count(), pieces_.id_limit());
-      if (model_pieces.has(*id)) fail("would get id ", *id, ", which is \"", printable(model_pieces.piece(*id)), '"');
+      if (model_pieces.has(*id)) fail("would get id ", *id, ", which is \"", escaped(model_pieces.piece(*id)), '"');
     }
     pieces_.add(token.content, *id);
   }

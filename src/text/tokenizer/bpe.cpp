@@ -12,7 +12,7 @@ std::uint64_t pack(std::uint32_t high, std::uint32_t low) { return std::uint64_t
 
 Token require(const PieceTable& pieces, std::string_view piece) {
   const std::optional<Token> id = pieces.find(piece);
-  if (!id) fail('"', printable(piece), "\" is not in the tokenizer's vocabulary");
+  if (!id) fail('"', escaped(piece), "\" is not in the tokenizer's vocabulary");
   return *id;
 }
 

@@ -229,14 +229,14 @@ void JsonField::allow_only(std::initializer_list<std::string_view> keys) const {
 void JsonField::refuse(const std::string& reason) const {
   std::string path = document_->path_to(node_);
   if (missing_) path = member_path(path, *missing_);
-  fail(document_->name, ": ", printable(path), path.empty() ? "" : ": ", reason);
+  fail(document_->name, ": ", escaped(path), path.empty() ? "" : ": ", reason);
 }
 
 void JsonField::refuse_value(std::string_view expected) const {
   if (missing_) refuse(cat("missing; expected ", expected));
   const Document::Node& node = document_->nodes[node_];
   const bool quote = is(kNumber) || is(kFlag);
-  refuse(cat("expected ", expected, ", found ", printable(quote ? document_->view(node.text) : kKindNames[node.kind])));
+  refuse(cat("expected ", expected, ", found ", escaped(quote ? document_->view(node.text) : kKindNames[node.kind])));
 }
 
 }  // namespace brinco::text

@@ -46,7 +46,7 @@ class Translator {
 
  private:
   [[noreturn]] void refuse(std::size_t size) const {
-    fail("the construct ", printable(rest_.substr(0, size)), " is not supported");
+    fail("the construct ", escaped(rest_.substr(0, size)), " is not supported");
   }
 
   void replace(std::size_t size, std::string_view with) {

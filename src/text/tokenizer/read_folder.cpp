@@ -159,7 +159,7 @@ Family choose_family(const fs::path& folder, const Settings& settings,
   for (const auto& [known, family] : choices) {
     if (name == known) return family;
   }
-  field.refuse(cat('"', printable(field.string()), "\" is not supported without tokenizer.json"));
+  field.refuse(cat('"', escaped(field.string()), "\" is not supported without tokenizer.json"));
 }
 
 // Makes the token that has a role an added one, if it is not yet. `usual` holds where the settings leave the role open.

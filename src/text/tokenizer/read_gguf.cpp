@@ -86,7 +86,7 @@ class Reader {
   GgufTokenizer read() {
     const std::string model = metadata_.text(kModel);
     if (model != "gpt2" && model != "llama" && model != "t5") {
-      metadata_.refuse(kModel, cat('"', printable(model), "\" is not supported; gpt2, llama and t5 are"));
+      metadata_.refuse(kModel, cat('"', escaped(model), "\" is not supported; gpt2, llama and t5 are"));
     }
     if (const char* key = "tokenizer.ggml.suppress_tokens"; metadata_.has(key) && !metadata_.numbers(key).empty()) {
       metadata_.refuse(key, "is not supported");
@@ -221,7 +221,7 @@ class Reader {
       }
     }
     if (name == "default") metadata_.refuse(kPre, "does not say how to cut text into words; convert the model again");
-    metadata_.refuse(kPre, cat('"', printable(name), "\" is not supported; these are: ", known));
+    metadata_.refuse(kPre, cat('"', escaped(name), "\" is not supported; these are: ", known));
   }
 
   std::unique_ptr<Bpe> read_bpe(bool ignore_merges) const {
@@ -238,7 +238,7 @@ class Reader {
     blame(kMerges, [&] {
       for (const std::string_view merge : merges) {
         const std::size_t space = merge.find(' ', 1);
-        if (space == std::string_view::npos) fail('"', printable(merge), "\" is not two tokens with a space between");
+        if (space == std::string_view::npos) fail('"', escaped(merge), "\" is not two tokens with a space between");
         bpe->add_merge(merge.substr(0, space), merge.substr(space + 1));
       }
     });

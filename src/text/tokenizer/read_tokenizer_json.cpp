@@ -17,11 +17,11 @@ Value choose(const JsonField& field, std::initializer_list<std::pair<std::string
   for (const auto& [name, value] : choices) {
     if (field.string() == name) return value;
   }
-  field.refuse(cat('"', printable(field.string()), "\" is not supported"));
+  field.refuse(cat('"', escaped(field.string()), "\" is not supported"));
 }
 
 [[noreturn]] void refuse_type(const JsonField& step) {
-  step["type"].refuse(cat('"', printable(step["type"].string()), "\" is not supported"));
+  step["type"].refuse(cat('"', escaped(step["type"].string()), "\" is not supported"));
 }
 
 // A step, or those of a Sequence, whose list is under `list_key`.
@@ -252,7 +252,7 @@ std::vector<Decoder> read_decoders(const JsonField& stage) {
         step.refuse("Strip is supported only for one leading space, after Fuse");
       }
     } else if (fused || bytes) {
-      step.refuse(cat('"', printable(type), "\" is not supported after ByteLevel, ByteFallback or Fuse"));
+      step.refuse(cat('"', escaped(type), "\" is not supported after ByteLevel, ByteFallback or Fuse"));
     } else if (type == "ByteLevel") {
       check_byte_level(step);
       decoders.push_back(byte_level_decoder());

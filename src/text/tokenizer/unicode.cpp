@@ -173,7 +173,7 @@ std::string normalize(std::string_view text, NormalForm form) {
   return out;
 }
 
-std::string printable(std::string_view text) {
+std::string escaped(std::string_view text) {
   constexpr std::size_t kMostBytes = 120;
   constexpr std::string_view kHex = "0123456789abcdef";
   std::string out;

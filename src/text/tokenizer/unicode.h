@@ -36,6 +36,6 @@ enum class NormalForm { kNfc, kNfd, kNfkc, kNfkd };
 std::string normalize(std::string_view text, NormalForm form);
 
 // Text from a file, made safe for a one-line message: control characters and stray bytes escaped, a long tail cut.
-std::string printable(std::string_view text);
+std::string escaped(std::string_view text);
 
 }  // namespace brinco::text

@@ -89,7 +89,7 @@ void Unigram::encode(std::string_view word, std::vector<Token>& out) const {
 void Unigram::append_unknown(std::string_view run, std::vector<Token>& out) const {
   if (const std::optional<Token> whole = pieces_.find(run)) return out.push_back(*whole);
   if (byte_tokens_.append(run, out)) return;
-  if (!unknown_) fail("the tokenizer cannot spell \"", printable(run), "\" and has no unknown token");
+  if (!unknown_) fail("the tokenizer cannot spell \"", escaped(run), "\" and has no unknown token");
   out.push_back(*unknown_);
 }
 

@@ -27,8 +27,8 @@ class PieceTable {
   // `piece` must be valid UTF-8. Throws if it or the id is taken, or the id is out of range.
   void add(std::string_view piece, Token id) {
     if (id < 0 || id > kMaxTokenId) fail("id ", id, " is not from 0 to ", kMaxTokenId);
-    if (has(id)) fail("id ", id, " already belongs to \"", printable(this->piece(id)), '"');
-    if (const std::optional<Token> other = find(piece)) fail('"', printable(piece), "\" already has id ", *other);
+    if (has(id)) fail("id ", id, " already belongs to \"", escaped(this->piece(id)), '"');
+    if (const std::optional<Token> other = find(piece)) fail('"', escaped(piece), "\" already has id ", *other);
     if (text_.size() + piece.size() >= kAbsent) fail("the vocabulary is larger than 4 GiB");
     if (id >= id_limit()) places_.resize(id + 1);
     places_[id] = {static_cast<std::uint32_t>(text_.size()), static_cast<std::uint32_t>(piece.size())};
