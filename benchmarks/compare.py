@@ -93,6 +93,20 @@ def cpu_name() -> str:
     return found[1] if found else platform.machine()
 
 
+def make_workload(options: argparse.Namespace, form: str, prompts: list[list[int]]) -> Workload:
+    return Workload(
+        model=options.model,
+        draft=options.draft,
+        format=form,
+        prompts=options.prompts.name,
+        prompt_count=len(prompts),
+        prompt_digest=engines.digest(prompts),
+        max_tokens=options.max_tokens,
+        threads=options.threads,
+        cpu=cpu_name(),
+    )
+
+
 class Comparison:
     def __init__(self, options: argparse.Namespace) -> None:
         self.options = options
@@ -115,18 +129,8 @@ class Comparison:
         return self.all_prompts[:: every or self.options.every]
 
     def new_run(self, setting: Setting) -> Run:
-        options, prompts = self.options, self.prompts(setting.engine)
-        workload = Workload(
-            model=options.model,
-            draft=options.draft,
-            format=options.format,
-            prompts=options.prompts.name,
-            prompt_count=len(prompts),
-            prompt_digest=engines.digest(prompts),
-            max_tokens=options.max_tokens,
-            threads=options.threads,
-            cpu=cpu_name(),
-        )
+        options = self.options
+        workload = make_workload(options, options.format, self.prompts(setting.engine))
         if setting.engine != TRANSFORMERS:
             return Run(setting, workload, engines.program_version(self.servers.get(setting.engine, options.brinco)))
         workload = replace(workload, format="f32", max_tokens=options.transformers_max_tokens or options.max_tokens)

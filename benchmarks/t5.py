@@ -12,7 +12,6 @@ import sys
 import tempfile
 import time
 from collections.abc import Sequence
-from dataclasses import replace
 from pathlib import Path
 from typing import Any
 
@@ -20,7 +19,7 @@ import chart
 import engines
 import results
 import settings
-from compare import WARM_UP_TOKENS, cpu_name, existing, positive, progress
+from compare import WARM_UP_TOKENS, existing, make_workload, positive, progress
 from results import BenchmarkError, Reply, Run, Setting, Workload
 from settings import BRINCO, TRANSFORMERS
 
@@ -126,18 +125,7 @@ def verdict(runs: Sequence[Run], title: str, indices: Sequence[int]) -> str:
 def compare(options: argparse.Namespace, folder: str) -> None:
     prompts = read_prompts(options)
     ids = [tokens for _, tokens in prompts]
-    workload = Workload(
-        model=options.model,
-        draft=options.draft,
-        format="",
-        prompts=options.prompts.name,
-        prompt_count=len(ids),
-        prompt_digest=engines.digest(ids),
-        max_tokens=options.max_tokens,
-        threads=options.threads,
-        cpu=cpu_name(),
-    )
-    turns = [turn for form in options.formats for turn in start(options, replace(workload, format=form), folder)]
+    turns = [turn for form in options.formats for turn in start(options, make_workload(options, form, ids), folder)]
     runs = [run for run, _ in turns]
     for _, engine in turns:
         engine.generate(ids[0][:WARM_UP_TOKENS], WARM_UP_TOKENS)

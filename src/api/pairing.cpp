@@ -27,8 +27,12 @@ SharedCheckpoint open_draft(const Checkpoint& target, const EngineOptions& optio
 Description describe_draft(const Checkpoint& draft, const EngineOptions& options) {
   std::string quant = options.draft_quant;
   if (quant.empty() && options.draft == "self") quant = "q4_0";
-  if (quant.empty() && !describe(draft, "", options.kv).stored_quantised) quant = "q8_0";
-  return describe(draft, quant, options.kv, options.context);
+  // Only a GGUF file can be quantised already.
+  if (quant.empty() && !std::filesystem::is_directory(draft.folder())) {
+    Description stored = describe(draft, "", options.kv, options.context);
+    if (stored.stored_quantised) return stored;
+  }
+  return describe(draft, quant.empty() ? "q8_0" : quant, options.kv, options.context);
 }
 
 // The codec keeps the checkpoint open.
