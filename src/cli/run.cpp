@@ -1,6 +1,7 @@
 #include "cli/run.h"
 
 #include <algorithm>
+#include <limits>
 
 #include "api/runtime.h"
 #include "base/fail.h"
@@ -36,6 +37,15 @@ bool will_think(const Prompt& prompt, const Checkpoint& checkpoint) {
          checkpoint.encode_fragment(kThinkingEnds).size() == 1;
 }
 
+// For a prompt that was refused for its length, if the model can take more than the engine was set up for.
+std::string context_advice(Engine& engine, const InvalidArgument& error) {
+  if (!error.reason().ends_with(cat("context of ", engine.context()))) return "";
+  // LongRoPE gives its whole context only to those who ask for more than the original one.
+  const Checkpoint& checkpoint = EngineInternals::runtime(engine).checkpoint();
+  const int longest = describe(checkpoint, "", "", std::numeric_limits<int>::max()).shape.context;
+  return longest > engine.context() ? cat("; --ctx can raise it to ", longest) : "";
+}
+
 }  // namespace
 
 Engine load_engine(EngineOptions options) {
@@ -65,7 +75,8 @@ Stream submit(Engine& engine, const Request& request, const std::string& origin)
     thinking.json_after = kThinkingEnds;
     return engine.submit(thinking);
   } catch (const InvalidArgument& error) {
-    if (error.field() == "prompt" || error.field() == "messages") fail(origin, ": ", error.reason());
+    if (error.field() == "prompt") fail(origin, ": ", error.reason(), context_advice(engine, error));
+    if (error.field() == "messages") fail(origin, ": ", error.reason());
     if (error.field() == "tools" || error.field() == "variables") fail(origin, ": ", error.what());
     throw;
   } catch (const Error& error) {

@@ -388,6 +388,11 @@ def test_longrope_keeps_to_the_original_context_unless_asked(brinco, scored):
     assert brinco.lines("inspect", folder)[0]["context"] == 160
     assert brinco.lines("inspect", folder, "--ctx", 2048)[0]["context"] == 2048
     assert "context of 2048" in brinco.error("generate", "-m", folder, "-p", "Hi", "--ctx", 2049, status=2)
+    flags = ["generate", "-m", folder, "--prompts", "-"]
+    too_long = brinco.error(*flags, stdin=json.dumps({"prompt": [5] * 160}))
+    assert too_long.endswith("context of 160; --ctx can raise it to 2048\n")
+    too_long = brinco.error(*flags, "--ctx", 2048, stdin=json.dumps({"prompt": [5] * 2048}))
+    assert too_long.endswith("context of 2048\n")
 
 
 @pytest.mark.parametrize(
