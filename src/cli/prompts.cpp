@@ -101,7 +101,10 @@ const char* first_given(const PromptEntry& entry) {
 }  // namespace
 
 std::vector<PromptEntry> parse_prompts(std::string_view text, const std::string& file) {
-  if (text.find('\0') != std::string_view::npos) fail(file, ": holds NUL bytes; save it as UTF-8 text");
+  for_each_line(text, [&](std::string_view line, std::size_t number) {
+    if (line.find('\0') == std::string_view::npos) return;
+    fail(file, ", line ", number, ": holds NUL bytes; save it as UTF-8 text");
+  });
   std::vector<PromptEntry> entries;
   const auto add = [&](PromptEntry entry) {
     if (entries.size() == kMaxPrompts) fail(file, ": more than the limit of ", kMaxPrompts, " prompts");

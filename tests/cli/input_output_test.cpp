@@ -60,6 +60,7 @@ TEST(Prompts, ABadLineIsNamedByItsNumber) {
   EXPECT_THAT(refusal(good + R"({"prompt": [4294967297]})"), HasSubstr("line 3: \"prompt\" must be"));
   EXPECT_THAT(refusal(good + R"({"messages": [{"role": "user"}]})"), HasSubstr("line 3, message 1: \"content\""));
   EXPECT_EQ(refusal(good + "caf\xE9\n"), "in, line 3: not valid UTF-8");
+  EXPECT_THAT(refusal(good + "a\0"s), HasSubstr("in, line 3: holds NUL bytes"));
   EXPECT_THAT(refusal(R"(["a", 2])"), HasSubstr("in, item 2: "));
   EXPECT_EQ(refusal(" \n"), "in: holds no prompts");
   EXPECT_EQ(refusal("[]"), "in: holds no prompts");
