@@ -5,7 +5,7 @@ find_library(UTF8PROC_LIBRARY utf8proc REQUIRED)
 
 # Input and output, which need no engine and so are tested without one.
 brinco_library(cli_io
-  SOURCES console.cpp json_output.cpp prompts.cpp text_input.cpp
+  SOURCES check_report.cpp console.cpp json_output.cpp prompts.cpp text_input.cpp
   PUBLIC brinco_json fmt::fmt
   PRIVATE brinco_chat_json ${UTF8PROC_LIBRARY})
 target_include_directories(brinco_cli_io SYSTEM PRIVATE ${UTF8PROC_INCLUDE_DIR})
@@ -21,5 +21,7 @@ add_executable(brinco
 target_link_libraries(brinco PRIVATE brinco_api brinco_formats brinco_schema brinco_cli_io CLI11::CLI11)
 target_sources(brinco PRIVATE serve.cpp serve_keys.cpp)
 target_link_libraries(brinco PRIVATE brinco_server)
+target_sources(brinco PRIVATE check.cpp)
+target_link_libraries(brinco PRIVATE brinco_check)
 target_compile_definitions(brinco PRIVATE BRINCO_VERSION="${PROJECT_VERSION}")
 target_compile_options(brinco PRIVATE -O1) # Nothing here is hot, and it compiles much faster.

@@ -55,15 +55,18 @@ void add_engine_flags(Parser& command, EngineOptions& engine) {
 void add_sampling_flags(Parser& command, Sampling& sampling, const char* otherwise) {
   const std::string heading =
       cat("Sampling (defaults: the model's generation_config.json if it samples, else ", otherwise, ")");
-  const Section section(command, heading.c_str());
+  add_sampling_flags(Section(command, heading.c_str()), sampling,
+                     "The same seed gives the same text (default: random)");
+}
+
+void add_sampling_flags(const Section& section, Sampling& sampling, const char* seed_help) {
   section.number("--temperature", sampling.temperature, Range<float>{"a number from 0 up", 0}, "0 is greedy");
   section.number("--top-k", sampling.top_k, kFromZero, "Keep the N likeliest tokens; 0 keeps all");
   section.number("--top-p", sampling.top_p, Range<float>{"a number above 0 and at most 1", kAboveZero, 1},
                  "Keep the likeliest tokens that add up to X");
   section.number("--min-p", sampling.min_p, Range<float>{"a number from 0 to 1", 0, 1},
                  "Keep tokens at least X times as likely as the likeliest");
-  section.number("--seed", sampling.seed, Range<std::uint64_t>{"a whole number from 0 to 2^64 - 1", 0},
-                 "The same seed gives the same text (default: random)");
+  section.number("--seed", sampling.seed, Range<std::uint64_t>{"a whole number from 0 to 2^64 - 1", 0}, seed_help);
   section.number("--repetition-penalty", sampling.repetition_penalty, Range<float>{"a number above 0", kAboveZero},
                  "Above 1 discourages tokens of the prompt and the reply");
   section.number("--presence-penalty", sampling.presence_penalty, kAnyNumber, "Taken once from tokens in the reply");
@@ -155,9 +158,9 @@ Flag add_prompts_file_flags(Parser& command, PromptFlags& prompt) {
   return many;
 }
 
-void add_prompt_flags(Parser& command, PromptFlags& prompt) {
+void add_prompt_flags(Parser& command, PromptFlags& prompt, const char* help) {
   const Section section(command, "Prompt");
-  Flag text = section.text("-p,--prompt", prompt.text, "The prompt (default: standard input)");
+  Flag text = section.text("-p,--prompt", prompt.text, help);
   Flag file = section.path("-f,--file", "FILE", prompt.file, "Read the prompt from a file").excludes(text);
   add_prompts_file_flags(command, prompt).excludes(text).excludes(file);
 }

@@ -22,6 +22,7 @@ void add_engine_flags(Parser& command, EngineOptions& engine);
 
 // `otherwise` tells the help what a model that does not ask for sampling gets.
 void add_sampling_flags(Parser& command, Sampling& sampling, const char* otherwise = "greedy");
+void add_sampling_flags(const Section& section, Sampling& sampling, const char* seed_help);
 void add_speculation_flags(Parser& command, RunFlags& run);
 void add_limit_flags(Parser& command, Request& request);
 void add_schema_flags(Parser& command, RunFlags& run);
@@ -37,6 +38,6 @@ std::vector<Flag> add_template_flags(Parser& command, TemplateFlags& flags);
 Flag add_prompts_file_flags(Parser& command, PromptFlags& prompt);
 
 // The same, and -p and -f.
-void add_prompt_flags(Parser& command, PromptFlags& prompt);
+void add_prompt_flags(Parser& command, PromptFlags& prompt, const char* help = "The prompt (default: standard input)");
 
 }  // namespace brinco::cli

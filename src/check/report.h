@@ -1,0 +1,79 @@
+// What a check found.
+#pragma once
+
+#include <cstdint>
+#include <optional>
+#include <string>
+#include <vector>
+
+#include "brinco/token.h"
+
+namespace brinco::check {
+
+// Where a run first departs from the plain reply.
+struct Difference {
+  std::string prompt;  // its name
+  bool sampled = false;
+  int position = 0;  // in the reply, from 0
+
+  // If any logits differ there: how many, and the one of the lowest token.
+  int logits = 0;
+  Token token = 0;
+  float expected = 0;
+  float actual = 0;
+
+  // What was picked; kNoToken if the reply had ended.
+  Token expected_pick = 0;
+  Token actual_pick = 0;
+
+  static constexpr Token kNoToken = -1;
+};
+
+// Of many draws at one position, the token whose frequency is hardest to put down to chance.
+struct Frequency {
+  int position = 0;  // in the first prompt's reply
+  Token token = 0;
+  double expected = 0;
+  double observed = 0;
+  double p_value = 1;  // an upper bound, for the worst of all tokens
+};
+
+enum class Outcome {
+  kSame,
+  kDifferent,
+  kError,      // it could not run to its end
+  kNoGuesses,  // meant to speculate, but the target checked no guess, so it shows nothing
+  kSkipped,
+};
+
+struct Run {
+  std::string name;
+  Outcome outcome = Outcome::kSame;
+  int tokens = 0;  // rows of logits compared, or draws counted
+  int drafted = 0;
+  int accepted = 0;
+  std::string note;  // why it was skipped or failed, or why speculation was limited
+  std::optional<Difference> difference;
+  std::optional<Frequency> frequency;
+};
+
+enum class Verdict {
+  kPassed,
+  kFailed,      // a run differed, or ended in an error
+  kIncomplete,  // nothing differed, but a speculative run checked no guess
+};
+
+// The most often that a correct rejection rule fails a check, over all seeds.
+inline constexpr double kFalseAlarmRate = 1e-6;
+
+struct Report {
+  std::string backend;  // the one that gave the plain replies
+  int replies = 0;
+  int tokens = 0;                   // of all those
+  std::uint64_t prompt_digest = 0;  // of the prompts' tokens
+  std::uint64_t digest = 0;         // of those, and of every logit and token of the plain replies
+  std::vector<Run> runs;
+  Verdict verdict = Verdict::kIncomplete;
+};
+
+}  // namespace brinco::check

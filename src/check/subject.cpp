@@ -1,0 +1,88 @@
+#include "check/subject.h"
+
+#include "api/device.h"
+#include "backend/cpu/cpu_backend.h"
+#include "base/fail.h"
+#include "base/system.h"
+#include "model/families.h"
+
+namespace brinco::check {
+namespace {
+
+Loadable loadable(const std::shared_ptr<const Checkpoint>& checkpoint, const Description& about, int context) {
+  return {about, [checkpoint, conversion = about.conversion, context](Backend& backend) {
+            Weights weights(checkpoint->tensors(), &backend, conversion);
+            return load_model(checkpoint->config(), weights, context);
+          }};
+}
+
+Platform cpu_platform(const std::string& name, int threads, const std::string& instruction_set, bool slow) {
+  return {name, [=] { return make_cpu_backend(threads, instruction_set); }, slow || instruction_set == "portable"};
+}
+
+Platform reference_platform(const Description& target, bool asked) {
+  const std::string name = "reference backend";
+  const auto parameters = static_cast<double>(target.parameters);
+  if (!asked && parameters * kFewestSlowRows > kSlowWork) {
+    return {.name = name, .why_left_out = "slow on a model of this size; --reference runs it"};
+  }
+  if (parameters * sizeof(float) > static_cast<double>(available_memory())) {
+    return {.name = name, .why_left_out = "its weights, as floats, do not fit in memory"};
+  }
+  return {name, make_reference_backend, true};
+}
+
+std::vector<Platform> host_platforms(const EngineOptions& options, const Description& target, bool reference) {
+  const int threads = options.threads > 0 ? options.threads : usable_cores();
+  const std::vector<std::string> sets = supported_instruction_sets();
+  const bool on_cpu = options.device == "cpu";
+  const std::string forced = environment("BRINCO_ISA");
+  const std::string usual = forced.empty() ? sets.front() : forced;
+
+  std::vector<Platform> platforms;
+  // One thread fewer cuts the work elsewhere, and takes hardly longer.
+  if (threads > 2) platforms.push_back(cpu_platform(cat(threads - 1, " threads"), threads - 1, usual, false));
+  if (threads > 1) platforms.push_back(cpu_platform("1 thread", 1, usual, threads > 2));
+  if (threads == 1) platforms.push_back(cpu_platform("2 threads", 2, usual, false));
+  for (const std::string& set : sets) {
+    if (!on_cpu || set != usual) platforms.push_back(cpu_platform(set + " kernels", threads, set, false));
+  }
+  if (on_cpu) platforms.push_back(reference_platform(target, reference));
+  return platforms;
+}
+
+}  // namespace
+
+Subject open_subject(const Checkpoint& target, const EngineOptions& options, bool reference) {
+  const Description about = describe(target, options.quant, options.kv, options.context);
+  const int longest = about.shape.context;
+  if (options.context > longest) {
+    throw InvalidArgument("context", cat(options.context, " is more than the model's context of ", longest));
+  }
+  const std::shared_ptr<const Checkpoint> borrowed(std::shared_ptr<void>(), &target);
+  Subject subject{.vocabulary = &target.vocabulary(),
+                  .context = options.context > 0 ? options.context : longest,
+                  .target = loadable(borrowed, about, options.context),
+                  .home = {options.device, [options] { return make_backend(options); }}};
+
+  if (!options.draft.empty()) {
+    Pairing pairing = pair_with_draft(target, about.shape, options);
+    if (pairing.fit == Fit::kUnusable) {
+      fail(pairing.checkpoint->folder().string(), " cannot draft for ", options.model, ": ", pairing.reason);
+    }
+    subject.draft = loadable(pairing.checkpoint, pairing.description, options.context);
+    subject.make_drafter = std::move(pairing.make_drafter);
+    subject.bridged = pairing.fit == Fit::kBridged;
+  }
+
+  if (options.device == "cpu" || options.device == "reference") {
+    subject.others = host_platforms(options, about, reference);
+    return subject;
+  }
+  const std::string why = cat(options.device, " promises the same bits only against itself");
+  if (reference) throw InvalidArgument("reference", why);
+  subject.others = {{"loaded again", subject.home.make}, {.name = "the processor", .why_left_out = why}};
+  return subject;
+}
+
+}  // namespace brinco::check

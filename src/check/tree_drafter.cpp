@@ -1,0 +1,40 @@
+#include "check/tree_drafter.h"
+
+namespace brinco::check {
+namespace {
+
+class TreeDrafter final : public Drafter {
+ public:
+  explicit TreeDrafter(int vocab) : vocab_(vocab) {}
+
+  std::string_view name() const override { return "tree"; }
+
+  void propose(std::span<Draft* const> drafts, int slot) override {
+    for (Draft* draft : drafts) {
+      if (draft->frontier.front() == TokenTree::kRoot) grow(*draft, slot);
+    }
+  }
+
+ private:
+  void grow(Draft& draft, int slot) const {
+    const int written = draft.size() - draft.prompt_size;
+    // Kernels take rows in tiles, so the number of rows varies from round to round.
+    const int depth = std::min(2 + draft.size() % 4, draft.max_depth);
+    const int end = std::min<int>(written + depth, std::ssize(draft.prediction));
+    int node = TokenTree::kRoot;
+    for (int position = written; position < end && node != TokenTree::kNone; ++position) {
+      const Token right = draft.prediction[position];
+      const bool misleads = position % 3 == 1;
+      draft.tree.vote(node, (right + 1) % vocab_, slot, misleads ? 0.7F : 0.2F);
+      node = draft.tree.vote(node, right, slot, misleads ? 0.6F : 0.95F);
+    }
+  }
+
+  int vocab_;
+};
+
+}  // namespace
+
+std::unique_ptr<Drafter> make_tree_drafter(int vocab) { return std::make_unique<TreeDrafter>(vocab); }
+
+}  // namespace brinco::check

@@ -1,0 +1,74 @@
+#pragma once
+
+#include <bit>
+#include <functional>
+#include <vector>
+
+#include "backend/backend.h"
+
+namespace brinco::testing {
+
+struct Fault {
+  // Whether the lowest bit of one logit flips in each row of this pass, which has `outputs` rows of logits. Called once
+  // for each pass that has any.
+  std::function<bool(const Batch& batch, int outputs)> flips;
+  Token token = 0;
+  std::size_t drops_copies_of = 0;  // KV copies of up to this many slots do nothing
+};
+
+// Another backend, but for its fault. It tells a pass's end by the first logits that are read.
+class FaultyBackend final : public Backend {
+ public:
+  FaultyBackend(std::unique_ptr<Backend> inner, Fault fault) : inner_(std::move(inner)), fault_(std::move(fault)) {}
+
+  void store_kv(Rows keys, Rows values, const Batch& batch, int layer, KvStore& store) override {
+    const auto outputs = static_cast<int>(batch.outputs.size());
+    if (layer == 0) flipping_ = outputs > 0 && fault_.flips && fault_.flips(batch, outputs);
+    inner_->store_kv(keys, values, batch, layer, store);
+  }
+
+  std::span<const float> read(Rows x, int row) override {
+    const std::span<const float> right = inner_->read(x, row);
+    if (!flipping_) return right;
+    wrong_.assign(right.begin(), right.end());
+    wrong_[fault_.token] = std::bit_cast<float>(std::bit_cast<std::uint32_t>(right[fault_.token]) ^ 1U);
+    return wrong_;
+  }
+
+  void copy_kv(std::span<const SlotCopy> copies, KvStore& store) override {
+    if (copies.size() > fault_.drops_copies_of) inner_->copy_kv(copies, store);
+  }
+
+  std::string name() const override { return inner_->name(); }
+  std::unique_ptr<Buffer> allocate(std::size_t floats) override { return inner_->allocate(floats); }
+  std::unique_ptr<KvStore> allocate_kv(const KvShape& shape, int pages) override {
+    return inner_->allocate_kv(shape, pages);
+  }
+  std::unique_ptr<Matrix> load(const Tensor& tensor, DType type) override { return inner_->load(tensor, type); }
+  void write(std::span<const float> values, Buffer& to) override { inner_->write(values, to); }
+  std::span<Candidate> top_k(Rows x, int row, std::span<Candidate> best) override {
+    return inner_->top_k(x, row, best);
+  }
+  void embed(const Matrix& table, std::span<const int> ids, Rows out, Write how) override {
+    inner_->embed(table, ids, out, how);
+  }
+  void keep_rows(Rows x, std::span<const int> rows) override { inner_->keep_rows(x, rows); }
+  void scale(Rows x, float factor, Rows out, Write how) override { inner_->scale(x, factor, out, how); }
+  void normalise(const Norm& norm, Rows x, Rows out) override { inner_->normalise(norm, x, out); }
+  void multiply(const Matrix& weights, const Buffer* bias, Rows x, Rows out, Write how) override {
+    inner_->multiply(weights, bias, x, out, how);
+  }
+  void activate(Activation activation, Rows x, const Rows* factor) override { inner_->activate(activation, x, factor); }
+  void rotate(Rows x, Rows turns) override { inner_->rotate(x, turns); }
+  void attend(Rows queries, const Batch& batch, const Attention& attention, const KvStore& store, Rows out) override {
+    inner_->attend(queries, batch, attention, store, out);
+  }
+
+ private:
+  std::unique_ptr<Backend> inner_;
+  Fault fault_;
+  bool flipping_ = false;
+  std::vector<float> wrong_;
+};
+
+}  // namespace brinco::testing
