@@ -50,6 +50,7 @@ class Runtime {
   EngineStatus status() const;
   const Controller& controller() { return speculator_->controller(); }  // the draft model, if any, is its drafter 0
   const Backend& backend() const { return *backend_; }
+  Backend& backend() { return *backend_; }
   Loaded& target() { return target_; }
   Loaded* draft() { return draft_ ? &*draft_ : nullptr; }
 

@@ -23,5 +23,7 @@ target_sources(brinco PRIVATE serve.cpp serve_keys.cpp)
 target_link_libraries(brinco PRIVATE brinco_server)
 target_sources(brinco PRIVATE check.cpp)
 target_link_libraries(brinco PRIVATE brinco_check)
+target_sources(brinco PRIVATE plan.cpp plan_json.cpp plan_table.cpp)
+target_link_libraries(brinco PRIVATE brinco_plan brinco_report)
 target_compile_definitions(brinco PRIVATE BRINCO_VERSION="${PROJECT_VERSION}")
 target_compile_options(brinco PRIVATE -O1) # Nothing here is hot, and it compiles much faster.

@@ -8,6 +8,7 @@ namespace brinco::cli {
 Command generate_command();
 Command chat_command();
 Command serve_command();
+Command plan_command();
 Command check_command();
 Command bench_command();
 Command tokenize_command();

@@ -20,6 +20,7 @@ void run(int argc, char** argv) {
       generate_command(),  //
       chat_command(),      //
       serve_command(),     //
+      plan_command(),      //
       check_command(),     //
       bench_command(),     //
       tokenize_command(),  //

@@ -4,3 +4,10 @@ brinco_library(report
   SOURCES report.cpp report_charts.cpp report_plot.cpp report_text.cpp
   PRIVATE brinco_tokenizer fmt::fmt)
 target_compile_options(brinco_report PRIVATE -O1) # Nothing here is hot.
+
+brinco_library(plan
+  SOURCES catalogue.cpp command.cpp estimate.cpp forecast.cpp pass_costs.cpp planner.cpp recorder.cpp simulator.cpp
+          stand_in.cpp stopwatch.cpp survey.cpp textbook.cpp texts.cpp verdict.cpp
+  PUBLIC brinco_api
+  PRIVATE brinco_formats brinco_gguf)
+brinco_cold(brinco_plan)

@@ -1,0 +1,145 @@
+#include "plan/catalogue.h"
+
+#include <algorithm>
+#include <cmath>
+
+#include "formats/config.h"
+#include "formats/gguf/file_names.h"
+#include "formats/hub/cache.h"
+#include "formats/hub/settings.h"
+#include "formats/safetensors.h"
+#include "model/families.h"
+
+namespace brinco::plan {
+namespace {
+
+namespace fs = std::filesystem;
+
+constexpr std::size_t kMostCached = 3;
+constexpr double kLargestDraft = 0.7;  // of the target's parameters
+constexpr double kVocabSlack = 0.01;   // embeddings are padded differently
+constexpr double kMuchSmaller = 0.8;
+
+// Sorted. None if the folder cannot be read.
+std::vector<fs::path> entries_of(const fs::path& folder) {
+  std::vector<fs::path> entries;
+  std::error_code error;
+  for (fs::directory_iterator entry(folder, error), end; !error && entry != end; entry.increment(error)) {
+    entries.push_back(entry->path());
+  }
+  std::sort(entries.begin(), entries.end());
+  return entries;
+}
+
+std::vector<std::string> gguf_models(const fs::path& folder) { return gguf::models_among(gguf::files_in(folder, 0)); }
+
+bool has_config(const fs::path& folder) {
+  std::error_code absent;
+  return fs::exists(folder / "config.json", absent);
+}
+
+// Empty if `folder` is one model, or no folder at all.
+std::vector<fs::path> models_in(const fs::path& folder) {
+  std::vector<fs::path> models;
+  if (std::error_code absent; !fs::is_directory(folder, absent) || has_safetensors(folder)) return models;
+  for (const std::string& file : gguf_models(folder)) models.push_back(folder / file);
+  const std::size_t files = models.size();
+  for (const fs::path& entry : entries_of(folder)) {
+    if (has_safetensors(entry)) {
+      models.push_back(entry);
+      continue;
+    }
+    const std::vector<std::string> inner = gguf_models(entry);
+    for (const std::string& file : inner) models.push_back(entry / file);
+    if (inner.empty() && has_config(entry)) models.push_back(entry);
+  }
+  if (files == 1 && models.size() == 1) models.clear();
+  return models;
+}
+
+// Of the folder "models--org--name", or empty.
+std::string hub_name(const fs::path& folder) {
+  constexpr std::string_view kPrefix = "models--";
+  std::string name = folder.filename().string();
+  const std::size_t split = name.find("--", kPrefix.size());
+  return name.starts_with(kPrefix) && split != std::string::npos ? name.replace(split, 2, "/").substr(kPrefix.size())
+                                                                 : "";
+}
+
+std::vector<DraftName> cached_models() {
+  std::vector<DraftName> models;
+  for (const fs::path& folder : entries_of(hub::cache_folder())) {
+    const std::string name = hub_name(folder);
+    if (name.empty()) continue;
+    const hub::Cache cache(hub::cache_folder(), name);
+    const std::vector<std::string> commits = cache.commits();
+    if (commits.empty()) continue;
+    const fs::path snapshot = cache.snapshot(commits.front());
+    if (has_safetensors(snapshot)) models.push_back({name, snapshot.string()});
+    for (const std::string& file : gguf_models(snapshot))
+      models.push_back({name + ":" + file, (snapshot / file).string()});
+  }
+  return models;
+}
+
+}  // namespace
+
+std::vector<DraftName> expand_drafts(const std::vector<std::string>& names, const fs::path& target) {
+  std::vector<DraftName> drafts;
+  const auto add = [&](const std::string& name) {
+    const auto same = [&](const DraftName& draft) { return draft.name == name; };
+    if (std::none_of(drafts.begin(), drafts.end(), same)) drafts.push_back({name, name});
+  };
+  for (const std::string& name : names) {
+    if (name == "none") continue;  // always a candidate
+    const std::vector<fs::path> models = name == "self" || name == "auto" ? std::vector<fs::path>() : models_in(name);
+    if (models.empty()) add(name);
+    for (const fs::path& model : models) {
+      if (std::error_code absent; !fs::equivalent(model, target, absent)) add(model.string());
+    }
+  }
+  return drafts;
+}
+
+std::vector<DraftName> cached_drafts(const Checkpoint& target, const Description& description) {
+  const std::string known = known_draft(target.config());
+  const auto similar = [&](double vocab) { return std::abs(vocab / description.shape.vocab - 1) <= kVocabSlack; };
+  std::vector<std::pair<std::size_t, DraftName>> found;  // by parameters, with the known one first
+  for (const DraftName& model : cached_models()) {
+    try {
+      // Opening a model reads its tokenizer, so most are ruled out before that.
+      if (model.name != known && has_config(model.location) &&
+          !similar(text_config(read_config(fs::path(model.location) / "config.json")).number("vocab_size", 0))) {
+        continue;
+      }
+      const Description draft = describe(Checkpoint(model.location, Checkpoint::Need::kWeights, {}), "", "");
+      const bool related = similar(draft.shape.vocab) && draft.shape.has_encoder() == description.shape.has_encoder();
+      if ((related || model.name == known) && draft.parameters <= kLargestDraft * description.parameters) {
+        found.emplace_back(model.name == known ? 0 : draft.parameters, model);
+      }
+    } catch (const Error&) {
+      continue;  // the cache holds other programs' models too, and nobody asked for this one
+    }
+  }
+  std::stable_sort(found.begin(), found.end(), [](const auto& a, const auto& b) { return a.first < b.first; });
+  std::vector<DraftName> drafts;
+  for (std::size_t i = 0; i < std::min(found.size(), kMostCached); ++i) drafts.push_back(found[i].second);
+  return drafts;
+}
+
+std::vector<std::string> smaller_formats(const Description& target,
+                                         const std::function<std::size_t(const std::string& quant)>& bytes_in) {
+  std::vector<std::string> formats;
+  for (const char* quant : {"q8_0", "q4_0"}) {
+    if (bytes_in(quant) < kMuchSmaller * target.weight_bytes) formats.emplace_back(quant);
+  }
+  return formats;
+}
+
+bool is_config_only(const std::string& name) {
+  std::error_code absent;
+  if (fs::is_regular_file(name, absent)) return name.ends_with(".json");
+  return has_config(name) && !has_safetensors(name) && gguf_models(name).empty();
+}
+
+}  // namespace brinco::plan

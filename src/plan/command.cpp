@@ -1,0 +1,65 @@
+#include "plan/command.h"
+
+#include <algorithm>
+#include <cctype>
+
+#include "base/fail.h"
+
+namespace brinco::plan {
+namespace {
+
+std::string shell_word(const std::string& text) {
+  const auto harmless = [](unsigned char c) {
+    return std::isalnum(c) != 0 || std::string_view("_-./:=+,@").find(static_cast<char>(c)) != std::string_view::npos;
+  };
+  if (std::all_of(text.begin(), text.end(), harmless)) return text;
+  std::string quoted = "'";
+  for (const char c : text) quoted += c == '\'' ? std::string("'\\''") : std::string(1, c);
+  return quoted + "'";
+}
+
+// In the largest unit that divides it.
+std::string size_word(std::uint64_t bytes) {
+  constexpr std::pair<std::uint64_t, const char*> kUnits[] = {
+      {1000000000, "GB"}, {1 << 30, "GiB"}, {1000000, "MB"}, {1 << 20, "MiB"}};
+  for (const auto& [size, unit] : kUnits) {
+    if (bytes % size == 0) return cat(bytes / size, unit);
+  }
+  return cat(bytes);
+}
+
+}  // namespace
+
+std::string command_line(const Options& options, const std::string& quant, const std::string& draft,
+                         const std::string& draft_quant) {
+  const EngineOptions& engine = options.engine;
+  const bool serves = options.goal.concurrency > 1 || options.goal.rate > 0;
+  std::string line = serves ? "brinco serve" : "brinco generate";
+  const auto add = [&](const char* flag, const std::string& value) {
+    if (!value.empty()) line += cat(" ", flag, " ", shell_word(value));
+  };
+  const auto add_unless_zero = [&](const char* flag, auto value) { add(flag, value == 0 ? "" : cat(value)); };
+  const auto add_if_set = [&](const char* flag, const auto& value) { add(flag, value ? cat(*value) : ""); };
+  add("-m", engine.model);
+  add("--quant", quant);
+  add("-d", draft);
+  add("--draft-quant", draft_quant);
+  add("--kv", engine.kv);
+  add_unless_zero("--ctx", engine.context);
+  add("--memory", options.goal.memory == 0 ? "" : size_word(options.goal.memory));
+  add_unless_zero("-t", engine.threads);
+  add("--device", engine.device == "cpu" ? "" : engine.device);
+  if (serves) return line;
+  const Sampling& sampling = options.request.sampling;
+  add_if_set("--temperature", sampling.temperature);
+  add_if_set("--top-k", sampling.top_k);
+  add_if_set("--top-p", sampling.top_p);
+  add_if_set("--min-p", sampling.min_p);
+  add_if_set("--repetition-penalty", sampling.repetition_penalty);
+  add_unless_zero("--presence-penalty", sampling.presence_penalty);
+  add_unless_zero("--frequency-penalty", sampling.frequency_penalty);
+  for (const auto& [token, bias] : sampling.logit_bias) add("--logit-bias", cat(token, "=", bias));
+  return line;
+}
+
+}  // namespace brinco::plan

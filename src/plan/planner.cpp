@@ -1,0 +1,113 @@
+#include "plan/planner.h"
+
+#include <cmath>
+#include <exception>
+
+#include "api/describe.h"
+#include "base/clock.h"
+#include "base/fail.h"
+#include "plan/estimate.h"
+#include "plan/forecast.h"
+#include "plan/survey.h"
+#include "plan/verdict.h"
+
+namespace brinco::plan {
+namespace {
+
+constexpr int kUsualMaxTokens = 128;
+
+// Carries a callback's exception past the handlers that turn a draft's Error into a reason.
+struct Interrupted {
+  std::exception_ptr cause;
+};
+
+template <typename... Arguments>
+std::function<void(Arguments...)> interrupting(std::function<void(Arguments...)> callback) {
+  return [callback = std::move(callback)](Arguments... arguments) {
+    try {
+      if (callback) callback(arguments...);
+    } catch (const Error&) {
+      throw Interrupted{std::current_exception()};
+    }
+  };
+}
+
+void validate(const Options& options) {
+  const Goal& goal = options.goal;
+  if (!options.prompts) throw InvalidArgument("prompts", "it is required");
+  if (options.request.max_tokens.value_or(2) < 2) {
+    throw InvalidArgument("max_tokens", "timing a reply takes at least 2 tokens");
+  }
+  if (goal.concurrency < 1 || goal.concurrency > kMaxConcurrency) {
+    throw InvalidArgument("concurrency", cat("must be from 1 to ", kMaxConcurrency, ", not ", goal.concurrency));
+  }
+  const std::pair<const char*, double> amounts[] = {
+      {"rate", goal.rate}, {"latency", goal.latency}, {"bandwidth", options.bandwidth}, {"compute", options.compute}};
+  for (const auto& [field, amount] : amounts) {
+    if (!std::isfinite(amount) || amount < 0) throw InvalidArgument(field, cat("must be 0 or more, not ", amount));
+  }
+  if ((goal.rate > 0) != (goal.latency > 0)) throw InvalidArgument("rate", "it goes together with a latency");
+  if (const double share = options.acceptance.value_or(0); !(share >= 0 && share <= 1)) {
+    throw InvalidArgument("acceptance", cat("must be from 0 to 1, not ", share));
+  }
+  weight_format(options.engine.draft_quant, "draft_quant");
+}
+
+void move_to_other_hardware(const Options& options, Evidence& evidence, Plan& plan) {
+  const Hardware here{plan.bandwidth, plan.compute};
+  const Hardware there = assume_hardware(options, here, plan);
+  evidence.costs = move_costs(evidence.target, evidence.costs, here, there);
+  for (std::vector<Contender>* contenders : {&evidence.drafts, &evidence.formats}) {
+    for (Contender& one : *contenders) one.costs = move_costs(one.description, one.costs, here, there);
+  }
+  plan.notes.emplace_back(
+      "Passes were timed here and scaled to that hardware. No real run can confirm these estimates.");
+}
+
+void plan_by_running(const Options& options, Plan& plan) {
+  Survey survey(options, plan);
+  Evidence evidence = survey.gather();
+  if (options.bandwidth > 0 || options.compute > 0) move_to_other_hardware(options, evidence, plan);
+  forecast(evidence, options, plan);
+  if (plan.estimated) return;
+  for (const int number : best_two(plan)) {
+    Setup& setup = plan.candidates[number];
+    try {
+      setup.confirmation =
+          survey.confirm(evidence, number == 0 ? nullptr : &evidence.drafts[number - 1], setup.label());
+    } catch (const Error& error) {
+      plan.notes.push_back(cat("The real run with ", setup.label(), " failed: ", error.what(), "."));
+    }
+  }
+}
+
+}  // namespace
+
+Plan make_plan(const Options& given) {
+  const SteadyClock clock;
+  const double start = clock.now();
+  validate(given);
+  Options options = given;
+  options.request.max_tokens = options.request.max_tokens.value_or(kUsualMaxTokens);
+  options.on_progress = interrupting(given.on_progress);
+  options.engine.on_download = interrupting(given.engine.on_download);
+  options.engine.draft.clear();
+  options.engine.memory = 0;
+  options.engine.cache_tokens = 0;
+
+  Plan plan{.model = options.engine.model, .goal = options.goal};
+  try {
+    if (options.acceptance) {
+      forecast(estimate(options, plan), options, plan);
+    } else {
+      plan_by_running(options, plan);
+    }
+  } catch (const Interrupted& interrupted) {
+    std::rethrow_exception(interrupted.cause);
+  }
+  decide(plan);
+  plan.planning_seconds = clock.now() - start;
+  return plan;
+}
+
+}  // namespace brinco::plan

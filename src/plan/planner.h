@@ -1,0 +1,53 @@
+// Whether speculation pays on this machine, and with which draft.
+#pragma once
+
+#include <functional>
+#include <optional>
+#include <string>
+#include <vector>
+
+#include "brinco/engine.h"
+#include "plan/plan.h"
+
+namespace brinco::plan {
+
+inline constexpr int kMaxConcurrency = 256;
+
+struct NamedPrompt {
+  Prompt prompt;
+  std::string origin;  // what to name in an error
+};
+
+struct Progress {
+  std::string stage;  // such as "timing org/name at q8_0"
+  int done = 0;
+  int total = 0;  // 0 if the stage has no count
+};
+
+struct Options {
+  // The target, its formats and the device. `draft_quant` keeps only drafts of that format. `draft`, `memory` and
+  // `cache_tokens` are not read.
+  EngineOptions engine;
+
+  // Models, folders of models, "self" or "auto". With none, the hub's local cache is searched.
+  std::vector<std::string> drafts;
+  bool copies = true;  // whether to try "self" and the target's smaller formats unasked
+
+  // Called once, when it is known whether the target has a chat template.
+  std::function<std::vector<NamedPrompt>(bool has_chat_template)> prompts;
+  Request request;  // sampling, limits and stops. As in `brinco bench`, prompt i has the seed plus i.
+  Goal goal;
+
+  // What if. Zero is this machine's rate. With an acceptance no model is loaded, and a config.json is enough.
+  double bandwidth = 0;  // bytes a second
+  double compute = 0;    // operations a second
+  std::optional<double> acceptance;
+
+  // Called often, on the calling thread. What it throws ends the planning, and is passed on.
+  std::function<void(const Progress&)> on_progress;
+};
+
+// Throws Error if the target or a prompt cannot run. A draft that cannot goes into Plan::unusable.
+Plan make_plan(const Options& options);
+
+}  // namespace brinco::plan

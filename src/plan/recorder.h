@@ -1,0 +1,36 @@
+// The real work of planning: the target writes its replies once, and each draft reads them.
+#pragma once
+
+#include <functional>
+
+#include "engine/engine_core.h"
+#include "plan/texts.h"
+
+namespace brinco::plan {
+
+// Hears only of a job's end.
+struct Ending final : Listener {
+  void on_token(const Emitted& /*emitted*/) override { ++tokens; }
+  void on_finish(Result finished) override { result = std::move(finished), ended = true; }
+  void on_error(const std::string& message) override { error = message, ended = true; }
+
+  int tokens = 0;
+  Result result;
+  std::string error;
+  bool ended = false;
+};
+
+// Runs the jobs, many to a pass. `on_step` gets the tokens written and the jobs ended so far. Throws if a job fails.
+std::vector<Result> run_jobs(EngineCore& core, std::span<const Job> jobs,
+                             const std::function<void(int tokens, int ended)>& on_step);
+
+// Adds to `score` what the drafter guesses along the reply of text `number`, given the true text before each token. It
+// is asked about up to `stride` tokens at once, so that it reads them nearly as fast as a prompt. `on_step` gets how
+// many it was asked about, after each turn.
+void score_text(Drafter& drafter, const ModelShape& target, std::span<const Text> texts, int number, int stride,
+                Score& score, const std::function<void(int asked)>& on_step);
+
+// With each node's other children, this many nearly fill a tree.
+inline constexpr int kLongestStride = 32;
+
+}  // namespace brinco::plan

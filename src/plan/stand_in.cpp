@@ -1,0 +1,154 @@
+#include "plan/stand_in.h"
+
+#include <algorithm>
+#include <unordered_map>
+
+#include "api/memory_plan.h"
+#include "base/hash.h"
+
+namespace brinco::plan {
+
+Script::Script(std::span<const Text> texts, const Score* score) : texts_(texts.begin(), texts.end()) {
+  std::unordered_map<Token, Token> ids;
+  vocab_ = kFirstName + size();
+  for (int number = 0; number < size(); ++number) {
+    Text& text = texts_[number];
+    for (Token& token : text.tokens) {
+      const auto [entry, added] = ids.try_emplace(token, vocab_);
+      vocab_ += added ? 1 : 0;
+      token = entry->second;
+    }
+    text.tokens[text.prompt_size - 1] = kFirstName + number;
+    if (text.reply_size() < text.max_tokens) text.tokens.back() = kEnd;
+  }
+  if (score == nullptr) return;
+  guesses_ = score->guesses;
+  for (int number = 0; number < size(); ++number) {
+    guesses_[number].resize(texts[number].reply_size());
+    for (int position = 0; position < texts[number].reply_size(); ++position) {
+      const int at = texts[number].prompt_size + position;
+      Token unknown = kEnd;
+      for (Guess& guess : guesses_[number][position]) {
+        if (guess.token == texts[number].tokens[at]) {
+          guess.token = texts_[number].tokens[at];
+        } else if (const auto found = ids.find(guess.token); found != ids.end()) {
+          guess.token = found->second;
+        } else {
+          guess.token = unknown = std::min(unknown + 1, kFirstName - 1);
+        }
+      }
+    }
+  }
+}
+
+const Guesses& Script::guesses(int number, int position) const {
+  const std::vector<Guesses>& reply = guesses_[number];
+  return reply[position < std::ssize(reply) ? position : mix(number, position) % reply.size()];
+}
+
+// Where a model keeps a token's keys and values, this keeps the number of the text that the token belongs to.
+class StandIn::Machine final : public Backend, public Model {
+ public:
+  Machine(Role role, const ModelShape& shape, const PassCosts& costs, const Script& script, FakeClock& clock)
+      : role_(role), shape_(shape), costs_(costs), script_(script), clock_(clock), logits_(2 * script.vocab()) {
+    shape_.vocab = script.vocab();
+    shape_.start_token = Script::kEnd;
+    logits_[script.vocab()] = 1;
+  }
+
+  const ModelShape& shape() const override { return shape_; }
+
+  Rows forward(Backend& /*backend*/, const Batch& batch, KvStore& store, Workspace& /*workspace*/) const override {
+    const auto outputs = static_cast<int>(batch.outputs.size());
+    clock_.advance(costs_.seconds(load_of(batch), outputs) + (role_ == Role::kDraft ? outputs * costs_.per_choice : 0));
+    if (role_ == Role::kTarget) recite(batch, static_cast<Slots&>(store));
+    return {.count = outputs};
+  }
+
+  void encode(Backend& /*backend*/, const Source& source, Batch& /*slice*/, KvStore& /*store*/,
+              Workspace& /*workspace*/) const override {
+    clock_.advance(costs_.encoding_seconds(source.size()));
+  }
+
+  std::span<const float> read(Rows /*x*/, int row) override {
+    clock_.advance(costs_.per_choice);
+    return std::span(logits_).subspan(shape_.vocab - next_[row], shape_.vocab);
+  }
+
+  std::span<Candidate> top_k(Rows x, int row, std::span<Candidate> best) override {
+    return brinco::top_k(read(x, row), best);
+  }
+
+  std::unique_ptr<KvStore> allocate_kv(const KvShape& shape, int /*pages*/) override {
+    auto slots = std::make_unique<Slots>();
+    slots->shape = shape;
+    return slots;
+  }
+
+  void copy_kv(std::span<const SlotCopy> copies, KvStore& store) override {
+    auto& slots = static_cast<Slots&>(store);
+    for (const auto [from, to] : copies) slots.set(to, slots.get(from));
+  }
+
+  std::string name() const override { return "stand-in"; }
+  std::unique_ptr<Buffer> allocate(std::size_t) override { return nullptr; }
+  std::unique_ptr<Matrix> load(const Tensor&, DType) override { return nullptr; }
+  void write(std::span<const float>, Buffer&) override {}
+  void embed(const Matrix&, std::span<const int>, Rows, Write) override {}
+  void keep_rows(Rows, std::span<const int>) override {}
+  void scale(Rows, float, Rows, Write) override {}
+  void normalise(const Norm&, Rows, Rows) override {}
+  void multiply(const Matrix&, const Buffer*, Rows, Rows, Write) override {}
+  void activate(Activation, Rows, const Rows*) override {}
+  void rotate(Rows, Rows) override {}
+  void store_kv(Rows, Rows, const Batch&, int, KvStore&) override {}
+  void attend(Rows, const Batch&, const Attention&, const KvStore&, Rows) override {}
+
+ private:
+  struct Slots final : KvStore {
+    int get(int slot) const { return slot < std::ssize(texts) ? texts[slot] : Script::kNoText; }
+    void set(int slot, int text) {
+      if (slot >= std::ssize(texts)) texts.resize(slot + 1, Script::kNoText);
+      texts[slot] = text;
+    }
+    std::vector<int> texts;
+  };
+
+  // Only rows on the true path are ever read, so a row's text and position say what follows it.
+  void recite(const Batch& batch, Slots& slots) const {
+    for (int row = 0; row < batch.size(); ++row) {
+      const Source& source = batch.segments[batch.rows[row].segment].source;
+      const int position = batch.positions[row];
+      int text = script_.named_by(shape_.has_encoder() ? source.tokens.back() : batch.tokens[row]);
+      if (text == Script::kNoText && position > 0) {
+        text = slots.get(batch.slot_of(row, batch.index_of(row, position - 1)));
+      }
+      slots.set(batch.slot_of(row, batch.rows[row].index), text);
+    }
+    next_.clear();
+    for (const int row : batch.outputs) {
+      const Text& text = script_.text(slots.get(batch.slot_of(row, batch.rows[row].index)));
+      const int at = batch.positions[row] + (shape_.has_encoder() ? text.prompt_size : 1);
+      next_.push_back(at < text.size() ? text.tokens[at] : Script::kEnd);
+    }
+  }
+
+  Role role_;
+  ModelShape shape_;
+  const PassCosts& costs_;
+  const Script& script_;
+  FakeClock& clock_;
+  std::vector<float> logits_;        // zeros around a one; a window of it puts the one at any id
+  mutable std::vector<Token> next_;  // for each output of the last pass
+};
+
+StandIn::StandIn(Role role, const ModelShape& shape, const PassCosts& costs, const Script& script, int pages,
+                 FakeClock& clock)
+    : machine_(std::make_unique<Machine>(role, shape, costs, script, clock)),
+      runner_(*machine_, *machine_, {.pages = pages, .idle_pages = pages, .max_rows = kMaxRows}) {}
+
+StandIn::~StandIn() = default;
+
+Backend& StandIn::backend() { return *machine_; }
+
+}  // namespace brinco::plan

@@ -1,0 +1,60 @@
+// Models that do no arithmetic. Their passes only advance a fake clock, and the target's logits spell out a known text.
+#pragma once
+
+#include <vector>
+
+#include "base/clock.h"
+#include "model/runner.h"
+#include "plan/pass_costs.h"
+#include "plan/texts.h"
+
+namespace brinco::plan {
+
+// Texts in the stand-ins' own ids, of which there are few, so that a row of logits is short. Equal tokens stay equal,
+// with two exceptions. A reply that came to a stop ends in kEnd. And a prompt's last token names its text.
+class Script {
+ public:
+  static constexpr Token kEnd = 0;
+  static constexpr int kNoText = -1;
+
+  // `score` may be null.
+  Script(std::span<const Text> texts, const Score* score);
+
+  int vocab() const { return vocab_; }
+  int size() const { return static_cast<int>(texts_.size()); }
+  const Text& text(int number) const { return texts_[number]; }
+  int named_by(Token token) const {
+    return token >= kFirstName && token < kFirstName + size() ? token - kFirstName : kNoText;
+  }
+
+  // For a position of the reply. Past its end, another's.
+  const Guesses& guesses(int number, int position) const;
+
+ private:
+  // The ids before it, but kEnd, stand for guesses that no text holds.
+  static constexpr Token kFirstName = 16;
+
+  std::vector<Text> texts_;
+  std::vector<std::vector<Guesses>> guesses_;
+  int vocab_ = 0;
+};
+
+class StandIn {
+ public:
+  // A target is charged for each row of logits that is read, and a draft for each that it makes. All that is given must
+  // outlive this.
+  enum class Role { kTarget, kDraft };
+  StandIn(Role role, const ModelShape& shape, const PassCosts& costs, const Script& script, int pages,
+          FakeClock& clock);
+  ~StandIn();
+
+  Backend& backend();
+  Runner& runner() { return runner_; }
+
+ private:
+  class Machine;
+  std::unique_ptr<Machine> machine_;
+  Runner runner_;
+};
+
+}  // namespace brinco::plan

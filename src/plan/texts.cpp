@@ -1,0 +1,119 @@
+#include "plan/texts.h"
+
+#include <algorithm>
+#include <array>
+#include <cmath>
+#include <unordered_set>
+
+#include "base/hash.h"
+
+namespace brinco::plan {
+namespace {
+
+constexpr int kInventedVocab = 256;
+
+// Of the favourite's misses, the share that SmolLM2's drafts get right with their second choice.
+constexpr double kRunnerUp = 0.4;
+
+// For each token of the reply, whether it has followed the two before it earlier in the text.
+std::vector<bool> repeats(const Text& text) {
+  std::vector<bool> repeated(text.reply_size());
+  std::unordered_set<std::uint64_t> seen;
+  for (int at = 2; at < text.size(); ++at) {
+    const bool fresh = seen.insert(mix(mix(mix(0, text.tokens[at - 2]), text.tokens[at - 1]), text.tokens[at])).second;
+    if (at >= text.prompt_size) repeated[at - text.prompt_size] = !fresh;
+  }
+  return repeated;
+}
+
+// Scored positions of one kind. They are lent in order, which keeps their runs of hits.
+struct Lender {
+  std::vector<std::pair<const Guesses*, Token>> positions;  // with the token that was right
+  std::size_t next = 0;
+
+  Guesses lend(Token right) {
+    const auto [guesses, was_right] = positions[next++ % positions.size()];
+    Guesses lent = *guesses;
+    for (Guess& guess : lent) {
+      if (guess.token == was_right) {
+        guess.token = right;
+      } else if (guess.token == right) {
+        guess.token = was_right;
+      }
+    }
+    return lent;
+  }
+};
+
+}  // namespace
+
+std::vector<int> cheapest_first(std::span<const Text> texts) {
+  std::vector<int> order;
+  for (int i = 0; i < std::ssize(texts); ++i) {
+    if (texts[i].reply_size() > 1) order.push_back(i);
+  }
+  const auto cost = [&](int i) { return static_cast<double>(texts[i].prompt_size) / texts[i].reply_size(); };
+  std::stable_sort(order.begin(), order.end(), [&](int a, int b) { return cost(a) < cost(b); });
+  return order;
+}
+
+int usual_depth(std::span<const Text> texts) {
+  double depths = 0;
+  double tokens = 0;
+  for (const Text& text : texts) {
+    depths += text.reply_size() * (text.prompt_size + text.reply_size() / 2.0);
+    tokens += text.reply_size();
+  }
+  return static_cast<int>(depths / tokens);
+}
+
+void borrow_guesses(std::span<const Text> texts, Score& score) {
+  if (score.tokens == 0) return;
+  std::array<Lender, 2> lenders;
+  for (std::size_t i = 0; i < texts.size(); ++i) {
+    const std::vector<bool> repeated = repeats(texts[i]);
+    for (std::size_t at = 1; at < score.guesses[i].size(); ++at) {
+      lenders[repeated[at] ? 1 : 0].positions.emplace_back(&score.guesses[i][at],
+                                                           texts[i].tokens[texts[i].prompt_size + at]);
+    }
+  }
+  if (lenders[0].positions.empty()) lenders[0] = lenders[1];
+  if (lenders[1].positions.empty()) lenders[1] = lenders[0];
+  for (std::size_t i = 0; i < texts.size(); ++i) {
+    if (!score.guesses[i].empty()) continue;
+    const std::vector<bool> repeated = repeats(texts[i]);
+    score.guesses[i].resize(repeated.size());
+    for (std::size_t at = 1; at < repeated.size(); ++at) {
+      score.guesses[i][at] = lenders[repeated[at] ? 1 : 0].lend(texts[i].tokens[texts[i].prompt_size + at]);
+    }
+  }
+}
+
+Score assume_guesses(std::span<const Text> texts, double acceptance) {
+  Score score;
+  for (const Text& text : texts) {
+    std::vector<Guesses>& guesses = score.guesses.emplace_back(text.reply_size());
+    for (int at = 1; at < text.reply_size(); ++at, ++score.tokens) {
+      // This power of a uniform number has the acceptance as its mean.
+      const double first = acceptance > 0 ? std::pow(to_uniform(mix(1, score.tokens)), 1 / acceptance - 1) : 0;
+      const double second = std::min(first, kRunnerUp * (1 - first));
+      const double luck = to_uniform(mix(2, score.tokens));
+      const Token right = text.tokens[text.prompt_size + at];
+      const bool runner_up = luck >= first && luck < first + second;
+      guesses[at] = {{luck < first ? right : right + 1, static_cast<float>(first)},
+                     {runner_up ? right : right + 2, static_cast<float>(second)}};
+      score.hits += luck < first ? 1 : 0;
+    }
+  }
+  return score;
+}
+
+Text invent_text(int prompt_size, int reply_size, int number) {
+  Text text{.prompt_size = prompt_size, .max_tokens = reply_size};
+  for (int at = 0; at < prompt_size + reply_size; ++at) {
+    text.tokens.push_back(static_cast<Token>(mix(mix(0, number), at) % kInventedVocab));
+  }
+  return text;
+}
+
+}  // namespace brinco::plan

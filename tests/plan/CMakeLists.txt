@@ -1,0 +1,1 @@
+brinco_test(plan SOURCES plan_test.cpp LINK brinco_plan)

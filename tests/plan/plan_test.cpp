@@ -1,0 +1,194 @@
+// Planning on a fake clock, where every cost is known.
+#include <gmock/gmock.h>
+#include <gtest/gtest.h>
+
+#include "plan/forecast.h"
+#include "plan/stand_in.h"
+#include "plan/stopwatch.h"
+#include "plan/textbook.h"
+#include "plan/verdict.h"
+
+namespace brinco::plan {
+namespace {
+
+using ::testing::HasSubstr;
+
+constexpr ModelShape kShape{8, 256, 1024, 4, 4, 64, 1000, 4096};
+
+// A pass takes `first` seconds, or `per_row` for each row if that is longer.
+PassCosts flat_costs(double first, double per_row) {
+  PassCosts costs{.per_cached = 1e-12, .per_attended = 1e-12};
+  for (const int rows : kCurveRows) costs.curve[rows] = std::max(first, per_row * rows);
+  return costs;
+}
+
+std::vector<Text> some_texts(int count, int prompt_size, int reply_size) {
+  std::vector<Text> texts;
+  texts.reserve(count);
+  for (int i = 0; i < count; ++i) texts.push_back(invent_text(prompt_size, reply_size, i));
+  return texts;
+}
+
+double decode_seconds(const Scene& scene) {
+  double seconds = 0;
+  for (const Stats& stats : simulate_alone(scene)) seconds += stats.decode_seconds;
+  return seconds;
+}
+
+TEST(Textbook, GivesTableOneOfThePaper) {
+  EXPECT_NEAR(textbook_speedup(0.8, 5, 0), 3.69, 0.005);
+  EXPECT_NEAR(textbook_operations(0.8, 5, 0), 1.63, 0.005);
+  EXPECT_NEAR(textbook_speedup(0.9, 10, 0), 6.86, 0.005);
+  EXPECT_NEAR(textbook_operations(0.9, 10, 0), 1.60, 0.005);
+}
+
+TEST(Textbook, GuessesOnlyIfAcceptanceExceedsTheCostRatio) {
+  EXPECT_EQ(best_textbook(0.29, 0.3, 0).guesses, 0);
+  EXPECT_EQ(best_textbook(0.31, 0.3, 0).guesses, 1);
+  EXPECT_EQ(expected_tokens(1, 4), 5);
+  EXPECT_NEAR(break_even(flat_costs(1, 0), flat_costs(0.3, 0), 0).value_or(0), 0.3, 1e-3);
+  EXPECT_FALSE(break_even(flat_costs(1, 1), flat_costs(0.3, 0), 0));
+}
+
+TEST(Simulator, ChargesPlainDecodingItsPasses) {
+  std::vector<Text> texts = some_texts(2, 64, 11);
+  texts[1].max_tokens = 100;  // so it came to a stop
+  Scene scene{.texts = texts, .target = {kShape, flat_costs(0.1, 0.01)}};
+  for (const Stats& stats : simulate_alone(scene)) {
+    EXPECT_NEAR(stats.first_token_seconds, 0.64, 1e-6);
+    EXPECT_NEAR(stats.decode_seconds, 1, 1e-6);
+  }
+  scene.target.shape.encoder_layers = 8;
+  scene.target.costs.encoder_per_token = 0.02;
+  for (const Stats& stats : simulate_alone(scene)) {
+    EXPECT_NEAR(stats.first_token_seconds, 1.28 + 0.1, 1e-6);
+    EXPECT_NEAR(stats.decode_seconds, 1, 1e-6);
+  }
+}
+
+TEST(Simulator, GainsWithAcceptanceAndLosesLittleWithout) {
+  const std::vector<Text> texts = some_texts(8, 30, 100);
+  Scene scene{.texts = texts, .target = {kShape, flat_costs(0.1, 0.01)}};
+  const double plain = decode_seconds(scene);
+  scene.draft = {kShape, flat_costs(0.01, 0.001)};
+  const auto speedup = [&](double acceptance) {
+    const Score score = assume_guesses(texts, acceptance);
+    EXPECT_NEAR(score.acceptance(), acceptance, 0.05);
+    scene.score = &score;
+    return plain / decode_seconds(scene);
+  };
+  EXPECT_THAT(speedup(0), ::testing::AllOf(::testing::Gt(0.97), ::testing::Lt(1)));
+  EXPECT_GT(speedup(0.7), 0.95 * best_textbook(0.7, 0.1, 0).speedup);
+  EXPECT_THAT(speedup(1), ::testing::AllOf(::testing::Gt(4), ::testing::Lt(1 / (0.1 + 0.1))));
+}
+
+TEST(Simulator, SharesPassesUntilArithmeticIsTheLimit) {
+  const std::vector<Text> texts = some_texts(4, 1, 200);
+  const Scene scene{.texts = texts, .target = {kShape, flat_costs(0.08, 0.01)}};
+  EXPECT_NEAR(simulate_clients(scene, 1).tokens_per_second, 12.5, 0.2);
+  EXPECT_NEAR(simulate_clients(scene, 4).tokens_per_second, 50, 1);
+  EXPECT_NEAR(simulate_clients(scene, 16).tokens_per_second, 100, 2);
+}
+
+TEST(Simulator, RepeatedTextsAreNotRememberedAndASmallCacheSlows) {
+  const std::vector<Text> texts = some_texts(1, 100, 100);
+  Scene scene{.texts = texts, .target = {kShape, flat_costs(0.1, 0.001)}};
+  const double plain = simulate_clients(scene, 8).tokens_per_second;
+  scene.lookup = true;
+  EXPECT_NEAR(simulate_clients(scene, 8).tokens_per_second / plain, 1, 0.05);
+  scene.cache_tokens = 400;
+  EXPECT_LT(simulate_clients(scene, 8).tokens_per_second, plain / 2);
+}
+
+TEST(Fleet, IsTheFewestReplicasThatMeetTheLatency) {
+  const std::vector<Text> texts = some_texts(2, 1, 10);
+  const Scene scene{.texts = texts, .target = {kShape, flat_costs(0.1, 0.1)}};  // a second a request, however shared
+  EXPECT_EQ(size_fleet(scene, {.rate = 9.5, .latency = 1000}, 1).replicas, 10);
+  const int replicas = size_fleet(scene, {.rate = 9.5, .latency = 3}, 1).replicas.value_or(0);
+  EXPECT_LE(simulate_arrivals(scene, 9.5 / replicas), 3);
+  EXPECT_GT(simulate_arrivals(scene, 9.5 / (replicas - 1)), 3);
+  const Fleet hopeless = size_fleet(scene, {.rate = 9.5, .latency = 0.9}, 1);
+  EXPECT_FALSE(hopeless.replicas);
+  EXPECT_NEAR(hopeless.p95_seconds, 1, 1e-3);
+}
+
+TEST(Stopwatch, FindsTheCostsThatWereCharged) {
+  const Description model{.shape = kShape, .parameters = 8644608, .weight_bytes = 9184896, .kv_bytes_per_token = 8192};
+  PassCosts truth = ideal_costs(model, {1e9, 3e10});
+  truth.per_cached *= 2;
+  truth.per_attended /= 2;
+  const std::vector<Text> texts = some_texts(1, 1, 2);
+  const Script script(texts, nullptr);
+  FakeClock clock;
+  StandIn stand_in(StandIn::Role::kDraft, kShape, truth, script, 512, clock);
+  Stopwatch watch(stand_in.backend(), stand_in.runner(), model, 200, clock);
+  watch.time_steps(std::span(kCurveRows).first(kCurveRows.size() - 1));
+  watch.time_reading();
+  watch.time_context();
+  const PassCosts found = watch.costs();
+  for (const int rows : {1, 3, 16, 100}) {
+    for (const int depth : {0, 200, 2000}) {
+      EXPECT_NEAR(found.step_seconds(rows, depth) / truth.step_seconds(rows, depth), 1, 0.02) << rows << " " << depth;
+    }
+  }
+  EXPECT_EQ(stand_in.runner().kv().pool().held(), 0);
+}
+
+TEST(Texts, BorrowTheLuckOfThoseThatWereScored) {
+  const std::vector<Text> texts = some_texts(2, 10, 301);
+  Score score = assume_guesses(std::span(texts).first(1), 0.6);
+  score.guesses.resize(2);
+  borrow_guesses(texts, score);
+  int hits = 0;
+  for (int at = 1; at < 301; ++at) hits += score.guesses[1][at][0].token == texts[1].tokens[10 + at] ? 1 : 0;
+  EXPECT_NEAR(hits, score.hits, 2);
+}
+
+// The first has no draft. Each later one takes more memory.
+Plan plan_with(const std::vector<double>& speedups) {
+  Plan plan;
+  for (const double speedup : speedups) {
+    auto& setup = plan.candidates.emplace_back();
+    setup.format = plan.candidates.size() == 1 ? "" : "q8_0";
+    setup.speedup = setup.request_speedup = speedup;
+    setup.memory_bytes = plan.candidates.size();
+  }
+  return plan;
+}
+
+int recommended(Plan plan) {
+  decide(plan);
+  return plan.recommended;
+}
+
+TEST(Verdict, WantsAClearGainAndThenLessMemory) {
+  EXPECT_EQ(recommended(plan_with({1.2, 1.5, 2})), 2);
+  EXPECT_EQ(recommended(plan_with({1.2, 1.98, 2})), 1);
+  EXPECT_EQ(recommended(plan_with({1.2, 1.22, 1.1})), 0);
+  EXPECT_EQ(best_two(plan_with({1.2, 1.5, 2})), (std::vector{2, 1}));
+}
+
+TEST(Verdict, MeetsTheGoalBeforeSpeed) {
+  Plan plan = plan_with({1.2, 1.5, 2});
+  plan.candidates[2].fits = false;
+  EXPECT_EQ(recommended(plan), 1);
+
+  plan = plan_with({1.2, 1.5, 2});
+  plan.candidates[0].fleet = {4, 9};
+  plan.candidates[1].fleet = {5, 3};
+  plan.candidates[2].fleet = {{}, 11};
+  EXPECT_EQ(recommended(plan), 0);
+}
+
+TEST(Verdict, DropsADraftThatARealRunRefutes) {
+  Plan plan = plan_with({1.2, 2});
+  plan.candidates[1].confirmation = {.measured_speedup = 1.1, .predicted_speedup = 2, .agrees = false};
+  plan.candidates[1].speedup_interval = {1.9, 2.1};
+  decide(plan);
+  EXPECT_THAT(plan.verdict, ::testing::AllOf(HasSubstr("Use no draft model"), HasSubstr("did not pay in a real run")));
+  EXPECT_THAT(plan.notes, ::testing::ElementsAre(HasSubstr("disagrees: 1.10x")));
+  EXPECT_NEAR(plan.candidates[1].speedup_interval.low, 1.1, 1e-9);
+}
+
+}  // namespace
+}  // namespace brinco::plan

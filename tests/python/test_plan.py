@@ -1,0 +1,192 @@
+"""`brinco plan` end to end. Times are not asserted; counts are, against transformers and against real runs."""
+
+import json
+import shlex
+import shutil
+import sys
+from pathlib import Path
+
+import pytest
+import tiny_models as tm
+import torch
+
+PROMPTS = [tm.random_ids(12 + 5 * i, seed=i) for i in range(3)]
+SHORT = ["-n", 40, "--ignore-eos", "-t", 1]
+ONE_FORMAT = ["--no-copies", "--draft-quant", "f32"]
+
+LLAMA_8B = {
+    "model_type": "llama",
+    "hidden_size": 4096,
+    "intermediate_size": 14336,
+    "num_hidden_layers": 32,
+    "num_attention_heads": 32,
+    "num_key_value_heads": 8,
+    "vocab_size": 128256,
+    "max_position_embeddings": 8192,
+    "torch_dtype": "bfloat16",
+}
+LLAMA_1B = LLAMA_8B | {"hidden_size": 2048, "intermediate_size": 8192, "num_hidden_layers": 16}
+
+
+@pytest.fixture(scope="module")
+def prompts(tmp_path_factory):
+    path = tmp_path_factory.mktemp("prompts") / "prompts.jsonl"
+    path.write_text("".join(json.dumps({"prompt": prompt}) + "\n" for prompt in PROMPTS))
+    return path
+
+
+@pytest.fixture(scope="module")
+def cousin(tmp_path_factory):
+    """The tiny model with noise on its weights, which is right only some of the time."""
+    model = tm.build()
+    generator = torch.Generator().manual_seed(1)
+    with torch.no_grad():
+        for weight in model.parameters():
+            weight += 0.08 * weight.std() * torch.randn(weight.shape, generator=generator)
+    return tm.save(tmp_path_factory.mktemp("it's a cousin"), model)
+
+
+@pytest.fixture
+def plan(brinco, prompts):
+    return lambda model, *flags, **how: brinco.lines("plan", "-m", model, "--prompts", prompts, *flags, **how)[0]
+
+
+@pytest.fixture
+def configs(tmp_path):
+    for name, config in {"8b": LLAMA_8B, "1b": LLAMA_1B | {"tie_word_embeddings": True}}.items():
+        (tmp_path / name).mkdir()
+        (tmp_path / name / "config.json").write_text(json.dumps(config))
+    return tmp_path / "8b", tmp_path / "1b" / "config.json"
+
+
+def named(result):
+    return [(one["draft"], one["format"]) for one in result["candidates"]]
+
+
+def test_candidates_formats_and_report(brinco, plan, tiny, cousin, tmp_path):
+    result = plan(tiny, "-d", cousin, "-d", tmp_path / "absent", *SHORT, "--report", tmp_path / "plan.html")
+    assert named(result) == [("none", None), (str(cousin), "q8_0"), (str(cousin), "q4_0"), ("self", "q4_0")]
+    assert result["recommended"] in result["candidates"] and not result["estimated"]
+    assert [one["draft"] for one in result["unusable"]] == [str(tmp_path / "absent")]
+    assert sum(one["confirmation"] is not None for one in result["candidates"]) == 2
+    for one in result["candidates"]:
+        assert one["speedup_interval"][0] < one["speedup_interval"][1]
+        assert one["memory_bytes"] == result["plain"]["memory_bytes"] + one["extra_memory_bytes"]
+        assert list(one["tokens_per_second"]) == ["1", "2", "4", "8", "16", "32"]
+    eight, four = result["targets"]
+    assert (eight["format"], four["format"]) == ("q8_0", "q4_0") and eight["departure"] < four["departure"]
+    assert (tmp_path / "plan.html").read_text().lower().startswith("<!doctype html>")
+
+    # A command is one that a shell can run, and its memory is enough for the engine.
+    draft = result["candidates"][2]
+    words = shlex.split(draft["command"])
+    assert words[:2] == ["brinco", "generate"] and str(cousin) in words and "q4_0" in words
+    brinco.run(*words[1:], "-p", "a", "-n", 2, "--memory", draft["memory_bytes"])
+
+
+def test_acceptance_equals_transformers(brinco, plan, tiny, cousin):
+    result = plan(tiny, "-d", cousin, *SHORT, *ONE_FORMAT, "--kv", "f32")
+    assert named(result) == [("none", None), (str(cousin), "f32")] and result["targets"] == []
+    oracle, hits = tm.oracle(cousin), []
+    for reply in brinco.generate_all(tiny, PROMPTS, *SHORT, "--kv", "f32"):
+        ids = reply["prompt_tokens"] + reply["tokens"]
+        with torch.no_grad():
+            favourites = oracle(torch.tensor([ids])).logits[0].argmax(-1).tolist()
+        hits += [favourites[at - 1] == ids[at] for at in range(len(reply["prompt_tokens"]) + 1, len(ids))]
+    assert 0.2 < sum(hits) / len(hits) < 0.95
+    assert result["candidates"][1]["scored_tokens"] == len(hits)
+    assert result["candidates"][1]["acceptance"] == pytest.approx(sum(hits) / len(hits), abs=1.5 / len(hits))
+
+
+def test_scoring_shares_the_targets_noise_and_penalties(plan, tiny):
+    sampling = ["--temperature", 0.9, "--top-k", 8, "--repetition-penalty", 1.1, "--seed", 5]
+    assert plan(tiny, "-d", tiny, *SHORT, *ONE_FORMAT, *sampling)["candidates"][1]["acceptance"] == 1
+
+
+def test_a_folder_of_drafts(plan, tiny, cousin, tmp_path):
+    target = shutil.copytree(tiny, tmp_path / "target")
+    shutil.copytree(cousin, tmp_path / "good")
+    tm.save(tmp_path / "foreign", text=tm.TEXT[::-1])
+    weights = shutil.copytree(cousin, tmp_path / "short") / "model.safetensors"
+    weights.write_bytes(weights.read_bytes()[:-100])
+    result = plan(target, "-d", tmp_path, *SHORT, *ONE_FORMAT)
+    assert [(Path(one["draft"]).name, one["fit"]) for one in result["candidates"][1:]] == [
+        ("foreign", "bridged"),
+        ("good", "same_ids"),
+    ]
+    (unusable,) = result["unusable"]
+    assert str(weights) in unusable["reason"]
+
+
+def test_drafts_come_from_the_local_cache(plan, tiny, tmp_path):
+    for name, layers in [("small", 1), ("large", 8)]:
+        repo = tmp_path / f"models--org--{name}"
+        tm.save(repo / "snapshots" / ("a" * 40), tm.build(num_hidden_layers=layers))
+        (repo / "refs").mkdir()
+        (repo / "refs" / "main").write_text("a" * 40)
+    target = tm.save(tmp_path / "target", tm.build(num_hidden_layers=6))
+    result = plan(target, *SHORT, *ONE_FORMAT, env={"HF_HUB_CACHE": str(tmp_path), "HF_HUB_OFFLINE": "1"})
+    assert named(result) == [("none", None), ("org/small", "f32")]
+
+
+def test_other_hardware_is_an_estimate(brinco, prompts, tiny, cousin):
+    flags = ["-m", tiny, "-d", cousin, "--prompts", prompts, *SHORT, *ONE_FORMAT, "--bandwidth", 0.001]
+    done = brinco.run("plan", *flags)
+    assert "Every figure is an estimate" in done.stdout and "real runs" not in done.stdout
+    assert done.stdout.splitlines()[-1].startswith("  brinco generate -m ") and "scoring" in done.stderr
+
+
+def test_models_given_by_their_config(plan, configs):
+    target, draft = configs
+
+    def estimate(*flags, acceptance=0.8, compute=4000):
+        hardware = ["--bandwidth", 100, "--compute", compute]
+        return plan(target, "-d", draft, "-n", 32, "--acceptance", acceptance, *hardware, *flags)
+
+    result = estimate()
+    none, drafted = result["candidates"]
+    assert result["estimated"] and "estimate" in result["verdict"] and result["recommended"] == drafted
+    assert none["memory_bytes"] == pytest.approx(2 * 8.03e9 + 200e6, rel=0.01)  # Llama 3 8B's parameters
+    assert none["ms_per_token"] == pytest.approx(150, rel=0.02)  # all but its embeddings, at 100 GB/s
+    assert drafted["speedup"] > 2 and drafted["break_even_acceptance"] < 0.2
+    assert estimate(acceptance=0.02)["verdict"].startswith("By estimate only. Use no draft model.")
+    assert estimate("--concurrency", 24, compute=400)["recommended"]["draft"] == "none"
+    assert estimate("--memory", "17GB")["recommended"] == none | {"command": none["command"] + " --memory 17GB"}
+    assert "Nothing fits in 10.00 GB" in estimate("--memory", "10GB")["verdict"]
+
+    fleet = estimate("--rate", 20, "--latency", 4)
+    assert fleet["recommended"]["replicas"] > 1 and fleet["recommended"]["p95_seconds"] <= 4
+    assert fleet["plain"]["replicas"] is None and fleet["command"].startswith("brinco serve ")
+
+
+def test_refusals(brinco, tiny, prompts, configs, tmp_path):
+    # Each is the only line, so it came before any work.
+    for path in [tmp_path, tmp_path / "absent" / "plan.html"]:
+        assert f"--report: {path}: " in brinco.error("plan", "-m", tiny, "--report", path)
+    assert "prompts file" in brinco.error("plan", "-m", tiny, "--prompts", prompts, "--report", prompts, status=2)
+    assert "--acceptance" in brinco.error("plan", "-m", configs[0], "--report", tmp_path / "plan.html")
+    assert not (tmp_path / "plan.html").exists()
+    for flags in [["--rate", 1], ["--latency", 1], ["--concurrency", 0], ["--acceptance", 1.5]]:
+        assert flags[0] in brinco.error("plan", "-m", tiny, *flags, status=2)
+    assert "--max-tokens" in brinco.error("plan", "-m", tiny, "-n", 1, status=2)
+    done = brinco.run("plan", "-m", tiny, "--prompts", prompts, "--ctx", 16, status=1)
+    assert f"{prompts}, line 2: " in done.stderr
+
+
+@pytest.mark.slow
+def test_t5_pair(brinco):
+    flags = ["-d", "google/flan-t5-small", "-d", "distilbert/distilgpt2", "--draft-quant", "q8_0", "--every", 4]
+    (result,) = brinco.lines("plan", "-m", "google/flan-t5-base", "-n", 24, "--no-copies", *flags)
+    assert result["candidates"][1]["acceptance"] > 0.3 and "encoder" in result["unusable"][0]["reason"]
+
+
+@pytest.mark.slow
+def test_accuracy_benchmark(brinco, tiny, cousin, prompts, tmp_path, capsys, monkeypatch):
+    monkeypatch.setattr(sys, "path", [str(Path(__file__).parents[2] / "benchmarks"), *sys.path])
+    import plan_accuracy
+
+    case = shlex.join(["-m", str(tiny), "-d", str(cousin), "--draft-quant", "q8_0"])
+    output = tmp_path / "accuracy.jsonl"
+    plan_accuracy.main([str(word) for word in ["--brinco", brinco.path, "--prompts", prompts, "-o", output, case]])
+    assert [json.loads(line)["kind"] for line in output.read_text().splitlines()] == ["plan", "bench", "bench"]
+    assert "of 2 within 10%" in capsys.readouterr().out
