@@ -33,7 +33,7 @@ is_installed() {
 in_turn() {
   (
     flock 9
-    "${@:2}"
+    "${@:2}" 9<&- # or a service that a package starts would keep the lock
   ) 9<"$1"
 }
 
