@@ -1,5 +1,6 @@
 add_subdirectory(support)
 add_subdirectory(exact)
+add_subdirectory(cuda)
 
 if(NOT BRINCO_CORE_ONLY)
   find_package(GTest REQUIRED)

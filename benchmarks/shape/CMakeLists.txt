@@ -1,2 +1,5 @@
-add_executable(shape_curve EXCLUDE_FROM_ALL shape_curve.cpp)
-target_link_libraries(shape_curve PRIVATE brinco_draft brinco_cpu)
+add_executable(shape_curve shape_curve.cpp)
+target_link_libraries(shape_curve PRIVATE brinco_draft brinco_cpu brinco_cuda)
+if(NOT BRINCO_TESTS)
+  set_target_properties(shape_curve PROPERTIES EXCLUDE_FROM_ALL ON)
+endif()

@@ -1,6 +1,6 @@
 // The cost of a pass by token count on random weights of a real model's shape, so that it needs no download.
 //
-// Usage: shape_curve 135m|1.7b|8b bf16|q8_0|q4_0 [DEPTH [ROUNDS]]. BRINCO_ISA forces an instruction set.
+// Usage: shape_curve [--cuda] tiny|135m|1.7b|8b bf16|q8_0|q4_0 [DEPTH [ROUNDS]]. BRINCO_ISA forces an instruction set.
 #include <algorithm>
 #include <cstdio>
 #include <exception>
@@ -8,6 +8,8 @@
 #include <vector>
 
 #include "backend/cpu/cpu_backend.h"
+#include "backend/cuda/cuda_backend.h"
+#include "backend/cuda/device.h"
 #include "base/fail.h"
 #include "base/hash.h"
 #include "base/system.h"
@@ -75,8 +77,15 @@ ConfigValues config_of(const ModelShape& shape) {
            {"max_position_embeddings", 1.0 * shape.context}}};
 }
 
-void measure(const ModelShape& shape, DType format, int depth, int rounds) {
-  const auto backend = make_cpu_backend(usable_cores(), environment("BRINCO_ISA"));
+std::unique_ptr<Backend> open_backend(bool on_gpu) {
+  if (!on_gpu) return make_cpu_backend(usable_cores(), environment("BRINCO_ISA"));
+  auto gpu = cuda::open_gpu();
+  std::printf("peak bandwidth %.0f GB/s\n", gpu->peak_bandwidth() / 1e9);
+  return make_cuda_backend(std::move(gpu), usable_cores());
+}
+
+void measure(bool on_gpu, const ModelShape& shape, DType format, int depth, int rounds) {
+  const auto backend = open_backend(on_gpu);
   const RandomLlama store(shape);
   Weights weights(store, backend.get(), format);
   const auto model = load_model(config_of(shape), weights);
@@ -87,7 +96,7 @@ void measure(const ModelShape& shape, DType format, int depth, int rounds) {
               static_cast<double>(runner.kv().store().shape.bytes_per_token()) * depth / 1e6);
   const auto print = [&](int context, const std::map<int, double>& curve) {
     std::printf("%s at depth %d, tokens:ms", dtype_name(format), context);
-    for (const auto& [tokens, seconds] : curve) std::printf(" %d:%.2f", tokens, 1e3 * seconds);
+    for (const auto& [tokens, seconds] : curve) std::printf(" %d:%.3f", tokens, 1e3 * seconds);
     std::puts("");
   };
   print(depth, curves.deep);
@@ -99,17 +108,20 @@ void measure(const ModelShape& shape, DType format, int depth, int rounds) {
 
 int main(int argc, char** argv) try {
   using brinco::DType;
-  const std::map<std::string, brinco::ModelShape> shapes = {{"135m", {30, 576, 1536, 9, 3, 64, 49152, 8192}},
+  const bool on_gpu = argc > 1 && std::string(argv[1]) == "--cuda";
+  if (on_gpu) --argc, ++argv;
+  const std::map<std::string, brinco::ModelShape> shapes = {{"tiny", {2, 256, 512, 4, 2, 64, 1024, 8192}},
+                                                            {"135m", {30, 576, 1536, 9, 3, 64, 49152, 8192}},
                                                             {"1.7b", {24, 2048, 8192, 32, 32, 64, 49152, 8192}},
                                                             {"8b", {32, 4096, 14336, 32, 8, 128, 128256, 8192}}};
   const std::map<std::string, DType> formats = {{"bf16", DType::kBF16}, {"q8_0", DType::kQ8_0}, {"q4_0", DType::kQ4_0}};
   const int depth = argc > 3 ? std::stoi(argv[3]) : 0;
   const int rounds = argc > 4 ? std::stoi(argv[4]) : 7;
   if (argc < 3 || !shapes.contains(argv[1]) || !formats.contains(argv[2]) || depth < 0 || depth > 8000 || rounds < 1) {
-    std::fputs("usage: shape_curve 135m|1.7b|8b bf16|q8_0|q4_0 [DEPTH up to 8000 [ROUNDS]]\n", stderr);
+    std::fputs("usage: shape_curve [--cuda] tiny|135m|1.7b|8b bf16|q8_0|q4_0 [DEPTH up to 8000 [ROUNDS]]\n", stderr);
     return 2;
   }
-  brinco::measure(shapes.at(argv[1]), formats.at(argv[2]), depth, rounds);
+  brinco::measure(on_gpu, shapes.at(argv[1]), formats.at(argv[2]), depth, rounds);
   return 0;
 } catch (const std::exception& error) {
   std::fprintf(stderr, "shape_curve: %s\n", error.what());

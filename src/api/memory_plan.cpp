@@ -28,7 +28,7 @@ std::string megabytes(double bytes) { return cat(static_cast<std::int64_t>(bytes
 }  // namespace
 
 MemoryPlan plan_memory(const Description& target, const Description* draft, const EngineOptions& options,
-                       std::uint64_t available) {
+                       std::uint64_t available, bool on_gpu) {
   const int longest = target.shape.context;
   if (options.context > longest) {
     throw InvalidArgument("context", cat(options.context, " is more than the model's context of ", longest));
@@ -48,8 +48,9 @@ MemoryPlan plan_memory(const Description& target, const Description* draft, cons
                     : options.context > 0    ? options.context
                                              : std::min(longest, 256);
   if (fitting < least) {
-    fail("not enough memory: ", megabytes(budget), allowed ? " is allowed" : " is available", ", but the weights need ",
-         megabytes(weights), options.cache_tokens > 0 ? ", a cache of " : ", a context of ", least, " tokens ",
+    fail("not enough memory", on_gpu ? " on the GPU" : "", ": ", megabytes(budget),
+         allowed ? " is allowed" : " is available", ", but the weights need ", megabytes(weights),
+         options.cache_tokens > 0 ? ", a cache of " : ", a context of ", least, " tokens ",
          megabytes(per_token * (least + kSpareTokens + kPageTokens)), " and the rest ", megabytes(kWorkingBytes));
   }
 
@@ -57,10 +58,13 @@ MemoryPlan plan_memory(const Description& target, const Description* draft, cons
   const double room = options.cache_tokens > 0 ? options.cache_tokens : fitting;
   plan.context = options.context > 0 ? options.context : static_cast<int>(std::min<double>(longest, room));
   const bool sized = options.cache_tokens > 0 || options.memory > 0;
-  const double tokens = sized ? room : std::min(room, static_cast<double>(kContexts) * plan.context);
+  // A GPU's pages take their memory at once, used or not. So it leaves room for other work, and keeps every prefix.
+  const double share = on_gpu ? std::max<double>(room / 2, plan.context) : room;
+  const double tokens = sized ? room : std::min(share, static_cast<double>(kContexts) * plan.context);
   plan.pages = ceil_div(static_cast<int>(tokens) + kSpareTokens, kPageTokens);
   const double idle_tokens = (options.keep_prefixes ? 1 : kIdleShare) * weights / per_token;
-  plan.idle_pages = sized ? plan.pages : static_cast<int>(std::min<double>(plan.pages, idle_tokens / kPageTokens));
+  plan.idle_pages =
+      sized || on_gpu ? plan.pages : static_cast<int>(std::min<double>(plan.pages, idle_tokens / kPageTokens));
   plan.weight_bytes = static_cast<std::uint64_t>(weights);
   plan.cache_bytes = static_cast<std::uint64_t>(per_token * plan.pages * kPageTokens);
   plan.working_bytes = static_cast<std::uint64_t>(kWorkingBytes);

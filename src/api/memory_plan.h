@@ -22,8 +22,9 @@ struct MemoryPlan {
   std::uint64_t total_bytes() const { return weight_bytes + cache_bytes + working_bytes; }
 };
 
-// `draft` may be null. `available` is what the system has, in bytes. Throws with the figures if the models do not fit.
+// `draft` may be null. `available` is what the system or the GPU has, in bytes. Throws with the figures if the
+// models do not fit.
 MemoryPlan plan_memory(const Description& target, const Description* draft, const EngineOptions& options,
-                       std::uint64_t available);
+                       std::uint64_t available, bool on_gpu = false);
 
 }  // namespace brinco

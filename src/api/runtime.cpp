@@ -8,6 +8,7 @@
 
 #include "api/device.h"
 #include "backend/cpu/cpu_backend.h"
+#include "backend/cuda/cuda_backend.h"
 #include "base/fail.h"
 #include "base/system.h"
 #include "draft/lookup_drafter.h"
@@ -40,10 +41,12 @@ std::unique_ptr<Backend> make_backend(const EngineOptions& options) {
     throw InvalidArgument("threads", cat("must be from 0 to ", kMaxThreads, ", not ", options.threads));
   }
   if (options.device == "reference") return make_reference_backend();
+  const int threads = options.threads > 0 ? options.threads : usable_cores();
+  if (options.device == "cuda") return make_cuda_backend(threads);
   if (options.device != "cpu") {
-    throw InvalidArgument("device", cat("this build has cpu and reference, not \"", options.device, "\""));
+    throw InvalidArgument("device", cat("must be cpu, cuda or reference, not \"", options.device, "\""));
   }
-  return make_cpu_backend(options.threads > 0 ? options.threads : usable_cores(), environment("BRINCO_ISA"));
+  return make_cpu_backend(threads, environment("BRINCO_ISA"));
 }
 
 namespace {
@@ -79,7 +82,9 @@ Runtime::Runtime(const EngineOptions& options)
     make_drafter_ = std::move(pairing.make_drafter);
   }
 
-  memory_ = plan_memory(target_.description, draft_ ? &draft_->description : nullptr, options, available_memory());
+  const std::optional<std::size_t> on_device = backend_->device_memory();
+  memory_ = plan_memory(target_.description, draft_ ? &draft_->description : nullptr, options,
+                        on_device.value_or(available_memory()), on_device.has_value());
   if (const int longest = target_.description.shape.context; options.context == 0 && context() < longest) {
     notify(options, cat("the context is ", context(), " tokens, not the model's ", longest, ", to fit in memory"));
   }

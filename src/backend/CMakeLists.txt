@@ -1,3 +1,4 @@
 brinco_library(backend SOURCES host_backend.cpp reference/reference_backend.cpp PUBLIC brinco_batch)
 
 add_subdirectory(cpu)
+add_subdirectory(cuda)

@@ -37,7 +37,8 @@ void add_draft_flags(Parser& command, EngineOptions& engine) {
 void add_device_flags(Parser& command, EngineOptions& engine) {
   const Section section(command, "Model");
   section.number("-t,--threads", engine.threads, kFromZero, "Threads (default: the cores this process may use)");
-  section.word("--device", engine.device, {"cpu", "reference"}, "Where it runs; reference is slow scalar code");
+  section.word("--device", engine.device, {"cpu", "cuda", "reference"},
+               "Where it runs; cuda is an NVIDIA GPU, and reference slow scalar code");
 }
 
 void add_engine_flags(Parser& command, EngineOptions& engine) {

@@ -1,6 +1,8 @@
 # No test framework, so that it builds wherever the core does.
-add_executable(exact_test exact_test.cpp)
-target_link_libraries(exact_test PRIVATE brinco_test_support brinco_cpu)
+add_library(exact_cases OBJECT exact_test.cpp)
+target_link_libraries(exact_cases PUBLIC brinco_test_support)
+add_executable(exact_test cpu_subjects.cpp)
+target_link_libraries(exact_test PRIVATE exact_cases brinco_cpu)
 brinco_cold(exact_test)
 
 # The core-only build compiles the same code as the whole one, which runs every case.

@@ -1,5 +1,5 @@
 // The central promise as a seeded property: however requests arrive, and whatever speculates, batches, caches or runs
-// them, their logits are bit for bit those of the reference backend decoding one token at a time.
+// them, their logits are bit for bit those of the oracle (subjects.h) decoding one token at a time.
 //
 // Usage: exact_test [CASES [FIRST_SEED]]. The digest that it prints is the same on every machine.
 #include <algorithm>
@@ -9,9 +9,9 @@
 #include <exception>
 #include <map>
 
-#include "backend/cpu/cpu_backend.h"
 #include "base/fail.h"
 #include "draft/lookup_drafter.h"
+#include "exact/subjects.h"
 #include "model/families.h"
 #include "support/rig.h"
 
@@ -67,7 +67,7 @@ Job random_job(const std::deque<Arrival>& earlier, const ModelShape& shape, int 
 }
 
 std::deque<Arrival> random_arrivals(const TinyModel& model, const RigOptions& options, Random& random) {
-  Rig reference(make_reference_backend(), model, {.context = options.context, .max_rows = 1, .kv = options.kv});
+  Rig reference(make_oracle(), model, {.context = options.context, .max_rows = 1, .kv = options.kv});
   std::deque<Arrival> arrivals;
   for (int count = random.between(1, 6); count > 0; --count) {
     Arrival arrival;
@@ -130,7 +130,7 @@ void play(Rig& rig, std::deque<Arrival>& arrivals, Coverage& coverage) {
 
 void run_case(std::uint64_t seed, std::string& description, Coverage& coverage, std::uint64_t& digest) {
   Random random(seed);
-  const TinyModel model = TinyModel::random(families()[seed % families().size()].model_type, random);
+  const TinyModel model = runnable(TinyModel::random(families()[seed % families().size()].model_type, random));
   RigOptions options{.context = random.one_of({64, 150, 256}),
                      .max_rows = random.one_of({1, 7, 33, 128, 128}),
                      .chunk = random.one_of({0, 0, 1, 5, 32}),
@@ -140,17 +140,16 @@ void run_case(std::uint64_t seed, std::string& description, Coverage& coverage, 
   options.pages = ceil_div(options.context, kPageTokens) + (has_encoder ? 1 : 0) + random.one_of({0, 1, 3, 50});
   std::deque<Arrival> arrivals = random_arrivals(model, options, random);
 
-  std::vector<std::string> devices = supported_instruction_sets();
-  devices.emplace_back("reference");
-  const std::string device = random.one_of(devices);
+  const std::string device = random.one_of(subject_names());
   const int threads = random.between(1, 4);
   description = cat(model.describe(), " on ", device, " with ", threads, " threads");
-  Rig rig(device == "reference" ? make_reference_backend() : make_cpu_backend(threads, device), model, options);
+  Rig rig(make_subject(device, threads), model, options);
   const bool bridged = add_drafters(rig, model, arrivals, options.context, random);
   play(rig, arrivals, coverage);
 
   ++coverage["cases on " + device];
-  coverage["cases with stored blocks"] += is_quantised(model.stored) && !model.format ? 1 : 0;
+  const bool keeps_type = model.format.value_or(model.stored) == model.stored;
+  coverage["cases with stored blocks"] += is_quantised(model.stored) && keeps_type ? 1 : 0;
   for (const Arrival& arrival : arrivals) {
     const std::string difference = first_difference(arrival.expected, arrival.actual);
     if (!difference.empty()) fail("job ", arrival.job.sampling.seed, ": ", difference);
@@ -171,7 +170,7 @@ void run_case(std::uint64_t seed, std::string& description, Coverage& coverage, 
 
 int run_cases(int cases, std::uint64_t first_seed) {
   Coverage coverage;
-  for (const std::string& name : supported_instruction_sets()) coverage["cases on " + name] = 0;
+  for (const std::string& name : subject_names()) coverage["cases on " + name] = 0;
   std::uint64_t digest = 0;
   int failures = 0;
   for (std::uint64_t seed = first_seed; seed < first_seed + cases; ++seed) {

@@ -1,0 +1,26 @@
+// Laying weights and batches out for the device, on the host.
+#pragma once
+
+#include <cstddef>
+#include <vector>
+
+#include "backend/cuda/layout.h"
+
+namespace brinco::cuda {
+
+// Reads the outputs of one panel of `tensor`, and writes all of its tiles in `type`.
+void pack_panel(const Tensor& tensor, DType type, int panel, std::byte* tiles);
+
+// Into how many splits a product with these weights cuts its inputs. This fixes the order of its sums, so it depends on
+// nothing but their shape.
+int splits_of(const Tiles& weights);
+
+// No product with several splits has more panels than this.
+inline constexpr int kMostSplitPanels = 528;
+
+inline constexpr int kRowInts = sizeof(RowEntry) / sizeof(int);
+
+// A RowEntry for each row, and after them the lists. They count from the start of `table`.
+void pack_batch(const Batch& batch, std::vector<int>& table);
+
+}  // namespace brinco::cuda
