@@ -5,5 +5,5 @@ brinco_test(core
 
 # It replaces operator new, as the sanitizers do.
 if(NOT BRINCO_SANITIZE)
-  brinco_test(allocation SOURCES allocation_test.cpp LINK brinco_test_support brinco_cpu)
+  brinco_test(allocation SOURCES allocation_test.cpp LINK brinco_test_support brinco_cpu brinco_schema)
 endif()

@@ -7,6 +7,8 @@
 
 #include "core/scenes.h"
 #include "draft/lookup_drafter.h"
+#include "draft/schema_drafter.h"
+#include "schema/json_constraint.h"
 
 namespace {
 
@@ -90,6 +92,33 @@ TEST(Allocation, Rejection) { expect_no_allocation(1, kSampled, {.accept = Accep
 TEST(Allocation, SeveralRequests) { expect_no_allocation(3, kSampled, {}); }
 TEST(Allocation, Bridged) { expect_no_allocation(3, kSampled, {}, "llama", true); }
 TEST(Allocation, WithAnEncoder) { expect_no_allocation(3, kSampled, {}, "t5"); }
+
+// Every place in a string with a limit on its length is a new state, with a mask of its own.
+TEST(Allocation, UnderASchema) {
+  std::vector<std::string> pieces(0x100);
+  for (int byte = 0; byte < 0x100; ++byte) pieces[byte] = std::string(1, static_cast<char>(byte));
+  const ListVocabulary vocabulary(pieces);
+  const schema::JsonConstraints constraints(vocabulary, 0x100, [&](std::string_view text, std::vector<Token>& out) {
+    encode_longest_first(vocabulary, text, out);
+  });
+  TinyModel model;
+  model.shape.vocab = 0x100;
+  model.shape.context = 4096;
+  Tally tally;
+  Rig rig(make_cpu_backend(1), model, {.pages = 400, .pieces = pieces});
+  rig.add_draft_model(with_noise(model, 0.2F), 400);
+  rig.add_drafter(make_schema_drafter());
+  Job job = make_job({1, 2}, 4000);
+  job.sampling = kSampled;
+  job.constraint = constraints.compile(
+      R"({"minItems": 999, "items": {"required": ["key"], "properties": {"key": {"maxLength": 9}}}})", "", {});
+  rig.core().submit(job, tally);
+  for (int step = 0; step < 5; ++step) rig.core().step();
+  const long before = allocations;
+  for (int step = 0; step < 50; ++step) rig.core().step();
+  EXPECT_EQ(allocations - before, 0);
+  EXPECT_FALSE(tally.ended);
+}
 
 }  // namespace
 }  // namespace brinco::testing

@@ -11,9 +11,11 @@
 
 #include "base/fail.h"
 #include "draft/lookup_drafter.h"
+#include "draft/schema_drafter.h"
 #include "exact/subjects.h"
 #include "model/families.h"
 #include "support/rig.h"
+#include "support/toy_constraint.h"
 
 namespace brinco::testing {
 namespace {
@@ -63,6 +65,9 @@ Job random_job(const std::deque<Arrival>& earlier, const ModelShape& shape, int 
   if (random.chance(0.2)) job.sampling.logit_bias[random.between(0, vocab - 1)] = 2;
   job.speculation.enabled = random.chance(0.9);
   if (random.chance(0.25)) job.speculation.draft_tokens = random.between(1, 16);
+  if (random.chance(0.2)) {
+    job.constraint = [vocab, seed = random.bits()] { return std::make_unique<ToyConstraint>(vocab, seed); };
+  }
   return job;
 }
 
@@ -111,6 +116,7 @@ bool add_drafters(Rig& rig, const TinyModel& model, const std::deque<Arrival>& a
     rig.add_drafter(make_scripted_drafter(guessing, truth, model.shape.vocab, random.bits()));
   }
   if (random.chance(0.4)) rig.add_drafter(make_lookup_drafter());
+  if (random.chance(0.5) && rig.drafters() < kMaxDrafters) rig.add_drafter(make_schema_drafter());
   return bridged;
 }
 
@@ -159,6 +165,7 @@ void run_case(std::uint64_t seed, std::string& description, Coverage& coverage, 
       fail("a job was cancelled unasked");
     coverage["guesses accepted"] += result.stats.accepted;
     coverage["tokens that a bridged draft read"] += bridged ? result.stats.draft_read_tokens : 0;
+    coverage["guesses accepted under a constraint"] += arrival.job.constraint ? result.stats.accepted : 0;
     coverage["guesses rejected"] += result.stats.drafted - result.stats.accepted;
     coverage[has_encoder ? "tokens from cached inputs" : "tokens from cached prefixes"] += result.stats.cached_tokens;
     if (has_encoder) coverage["tokens of inputs that a draft read"] += result.stats.draft_read_tokens;

@@ -13,5 +13,6 @@ endfunction()
 
 brinco_fuzzer(gguf brinco_gguf brinco_model brinco_tokenizer)
 brinco_fuzzer(safetensors brinco_formats)
+brinco_fuzzer(schema brinco_json brinco_schema)
 brinco_fuzzer(template brinco_template)
 brinco_fuzzer(tokenizer brinco_tokenizer)

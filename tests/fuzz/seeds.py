@@ -2,6 +2,7 @@
 
 import json
 import re
+import runpy
 import struct
 import sys
 from pathlib import Path
@@ -101,10 +102,16 @@ def tokenizer():
         yield joined({"a": 0, "b": 1, "ab": 2}, text, listed | {"tokenizer_class": name}, "#version: 0.2\na b\n")
 
 
+def schema():
+    for case, _ in runpy.run_path(str(ROOT / "tests/python/schemas.py"))["CASES"].values():
+        yield joined(json.dumps(case))
+
+
 # For each target, its seeds and the sources whose string literals make its dictionary.
 TARGETS = {
     "gguf": (lambda: gguf_seeds.files(charsmap()), "src/formats/gguf/*.cpp src/text/tokenizer/read_gguf.cpp"),
     "safetensors": (safetensors, "src/formats/safetensors.*"),
+    "schema": (schema, "src/schema/rules.cpp src/schema/string_formats.cpp"),
     "template": (template, "src/text/template/*.cpp"),
     "tokenizer": (tokenizer, "src/text/tokenizer/read_*.cpp"),
 }

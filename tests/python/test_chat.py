@@ -175,6 +175,12 @@ def test_show_drafts_colours_the_accepted_guesses(brinco, terminal, endless, dra
     assert len(re.findall(rf"\x1b\[{colour}m\d\x1b\[0m", reply)) == brinco.lines(*flags)[0]["stats"]["accepted"] > 0
 
 
+def test_show_drafts_colours_what_a_schema_forces(terminal, endless):
+    flags = ["generate", "-m", endless, "-p", "Go", "-j", '{"const": "0123"}', "--drafters", "schema"]
+    shown = terminal(*flags, "--draft-tokens", 8, "--show-drafts").finish()
+    assert "\x1b[35mschema" in shown and "\x1b[35m2" in shown
+
+
 def test_colours_need_a_terminal_that_wants_them(brinco, terminal, endless):
     flags = ["generate", "-m", endless, "-p", "Go", "-n", 40, "--draft-tokens", 4, "--show-drafts"]
     for shown in [terminal(*flags, NO_COLOR="1").finish(), brinco.run(*flags).stdout]:

@@ -79,6 +79,7 @@ class Rig {
   void add_drafter(std::unique_ptr<Drafter> drafter, const std::optional<CostModel>& costs = {}) {
     speculator_.add(std::move(drafter), costs);
   }
+  int drafters() const { return speculator_.size(); }
   void add_draft_model(const TinyModel& model, int pages = 64);
 
   // A draft model whose tokenizer is respelled() from the target's. Returns that tokenizer.
