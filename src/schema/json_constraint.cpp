@@ -159,7 +159,7 @@ class JsonConstraint final : public Constraint {
     const bool in_string = phase >= Phase::kString;
     char last = 0;
     int count = 0;
-    for (int byte = in_string ? ' ' : '!'; byte < (in_string ? 0x100 : 0x7F); ++byte) {
+    for (int byte = in_string ? 0x20 : 0x21; byte < (in_string ? 0x100 : 0x7F); ++byte) {
       if (matcher_.step(state, static_cast<unsigned char>(byte)) == kDead) continue;
       last = static_cast<char>(byte);
       ++count;

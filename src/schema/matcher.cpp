@@ -363,7 +363,7 @@ State Matcher::follow_escape(State state, Place place, unsigned char byte) {
 
 State Matcher::follow_hex(State state, Place place, unsigned char byte) {
   --place.left;
-  if (place.left >= 4) return byte == (place.left == 5 ? '\\' : 'u') ? move(state, place) : kDead;
+  if (place.left >= 4) return static_cast<char>(byte) == (place.left == 5 ? '\\' : 'u') ? move(state, place) : kDead;
   if (hex_value(byte) < 0) return kDead;
   place.code = place.code << 4 | hex_value(byte);
   const char32_t first = place.code << 4 * place.left;
