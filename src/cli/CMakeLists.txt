@@ -5,7 +5,7 @@ find_library(UTF8PROC_LIBRARY utf8proc REQUIRED)
 
 # Input and output, which need no engine and so are tested without one.
 brinco_library(cli_io
-  SOURCES check_report.cpp console.cpp json_output.cpp prompts.cpp text_input.cpp
+  SOURCES check_report.cpp console.cpp json_output.cpp llama_flags.cpp prompts.cpp text_input.cpp
   PUBLIC brinco_json fmt::fmt
   PRIVATE brinco_chat_json ${UTF8PROC_LIBRARY})
 target_include_directories(brinco_cli_io SYSTEM PRIVATE ${UTF8PROC_INCLUDE_DIR})

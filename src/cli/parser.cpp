@@ -3,6 +3,7 @@
 #include <CLI/CLI.hpp>
 
 #include "cli/console.h"
+#include "cli/llama_flags.h"
 #include "cli/text_input.h"
 
 namespace brinco::cli {
@@ -32,6 +33,20 @@ std::uint64_t parse_size(const std::string& text, const std::string& flag) {
     throw UsageError(cat(flag, ": expected a size such as 800MB or 16GB, found \"", text, "\""));
   }
   return static_cast<std::uint64_t>(bytes);
+}
+
+// The words after the program's name, with llama.cpp's flags spelled as the command spells them.
+Translation translate(CLI::App& app, const std::vector<std::string>& words) {
+  const auto named = app.get_subcommands([&](CLI::App* one) { return !words.empty() && one->get_name() == words[0]; });
+  if (named.empty()) return {words, {}, {}};
+  const auto find = [&](const std::string& spelling) -> std::optional<OwnFlag> {
+    const CLI::Option* option = named.front()->get_option_no_throw(spelling);
+    if (option == nullptr) return std::nullopt;
+    return OwnFlag{option->get_name(), option->get_items_expected_min() > 0};
+  };
+  Translation line = translate_llama_flags(std::span(words).subspan(1), find);
+  line.words.insert(line.words.begin(), words.front());
+  return line;
 }
 
 }  // namespace
@@ -82,14 +97,25 @@ void parse_and_run(std::span<const Command> commands, int argc, char** argv) {
   app.require_subcommand(0, 1);
   app.formatter(std::make_shared<HelpFormatter>());
   app.get_formatter()->column_width(32);
-  for (const Command& command : commands)
-    command.declare(*app.add_subcommand(command.name, command.help)->callback(command.run));
+  Translation line;
+  for (const Command& command : commands) {
+    command.declare(*app.add_subcommand(command.name, command.help)->callback([&] {
+      for (const std::string& one : line.notes) note(one);
+      command.run();
+    }));
+  }
   app.footer(
       "Example:\n  brinco generate -m HuggingFaceTB/SmolLM2-1.7B-Instruct --quant q8_0 -d auto -p \"Why is the sky "
       "blue?\"\n\n`brinco COMMAND --help` lists a command's flags.");
+  line = translate(app, {argv + std::min(argc, 1), argv + argc});
   try {
-    app.parse(argc, argv);
+    app.parse(std::vector<std::string>(line.words.rbegin(), line.words.rend()));
     if (app.get_subcommands().empty()) throw UsageError("a command is needed; `brinco --help` lists them");
+  } catch (const UsageError& error) {
+    const std::string message = error.what();
+    const auto spelled = line.spellings.find(message.substr(0, message.find(':')));
+    if (spelled == line.spellings.end()) throw;
+    throw UsageError(spelled->second + message.substr(spelled->first.size()));
   } catch (const CLI::CallForVersion& version) {
     print(cat(version.what(), "\n"));
   } catch (const CLI::Success&) {
