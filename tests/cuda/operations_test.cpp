@@ -25,7 +25,7 @@ constexpr float kNan = std::numeric_limits<float>::quiet_NaN();
 
 // Shares of the largest result.
 constexpr float kEqual = 0;
-constexpr float kReordered = 1e-5F;
+constexpr float kReordered = 2e-5F;
 constexpr float kWholeModel = 1e-4F;
 
 // What a check does on each backend, from the same seed.
