@@ -13,7 +13,13 @@
 
 namespace brinco {
 
-// Called as a file downloads, on the thread that called Engine::load. The last call has done == total.
+class CustomDrafter;  // in brinco/drafter.h
+
+// The library's release, such as "1.2.3".
+const char* version();
+
+// Called as a file downloads, on the thread that called Engine::load. The last call has done == total. What it throws
+// ends the load, and is passed on.
 using DownloadProgress = std::function<void(const std::string& file, std::uint64_t done, std::uint64_t total)>;
 
 struct EngineOptions {
@@ -30,6 +36,8 @@ struct EngineOptions {
   std::uint64_t memory = 0;    // bytes for weights, caches and work; 0 is what the system has available
   int cache_tokens = 0;        // of all requests together; 0 is what `memory` leaves, or up to eight contexts
   bool keep_prefixes = false;  // unless those two size the cache, idle prefixes may take the weights' size, not 5%
+  std::vector<std::shared_ptr<CustomDrafter>> drafters{};  // at most four, which work beside the built-in ones
+  std::function<void()> on_loading{};  // called between tensors; like on_download, it may throw to end the load
 };
 
 // One reply in the making. Destroying it cancels the request. It may outlive its engine, which cancels it too.
@@ -45,6 +53,9 @@ class Stream {
 
   // Whether next() would return at once.
   bool ready() const;
+
+  // Whether result() would return at once.
+  bool done() const;
 
   // Blocks until the reply has ended, whether or not its chunks were read.
   Result result();
@@ -78,6 +89,12 @@ class Engine {
 
   // The tokens that submit() would give the model.
   std::vector<Token> tokenize(const Prompt& prompt) const;
+
+  // The text that these tokens make in a reply. Special tokens make none, and broken characters become U+FFFD.
+  std::string detokenize(const std::vector<Token>& tokens) const;
+
+  // Token ids run from 0 to one less than this.
+  int vocabulary_size() const;
 
   bool has_chat_template() const;
 

@@ -2,6 +2,7 @@ find_package(OpenSSL REQUIRED)
 
 brinco_library(api
   SOURCES checkpoint.cpp cost_cache.cpp describe.cpp engine.cpp memory_plan.cpp pairing.cpp runtime.cpp
+          thinking.cpp
   PUBLIC brinco_engine
   PRIVATE brinco_cpu brinco_cuda brinco_formats brinco_gguf brinco_json brinco_schema brinco_template brinco_tokenizer
           OpenSSL::Crypto)

@@ -10,8 +10,12 @@
 #include <utility>
 
 #include "api/runtime.h"
+#include "base/fail.h"
+#include "engine/text_stream.h"
 
 namespace brinco {
+
+const char* version() { return BRINCO_VERSION; }
 
 struct Stream::State final : Listener {
   void on_token(const Emitted& emitted) override {
@@ -72,6 +76,11 @@ std::optional<Chunk> Stream::next() {
 bool Stream::ready() const {
   const std::lock_guard lock(state_->mutex);
   return state_->ended || !state_->chunks.empty();
+}
+
+bool Stream::done() const {
+  const std::lock_guard lock(state_->mutex);
+  return state_->ended;
 }
 
 Result Stream::result() {
@@ -180,6 +189,22 @@ Stream Engine::submit(const Request& request, std::function<void()> on_ready) {
 }
 
 std::vector<Token> Engine::tokenize(const Prompt& prompt) const { return impl_->runtime.checkpoint().encode(prompt); }
+
+std::string Engine::detokenize(const std::vector<Token>& tokens) const {
+  const Vocabulary& vocabulary = impl_->runtime.checkpoint().vocabulary();
+  std::string bytes;
+  for (const Token token : tokens) {
+    if (token < 0 || token >= vocabulary_size()) {
+      throw InvalidArgument("tokens", cat(token, " is outside the model's vocabulary of ", vocabulary_size()));
+    }
+    if (token < vocabulary.size()) bytes += vocabulary.bytes(token);
+  }
+  // After an encoder a reply starts a text, whose first word has no space before it.
+  if (impl_->runtime.target().description.shape.has_encoder() && bytes.starts_with(' ')) bytes.erase(0, 1);
+  return std::string(TextStream({}, 0).push(bytes, true));
+}
+
+int Engine::vocabulary_size() const { return impl_->runtime.target().description.shape.vocab; }
 
 bool Engine::has_chat_template() const { return impl_->runtime.checkpoint().has_chat_template(); }
 

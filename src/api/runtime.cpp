@@ -5,12 +5,14 @@
 #include <algorithm>
 #include <cstring>
 #include <random>
+#include <set>
 
 #include "api/device.h"
 #include "backend/cpu/cpu_backend.h"
 #include "backend/cuda/cuda_backend.h"
 #include "base/fail.h"
 #include "base/system.h"
+#include "draft/custom_drafter.h"
 #include "draft/lookup_drafter.h"
 #include "draft/model_drafter.h"
 #include "draft/pass_timer.h"
@@ -25,6 +27,35 @@ constexpr int kMaxThreads = 1024;
 // For timing a model that this machine has not run before. The first token waits for it.
 constexpr double kMeasureSeconds = 0.5;
 
+void check_drafters(const std::vector<std::shared_ptr<CustomDrafter>>& drafters) {
+  if (drafters.size() > kMaxCustomDrafters) {
+    throw InvalidArgument("drafters", cat("at most ", kMaxCustomDrafters, " are allowed, not ", drafters.size()));
+  }
+  std::set<std::string> names = {"model", "lookup", "schema"};
+  for (const auto& drafter : drafters) {
+    if (!drafter) throw InvalidArgument("drafters", "one of them is null");
+    const std::string name = drafter->name();
+    if (name.empty()) throw InvalidArgument("drafters", "one of them has no name");
+    if (!names.insert(name).second) throw InvalidArgument("drafters", cat("the name \"", name, "\" is taken"));
+  }
+}
+
+// Calls `watch` whenever a model asks for a tensor.
+class WatchedStore final : public TensorStore {
+ public:
+  WatchedStore(const TensorStore& store, const std::function<void()>& watch) : store_(store), watch_(watch) {}
+
+  const Tensor* find(const std::string& name) const override {
+    if (watch_) watch_();
+    return store_.find(name);
+  }
+  std::string origin() const override { return store_.origin(); }
+
+ private:
+  const TensorStore& store_;
+  const std::function<void()>& watch_;
+};
+
 }  // namespace
 
 std::unique_ptr<Backend> make_backend(const EngineOptions& options) {
@@ -33,6 +64,7 @@ std::unique_ptr<Backend> make_backend(const EngineOptions& options) {
   weight_format(options.quant, "quant");
   weight_format(options.draft_quant, "draft_quant");
   kv_format(options.kv);
+  check_drafters(options.drafters);
   if (!options.draft_quant.empty() && options.draft.empty())
     throw InvalidArgument("draft_quant", "it needs a draft model");
   if (options.context < 0) throw InvalidArgument("context", "must not be negative");
@@ -97,7 +129,10 @@ Runtime::Runtime(const EngineOptions& options)
     speculator_->add(make_model_drafter(), costs, options.draft == "self");
   }
   speculator_->add(make_lookup_drafter());
-  speculator_->add(make_schema_drafter());  // last, so that a fixed chain comes from it only by name
+  speculator_->add(make_schema_drafter());  // from here on, a fixed chain comes from one only by name
+  for (int i = 0; i < std::ssize(options.drafters); ++i) {
+    speculator_->add(adapt_drafter(options.drafters[i], i, target_.description.shape.vocab, clock_));
+  }
   json_constraints_.emplace(checkpoint_.vocabulary(), target_.description.shape.vocab,
                             [this](std::string_view text, std::vector<Token>& out) {
                               const std::vector<Token> tokens = checkpoint_.encode_fragment(std::string(text));
@@ -116,7 +151,8 @@ EngineStatus Runtime::status() const { return {core_->status(), draft_ ? draft_-
 
 CostModel Runtime::load(Loaded& loaded, const Checkpoint& checkpoint, const EngineOptions& options) {
   const Description& about = loaded.description;
-  Weights weights(checkpoint.tensors(), backend_.get(), about.conversion);
+  const WatchedStore tensors(checkpoint.tensors(), options.on_loading);
+  Weights weights(tensors, backend_.get(), about.conversion);
   loaded.model = load_model(checkpoint.config(), weights, options.context);
   loaded.runner = std::make_unique<Runner>(*backend_, *loaded.model,
                                            RunnerOptions{about.kv_type, memory_.pages, memory_.idle_pages, kMaxRows});

@@ -9,7 +9,7 @@
 
 namespace brinco {
 
-inline constexpr int kMaxDrafters = 4;
+inline constexpr int kMaxDrafters = 7;
 
 // The most guesses that one sequence brings to a pass, and so the greatest depth.
 inline constexpr int kMaxGuesses = 63;

@@ -4,6 +4,7 @@
 #include <limits>
 
 #include "api/runtime.h"
+#include "api/thinking.h"
 #include "base/fail.h"
 #include "cli/console.h"
 #include "cli/text_input.h"
@@ -11,8 +12,6 @@
 
 namespace brinco::cli {
 namespace {
-
-constexpr const char* kThinkingEnds = "</think>";
 
 std::string read_schema(const std::string& given) {
   const std::string_view text = trim(given);
@@ -22,28 +21,6 @@ std::string read_schema(const std::string& given) {
   } catch (const Error& error) {
     fail("--json-schema: ", error.what());
   }
-}
-
-// Whether the prompt opens a block of thought, or tells a model that has such blocks to open one.
-bool will_think(const Prompt& prompt, const Checkpoint& checkpoint) {
-  if (const auto* text = std::get_if<std::string>(&prompt)) return trim(*text).ends_with("<think>");
-  if (std::holds_alternative<std::vector<Token>>(prompt)) return false;
-  const Chat chat =
-      std::holds_alternative<Chat>(prompt) ? std::get<Chat>(prompt) : Chat{std::get<std::vector<Message>>(prompt)};
-  const std::string text = checkpoint.render(chat);
-  if (trim(text).ends_with("<think>")) return true;
-  const auto asked = chat.variables.find("enable_thinking");
-  return asked != chat.variables.end() && asked->second == "true" && !trim(text).ends_with(kThinkingEnds) &&
-         checkpoint.encode_fragment(kThinkingEnds).size() == 1;
-}
-
-// For a prompt that was refused for its length, if the model can take more than the engine was set up for.
-std::string context_advice(Engine& engine, const InvalidArgument& error) {
-  if (!error.reason().ends_with(cat("context of ", engine.context()))) return "";
-  // LongRoPE gives its whole context only to those who ask for more than the original one.
-  const Checkpoint& checkpoint = EngineInternals::runtime(engine).checkpoint();
-  const int longest = describe(checkpoint, "", "", std::numeric_limits<int>::max()).shape.context;
-  return longest > engine.context() ? cat("; --ctx can raise it to ", longest) : "";
 }
 
 }  // namespace
@@ -67,13 +44,9 @@ Request make_request(const RunFlags& flags) {
 
 Stream submit(Engine& engine, const Request& request, const std::string& origin) {
   try {
-    const bool undecided = !request.json_schema.empty() && request.json_after.empty();
-    if (!undecided || !will_think(request.prompt, EngineInternals::runtime(engine).checkpoint())) {
-      return engine.submit(request);
-    }
-    Request thinking = request;
-    thinking.json_after = kThinkingEnds;
-    return engine.submit(thinking);
+    Request complete = request;
+    leave_room_to_think(complete, EngineInternals::runtime(engine).checkpoint());
+    return engine.submit(complete);
   } catch (const InvalidArgument& error) {
     if (error.field() == "prompt") fail(origin, ": ", error.reason(), context_advice(engine, error));
     if (error.field() == "messages") fail(origin, ": ", error.reason());

@@ -70,6 +70,9 @@ class Drafter {
   // As Speculation::drafters spells it.
   virtual std::string_view name() const = 0;
 
+  // Its bit in GuessedBy::custom, if it is a user's.
+  virtual unsigned custom_bit() const { return 0; }
+
   // Votes, as drafter number `slot`, for what follows each frontier node. It may go on below them, and revise its
   // votes. A confidence is the chance given the parent, and need not be calibrated. With draft.chain set, only its
   // favourite counts.

@@ -57,7 +57,9 @@ std::uint8_t Speculator::allowed(const Speculation& speculation) const {
     } else if (name == "model") {
       throw InvalidArgument("drafters", "\"model\" needs a draft model");
     } else {
-      throw InvalidArgument("drafters", cat("\"", name, "\" is not a drafter; model, lookup and schema are"));
+      std::string custom;
+      for (const auto& one : drafters_) custom += one->custom_bit() != 0 ? cat(one->name(), ", ") : "";
+      throw InvalidArgument("drafters", cat("\"", name, "\" is not a drafter; ", custom, "model, lookup and schema are"));
     }
   }
   return speculation.enabled ? drafters : 0;

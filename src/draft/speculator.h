@@ -24,6 +24,7 @@ class Speculator {
 
   // The drafter's number, or -1.
   int find(std::string_view name) const;
+  const Drafter& drafter(int number) const { return *drafters_[number]; }
   int size() const { return static_cast<int>(drafters_.size()); }
 
   // The bits for Draft::drafters. Throws InvalidArgument for an unknown name. Any thread may call it.

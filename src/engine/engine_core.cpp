@@ -40,7 +40,8 @@ EngineCore::EngineCore(Runner& target, Speculator& speculator, const Vocabulary&
   for (int d = 0; d < speculator.size(); ++d) {
     const bool lookup = d == speculator.find("lookup");
     const bool schema = d == speculator.find("schema");
-    labels_[d] = {.model = !lookup && !schema, .lookup = lookup, .schema = schema};
+    const unsigned custom = speculator.drafter(d).custom_bit();
+    labels_[d] = {.model = !lookup && !schema && custom == 0, .lookup = lookup, .schema = schema, .custom = custom};
   }
 }
 

@@ -113,6 +113,7 @@ int Sequence::decode(int node, std::span<const float> logits, Sampler::Scratch& 
       guessed_by.model |= labels[d].model;
       guessed_by.lookup |= labels[d].lookup;
       guessed_by.schema |= labels[d].schema;
+      guessed_by.custom |= labels[d].custom;
     }
     guessed_by.prediction = right.predicted;
     ++stats().accepted;

@@ -1,6 +1,7 @@
 #include "formats/chat_json.h"
 
 #include "base/fail.h"
+#include "formats/parse_chat.h"
 
 namespace brinco {
 namespace {
@@ -98,6 +99,15 @@ std::map<std::string, std::string> to_variables(const json& object, const std::s
     variables[name] = value.dump();
   }
   return variables;
+}
+
+Chat parse_chat(std::string_view text, const std::string& origin) {
+  constexpr const char* kVariables = "chat_template_kwargs";
+  const json value = parse_ordered_json(text, origin);
+  Chat chat{to_messages(has(value, "messages") ? value["messages"] : json(), origin)};
+  if (has(value, "tools")) chat.tools = to_tools(value["tools"], "tools");
+  if (has(value, kVariables)) chat.variables = to_variables(value[kVariables], kVariables);
+  return chat;
 }
 
 }  // namespace brinco

@@ -1,0 +1,14 @@
+#pragma once
+
+#include <string>
+#include <string_view>
+
+#include "brinco/request.h"
+
+namespace brinco {
+
+// From the text of an object with "messages" and, if wanted, "tools" and "chat_template_kwargs", for callers that need
+// no JSON library of their own. Errors start with `origin`, or with the name of one of the last two.
+Chat parse_chat(std::string_view text, const std::string& origin);
+
+}  // namespace brinco
