@@ -6,8 +6,12 @@ option(BRINCO_CORE_ONLY "Build only the compute core, which needs nothing but th
 option(BRINCO_FUZZ "Build the libFuzzer targets, which need clang" OFF)
 option(BRINCO_WERROR "Treat warnings as errors" OFF)
 set(BRINCO_SANITIZE "" CACHE STRING "Value for -fsanitize=, such as address,undefined")
+set(BRINCO_PYTHON "" CACHE STRING "A Python that has nanobind, to build the Python package for")
 
 include(cmake/Brinco.cmake)
+if(SKBUILD AND PROJECT_IS_TOP_LEVEL)
+  include(packaging/prerequisites.cmake)
+endif()
 
 foreach(part base batch backend sample kv model draft engine)
   add_subdirectory(src/${part})
@@ -17,6 +21,19 @@ if(NOT BRINCO_CORE_ONLY)
     add_subdirectory(src/${part})
   endforeach()
   brinco_cold(brinco_api brinco_cli_io brinco_formats brinco_schema brinco_template)
+
+  # For add_subdirectory, under the name that find_package gives.
+  add_library(brinco_embedded INTERFACE)
+  target_link_libraries(brinco_embedded INTERFACE brinco_api)
+  target_compile_features(brinco_embedded INTERFACE cxx_std_20)
+  add_library(brinco::brinco ALIAS brinco_embedded)
+
+  if(PROJECT_IS_TOP_LEVEL AND NOT BRINCO_SANITIZE)
+    add_subdirectory(packaging)
+    if(BRINCO_PYTHON OR SKBUILD)
+      add_subdirectory(python)
+    endif()
+  endif()
 endif()
 add_subdirectory(benchmarks/shape)
 

@@ -15,15 +15,14 @@ set_property(DIRECTORY APPEND PROPERTY CMAKE_CONFIGURE_DEPENDS ${prompts_file})
 file(READ ${prompts_file} BUILT_IN_PROMPTS)
 configure_file(bench_prompts.cpp.in bench_prompts.cpp @ONLY)
 
-add_executable(brinco
-  bench.cpp bench_compare.cpp bench_curve.cpp bench_replay.cpp ${CMAKE_CURRENT_BINARY_DIR}/bench_prompts.cpp
-  chat.cpp flags.cpp generate.cpp interrupts.cpp main.cpp model_commands.cpp parser.cpp reply_printer.cpp run.cpp)
-target_link_libraries(brinco PRIVATE brinco_api brinco_formats brinco_schema brinco_cli_io CLI11::CLI11)
-target_sources(brinco PRIVATE serve.cpp serve_keys.cpp)
-target_link_libraries(brinco PRIVATE brinco_server)
-target_sources(brinco PRIVATE check.cpp)
-target_link_libraries(brinco PRIVATE brinco_check)
-target_sources(brinco PRIVATE plan.cpp plan_json.cpp plan_table.cpp)
-target_link_libraries(brinco PRIVATE brinco_plan brinco_report)
-target_compile_definitions(brinco PRIVATE BRINCO_VERSION="${PROJECT_VERSION}")
-target_compile_options(brinco PRIVATE -O1) # Nothing here is hot, and it compiles much faster.
+brinco_library(commands
+  SOURCES bench.cpp bench_compare.cpp bench_curve.cpp bench_replay.cpp ${CMAKE_CURRENT_BINARY_DIR}/bench_prompts.cpp
+          chat.cpp check.cpp completion.cpp flags.cpp generate.cpp interrupts.cpp model_commands.cpp parser.cpp plan.cpp
+          plan_json.cpp plan_table.cpp program.cpp reply_printer.cpp run.cpp serve.cpp serve_keys.cpp
+  PRIVATE brinco_api brinco_check brinco_cli_io brinco_formats brinco_plan brinco_report brinco_schema brinco_server
+          CLI11::CLI11)
+target_compile_definitions(brinco_commands PRIVATE BRINCO_VERSION="${PROJECT_VERSION}")
+target_compile_options(brinco_commands PRIVATE -O1) # Nothing here is hot, and it compiles much faster.
+
+add_executable(brinco main.cpp)
+target_link_libraries(brinco PRIVATE brinco_commands)

@@ -91,6 +91,24 @@ Flag Section::size(const char* names, std::uint64_t& out, const char* help) cons
                [&out](const std::string& given, const std::string& flag) { out = parse_size(given, flag); });
 }
 
+std::vector<CommandHelp> describe(std::span<const Command> commands) {
+  std::vector<CommandHelp> all;
+  for (const Command& command : commands) {
+    CLI::App parser;
+    command.declare(parser);
+    CommandHelp& help = all.emplace_back(CommandHelp{command.name, command.help});
+    for (const CLI::Option* option : parser.get_options()) {
+      const bool takes_value = option->get_items_expected_min() > 0;
+      FlagHelp flag{
+          {}, takes_value ? option->get_type_name() : "", option->get_description(), option->get_positional()};
+      for (const std::string& name : option->get_snames()) flag.names.push_back("-" + name);
+      for (const std::string& name : option->get_lnames()) flag.names.push_back("--" + name);
+      help.flags.push_back(std::move(flag));
+    }
+  }
+  return all;
+}
+
 void parse_and_run(std::span<const Command> commands, int argc, char** argv) {
   CLI::App app("Runs language models with speculative decoding that never changes the text.", "brinco");
   app.set_version_flag("--version", "brinco " BRINCO_VERSION, "Print the version and exit");

@@ -125,6 +125,22 @@ Command make_command(const char* name, const char* help, void (*run)(const Flags
   return {name, help, [declare, flags](Parser& parser) { declare(parser, *flags); }, [run, flags] { run(*flags); }};
 }
 
+struct FlagHelp {
+  std::vector<std::string> names;  // with their dashes
+  std::string kind;                // of its value, such as "FILE" or "on|off"; empty if it takes none
+  std::string help;
+  bool operand;  // whether the value may also stand alone
+};
+
+struct CommandHelp {
+  std::string name;
+  std::string help;
+  std::vector<FlagHelp> flags;
+};
+
+// What the commands' help shows.
+std::vector<CommandHelp> describe(std::span<const Command> commands);
+
 // Runs the command that the line names, or prints the help or the version. Throws UsageError for a wrong line.
 void parse_and_run(std::span<const Command> commands, int argc, char** argv);
 

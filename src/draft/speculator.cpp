@@ -59,7 +59,8 @@ std::uint8_t Speculator::allowed(const Speculation& speculation) const {
     } else {
       std::string custom;
       for (const auto& one : drafters_) custom += one->custom_bit() != 0 ? cat(one->name(), ", ") : "";
-      throw InvalidArgument("drafters", cat("\"", name, "\" is not a drafter; ", custom, "model, lookup and schema are"));
+      throw InvalidArgument("drafters",
+                            cat("\"", name, "\" is not a drafter; ", custom, "model, lookup and schema are"));
     }
   }
   return speculation.enabled ? drafters : 0;

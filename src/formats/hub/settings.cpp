@@ -76,6 +76,16 @@ long seconds(const char* name, long fallback) {
   return static_cast<long>(std::ceil(std::min(value, kMost)));
 }
 
+// A libcurl that came in a wheel knows only where the system that built it keeps its certificates.
+std::string certificates() {
+  if (std::string named = variable({"SSL_CERT_FILE", "CURL_CA_BUNDLE"}); !named.empty()) return named;
+  for (const char* file : {"/etc/ssl/certs/ca-certificates.crt", "/etc/pki/tls/certs/ca-bundle.crt",
+                           "/etc/ssl/ca-bundle.pem", "/etc/ssl/cert.pem"}) {
+    if (std::error_code absent; fs::exists(file, absent)) return file;
+  }
+  return {};
+}
+
 }  // namespace
 
 fs::path cache_folder() {
@@ -100,7 +110,7 @@ Connection connection_settings() {
   while (endpoint.ends_with('/')) endpoint.pop_back();
   return {.endpoint = endpoint,
           .token = read_token(),
-          .ca_file = variable({"SSL_CERT_FILE", "CURL_CA_BUNDLE"}),
+          .ca_file = certificates(),
           .ca_folder = variable({"SSL_CERT_DIR"}),
           .answer_seconds = seconds("HF_HUB_ETAG_TIMEOUT", 10),
           .stall_seconds = seconds("HF_HUB_DOWNLOAD_TIMEOUT", 30)};

@@ -1,0 +1,23 @@
+# Someone who runs `pip install` has not read what the build needs, so all that is missing is named at once.
+set(missing "")
+foreach(need IN ITEMS
+    nlohmann-json3-dev=nlohmann/json.hpp
+    libcli11-dev=CLI/CLI.hpp
+    libfmt-dev=fmt/core.h
+    libpcre2-dev=pcre2.h
+    libutf8proc-dev=utf8proc.h
+    libssl-dev=openssl/evp.h
+    libboost-dev=boost/beast.hpp
+    prometheus-cpp-dev=prometheus/registry.h
+    libcurl4-openssl-dev=curl/curl.h)
+  string(REGEX MATCH "(.*)=(.*)" need ${need})
+  unset(found)
+  find_path(found ${CMAKE_MATCH_2} NO_CACHE)
+  if(NOT found)
+    string(APPEND missing " ${CMAKE_MATCH_1}")
+  endif()
+endforeach()
+if(missing)
+  message(FATAL_ERROR "Brinco needs system packages that are not installed. On Debian or Ubuntu, run:\n"
+    "  apt-get install${missing}")
+endif()
