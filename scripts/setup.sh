@@ -99,10 +99,20 @@ install_python_packages() {
   cp "$1" "$stamp"
 }
 
-# The core build compiles the same files with the same flags as the whole one, so with a compiler cache it is free.
+# With this, the test preset also builds the Python package.
+need_nanobind() {
+  need_python_packages tests/python/requirements-build.txt
+  local headers
+  headers=$("$venv/bin/python" -c 'import sysconfig; print(sysconfig.get_path("include"))')
+  [[ -f $headers/Python.h ]] || need_packages "$(basename "$headers")-dev"
+  export BRINCO_PYTHON=$venv/bin/python
+}
+
+# The core build and the tests' wheels compile the same files with the same flags as the whole one, so with a compiler
+# cache they are free.
 need_compiler_cache() {
   need_packages ccache
-  if command -v ccache >/dev/null; then export CMAKE_CXX_COMPILER_LAUNCHER=ccache CCACHE_DEPEND=1; fi
+  if command -v ccache >/dev/null; then export CMAKE_CXX_COMPILER_LAUNCHER=ccache CCACHE_DEPEND=1 CCACHE_BASEDIR=$PWD; fi
 }
 
 # Taken out of Debian's package, since installing that would start a Prometheus server.

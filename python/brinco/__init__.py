@@ -5,7 +5,7 @@ from brinco._native import Error
 from brinco._native import version as __version__
 from brinco._options import Message, Model, Options, Prompt
 from brinco._plan import plan
-from brinco._results import Chunk, Logprobs, Result, Stats
+from brinco._results import Chunk, Logprobs, Result, Stats, Status
 
 __all__ = [
     "Chunk",
@@ -18,6 +18,7 @@ __all__ = [
     "Prompt",
     "Result",
     "Stats",
+    "Status",
     "Stream",
     "__version__",
     "plan",

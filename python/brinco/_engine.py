@@ -6,7 +6,7 @@ from typing import Any, Literal, Self, Unpack
 
 from brinco import _native, _options
 from brinco._options import Message, Model, Options, Prompt, Quant, check_options, check_prompt
-from brinco._results import Chunk, Result, to_chunk, to_result
+from brinco._results import Chunk, Result, Status, to_chunk, to_result
 
 log = logging.getLogger("brinco")
 
@@ -170,6 +170,9 @@ class Engine:
     @property
     def has_chat_template(self) -> bool:
         return self._handle.has_chat_template()
+
+    def status(self) -> Status:
+        return Status(*self._handle.status())
 
     def forget(self) -> None:
         """Drops cached prefixes and remembered replies, so that the next request starts cold."""

@@ -17,7 +17,7 @@ from typing import Any, Literal
 from brinco import _native, _options
 from brinco._options import Model, Prompt, Quant
 
-PROGRAM = Path(__file__).parent / "bin" / "brinco"
+PROGRAM = Path(_native.__file__).parent / "bin" / "brinco"
 
 log = logging.getLogger("brinco")
 

@@ -70,6 +70,16 @@ class Result:
         return json.loads(self.text)
 
 
+@dataclass(frozen=True, slots=True)
+class Status:
+    """An engine as of its last step."""
+
+    running: int  # requests
+    waiting: int
+    passes: int  # of the target, since the load
+    rows: int  # tokens in those passes: of prompts, replies and guesses
+
+
 def to_chunk(fields: tuple[Any, ...]) -> Chunk:
     token, text, guessed_by, number, seconds, logprobs = fields
     return Chunk(token, text, guessed_by, number, seconds, logprobs and Logprobs(*logprobs))

@@ -13,6 +13,7 @@
 #include <thread>
 #include <utility>
 
+#include "api/runtime.h"
 #include "formats/parse_chat.h"
 #include "module.h"
 
@@ -148,6 +149,11 @@ nb::str detokenize(const EngineHandle& handle, const std::vector<Token>& tokens)
   return to_str(handle.get()->detokenize(tokens));
 }
 
+nb::tuple status(const EngineHandle& handle) {
+  const CoreStatus now = EngineInternals::status(*handle.get()).target;
+  return nb::make_tuple(now.running, now.waiting, now.passes, now.rows);
+}
+
 }  // namespace
 
 EngineHandle::EngineHandle(Engine engine) : engine_(std::make_shared<Engine>(std::move(engine))), process_(::getpid()) {
@@ -228,6 +234,7 @@ void bind_engine(nb::module_& module) {
       .def("close", &EngineHandle::close)
       .def("tokenize", tokenize)
       .def("detokenize", detokenize)
+      .def("status", status)
       .def("forget", [](const EngineHandle& handle) { without_gil([engine = handle.get()] { engine->forget(); }); })
       .def("context", [](const EngineHandle& handle) { return handle.get()->context(); })
       .def("vocabulary_size", [](const EngineHandle& handle) { return handle.get()->vocabulary_size(); })

@@ -23,6 +23,15 @@ std::string read_schema(const std::string& given) {
   }
 }
 
+// For a prompt that was refused for its length, if the model can take more than the engine was set up for.
+std::string context_advice(Engine& engine, const InvalidArgument& error) {
+  if (!error.reason().ends_with(cat("context of ", engine.context()))) return "";
+  // LongRoPE gives its whole context only to those who ask for more than the original one.
+  const Checkpoint& checkpoint = EngineInternals::runtime(engine).checkpoint();
+  const int longest = describe(checkpoint, "", "", std::numeric_limits<int>::max()).shape.context;
+  return longest > engine.context() ? cat("; --ctx can raise it to ", longest) : "";
+}
+
 }  // namespace
 
 Engine load_engine(EngineOptions options) {

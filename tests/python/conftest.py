@@ -4,6 +4,7 @@ import os
 import re
 import shutil
 import subprocess
+import sys
 from pathlib import Path
 
 import pytest
@@ -11,12 +12,17 @@ import pytest
 from server import Server
 
 TIMEOUT = 600  # only a hang takes this long
+BUILD = Path(os.environ.get("BRINCO_BUILD", Path(__file__).parents[2] / "build")).absolute()
+
+# The Python package, for the tests and for the interpreters that they start.
+sys.path.insert(0, str(BUILD / "python"))
+os.environ["PYTHONPATH"] = os.pathsep.join(filter(None, [str(BUILD / "python"), os.environ.get("PYTHONPATH")]))
 
 
 @pytest.fixture(scope="session")
 def build_dir():
     """The folder that holds the built programs: BRINCO_BUILD, or build/ in the checkout."""
-    return Path(os.environ.get("BRINCO_BUILD", Path(__file__).parents[2] / "build"))
+    return BUILD
 
 
 @pytest.fixture(scope="session")
