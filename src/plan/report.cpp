@@ -98,8 +98,12 @@ std::string verdict_section(const Plan& plan) {
         "<p class=\"banner\"><b>Every figure here is an estimate.</b> Hardware or acceptance was assumed, not "
         "measured.</p>\n";
   }
-  html += fmt::format("<section id=\"verdict\">\n<h2>Verdict</h2>\n<p>{}</p>\n<dl class=\"figures\">\n",
-                      escape(plan.verdict));
+  const std::string_view verdict = plan.verdict;
+  const std::size_t stop = verdict.find(". ");
+  const std::size_t opening = stop == std::string_view::npos ? verdict.size() : stop + 1;
+  html +=
+      fmt::format("<section id=\"verdict\">\n<h2>Verdict</h2>\n<p><strong>{}</strong>{}</p>\n<dl class=\"figures\">\n",
+                  escape(verdict.substr(0, opening)), escape(verdict.substr(opening)));
   html += term("Speed-up of requests", speedup_of(best, best.request_speedup, best.request_speedup_interval));
   html += term("Each token", with_detail(duration(best.token_seconds), "plain: " + duration(plan.plain.token_seconds)));
   html += term("Extra memory", with_detail(size(best.extra_memory_bytes), size(best.memory_bytes) + " in all"));

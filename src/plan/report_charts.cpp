@@ -14,6 +14,7 @@ namespace brinco::plan::report {
 namespace {
 
 constexpr std::size_t kMostCharted = 12;  // more labels would not fit beside a chart
+constexpr std::size_t kFewestPositions = 4;
 constexpr std::size_t kMostPositions = 10;
 
 // The recommended candidate, the one without a draft model and the fastest others. The first two come last, to be drawn
@@ -96,7 +97,7 @@ std::string concurrency_chart(const Plan& plan, const std::vector<int>& charted)
   }
 
   Plot plot(count_axis("Clients at once", clients), linear_axis("Throughput over plain decoding", speedups, "×"),
-            LabelColumn::kLeft);
+            LabelColumn::kLetters);
   plot.add_level(1);
   if (plan.goal.concurrency > 1 && plan.goal.concurrency <= clients.back()) {
     plot.add_limit(plan.goal.concurrency, "your load");
@@ -126,7 +127,7 @@ std::string cost_chart(const Plan& plan, const std::vector<int>& charted) {
   while (row_counts.back() < plan.pass_seconds.rbegin()->first) row_counts.push_back(2 * row_counts.back());
 
   Plot plot(count_axis("Rows in the pass", row_counts), log_axis("Milliseconds a pass, log scale", milliseconds),
-            LabelColumn::kRight);
+            LabelColumn::kWords);
   for (const auto& [label, curve] : curves) {
     std::vector<Point> points;
     for (const auto& [rows, seconds] : *curve) points.push_back({1.0 * rows, 1e3 * seconds});
@@ -138,10 +139,9 @@ std::string cost_chart(const Plan& plan, const std::vector<int>& charted) {
 
 // A row of bars for each candidate. Lines would all meet at zero, where nobody could tell them apart.
 std::string acceptance_chart(const Plan& plan, const std::vector<int>& rows) {
-  std::size_t positions = 0;
+  std::size_t positions = kFewestPositions;
   for (const int i : rows) positions = std::max(positions, plan.candidates[i].acceptance_by_position.size());
   positions = std::min(positions, kMostPositions);
-  if (positions == 0) return "";
 
   constexpr double kLeft = 30;
   constexpr double kTop = 22;
@@ -158,8 +158,8 @@ std::string acceptance_chart(const Plan& plan, const std::vector<int>& rows) {
     const std::vector<double>& shares = plan.candidates[i].acceptance_by_position;
     svg += fmt::format(R"(<g class="series {}"><title>{}</title>)", label.style, label.title);
     svg += draw_badge(label, 11, foot - 9);
-    for (std::size_t position = 0; position < std::min(positions, shares.size()); ++position) {
-      const double share = shares[position];
+    for (std::size_t position = 0; position < positions; ++position) {
+      const double share = position < shares.size() ? shares[position] : 0;
       if (!std::isfinite(share)) continue;
       const double bar = (height - 13) * share;
       svg += fmt::format(R"(<rect class="bar" x="{:.1f}" y="{:.1f}" width="{:.1f}" height="{:.1f}"/>)",

@@ -14,8 +14,7 @@ namespace {
 // The plot's frame, with the column of labels in it.
 constexpr double kLeft = 42;
 constexpr double kRight = kChartWidth - 14;
-constexpr double kLeftColumn = 36;   // for letters
-constexpr double kRightColumn = 54;  // for short words
+constexpr double kColumnWidths[] = {0, 38, 68};  // by LabelColumn
 constexpr double kTop = 30;
 constexpr double kBottom = kChartHeight - 42;
 
@@ -98,16 +97,22 @@ std::vector<double> spread(const std::vector<double>& wanted) {
   return heights;
 }
 
-// The nearest place around `dot` where a badge of this width touches nothing that is `taken`.
-Box find_room(Point dot, double width, const std::vector<Box>& taken) {
+// The nearest place around `dot` where a badge of this width touches nothing that is `taken`, and would not
+// seem to belong to another of the `dots`.
+Box find_room(Point dot, double width, const std::vector<Box>& taken, const std::vector<Point>& dots) {
   constexpr int kDirections = 16;
+  constexpr double kBeside = 24;
   for (int distance = 14; distance < kChartWidth; distance += 4) {
     for (int direction = 0; direction < kDirections; ++direction) {
       const double angle = 2 * std::numbers::pi * direction / kDirections;
       const Box box = {{dot.x + distance * std::cos(angle), dot.y - distance * std::sin(angle)}, width, kBadgeHeight};
       const bool inside = box.centre.x - width / 2 > kLeft && box.centre.x + width / 2 < kChartWidth &&
                           box.centre.y - kBadgeHeight / 2 > kTop && box.centre.y + kBadgeHeight / 2 < kBottom;
-      if (inside && std::none_of(taken.begin(), taken.end(), [&](const Box& one) { return one.touches(box); })) {
+      const bool misleads = std::any_of(dots.begin(), dots.end(), [&](Point other) {
+        return std::hypot(other.x - box.centre.x, other.y - box.centre.y) < std::min(distance - 1.0, kBeside);
+      });
+      if (inside && !misleads &&
+          std::none_of(taken.begin(), taken.end(), [&](const Box& one) { return one.touches(box); })) {
         return box;
       }
     }
@@ -177,19 +182,15 @@ std::string draw_chart(const std::string& description, const std::string& body) 
 }
 
 Plot::Plot(Axis x, Axis y, LabelColumn column)
-    : x_(std::move(x)),
-      y_(std::move(y)),
-      column_(column),
-      left_(kLeft + (column == LabelColumn::kLeft ? kLeftColumn : 0)),
-      right_(kRight - (column == LabelColumn::kRight ? kRightColumn : 0)) {}
+    : x_(std::move(x)), y_(std::move(y)), left_(kLeft + kColumnWidths[static_cast<int>(column)]) {}
 
 Point Plot::locate(Point point) const {
-  return {left_ + (right_ - left_) * share_along(x_, point.x), kBottom - (kBottom - kTop) * share_along(y_, point.y)};
+  return {left_ + (kRight - left_) * share_along(x_, point.x), kBottom - (kBottom - kTop) * share_along(y_, point.y)};
 }
 
 void Plot::add_level(double y) {
   const double height = locate({x_.low, y}).y;
-  rules_ += draw_path("rule", {{left_, height}, {right_, height}});
+  rules_ += draw_path("rule", {{left_, height}, {kRight, height}});
 }
 
 void Plot::add_limit(double x, const std::string& caption) {
@@ -216,7 +217,7 @@ std::string Plot::draw_axes() const {
   std::string svg;
   for (const auto& [value, text] : y_.ticks) {
     const double y = locate({x_.low, value}).y;
-    svg += draw_path("grid", {{kLeft, y}, {right_, y}});
+    svg += draw_path("grid", {{kLeft, y}, {kRight, y}});
     svg += fmt::format("<text class=\"tick\" x=\"{}\" y=\"{:.1f}\">{}</text>\n", kLeft - 7, y, text);
   }
   double free_from = 0;
@@ -227,19 +228,17 @@ std::string Plot::draw_axes() const {
     svg += draw_path("axis", {{x, kBottom}, {x, kBottom + 4}});
     svg += fmt::format("<text class=\"centre\" x=\"{:.1f}\" y=\"{}\">{}</text>\n", x, kBottom + 19, text);
   }
-  svg += draw_path("axis", {{kLeft, kBottom}, {right_, kBottom}});
+  svg += draw_path("axis", {{kLeft, kBottom}, {kRight, kBottom}});
   svg +=
-      fmt::format(R"(<text class="centre" x="{}" y="{}">{}</text>)", (left_ + right_) / 2, kChartHeight - 5, x_.title);
+      fmt::format(R"(<text class="centre" x="{}" y="{}">{}</text>)", (left_ + kRight) / 2, kChartHeight - 5, x_.title);
   return svg + fmt::format("<text x=\"0\" y=\"11\">{}</text>\n", y_.title);
 }
 
 std::string Plot::draw_lines() const {
-  const double outwards = column_ == LabelColumn::kLeft ? -1 : 1;
-  const double edge = (outwards < 0 ? left_ : right_) + 16 * outwards;
-  const auto end_of = [&](const Series& line) { return outwards < 0 ? line.points.front() : line.points.back(); };
+  const double edge = left_ - 16;
   std::vector<double> ends;
   ends.reserve(lines_.size());
-  for (const Series& line : lines_) ends.push_back(end_of(line).y);
+  for (const Series& line : lines_) ends.push_back(line.points.front().y);
   std::vector<std::size_t> order(lines_.size());
   std::iota(order.begin(), order.end(), 0);
   std::sort(order.begin(), order.end(), [&](std::size_t a, std::size_t b) { return ends[a] < ends[b]; });
@@ -250,10 +249,9 @@ std::string Plot::draw_lines() const {
   for (std::size_t i = 0; i < lines_.size(); ++i) {
     const Series& line = lines_[i];
     const Point corner = {edge, heights[std::find(order.begin(), order.end(), i) - order.begin()]};
-    std::string marks = draw_path("leader", {end_of(line), corner}) + draw_path("line", line.points);
+    std::string marks = draw_path("leader", {line.points.front(), corner}) + draw_path("line", line.points);
     for (const Point point : line.points) marks += draw_circle(point, 1.8);
-    svg += draw_series(line.label,
-                       marks + draw_badge(line.label, edge + outwards * badge_width(line.label) / 2, corner.y));
+    svg += draw_series(line.label, marks + draw_badge(line.label, edge - badge_width(line.label) / 2, corner.y));
   }
   return svg;
 }
@@ -261,7 +259,9 @@ std::string Plot::draw_lines() const {
 std::string Plot::draw_dots() const {
   constexpr double kRadius = 3.5;
   std::vector<Box> taken;
+  std::vector<Point> points;
   for (const Series& dot : dots_) {
+    points.push_back(dot.points[0]);
     taken.push_back({dot.points[0], 2 * kRadius, 2 * kRadius});
     taken.push_back({{dot.points[0].x, (dot.top + dot.bottom) / 2}, 2, std::abs(dot.bottom - dot.top)});
   }
@@ -270,8 +270,8 @@ std::string Plot::draw_dots() const {
   std::string svg;
   for (auto dot = dots_.rbegin(); dot != dots_.rend(); ++dot) {
     const Point point = dot->points[0];
-    const Box badge = taken.emplace_back(find_room(point, badge_width(dot->label), taken));
-    leaders += draw_series(dot->label, draw_path("leader", {point, badge.centre}));
+    const Box badge = taken.emplace_back(find_room(point, badge_width(dot->label), taken, points));
+    leaders += draw_series(dot->label, draw_path("pointer", {point, badge.centre}));
     const std::string interval = draw_path("interval", {{point.x, dot->top}, {point.x, dot->bottom}});
     svg.insert(0, draw_series(dot->label, interval + draw_circle(point, kRadius) +
                                               draw_badge(dot->label, badge.centre.x, badge.centre.y)));

@@ -45,8 +45,8 @@ struct Point {
   double y = 0;
 };
 
-// Where a plot keeps a column free for the labels of its lines. The end at which they lie furthest apart is best.
-enum class LabelColumn { kNone, kLeft, kRight };
+// What a plot keeps room for on its left. Lines are labelled there, since they tend to meet on the right.
+enum class LabelColumn { kNone, kLetters, kWords };
 
 class Plot {
  public:
@@ -78,9 +78,7 @@ class Plot {
 
   Axis x_;
   Axis y_;
-  LabelColumn column_;
-  double left_;  // the ends of the x axis, in SVG units
-  double right_;
+  double left_;  // where the x axis begins, in SVG units
   std::string rules_;
   std::vector<Series> lines_;
   std::vector<Series> dots_;

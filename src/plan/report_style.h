@@ -52,7 +52,8 @@ code { font: .8125rem ui-monospace, "SF Mono", Menlo, Consolas, "DejaVu Sans Mon
 #verdict { margin-top: 1.75rem; padding: 1.75rem 2rem 2rem; border: 1px solid var(--line); border-radius: 1rem; }
 #verdict { background: var(--raised); }
 #verdict h2 { color: var(--best); }
-#verdict > p { max-width: 54rem; margin-top: .5rem; font-size: 1.1875rem; letter-spacing: -.01em; }
+#verdict > p { max-width: 54rem; margin-top: .375rem; line-height: 1.6; }
+#verdict strong { display: block; margin-bottom: .5rem; font-size: 1.375em; font-weight: 600; line-height: 1.3; }
 .figures { display: grid; grid-template-columns: repeat(4, 1fr); gap: 1rem 1.5rem; margin-block: 1.5rem; }
 .figures { padding-top: 1.5rem; border-top: 1px solid var(--line); }
 .figures dt { font-size: .8125rem; }
@@ -87,8 +88,9 @@ text { fill: var(--muted); font-variant-numeric: tabular-nums; }
 .rule { stroke: var(--ink); stroke-dasharray: 3 3; stroke-width: .75; }
 path.limit { stroke: var(--bad); }
 text.limit { fill: var(--bad); }
-.line, .interval, .leader, .badge, circle { stroke: var(--mark); }
+.line, .interval, .leader, .pointer, .badge, circle { stroke: var(--mark); }
 .leader { stroke-dasharray: .5 2; stroke-width: .75; }
+.pointer { stroke-width: .75; }
 .interval { opacity: .45; stroke-width: 2.5; }
 :is(.best, .target) .line { stroke-width: 2; }
 .lookup .line { stroke-width: 1.5; }
@@ -124,7 +126,7 @@ svg:has(.series:hover) .series:not(:hover) { opacity: .3; }
   main { padding: 2rem 1rem 3rem; }
   h1 { font-size: 1.375rem; }
   #verdict { padding: 1.25rem 1rem 1rem; }
-  #verdict > p { font-size: 1rem; }
+  #verdict > p { font-size: .875rem; }
   .figures dd { font-size: 1.1875rem; }
   .charts, .facts div { grid-template-columns: 1fr; }
 }

@@ -125,3 +125,18 @@ def test_it_is_dark_on_a_dark_screen_and_white_on_paper(browser, show):
     browser.resize(688)  # A4 within its margins
     assert browser.brightness("body") == 1
     assert browser.overflowing() == []
+
+
+def test_a_real_plan(browser, brinco, tiny, tmp_path):
+    path = tmp_path / "plan.html"
+    flags = ("-d", "self", "-d", tmp_path / "<b>absent", "--prompts", "-", "-n", 16, "-t", 1, "--report", path)
+    (plan,) = brinco.lines("plan", "-m", tiny, *flags, stdin="The hare ran\nA guess that is\n")
+    browser.open(path.as_uri(), width=NARROW)
+    assert browser.texts("#verdict > p") == [plan["verdict"]]
+    assert browser.texts("#verdict code") == [plan["recommended"]["command"]]
+    _, *candidates, unusable = rows(browser, "candidates")
+    for row, candidate in zip(candidates, plan["candidates"], strict=True):
+        assert f"{candidate['request_speedup']:.2f}×" in row[1]
+    assert "<b>absent" in unusable[0]
+    assert len(browser.all("figure svg")) == 4
+    assert browser.overflowing() == browser.complaints() == []
