@@ -257,7 +257,7 @@ def test_plan_equals_the_command(tiny, brinco, tmp_path):
     found = plan(tiny, "self", prompts=["The hare", MESSAGES], report=tmp_path / "plan.html", **what_if)
     assert found | {"planning_seconds": 0} == expected | {"planning_seconds": 0}
     assert "<html" in (tmp_path / "plan.html").read_text()
-    with pytest.raises(ValueError, match="^max_tokens: "):
-        plan(tiny, max_tokens=-1)
+    with pytest.raises(ValueError, match="^top_p: "):
+        plan(tiny, top_p=2)
     with pytest.raises(ValueError, match=r"^prompts\[1\]"):
         plan(tiny, prompts=["a", [tm.VOCAB]], threads=1)
