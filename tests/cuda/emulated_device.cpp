@@ -38,6 +38,10 @@ class EmulatedDevice final : public cuda::Device {
     pinned_.erase(memory);
   }
 
+  void clear(std::byte* memory, std::size_t bytes) override {
+    queue_.emplace_back([=, this] { std::memset(machine_.resolve(memory, bytes, 1), 0, bytes); });
+  }
+
   void upload(std::byte* to, const std::byte* pinned, std::size_t bytes) override {
     require_pinned(pinned, bytes);
     queue_.emplace_back([=, this] { std::memcpy(machine_.resolve(to, bytes, 1), pinned, bytes); });

@@ -338,6 +338,7 @@ struct Counted final : cuda::Device {
   double peak_bandwidth() const override { return device->peak_bandwidth(); }
   std::byte* allocate(std::size_t bytes, Place place) override { return log += 'a', device->allocate(bytes, place); }
   void release(std::byte* memory, Place place) noexcept override { device->release(memory, place); }
+  void clear(std::byte* memory, std::size_t bytes) override { device->clear(memory, bytes); }
   void upload(std::byte* to, const std::byte* from, std::size_t n) override { log += 'u', device->upload(to, from, n); }
   void download(std::byte* to, const std::byte* at, std::size_t n) override { log += 'd', device->download(to, at, n); }
   void launch(const cuda::Operation& operation) override { ++launches, device->launch(operation); }

@@ -55,6 +55,12 @@ def test_the_cache_leaves_half_of_what_is_free_unless_one_context_needs_it(emula
     assert cache_tokens("--ctx", room // 4) == pytest.approx(room / 2, rel=0.05)
 
 
+def test_plan_times_it_on_keys_that_were_never_computed(emulated, tiny):
+    flags = ["-m", tiny, "--prompts", "-", "-n", 4, "--draft-quant", "q4_0", "-d", "self", *CUDA]
+    (plan,) = emulated.lines("plan", *flags, stdin="The hare")
+    assert {candidate["draft"] for candidate in plan["candidates"]} == {"none", "self"}
+
+
 def test_k_quants_are_refused_unless_converted(emulated, tmp_path):
     file, _ = quantised("llama", hidden_size=256, intermediate_size=256, num_attention_heads=4, num_hidden_layers=1)
     command = ["generate", "-m", file.write(tmp_path / "a.gguf"), "--raw", "-p", "Hi", *CUDA, "-n", 1]

@@ -103,6 +103,8 @@ struct DeviceKv final : KvStore {
       : memory(device, Place::kDevice, "the KV cache", layout.bytes()),
         cache{memory.data(), layout.shape, layout.pages} {
     shape = layout.shape;
+    // The planner times passes over keys that were never computed, and picks from their logits.
+    device.clear(memory.data(), memory.size());
   }
   Allocation memory;
   Cache cache;
@@ -127,7 +129,7 @@ class CudaBackend final : public Backend {
         scratch_(*device_, Place::kDevice, "partial sums", share_of_memory(kScratchBytes)),
         arrivals_(*device_, Place::kDevice, "counters", sizeof(unsigned) * kMostGroups * kMostSplitPanels),
         table_(*device_, Place::kDevice, "the batch") {
-    upload(std::vector<std::byte>(arrivals_.size()), arrivals_.data());
+    device_->clear(arrivals_.data(), arrivals_.size());
   }
 
   std::string name() const override { return "cuda " + device_->name(); }

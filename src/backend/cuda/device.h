@@ -29,6 +29,7 @@ class Device {
   // Waits for the queue first.
   virtual void release(std::byte* memory, Place place) noexcept = 0;
 
+  virtual void clear(std::byte* memory, std::size_t bytes) = 0;
   virtual void upload(std::byte* to, const std::byte* pinned, std::size_t bytes) = 0;
   virtual void download(std::byte* pinned, const std::byte* from, std::size_t bytes) = 0;
   virtual void launch(const Operation& operation) = 0;

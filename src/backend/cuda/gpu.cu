@@ -175,6 +175,10 @@ class Gpu final : public Device {
     place == Place::kDevice ? cudaFree(memory) : cudaFreeHost(memory);
   }
 
+  void clear(std::byte* memory, std::size_t bytes) override {
+    check(cudaMemsetAsync(memory, 0, bytes, stream_), "to clear memory");
+  }
+
   void upload(std::byte* to, const std::byte* pinned, std::size_t bytes) override {
     check(cudaMemcpyAsync(to, pinned, bytes, cudaMemcpyHostToDevice, stream_), "to take a copy");
   }
