@@ -60,7 +60,7 @@ std::vector<Result> run_jobs(EngineCore& core, std::span<const Job> jobs,
   return results;
 }
 
-void score_text(Drafter& drafter, const ModelShape& target, std::span<const Text> texts, int number, int stride,
+void score_text(Drafter& drafter, const ModelShape& target, std::span<const Text> texts, int number, Reading reading,
                 Score& score, const std::function<void(int asked)>& on_step) {
   const Text& text = texts[number];
   const std::span<const Token> tokens = text.tokens;
@@ -80,11 +80,12 @@ void score_text(Drafter& drafter, const ModelShape& target, std::span<const Text
     draft.tokens = tokens.first(size);
     draft.tree.reset();
     draft.frontier.assign(1, TokenTree::kRoot);
-    const int asked = std::min(stride, text.size() - size);
+    const int asked = std::min(reading.stride, text.size() - size);
     for (const Token token : tokens.subspan(size, asked - 1)) {
       draft.frontier.push_back(draft.tree.vote(draft.frontier.back(), token, kTruthSlot, 1));
     }
-    if (!drafter.read(draft, Drafter::kWhole)) fail("its cache has no room for ", size, " tokens");
+    if (!drafter.read(draft, reading.window)) fail("its cache has no room for ", size, " tokens");
+    if (reading.window != Drafter::kWhole) reading.window = Drafter::kGoOn;
     drafter.propose(std::array{&draft}, kDrafterSlot);
     for (const int node : draft.frontier) {
       Guesses next = guesses_after(draft.tree, node);

@@ -51,7 +51,7 @@ class Simulation {
         speculator_(scene.target.costs.belief(scene.target.shape), clock_) {
     if (scene.draft) {
       draft_.emplace(StandIn::Role::kDraft, scene.draft->shape, scene.draft->costs, script_, pages_, clock_);
-      const auto reader = [this](Draft& draft, int node, int /*output*/) { vote(draft, node); };
+      const auto reader = [this](Draft& draft, int node, int output) { vote(draft, node, draft_->seen_by(output)); };
       speculator_.add(std::make_unique<ModelDrafter>(draft_->runner(), TokenMap(vocab(), vocab()), reader),
                       scene.draft->costs.belief(scene.draft->shape), scene.copy);
     }
@@ -107,9 +107,10 @@ class Simulation {
   int vocab() const { return script_.vocab(); }
 
   // One text cannot show what a draft says on a wrong branch. There it says what it does at that depth of the true one.
-  void vote(Draft& draft, int node) const {
+  void vote(Draft& draft, int node, int seen) const {
     const int number = script_.named_by(draft.tokens[draft.prompt_size - 1]);
-    const Guesses& guesses = script_.guesses(number, draft.size() - draft.prompt_size + draft.tree[node].depth);
+    const int size = draft.size() + draft.tree[node].depth;
+    const Guesses& guesses = script_.guesses(number, size - draft.prompt_size, size - seen);
     for (const Guess& guess : guesses) {
       if (&guess != guesses.data() && guess.confidence * draft.tree[node].chance < kLeastConfidence) break;
       draft.tree.vote(node, guess.token, 0, guess.confidence);

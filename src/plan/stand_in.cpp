@@ -1,7 +1,7 @@
 #include "plan/stand_in.h"
 
 #include <algorithm>
-#include <unordered_map>
+#include <cmath>
 
 #include "api/memory_plan.h"
 #include "base/hash.h"
@@ -9,7 +9,7 @@
 namespace brinco::plan {
 
 Script::Script(std::span<const Text> texts, const Score* score) : texts_(texts.begin(), texts.end()) {
-  std::unordered_map<Token, Token> ids;
+  Ids ids;
   vocab_ = kFirstName + size();
   for (int number = 0; number < size(); ++number) {
     Text& text = texts_[number];
@@ -22,14 +22,18 @@ Script::Script(std::span<const Text> texts, const Score* score) : texts_(texts.b
     if (text.reply_size() < text.max_tokens) text.tokens.back() = kEnd;
   }
   if (score == nullptr) return;
-  guesses_ = score->guesses;
+  guesses_ = translate(score->guesses, texts, ids);
+  if (!score->tail_guesses.empty()) tail_guesses_ = translate(score->tail_guesses, texts, ids);
+}
+
+Sheet Script::translate(Sheet sheet, std::span<const Text> originals, const Ids& ids) const {
   for (int number = 0; number < size(); ++number) {
-    guesses_[number].resize(texts[number].reply_size());
-    for (int position = 0; position < texts[number].reply_size(); ++position) {
-      const int at = texts[number].prompt_size + position;
+    const Text& original = originals[number];
+    sheet[number].resize(original.reply_size());
+    for (int at = original.prompt_size; at < original.size(); ++at) {
       Token unknown = kEnd;
-      for (Guess& guess : guesses_[number][position]) {
-        if (guess.token == texts[number].tokens[at]) {
+      for (Guess& guess : sheet[number][at - original.prompt_size]) {
+        if (guess.token == original.tokens[at]) {
           guess.token = texts_[number].tokens[at];
         } else if (const auto found = ids.find(guess.token); found != ids.end()) {
           guess.token = found->second;
@@ -39,10 +43,18 @@ Script::Script(std::span<const Text> texts, const Score* score) : texts_(texts.b
       }
     }
   }
+  return sheet;
 }
 
-const Guesses& Script::guesses(int number, int position) const {
-  const std::vector<Guesses>& reply = guesses_[number];
+// Between the short tail and the whole prompt, each doubling of what the draft sees is taken to help as much.
+const Guesses& Script::guesses(int number, int position, int hidden) const {
+  const double prompt = texts_[number].prompt_size;
+  bool from_tail = false;
+  if (hidden > 0 && prompt > kShortTail && !tail_guesses_.empty()) {
+    const double sight = std::log(std::max(1.0, (prompt - hidden) / kShortTail)) / std::log(prompt / kShortTail);
+    from_tail = to_uniform(mix(mix(0, number), position)) > sight;
+  }
+  const std::vector<Guesses>& reply = (from_tail ? tail_guesses_ : guesses_)[number];
   return reply[position < std::ssize(reply) ? position : mix(number, position) % reply.size()];
 }
 
@@ -57,11 +69,16 @@ class StandIn::Machine final : public Backend, public Model {
   }
 
   const ModelShape& shape() const override { return shape_; }
+  int seen_by(int output) const { return seen_[output]; }
 
   Rows forward(Backend& /*backend*/, const Batch& batch, KvStore& store, Workspace& /*workspace*/) const override {
     const auto outputs = static_cast<int>(batch.outputs.size());
     clock_.advance(costs_.seconds(load_of(batch), outputs) + (role_ == Role::kDraft ? outputs * costs_.per_choice : 0));
     if (role_ == Role::kTarget) recite(batch, static_cast<Slots&>(store));
+    seen_.clear();
+    for (const int row : batch.outputs) {
+      seen_.push_back(batch.segments[batch.rows[row].segment].source.size() + batch.positions[row] + 1);
+    }
     return {.count = outputs};
   }
 
@@ -140,6 +157,7 @@ class StandIn::Machine final : public Backend, public Model {
   FakeClock& clock_;
   std::vector<float> logits_;        // zeros around a one; a window of it puts the one at any id
   mutable std::vector<Token> next_;  // for each output of the last pass
+  mutable std::vector<int> seen_;    // likewise
 };
 
 StandIn::StandIn(Role role, const ModelShape& shape, const PassCosts& costs, const Script& script, int pages,
@@ -148,6 +166,8 @@ StandIn::StandIn(Role role, const ModelShape& shape, const PassCosts& costs, con
       runner_(*machine_, *machine_, {.pages = pages, .idle_pages = pages, .max_rows = kMaxRows}) {}
 
 StandIn::~StandIn() = default;
+
+int StandIn::seen_by(int output) const { return machine_->seen_by(output); }
 
 Backend& StandIn::backend() { return *machine_; }
 

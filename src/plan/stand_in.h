@@ -1,6 +1,7 @@
 // Models that do no arithmetic. Their passes only advance a fake clock, and the target's logits spell out a known text.
 #pragma once
 
+#include <unordered_map>
 #include <vector>
 
 #include "base/clock.h"
@@ -27,15 +28,19 @@ class Script {
     return token >= kFirstName && token < kFirstName + size() ? token - kFirstName : kNoText;
   }
 
-  // For a position of the reply. Past its end, another's.
-  const Guesses& guesses(int number, int position) const;
+  // For a position of the reply; past its end, another's. The draft has not read `hidden` tokens of the text.
+  const Guesses& guesses(int number, int position, int hidden) const;
 
  private:
   // The ids before it, but kEnd, stand for guesses that no text holds.
   static constexpr Token kFirstName = 16;
 
+  using Ids = std::unordered_map<Token, Token>;
+  Sheet translate(Sheet sheet, std::span<const Text> originals, const Ids& ids) const;
+
   std::vector<Text> texts_;
-  std::vector<std::vector<Guesses>> guesses_;
+  Sheet guesses_;
+  Sheet tail_guesses_;
   int vocab_ = 0;
 };
 
@@ -47,6 +52,9 @@ class StandIn {
   StandIn(Role role, const ModelShape& shape, const PassCosts& costs, const Script& script, int pages,
           FakeClock& clock);
   ~StandIn();
+
+  // How many tokens an output of the last pass had in view, its own included.
+  int seen_by(int output) const;
 
   Backend& backend();
   Runner& runner() { return runner_; }

@@ -70,7 +70,7 @@ class FilledTensor final : public Tensor {
 double median(std::vector<double> values) {
   if (values.empty()) return 0;
   std::sort(values.begin(), values.end());
-  return values[(values.size() - 1) / 2];
+  return values.size() == 2 ? values[0] : (values[(values.size() - 1) / 2] + values[values.size() / 2]) / 2;
 }
 
 // A sequence of `depth` tokens that were never run: a pass takes as long whatever the keys hold. Its pages are written
@@ -124,16 +124,18 @@ int Stopwatch::fitting(int depth, int sequences) const {
   return std::max(1, std::min({depth, runner_.shape().context / 2, (pages - 2) * kPageTokens}));
 }
 
-// As guesses, so that the next commit drops them. They form one chain unless the model's context is too short for it.
+// As guesses, so that the next commit drops them. A prompt's rows are one chain, if the model's context has room for
+// it. Rows with logits are a chain with a sibling beside each node, since attention costs more off the first chain.
 void Stopwatch::add_rows(Context& context, int rows, int outputs) {
   KvSequence& sequence = context.sequence();
   runner_.kv().commit(sequence);
   if (!runner_.kv().reserve(sequence, rows)) fail("the KV cache has no room for ", rows, " more tokens");
   const int room = runner_.shape().context - sequence.size();
-  const int chain = room >= rows ? rows : std::clamp(room, 1, kDeepRows);
+  const int wanted = outputs == rows ? rows / 2 + 1 : rows;
+  const int chain = room >= wanted ? wanted : std::clamp(room, 1, kDeepRows);
   const std::vector<Token> tokens = some_tokens(rows, runner_.shape().vocab, rows);
   for (int row = 0; row < rows; ++row) {
-    const int parent = row % chain == 0 ? KvCache::kAfterTrunk : row - 1;
+    const int parent = row % chain == 0 ? KvCache::kAfterTrunk : row % chain - 1;
     runner_.kv().add_guess(sequence, tokens[row], parent, rows - row <= outputs, runner_.batch());
   }
 }

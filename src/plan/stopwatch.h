@@ -11,7 +11,7 @@
 
 namespace brinco::plan {
 
-// The lower one of an even count, since noise only ever slows. Zero for none.
+// Of two, the lower, since noise only ever slows. Zero for none.
 double median(std::vector<double> values);
 
 // Every timing needs the runner idle, and drops its cached prefixes.

@@ -148,9 +148,19 @@ Survey::Survey(const Options& options, Plan& plan) : options_(options), plan_(pl
   plan.machine = cat(processor_name(), ", ", runtime_->backend().name());
 }
 
+Survey::~Survey() {
+  const std::optional<CostCache> cache = runtime_->target().cost_cache;
+  runtime_.reset();  // first, since it saves what its own controller believes
+  if (cache && target_belief_) cache->save(*target_belief_);
+}
+
 void Survey::report(const std::string& stage, int done, int total) const { options_.on_progress({stage, done, total}); }
 
 double Survey::budget(double share) const { return std::max(kLeastSeconds, share * plain_seconds_); }
+
+std::string Survey::self_quant() const {
+  return options_.engine.draft_quant.empty() ? "q4_0" : options_.engine.draft_quant;
+}
 
 Stopwatch Survey::stopwatch(Runner& runner, const Description& model) {
   return {runtime_->backend(), runner, model, depth_, clock_};
@@ -178,6 +188,7 @@ Evidence Survey::gather() {
   }
 
   evidence.costs = target_watch_->costs();
+  target_belief_ = evidence.costs.belief(evidence.target.shape);
   const Hardware here = reached(evidence.target, evidence.costs);
   plan_.bandwidth = here.bandwidth;
   plan_.compute = here.compute;
@@ -278,18 +289,17 @@ void Survey::try_copies(bool self_named, Evidence& evidence) {
   };
   const std::vector<std::string> smaller =
       smaller_formats(evidence.target, [&](const std::string& quant) { return describe_as(quant).weight_bytes; });
-  const std::string self_quant = engine.draft_quant.empty() ? "q4_0" : engine.draft_quant;
-  const bool self_smaller = std::ranges::count(smaller, self_quant) > 0;
-  const bool try_self = self_named || (self_quant == "q4_0" && self_smaller);
-  if (!try_self && self_quant == "q4_0")
+  const bool self_smaller = std::ranges::count(smaller, self_quant()) > 0;
+  const bool try_self = self_named || (self_quant() == "q4_0" && self_smaller);
+  if (!try_self && self_quant() == "q4_0")
     plan_.unusable.push_back({"self", "a 4-bit copy is hardly smaller than the target"});
 
   std::vector<std::string> quants = options_.copies ? smaller : std::vector<std::string>();
   const std::size_t formats = quants.size();
-  if (try_self && std::ranges::count(quants, self_quant) == 0) quants.push_back(self_quant);
+  if (try_self && std::ranges::count(quants, self_quant()) == 0) quants.push_back(self_quant());
   const int source = quants.empty() ? 0 : open("self");
   for (std::size_t i = 0; i < quants.size(); ++i) {
-    const bool drafts = try_self && quants[i] == self_quant;
+    const bool drafts = try_self && quants[i] == self_quant();
     Contender copy{.name = "self", .quant = quants[i], .description = describe_as(quants[i])};
     try {
       copy = measure("self", source, quants[i], kCopyShare, evidence);
@@ -334,23 +344,32 @@ Contender Survey::measure(const std::string& name, int source, const std::string
   return contender;
 }
 
+// Whole prompts are dear, so the shortest go first. Tails all cost the same, and matter most for the longest.
 void Survey::score(Guest& guest, const Evidence& evidence, double share, Contender& contender) {
   const Pairing& pairing = pairings_[contender.source];
   const std::unique_ptr<Drafter> drafter = pairing.make_drafter(guest.runner);
-  const std::vector<int> order = cheapest_first(evidence.texts);
-  const double deadline = clock_.now() + budget(share);
+  const int stride = pairing.fit == Fit::kBridged ? kBridgedStride : kLongestStride;
+  std::vector<int> order = cheapest_first(evidence.texts);
   std::vector<double> choices;
-  for (int done = 0; done < std::ssize(order); ++done) {
-    if (contender.score.tokens >= kLeastScored && clock_.now() > deadline) break;
-    double mark = guest.model.outside();
-    score_text(*drafter, evidence.target.shape, evidence.texts, order[done],
-               pairing.fit == Fit::kBridged ? kBridgedStride : kLongestStride, contender.score, [&](int asked) {
-                 choices.push_back((guest.model.outside() - mark) / asked);
-                 report("scoring " + label_of(contender), done, static_cast<int>(order.size()));
-                 mark = guest.model.outside();
-               });
+  const auto read = [&](int window, int least_tokens, double seconds) {
+    Score score;
+    const double deadline = clock_.now() + seconds;
+    for (int done = 0; done < std::ssize(order) && (score.tokens < least_tokens || clock_.now() < deadline); ++done) {
+      double mark = guest.model.outside();
+      score_text(*drafter, evidence.target.shape, evidence.texts, order[done], {stride, window}, score, [&](int asked) {
+        choices.push_back((guest.model.outside() - mark) / asked);
+        report("scoring " + label_of(contender));
+        mark = guest.model.outside();
+      });
+    }
+    borrow_guesses(evidence.texts, score);
+    return score;
+  };
+  contender.score = read(Drafter::kWhole, kLeastScored, budget(share));
+  if (contender.name != "self" || contender.quant == self_quant()) {
+    std::reverse(order.begin(), order.end());
+    contender.score.tail_guesses = read(kShortTail, kLeastScored / 2, budget(share) / 3).guesses;
   }
-  borrow_guesses(evidence.texts, contender.score);
   contender.costs.per_choice = median(choices);
 }
 
@@ -400,7 +419,10 @@ Confirmation Survey::confirm(const Evidence& evidence, const Contender* draft, c
     Text& text = texts.emplace_back(evidence.texts[number]);
     text.max_tokens = std::min(text.max_tokens, kConfirmedTokens);
     text.tokens.resize(std::min(text.size(), text.prompt_size + text.max_tokens));
-    if (draft != nullptr) score.guesses.push_back(draft->score.guesses[number]);
+    if (draft != nullptr) {
+      score.guesses.push_back(draft->score.guesses[number]);
+      score.tail_guesses.push_back(draft->score.tail_guesses[number]);
+    }
 
     Job job = jobs_[number];
     job.max_tokens = text.max_tokens;

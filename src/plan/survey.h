@@ -18,6 +18,9 @@ class Survey {
   // Loads the target. Facts, reasons and notes go into `plan`. Both must outlive this.
   Survey(const Options& options, Plan& plan);
 
+  // Leaves the target's costs in the cost cache, so that the next run's controller starts as the simulated one did.
+  ~Survey();
+
   Evidence gather();
 
   // A short real run with `draft`, which is one of the evidence's or null, beside a simulation of the same run.
@@ -39,6 +42,7 @@ class Survey {
   std::unique_ptr<Guest> load(const Contender& contender);
   Stopwatch stopwatch(Runner& runner, const Description& model);
   double budget(double share) const;
+  std::string self_quant() const;
   void report(const std::string& stage, int done = 0, int total = 0) const;
 
   const Options& options_;
@@ -51,6 +55,7 @@ class Survey {
   int longest_ = 0;
   double plain_seconds_ = 0;
   std::optional<Stopwatch> target_watch_;
+  std::optional<CostModel> target_belief_;
   int target_rounds_ = 0;
   double target_seconds_ = 0;
 };

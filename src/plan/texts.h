@@ -30,11 +30,17 @@ struct Guess {
 };
 using Guesses = std::vector<Guess>;  // the likeliest first
 
+// By text, then by position in its reply. The first token is never guessed. A text that was not scored has none.
+using Sheet = std::vector<std::vector<Guesses>>;
+
+// The controller may let a draft start from as little as this of a prompt.
+inline constexpr int kShortTail = 12;
+
 struct Score {
-  // By text, then by position in its reply. The first token is never guessed. A text that was not scored has none.
-  std::vector<std::vector<Guesses>> guesses;
-  int tokens = 0;  // that were scored
-  int hits = 0;    // of those, the draft's favourite
+  Sheet guesses;
+  int tokens = 0;      // that were scored
+  int hits = 0;        // of those, the draft's favourite
+  Sheet tail_guesses;  // after reading only kShortTail tokens of each prompt; empty if that was not tried
 
   double acceptance() const { return tokens == 0 ? 0 : static_cast<double>(hits) / tokens; }
 };

@@ -82,6 +82,21 @@ TEST(Simulator, GainsWithAcceptanceAndLosesLittleWithout) {
   EXPECT_THAT(speedup(1), ::testing::AllOf(::testing::Gt(4), ::testing::Lt(1 / (0.1 + 0.1))));
 }
 
+TEST(Simulator, ADraftThatCannotAffordThePromptGuessesFromItsTail) {
+  const std::vector<Text> texts = some_texts(4, 2000, 40);
+  Score score = assume_guesses(texts, 0.9);
+  Scene scene{.texts = texts, .target = {kShape, flat_costs(0.1, 0.01)}, .score = &score};
+  const auto loss_from_a_useless_tail = [&](double per_row) {
+    scene.draft = {kShape, flat_costs(4 * per_row, per_row)};
+    score.tail_guesses.clear();
+    const double sighted = decode_seconds(scene);
+    score.tail_guesses = assume_guesses(texts, 0).guesses;
+    return decode_seconds(scene) / sighted;
+  };
+  EXPECT_GT(loss_from_a_useless_tail(0.003), 1.2);
+  EXPECT_NEAR(loss_from_a_useless_tail(1e-6), 1, 1e-6);
+}
+
 TEST(Simulator, SharesPassesUntilArithmeticIsTheLimit) {
   const std::vector<Text> texts = some_texts(4, 1, 200);
   const Scene scene{.texts = texts, .target = {kShape, flat_costs(0.08, 0.01)}};
