@@ -12,6 +12,11 @@ namespace {
 // For tokens of the first branch that come with no confidence. The calibrator learns what it is worth.
 constexpr float kUsualConfidence = 0.8F;
 
+// The calibrator takes hundreds of rounds to give up on a free drafter, each with wasted rows. So confidences shrink
+// with its running hit rate once that is below kPoorHitRate.
+constexpr float kPoorHitRate = 0.25F;
+constexpr float kHitMemory = 0.85F;
+
 // The account, in seconds. It gains this share of plain decoding's time whatever happens, so that a drafter that sits
 // out is tried again. Its limit bounds the loss when a good drafter turns bad.
 constexpr double kRisk = 0.015;
@@ -61,6 +66,11 @@ class Adapter final : public Drafter {
     if (found == open_.end()) return;
     Open& open = found->second;
     open.emitted += static_cast<int>(emitted.size());
+    if (draft.tree.favourite(TokenTree::kRoot, slot_) != TokenTree::kNone) {
+      const int first = draft.tree.child(TokenTree::kRoot, emitted.front());
+      const bool hit = first != TokenTree::kNone && draft.tree[first].votes[slot_] > 0;
+      hit_rate_ = kHitMemory * hit_rate_ + (hit ? 1 - kHitMemory : 0);
+    }
     bool alone = false;
     for (int i = 0, node = TokenTree::kRoot; i + 1 < std::ssize(emitted); ++i) {
       node = draft.tree.child(node, emitted[i]);
@@ -123,6 +133,7 @@ class Adapter final : public Drafter {
     TokenTree& tree = draft.tree;
     int votes = 0;
     float usual = kUsualConfidence;
+    const float trust = draft.chain > 0 ? 1 : std::min(1.0F, hit_rate_ / kPoorHitRate);
     for (const Branch& branch : branches) {
       int node = TokenTree::kRoot;
       bool forked = false;
@@ -136,7 +147,8 @@ class Adapter final : public Drafter {
         if (votes++ == kMaxGuesses) return;
         // Only the token at which a later branch departs is less likely for that.
         const float assumed = std::exchange(forked, true) ? kUsualConfidence : usual;
-        node = tree.vote(node, token, slot_, i < std::ssize(branch.confidence) ? branch.confidence[i] : assumed);
+        const float confidence = i < std::ssize(branch.confidence) ? branch.confidence[i] : assumed;
+        node = tree.vote(node, token, slot_, i == 0 ? trust * std::min(confidence, 1.0F) : confidence);
         if (node == TokenTree::kNone) return;
       }
       if (forked) usual /= 2;
@@ -151,6 +163,7 @@ class Adapter final : public Drafter {
   int slot_ = 0;
   std::unordered_map<const Draft*, Open> open_;
   std::uint64_t last_id_ = 0;
+  float hit_rate_ = 2 * kPoorHitRate;
   double credit_ = kFirstCredit;
 };
 

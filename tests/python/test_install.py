@@ -148,9 +148,10 @@ def test_the_debian_package(build_dir, tmp_path, expected):
     depends = run("dpkg-deb", "--field", package, "Depends").strip()
     run("apt-get", "--simulate", "satisfy", depends)
     library = next(root.glob("usr/lib/**/libbrinco.so"))
+    machine = run("c++", "-print-multiarch").strip()
     owners = set()
     for name in re.findall(r"NEEDED +(lib\S+)", run("objdump", "-p", library)):
-        owners.add(run("dpkg-query", "--search", f"*/{name}").partition(":")[0])
+        owners.add(run("dpkg-query", "--search", f"*/{machine}/{name}").partition(":")[0])
     assert set(re.findall(r"(?:^|, )([^ ,]+)", depends)) == owners | {"ca-certificates"}
 
     for name in ("bash-completion/completions/brinco", "zsh/vendor-completions/_brinco", "fish/*/brinco.fish"):
