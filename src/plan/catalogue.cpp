@@ -3,6 +3,7 @@
 #include <algorithm>
 #include <cmath>
 
+#include "base/fail.h"
 #include "formats/config.h"
 #include "formats/gguf/file_names.h"
 #include "formats/hub/cache.h"
@@ -77,7 +78,7 @@ std::vector<DraftName> cached_models() {
     const fs::path snapshot = cache.snapshot(commits.front());
     if (has_safetensors(snapshot)) models.push_back({name, snapshot.string()});
     for (const std::string& file : gguf_models(snapshot))
-      models.push_back({name + ":" + file, (snapshot / file).string()});
+      models.push_back({cat(name, ":", file), (snapshot / file).string()});
   }
   return models;
 }

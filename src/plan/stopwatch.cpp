@@ -189,7 +189,7 @@ void Stopwatch::time_context() {
   time_one(fitting(kDeepContext, 1), kDeepRows, deep_);
   if (fitting(kDeepContext, kCrowd) < kPageTokens) return;
   time_one(1, kCrowd, crowd_empty_);
-  const double tokens = kCrowdBytes * static_cast<double>(model_.weight_bytes / model_.kv_bytes_per_token) / kCrowd;
+  const double tokens = kCrowdBytes * model_.weight_bytes / model_.kv_bytes_per_token / kCrowd;
   const int depth = fitting(static_cast<int>(std::clamp<double>(tokens, 4 * kPageTokens, kDeepContext / 2.0)), kCrowd);
   std::deque<Context> crowd;
   for (int i = 0; i < kCrowd; ++i) crowd.emplace_back(*this, depth, i);
