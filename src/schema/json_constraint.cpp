@@ -5,12 +5,14 @@
 #include <optional>
 
 #include "batch/token_tree.h"
+#include "schema/grammar_cache.h"
 #include "schema/layout.h"
 #include "schema/matcher.h"
 #include "schema/token_index.h"
 
 namespace brinco::schema {
 
+// What the constraints of one model share.
 struct Lexicon {
   Lexicon(const Vocabulary& tokens, int model_width, Encode encode)
       : vocabulary(tokens),
@@ -22,6 +24,7 @@ struct Lexicon {
   int width;
   TextCodec codec;
   TokenIndex index;
+  GrammarCache grammars;
 };
 
 namespace {
@@ -227,9 +230,11 @@ ConstraintMaker JsonConstraints::compile(const std::string& schema, const std::s
                                          const std::vector<Token>& eos) const {
   if (after.size() > kMaxMarkerBytes)
     throw InvalidArgument("json_after", cat("it has over ", kMaxMarkerBytes, " bytes"));
-  const auto grammar = std::make_shared<const Grammar>(schema::compile(schema));
-  const std::lock_guard lock(mutex_);
-  if (!lexicon_) lexicon_ = std::make_shared<Lexicon>(vocabulary_, width_, encode_);
+  {
+    const std::lock_guard lock(mutex_);
+    if (!lexicon_) lexicon_ = std::make_shared<Lexicon>(vocabulary_, width_, encode_);
+  }
+  const std::shared_ptr<const Grammar> grammar = lexicon_->grammars.get(schema);
   return [grammar, lexicon = lexicon_, after, eos]() -> std::unique_ptr<Constraint> {
     return std::make_unique<JsonConstraint>(grammar, lexicon, after, eos);
   };

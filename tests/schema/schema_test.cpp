@@ -8,6 +8,7 @@
 #include "core/scenes.h"
 #include "draft/lookup_drafter.h"
 #include "draft/schema_drafter.h"
+#include "schema/grammar_cache.h"
 #include "schema/json_constraint.h"
 #include "schema/matcher.h"
 
@@ -222,6 +223,18 @@ TEST_F(Schema, TheRejectionRuleKeepsTheDistributionOverLegalTokens) {
       chi_square += std::pow(counts[digits[i]] - kDraws * chances[i], 2) / (kDraws * chances[i]);
     EXPECT_LT(chi_square, 13.8);  // one time in a thousand
   }
+}
+
+TEST(GrammarCache, SharesAGrammarOnlyWhileItIsInUse) {
+  schema::GrammarCache cache;
+  std::shared_ptr<const schema::Grammar> person = cache.get(kPerson);
+  EXPECT_EQ(cache.get(kPerson), person);
+  EXPECT_NE(cache.get("{}"), person);
+  EXPECT_THROW(cache.get("false"), InvalidArgument);
+  const std::weak_ptr<const schema::Grammar> earlier = person;
+  person.reset();
+  EXPECT_TRUE(earlier.expired());
+  EXPECT_NE(cache.get(kPerson), nullptr);
 }
 
 TEST_F(Schema, NoLegalTokenFailsThatRequestAlone) {
