@@ -22,6 +22,10 @@ constexpr std::size_t kMaxSaltBytes = 1024;
 constexpr std::size_t kMaxEndTokens = 1024;
 constexpr std::string_view kRoles[] = {"system", "user", "assistant", "tool", "ipython"};
 
+// For all the replies of a call together, since each has a copy of its own to keep and to index.
+constexpr std::size_t kMaxCopiedPredictionBytes = std::size_t{4} << 20;
+constexpr std::size_t kMaxCopiedBiases = std::size_t{1} << 20;
+
 // For the readers that the command line shares, whose messages start with the name that they are given.
 template <typename Read>
 auto read_shared(const Fields& body, const char* key, const Read& read) {
@@ -335,6 +339,16 @@ void require_fit(const Order& order, int context) {
   }
 }
 
+void require_few_copies(const Order& order) {
+  const auto require = [&](const char* param, std::size_t size, std::size_t most, const char* unit) {
+    if (size * order.choices() <= most) return;
+    refuse(param, cat("a call with ", order.choices(), " replies may have at most ", most / order.choices(), " ", unit,
+                      ", not ", size));
+  };
+  require("prediction", order.request.speculation.prediction.size(), kMaxCopiedPredictionBytes, "bytes");
+  require("logit_bias", order.request.sampling.logit_bias.size(), kMaxCopiedBiases, "entries");
+}
+
 }  // namespace
 
 Request Order::request_for(int choice) const {
@@ -371,6 +385,7 @@ Order read_order(bool chat, const Call& call, const ServedModel& model, const Se
     read_text_prompts(body, model, options, order);
   }
   require_fit(order, model.context());
+  require_few_copies(order);
   return order;
 }
 

@@ -202,6 +202,17 @@ def test_the_edge_of_the_context(server, client):
     assert (refusal.value.code, refusal.value.param) == ("context_length_exceeded", "messages")
 
 
+def test_n_does_not_multiply_a_large_prediction_or_bias(server):
+    body = {"prompt": ["a", "b"], "n": 4, "max_tokens": 0}
+    prediction = {"type": "content", "content": "a " * 2**18 + "a"}
+    error = server.post(COMPLETIONS, body | {"prediction": prediction}).error(400)
+    assert error["param"] == "prediction" and "8 replies may have at most 524288 bytes, not 524289" in error["message"]
+    server.answer(COMPLETIONS, {"prompt": "a", "max_tokens": 0, "prediction": prediction})
+    biases = [[token, 1] for token in range(8193)]
+    error = server.post(COMPLETIONS, body | {"n": 64, "logit_bias": biases}).error(400)
+    assert error["param"] == "logit_bias" and "at most 8192 entries" in error["message"]
+
+
 def test_bad_fields_are_named(server):
     def user(content):
         return [{"role": "user", "content": content}]
