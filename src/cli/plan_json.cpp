@@ -2,6 +2,7 @@
 
 #include "cli/json_output.h"
 #include "cli/plan_output.h"
+#include "plan/verdict.h"
 
 namespace brinco::cli {
 namespace {
@@ -70,7 +71,7 @@ Json describe(const plan::Setup& setup) {
             {"speedup_interval", {setup.speedup_interval.low, setup.speedup_interval.high}},
             {"request_speedup", setup.request_speedup},
             {"request_speedup_interval", {setup.request_speedup_interval.low, setup.request_speedup_interval.high}},
-            {"approximate", !setup.confirmation || !setup.confirmation->agrees},
+            {"approximate", plan::is_approximate(setup)},
             {"tokens_per_pass", setup.tokens_per_pass},
             {"acceptance", or_null(setup.acceptance)},
             {"acceptance_by_position", setup.acceptance_by_position},

@@ -6,6 +6,7 @@
 
 #include "cli/console.h"
 #include "cli/plan_output.h"
+#include "plan/verdict.h"
 
 namespace brinco::cli {
 namespace {
@@ -83,14 +84,14 @@ std::string speeds(const plan::Plan& plan) {
       {"plain", times(1), "", times(1), "", "", ms(plan.plain.first_token_seconds), ms(plan.plain.token_seconds),
        memory(plan.plain.memory_bytes, plan.plain.fits)}};
   for (const plan::Setup& setup : plan.candidates) {
-    const std::string mark = setup.confirmation && setup.confirmation->agrees ? "" : "~";
+    const std::string mark = plan::is_approximate(setup) ? "~" : "";
     rows.push_back({number(plan, setup), mark + times(setup.request_speedup), range(setup.request_speedup_interval),
                     mark + times(setup.speedup), range(setup.speedup_interval),
                     setup.textbook ? times(setup.textbook->speedup) : "-", ms(setup.first_token_seconds),
                     ms(setup.token_seconds), memory(setup.memory_bytes, setup.fits),
                     setup.extra_memory_bytes == 0 ? "-" : format_bytes(setup.extra_memory_bytes)});
   }
-  return "\nOne request at a time (~ approximate: no real run confirms it)\n" + table(rows);
+  return "\nOne request at a time (~ approximate; `brinco bench` measures it)\n" + table(rows);
 }
 
 std::string guesses(const plan::Plan& plan) {

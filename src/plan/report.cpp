@@ -9,6 +9,7 @@
 #include "plan/report_charts.h"
 #include "plan/report_style.h"
 #include "plan/report_text.h"
+#include "plan/verdict.h"
 
 namespace brinco::plan {
 namespace {
@@ -75,10 +76,8 @@ std::string fit_tag(bool fits) { return fits ? "" : tag("warning", "Does not fit
 
 std::string_view row_style(const Plan& plan, int index) { return index == plan.recommended ? "chosen" : ""; }
 
-// Only a real run that agrees takes the sign of approximation away.
 std::string speedup_of(const Setup& setup, double speedup, Interval interval) {
-  const bool confirmed = setup.confirmation && setup.confirmation->agrees;
-  return with_detail((confirmed ? "" : "≈&thinsp;") + times(speedup),
+  return with_detail((is_approximate(setup) ? "≈&thinsp;" : "") + times(speedup),
                      decimal(interval.low, 2) + " to " + decimal(interval.high, 2));
 }
 
@@ -134,7 +133,7 @@ std::string candidates_section(const Plan& plan) {
   }
 
   std::string html = table.html();
-  html += note("≈ marks an estimate that no real run has confirmed. Under each speed-up is its 95% interval.");
+  html += note("≈ marks a forecast that is approximate. Under each speed-up is its 95% interval.");
   std::string names;
   for (const std::string& name : plan.suggestions)
     names += (names.empty() ? "<bdi>" : ", <bdi>") + escape(name) + "</bdi>";
@@ -267,13 +266,14 @@ std::string method_section(const Plan& plan) {
     html += "</ul>\n";
   }
   return section("Machine and method",
-                 plan.estimated ? "Brinco’s own controller and scheduler were replayed over pass costs and guesses, "
-                                  "some of which were assumed. Plan again with the real models on the real machine "
-                                  "before you rely on this."
-                                : "The output does not depend on the draft, so the target wrote each reply once, and "
-                                  "each candidate was scored against that text. Brinco’s own controller and scheduler "
-                                  "were then replayed over this machine’s measured pass costs. One text cannot show "
-                                  "wrong branches, so the results are approximate until a real run confirms them.",
+                 plan.estimated
+                     ? "Brinco’s own controller and scheduler were replayed over pass costs and guesses, "
+                       "some of which were assumed. Plan again with the real models on the real machine "
+                       "before you rely on this."
+                     : "The output does not depend on the draft, so the target wrote each reply once, and "
+                       "each candidate was scored against that text. Brinco’s own controller and scheduler "
+                       "were then replayed over this machine’s measured pass costs. One text cannot show "
+                       "wrong branches, so a draft’s results are approximate. Short real runs check the best two.",
                  html);
 }
 

@@ -90,19 +90,35 @@ void borrow_guesses(std::span<const Text> texts, Score& score) {
 }
 
 Score assume_guesses(std::span<const Text> texts, double acceptance) {
+  // This power of a uniform number has the acceptance as its mean.
+  const auto confidence = [&](int number) {
+    return acceptance > 0 ? std::pow(to_uniform(mix(1, number)), 1 / acceptance - 1) : 0;
+  };
+  std::vector<double> shortfalls;
+  for (const Text& text : texts) {
+    for (int at = 1; at < text.reply_size(); ++at) {
+      const auto number = static_cast<int>(shortfalls.size());
+      shortfalls.push_back(to_uniform(mix(2, number)) - confidence(number));
+    }
+  }
+  // A bar of zero would give the acceptance only on average, and far from it on a few tokens.
+  std::vector<double> ranked = shortfalls;
+  ranked.push_back(1);
+  std::sort(ranked.begin(), ranked.end());
+  const double bar = ranked[std::lround(acceptance * static_cast<double>(shortfalls.size()))];
+
   Score score;
   for (const Text& text : texts) {
     std::vector<Guesses>& guesses = score.guesses.emplace_back(text.reply_size());
     for (int at = 1; at < text.reply_size(); ++at, ++score.tokens) {
-      // This power of a uniform number has the acceptance as its mean.
-      const double first = acceptance > 0 ? std::pow(to_uniform(mix(1, score.tokens)), 1 / acceptance - 1) : 0;
+      const double first = confidence(score.tokens);
       const double second = std::min(first, kRunnerUp * (1 - first));
-      const double luck = to_uniform(mix(2, score.tokens));
+      const bool hit = shortfalls[score.tokens] < bar;
+      const bool runner_up = !hit && shortfalls[score.tokens] < bar + second;
       const Token right = text.tokens[text.prompt_size + at];
-      const bool runner_up = luck >= first && luck < first + second;
-      guesses[at] = {{luck < first ? right : right + 1, static_cast<float>(first)},
+      guesses[at] = {{hit ? right : right + 1, static_cast<float>(first)},
                      {runner_up ? right : right + 2, static_cast<float>(second)}};
-      score.hits += luck < first ? 1 : 0;
+      score.hits += hit ? 1 : 0;
     }
   }
   return score;

@@ -7,6 +7,12 @@
 
 namespace brinco::plan {
 
+// A real run is too short to vouch for what a draft model says on the wrong branches of all the replies. Lookup is
+// simulated by its own code, so there a run that agrees is enough.
+inline bool is_approximate(const Setup& setup) {
+  return !setup.format.empty() || !setup.confirmation || !setup.confirmation->agrees;
+}
+
 // The candidate that would be recommended now, and its nearest rival if it has one.
 std::vector<int> best_two(const Plan& plan);
 

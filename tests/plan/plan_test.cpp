@@ -149,6 +149,10 @@ TEST(Stopwatch, FindsTheCostsThatWereCharged) {
   EXPECT_EQ(stand_in.runner().kv().pool().held(), 0);
 }
 
+TEST(Texts, HaveTheAssumedAcceptanceHoweverShort) {
+  for (const int hits : {0, 3, 21, 29, 30}) EXPECT_EQ(assume_guesses(some_texts(2, 4, 16), hits / 30.0).hits, hits);
+}
+
 TEST(Texts, BorrowTheLuckOfThoseThatWereScored) {
   const std::vector<Text> texts = some_texts(2, 10, 301);
   Score score = assume_guesses(std::span(texts).first(1), 0.6);
@@ -193,6 +197,14 @@ TEST(Verdict, MeetsTheGoalBeforeSpeed) {
   plan.candidates[1].fleet = {5, 3};
   plan.candidates[2].fleet = {{}, 11};
   EXPECT_EQ(recommended(plan), 0);
+}
+
+TEST(Verdict, ADraftStaysApproximateAfterARealRun) {
+  Plan plan = plan_with({1.2, 2});
+  EXPECT_TRUE(is_approximate(plan.candidates[0]));
+  for (auto& setup : plan.candidates) setup.confirmation = {.agrees = true};
+  EXPECT_FALSE(is_approximate(plan.candidates[0]));
+  EXPECT_TRUE(is_approximate(plan.candidates[1]));
 }
 
 TEST(Verdict, DropsADraftThatARealRunRefutes) {

@@ -70,6 +70,7 @@ def test_candidates_formats_and_report(brinco, plan, tiny, cousin, tmp_path):
     assert [one["draft"] for one in result["unusable"]] == [str(tmp_path / "absent")]
     assert sum(one["confirmation"] is not None for one in result["candidates"]) == 2
     for one in result["candidates"]:
+        assert one["approximate"] == (one["draft"] != "none" or not (one["confirmation"] or {}).get("agrees"))
         assert one["speedup_interval"][0] < one["speedup_interval"][1]
         assert one["memory_bytes"] == result["plain"]["memory_bytes"] + one["extra_memory_bytes"]
         assert list(one["tokens_per_second"]) == ["1", "2", "4", "8", "16", "32"]

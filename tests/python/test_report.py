@@ -69,7 +69,7 @@ def test_names_stay_text_and_nothing_is_loaded(browser, show):
 def test_tables_give_the_plans_figures(browser, show):
     show("spread", 3, "m")
     assert rows(browser, "candidates")[2:] == [
-        ["B m-1 q8_0 Recommended", "2.09× 1.94 to 2.24", "2.20× 2.02 to 2.40"]
+        ["B m-1 q8_0 Recommended", "≈ 2.09× 1.94 to 2.24", "≈ 2.20× 2.02 to 2.40"]
         + ["600 ms", "41 ms", "140 MB 3.84 GB in all", "32 clients"],
         ["C m-1 q4_0", "≈ 1.99× 1.85 to 2.14", "≈ 2.10× 1.93 to 2.29"]
         + ["600 ms", "43 ms", "140 MB 3.84 GB in all", "32 clients"],
