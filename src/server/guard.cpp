@@ -19,6 +19,10 @@ constexpr std::string_view kSchemeLetters = "abcdefghijklmnopqrstuvwxyz012345678
 constexpr std::array kLocalHosts = {
     "localhost", "*.localhost", "[::1]", "0.0.0.0", "[::]", "host.docker.internal", "host.containers.internal"};
 
+constexpr const char* kPagePolicy =
+    "default-src 'none'; script-src 'self'; style-src 'self'; img-src 'self'; connect-src 'self'; base-uri 'none'; "
+    "form-action 'none'; frame-ancestors 'none'";
+
 bool consists_of(std::string_view text, std::string_view letters) {
   return !text.empty() && text.find_first_not_of(letters) == std::string_view::npos;
 }
@@ -176,6 +180,15 @@ std::optional<std::string> Guard::tenant_of(std::string_view key) const {
   }
   if (number == 0) return std::nullopt;
   return std::to_string(number);
+}
+
+std::optional<Refusal> check_keyless(const Head& head) {
+  if (head.is_query() && (head.path() == "/health" || head.path() == "/v1/health")) return std::nullopt;
+  return Refusal{401, "invalid_api_key", "The API key is missing or wrong. Send it as \"Authorization: Bearer KEY\"."};
+}
+
+Headers page_headers() {
+  return {{"Content-Security-Policy", kPagePolicy}, {"X-Frame-Options", "DENY"}, {"Referrer-Policy", "no-referrer"}};
 }
 
 Headers cors_headers(const Head& head) {

@@ -46,6 +46,12 @@ class Guard {
   bool exposed_;
 };
 
+// For a request without a valid key. Only a query of /health needs none.
+std::optional<Refusal> check_keyless(const Head& head);
+
+// The headers that go with the page's own files.
+Headers page_headers();
+
 // The headers that let a page read the response to a request that passed check_site().
 Headers cors_headers(const Head& head);
 

@@ -27,6 +27,9 @@ struct Head {
 
   bool has_body() const { return chunked || content_length > 0; }
 
+  // Whether the service answers it at once.
+  bool is_query() const { return (method == "GET" || method == "HEAD") && !has_body(); }
+
   // The values of a repeated header are joined by commas.
   std::optional<std::string> header(std::string_view name) const;
 

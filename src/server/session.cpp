@@ -1,7 +1,6 @@
 #include "server/session.h"
 
 #include <algorithm>
-#include <mutex>
 #include <utility>
 
 #include "base/fail.h"
@@ -19,13 +18,6 @@ constexpr int kBodiesAtOnce = 32;
 // Each byte of a body buys this much time, so one that trickles in at under 1 kB a second runs out of it.
 constexpr std::chrono::milliseconds kTimePerByte{1};
 
-constexpr const char* kPagePolicy =
-    "default-src 'none'; script-src 'self'; style-src 'self'; img-src 'self'; connect-src 'self'; base-uri 'none'; "
-    "form-action 'none'; frame-ancestors 'none'";
-
-// Whether the service answers this at once.
-bool is_query(const Head& head) { return (head.method == "GET" || head.method == "HEAD") && !head.has_body(); }
-
 }  // namespace
 
 Time seconds_from_now(double seconds) {
@@ -38,55 +30,6 @@ void ByteQueue::pop(std::size_t count) {
   std::string(bytes()).swap(bytes_);  // which also gives the memory back
   start_ = 0;
 }
-
-// Keeps what the service says on its threads until the session's own comes for it.
-class Session::Mailbox final : public service::Responder {
- public:
-  struct Mail {
-    std::optional<service::Response> response;
-    std::string events;
-    bool finished = false;
-  };
-
-  explicit Mailbox(std::function<void()> wake) : wake_(std::move(wake)) {}
-
-  void respond(service::Response response) override {
-    deliver([&] { mail_.response = std::move(response); });
-  }
-  void send(std::string events) override {
-    deliver([&] { mail_.events += events; });
-  }
-  void finish() override {
-    deliver([&] { mail_.finished = true; });
-  }
-
-  Mail take() {
-    const std::lock_guard lock(mutex_);
-    woken_ = false;
-    return std::exchange(mail_, {});
-  }
-
-  void close() {
-    const std::lock_guard lock(mutex_);
-    wake_ = nullptr;
-    mail_ = {};
-  }
-
- private:
-  // Wakes under the lock, so that nothing reaches the server once close() has returned.
-  template <typename Change>
-  void deliver(const Change& change) {
-    const std::lock_guard lock(mutex_);
-    if (!wake_) return;
-    change();
-    if (!std::exchange(woken_, true)) wake_();
-  }
-
-  std::mutex mutex_;
-  std::function<void()> wake_;
-  Mail mail_;
-  bool woken_ = false;
-};
 
 Session::Session(Shared& shared, std::function<void()> wake)
     : shared_(shared), limits_(shared.options.limits), wake_(std::move(wake)) {
@@ -204,9 +147,7 @@ void Session::route() {
       headers_.push_back({"Allow", "GET, HEAD"});
       return refuse({405, "method_not_allowed", "This path is the page, which takes GET. The API is under /v1."});
     }
-    headers_.push_back({"Content-Security-Policy", kPagePolicy});
-    headers_.push_back({"X-Frame-Options", "DENY"});
-    headers_.push_back({"Referrer-Policy", "no-referrer"});
+    std::ranges::copy(page_headers(), std::back_inserter(headers_));
     return respond({.content_type = std::string(asset->content_type), .body = std::string(asset->body)});
   }
 
@@ -219,16 +160,12 @@ void Session::route() {
 
 std::optional<Refusal> Session::admit() {
   const std::optional<std::string> tenant = shared_.guard.tenant(head_);
-  const std::string path = head_.path();
-  if (!tenant && !(is_query(head_) && (path == "/health" || path == "/v1/health"))) {
-    return Refusal{401, "invalid_api_key",
-                   "The API key is missing or wrong. Send it as \"Authorization: Bearer KEY\"."};
-  }
+  if (std::optional<Refusal> refusal = tenant ? std::nullopt : check_keyless(head_)) return refusal;
   tenant_ = tenant.value_or("");
   if (const auto expected = head_.header("expect"); expected && lower_case(*expected) != "100-continue") {
     return Refusal{417, "expectation_failed", "The only Expect header that the server knows is 100-continue."};
   }
-  if (is_query(head_)) return std::nullopt;
+  if (head_.is_query()) return std::nullopt;
   if (shared_.busy_sessions >= limits_.connections) {
     return Refusal{429, "too_many_connections",
                    cat("All ", limits_.connections, " connections are in use (--max-connections). Try again soon.")};
@@ -256,12 +193,12 @@ void Session::call_service() {
   service::Call call{head_.method == "HEAD" ? "GET" : head_.method, head_.path(), reader_->take_body(), tenant_};
   reader_.reset();
   state_ = State::kWaiting;
-  mailbox_ = std::make_shared<Mailbox>(wake_);
+  mailbox_ = std::make_shared<service::Mailbox>(wake_);
   exchange_ = shared_.service.handle(std::move(call), mailbox_);
 }
 
 void Session::collect() {
-  const Mailbox::Mail mail = mailbox_->take();
+  const service::Mailbox::Mail mail = mailbox_->take();
   if (mail.response) return respond(*mail.response);
   if (!mail.events.empty() && unsent().size() > limits_.backlog_bytes) {
     shared_.options.log("Dropped a client that fell too far behind its stream (--max-backlog).");

@@ -10,6 +10,7 @@
 
 #include "server/guard.h"
 #include "server/request_reader.h"
+#include "service/mailbox.h"
 #include "service/service.h"
 
 namespace brinco::server {
@@ -88,7 +89,6 @@ class Session {
     kLingering,  // dropping input, since closing on it would reset the connection and lose the answer
     kClosed,
   };
-  class Mailbox;
 
   void start_request();
   bool parse();
@@ -124,7 +124,7 @@ class Session {
   Headers headers_;  // for its response
   std::string tenant_;
   std::uint64_t body_bytes_ = 0;
-  std::shared_ptr<Mailbox> mailbox_;
+  std::shared_ptr<service::Mailbox> mailbox_;
   std::unique_ptr<service::Exchange> exchange_;
   bool busy_ = false;
   bool streaming_ = false;

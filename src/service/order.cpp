@@ -83,7 +83,7 @@ void read_sampling(const Fields& body, const ServedModel& model, Order& order) {
     order.negative_seed = negative && sampling.seed;
   }
   order.seeded = sampling.seed.has_value();
-  order.seed = sampling.seed ? *sampling.seed : std::random_device()();
+  if (sampling.seed) order.seed = *sampling.seed;
 }
 
 void read_limits(const Fields& body, Order& order) {
@@ -373,6 +373,7 @@ Order read_order(bool chat, const Call& call, const ServedModel& model, const Se
   const std::string salt = body.text("cache_salt").value_or("");
   if (salt.size() > kMaxSaltBytes) refuse("cache_salt", cat("at most ", kMaxSaltBytes, " bytes are allowed"));
   order.request.cache_salt = cat(call.tenant.size(), ':', call.tenant, salt);
+  order.seed = call.drawn_seed ? *call.drawn_seed : std::random_device()();
   read_sampling(body, model, order);
   read_limits(body, order);
   read_speculation(body, order.request.speculation);

@@ -2,8 +2,10 @@
 // Responder hears. Who may call, and how much a body may hold, is for the host to decide.
 #pragma once
 
+#include <cstdint>
 #include <functional>
 #include <memory>
+#include <optional>
 #include <string>
 #include <string_view>
 
@@ -16,6 +18,7 @@ struct Call {
   std::string path;  // without a query
   std::string body;
   std::string tenant;  // such as the number of an API key; nothing cached is shared between tenants
+  std::optional<std::uint32_t> drawn_seed{};  // in place of a random one, so that a host can repeat an unseeded call
 };
 
 struct Response {
