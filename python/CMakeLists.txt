@@ -14,6 +14,7 @@ find_package(nanobind CONFIG REQUIRED)
 nanobind_add_module(brinco_python NB_SUPPRESS_WARNINGS NOMINSIZE
   native/engine.cpp
   native/module.cpp
+  native/service.cpp
   native/stream.cpp)
 target_link_libraries(brinco_python PRIVATE brinco_shared)
 add_dependencies(brinco_python brinco_launcher)

@@ -83,5 +83,6 @@ NB_MODULE(_native, module) {
   nb::register_exception_translator(translate, error);
   module.attr("version") = brinco::version();
   bind_engine(module);
+  bind_service(module);
   bind_stream(module);
 }

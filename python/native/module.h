@@ -18,6 +18,7 @@ namespace nb = nanobind;
 
 // Each source file adds its part in one of these, which module.cpp calls.
 void bind_engine(nb::module_& module);
+void bind_service(nb::module_& module);
 void bind_stream(nb::module_& module);
 
 // Use this in place of nb::gil_scoped_release, which aborts the process if a daemon thread comes back during its exit.

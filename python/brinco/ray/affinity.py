@@ -1,0 +1,85 @@
+"""Which replica holds the start of a prompt, and whether that is worth its queue."""
+
+import hashlib
+import json
+from collections import OrderedDict
+from collections.abc import Iterable, Iterator, Mapping, Sequence
+from typing import Any, TypeVar
+
+SHORTEST_SHARED = 256  # bytes; a shorter opening is not worth following, unless it is a whole conversation so far
+SMALLEST_STEP = 64
+MOST_PREFIXES = 512
+
+Replica = TypeVar("Replica")
+
+
+def _pieces(request: dict[str, Any]) -> Iterator[tuple[Any, bool]]:
+    """What makes the prompt, in order, and for each piece whether a reply would follow it."""
+    messages, prompt = request.get("messages"), request.get("prompt")
+    if isinstance(messages, list):
+        yield request.get("tools") or "", False
+        for message in messages:
+            if isinstance(message, dict):
+                yield message.get("content") or "", message.get("role") in ("user", "tool")
+    elif prompt:
+        is_batch = isinstance(prompt, list) and not isinstance(prompt[0], int)
+        yield prompt[0] if is_batch else prompt, False
+
+
+def prefixes_of(body: bytes, tenant: str) -> tuple[int, ...]:
+    """Hashes of ever longer starts of a request's prompt. Empty for a body that the replica is going to refuse."""
+    try:
+        request = json.loads(body)
+        return _hash_prefixes(request, tenant) if isinstance(request, dict) else ()
+    except (ValueError, RecursionError):
+        return ()
+
+
+def _hash_prefixes(request: dict[str, Any], tenant: str) -> tuple[int, ...]:
+    state = hashlib.blake2b(json.dumps([tenant, request.get("cache_salt") or ""]).encode(), digest_size=8)
+    prefixes: list[int] = []
+    length = 0
+    for piece, ends_turn in _pieces(request):
+        text = (piece if isinstance(piece, str) else json.dumps(piece)).encode(errors="replace")
+        rest = memoryview(text)
+        while rest:
+            step = max(SMALLEST_STEP, length // 16)  # growing, so that a long prompt has few
+            block, rest = rest[:step], rest[step:]
+            state.update(block)
+            length += len(block)
+            if len(block) == step and length >= SHORTEST_SHARED:
+                prefixes.append(int.from_bytes(state.digest(), "big"))
+        state.update(b"\0")
+        if ends_turn:
+            prefixes.append(int.from_bytes(state.digest(), "big"))
+        if len(prefixes) >= MOST_PREFIXES:
+            break
+    return tuple(prefixes[:MOST_PREFIXES])
+
+
+class Recent:
+    """The prefixes that were added last."""
+
+    def __init__(self, capacity: int) -> None:
+        self._capacity = capacity
+        self._prefixes: OrderedDict[int, None] = OrderedDict()
+
+    def add(self, prefixes: Iterable[int]) -> None:
+        for prefix in prefixes:
+            self._prefixes[prefix] = None
+            self._prefixes.move_to_end(prefix)
+        while len(self._prefixes) > self._capacity:
+            self._prefixes.popitem(last=False)
+
+    def __contains__(self, prefix: int) -> bool:
+        return prefix in self._prefixes
+
+    def __iter__(self) -> Iterator[int]:
+        return iter(self._prefixes)
+
+
+def rank(loads: Mapping[Replica, int], held: Mapping[Replica, int], imbalance: int) -> Sequence[Replica]:
+    """Best first: by how much of the prompt each holds, and then by load. One that is too busy holds nothing."""
+    least = min(loads.values())
+    most = least + least // 4 + imbalance
+    return sorted(loads, key=lambda replica: (-held[replica] if loads[replica] <= most else 0, loads[replica]))

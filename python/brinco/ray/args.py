@@ -1,0 +1,75 @@
+"""The `args` of an application in a Serve config file."""
+
+from typing import Annotated, Any, Literal
+
+from pydantic import BaseModel, ByteSize, ConfigDict, Field, field_validator
+
+from brinco import _native
+from brinco._options import Quant, check_options
+
+# The others change the form of a reply, or make its text depend on more than the request and the seed.
+DEFAULTS = (
+    *("max_tokens", "stop", "ignore_eos", "temperature", "top_k", "top_p", "min_p", "seed", "logit_bias"),
+    *("repetition_penalty", "presence_penalty", "frequency_penalty", "speculation", "drafters", "draft_tokens"),
+)
+
+Name = Annotated[str, Field(min_length=1)]
+Count = Annotated[int, Field(strict=True, ge=1, lt=2**31)]
+Size = Annotated[ByteSize, Field(ge=1000)]  # A bare 16 is surely not meant as bytes.
+Key = Annotated[str, Field(pattern=r"^[!-~]([ -~]*[!-~])?$")]
+
+
+class Args(BaseModel):
+    """docs/deployment.md describes each."""
+
+    model_config = ConfigDict(extra="forbid", hide_input_in_errors=True)  # which may be a key
+
+    model: Name
+    draft: Name | None = None
+    quant: Quant | None = None
+    draft_quant: Quant | None = None
+    kv: Literal["f16", "f32"] | None = None
+    device: Literal["cpu", "cuda", "reference"] = "cpu"
+    context: Count | None = None
+    threads: Count | None = None
+    memory: Size | None = None
+    cache_tokens: Count | None = None
+
+    alias: Name | None = None
+    defaults: dict[str, Any] = {}
+    api_keys: list[Key] = Field(default=[], repr=False)
+    api_key_files: list[Name] = []
+    allow_hosts: list[str] = []
+    allow_origins: list[str] = []
+    max_body_size: Size = ByteSize(8_000_000)
+    retries: Annotated[int, Field(strict=True, ge=0, le=10)] = 2
+    imbalance: Annotated[int, Field(strict=True, ge=0)] = 2
+
+    @field_validator("defaults")
+    @classmethod
+    def _check_defaults(cls, defaults: dict[str, Any]) -> dict[str, Any]:
+        for name in defaults.keys() - set(DEFAULTS):
+            raise ValueError(f"{name} is not one of {', '.join(DEFAULTS)}")
+        if isinstance(bias := defaults.get("logit_bias"), dict):  # `serve deploy` sends JSON, whose keys are strings.
+            defaults = defaults | {"logit_bias": {int(token): amount for token, amount in bias.items()}}
+        try:
+            check_options(defaults)
+        except TypeError as error:
+            raise ValueError(str(error)) from None
+        return defaults
+
+    @field_validator("allow_hosts")
+    @classmethod
+    def _check_hosts(cls, hosts: list[str]) -> list[str]:
+        return [_known(_native.canonical_host(one), one, "a name such as llm.example.com") for one in hosts]
+
+    @field_validator("allow_origins")
+    @classmethod
+    def _check_origins(cls, origins: list[str]) -> list[str]:
+        return [_known(_native.canonical_origin(one), one, "an origin such as https://example.com") for one in origins]
+
+
+def _known(canonical: str | None, given: str, expected: str) -> str:
+    if canonical is None:
+        raise ValueError(f'expected {expected}, or *, found "{given}"')
+    return canonical

@@ -1,0 +1,145 @@
+"""The deployment that takes HTTP requests: it guards, routes and resumes, and runs no model."""
+
+import asyncio
+import logging
+from collections.abc import AsyncGenerator
+from contextlib import aclosing, suppress
+from dataclasses import replace
+from typing import Any
+
+from ray import exceptions
+from ray.serve.exceptions import BackPressureError, DeploymentUnavailableError
+from ray.serve.metrics import Counter
+from starlette import responses
+from starlette.requests import Request
+
+from brinco import _native
+from brinco.ray import metrics
+from brinco.ray.affinity import prefixes_of
+from brinco.ray.args import Args
+from brinco.ray.messages import DONE, Call, Part, Response, error_response
+from brinco.ray.resume import ReplicaLost, Resumer
+
+LOSSES = (
+    exceptions.RayActorError,
+    exceptions.NodeDiedError,
+    exceptions.ObjectLostError,
+    exceptions.OutOfMemoryError,
+    exceptions.WorkerCrashedError,
+)
+METRICS_SECONDS = 5
+STREAM_HEADERS = {
+    "Content-Type": "text/event-stream",
+    "Cache-Control": "no-cache, no-store, no-transform",
+    "X-Accel-Buffering": "no",
+}
+
+logger = logging.getLogger("ray.serve")
+
+
+class Gateway:
+    def __init__(self, args: Args, replicas: Any) -> None:
+        self._guard = _native.Guard(args.api_keys, args.api_key_files, args.allow_hosts, args.allow_origins)
+        self._body_limit = int(args.max_body_size)
+        self._replicas = replicas
+        self._answers = replicas.options(method_name="answer", stream=True)
+        self._resumer = Resumer(self._send, args.retries, self._report)
+        self._losses = Counter("brinco_replica_losses", "Requests whose replica died, by what followed.", ("outcome",))
+
+    async def __call__(self, request: Request) -> responses.Response:
+        target = request.scope["path"].removeprefix(request.scope["root_path"])
+        answer, pairs, path, tenant = self._guard.admit(request.method, target, request.headers.items())
+        headers = dict(pairs)
+        if answer:
+            return _whole(_name_args(Response(*answer)), headers)
+        body = await self._read_body(request)
+        if isinstance(body, Response):
+            return _whole(body, headers)
+        method = "GET" if request.method == "HEAD" else request.method
+        if method == "GET" and path in ("/metrics", "/v1/metrics"):
+            return _whole(await self._metrics(), headers)
+
+        call = Call(method, path, body, tenant)
+        if path.endswith("/completions"):
+            call = replace(call, prefixes=prefixes_of(body, tenant))
+        parts = self._resumer.answer(call)
+        first = await anext(parts)
+        if isinstance(first, Response):
+            await parts.aclose()
+            return _whole(first, headers)
+        return responses.StreamingResponse(_events(first, parts), headers=headers | STREAM_HEADERS)
+
+    async def _read_body(self, request: Request) -> bytes | Response:
+        if request.headers.get("content-encoding", "identity").lower() != "identity":
+            message = "The server reads no Content-Encoding. Send the body uncompressed."
+            return error_response(415, message, "unsupported_encoding")
+        body = bytearray()
+        if int(request.headers.get("content-length", 0)) <= self._body_limit:
+            async for piece in request.stream():
+                body += piece
+                if len(body) > self._body_limit:
+                    break
+            else:
+                return bytes(body)
+        return error_response(413, f"The body is over {self._body_limit} bytes (max_body_size).", "request_too_large")
+
+    async def _send(self, call: Call) -> AsyncGenerator[Part, None]:
+        parts = self._answers.remote(call)
+        ended = False
+        try:
+            async for part in parts:
+                ended = isinstance(part, Response) or part.endswith(DONE)
+                yield part
+        except LOSSES as error:
+            raise ReplicaLost from error
+        except BackPressureError:
+            yield error_response(429, "too many calls are waiting; try again later", "rate_limit_exceeded")
+        except DeploymentUnavailableError:
+            yield error_response(503, "the replicas failed to start; `serve status` tells why", "no_replicas")
+        finally:
+            if not ended:
+                parts.cancel()
+
+    async def _metrics(self) -> Response:
+        """Of the replicas that answer in time. It starts none, so scraping does not keep an idle cluster awake."""
+        results = []
+        with suppress(DeploymentUnavailableError, asyncio.TimeoutError):
+            gathering = self._replicas.broadcast("metrics").results_async(
+                timeout_s=METRICS_SECONDS, return_exceptions=True
+            )
+            results = await asyncio.wait_for(gathering, 2 * METRICS_SECONDS)
+        texts = dict(result for result in results if not isinstance(result, BaseException))
+        return Response(200, metrics.merge(texts), "text/plain; version=0.0.4; charset=utf-8")
+
+    def _report(self, outcome: str) -> None:
+        logger.warning("A request's replica died: %s.", outcome)
+        self._losses.inc(tags={"outcome": outcome})
+
+
+async def _events(first: bytes, rest: AsyncGenerator[Part, None]) -> AsyncGenerator[bytes, None]:
+    async with aclosing(rest):
+        yield first
+        async for part in rest:
+            assert isinstance(part, bytes)
+            yield part
+
+
+def _name_args(response: Response) -> Response:
+    """The guard's advice is about the flags of `brinco serve`."""
+    if response.status != 403:
+        return response
+    body = response.body.replace(b"--allow-host", b"allow_hosts").replace(b"--allow-origin", b"allow_origins")
+    return replace(response, body=body)
+
+
+def _whole(response: Response, headers: dict[str, str]) -> responses.Response:
+    headers = headers | {"Cache-Control": "no-store", "X-Content-Type-Options": "nosniff"}
+    if response.status != 204:
+        headers["Content-Type"] = response.content_type
+    if response.allow:
+        headers["Allow"] = response.allow
+    if response.status == 401:
+        headers["WWW-Authenticate"] = "Bearer"
+    if response.status in (429, 503):
+        headers["Retry-After"] = "1"
+    return responses.Response(response.body, response.status, headers)

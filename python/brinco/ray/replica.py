@@ -1,0 +1,46 @@
+"""The deployment that runs a model."""
+
+from collections.abc import AsyncGenerator
+from contextlib import aclosing
+
+import ray
+from ray import serve
+
+from brinco import Engine
+from brinco.ray.affinity import Recent
+from brinco.ray.args import Args
+from brinco.ray.messages import Call, Part
+from brinco.ray.metrics import Exporter
+from brinco.ray.service import Service
+
+REPORTED_PREFIXES = 1024
+ENGINE_ARGS = {"model", "draft", "quant", "draft_quant", "kv", "device", "context", "memory", "cache_tokens"}
+
+
+class Replica:
+    def __init__(self, args: Args) -> None:
+        threads = args.threads or max(1, int(ray.get_runtime_context().get_assigned_resources().get("CPU", 1)))
+        self._engine = Engine(**args.model_dump(include=ENGINE_ARGS), threads=threads, keep_prefixes=True)
+        self._service = Service(self._engine, args.alias or args.model, args.draft or "", args.defaults)
+        self._name = serve.get_replica_context().replica_id.unique_id
+        self._latest = Recent(REPORTED_PREFIXES)
+        self._exporter = Exporter()
+
+    async def answer(self, call: Call) -> AsyncGenerator[Part, None]:
+        # The next turn starts with the last of these, or for a growing text with the one before.
+        self._latest.add(call.prefixes[-2:])
+        async with aclosing(self._service.answer(call)) as parts:
+            async for part in parts:
+                yield part
+
+    async def metrics(self) -> tuple[str, str]:
+        return self._name, (await self._service.get("/metrics")).body.decode()
+
+    async def record_routing_stats(self) -> dict[str, frozenset[int]]:
+        """Ray passes this to the router of every gateway."""
+        return {"prefixes": frozenset(self._latest)}
+
+    async def check_health(self) -> None:
+        """Ray replaces a replica that fails this, or takes too long."""
+        _, text = await self.metrics()
+        self._exporter.export(text)
