@@ -3,6 +3,7 @@ import json
 import os
 import re
 import shutil
+import signal
 import subprocess
 import sys
 from pathlib import Path
@@ -12,6 +13,9 @@ import pytest
 from server import Server
 
 TIMEOUT = 600  # only a hang takes this long
+
+# A shell starts background jobs with SIGINT ignored, and the programs that tests interrupt would inherit that.
+signal.signal(signal.SIGINT, signal.default_int_handler)
 BUILD = Path(os.environ.get("BRINCO_BUILD", Path(__file__).parents[2] / "build")).absolute()
 
 # The Python package, for the tests and for the interpreters that they start.
