@@ -32,6 +32,14 @@ const char* metric_reason(FinishReason reason) {
   return reason == FinishReason::kStop ? "stop" : "length";
 }
 
+// A schema that the model cannot write is the call's fault, and clients would retry a 500 in vain.
+Response failure_response(std::string_view message, const Order& order) {
+  constexpr std::string_view kSchemaFault = "json_schema: ";
+  if (!message.starts_with(kSchemaFault)) return error_response(500, message);
+  const std::string& param = order.spellings.at("json_schema");
+  return error_response(400, cat(param, ": ", message.substr(kSchemaFault.size())), "", param);
+}
+
 }  // namespace
 
 struct Generation::Lane {
@@ -231,7 +239,7 @@ void Generation::conclude() {
       response.body = wire_.whole(choices, totals_);
     }
   } catch (const std::exception& error) {
-    response = error_response(500, error.what());
+    response = failure_response(error.what(), order_);
     events_ += error_events(response);
   }
   const int status = cancelled ? kClientLeft : response.status;
