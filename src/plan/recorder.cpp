@@ -84,8 +84,12 @@ void score_text(Drafter& drafter, const ModelShape& target, std::span<const Text
     for (const Token token : tokens.subspan(size, asked - 1)) {
       draft.frontier.push_back(draft.tree.vote(draft.frontier.back(), token, kTruthSlot, 1));
     }
-    if (!drafter.read(draft, reading.window)) fail("its cache has no room for ", size, " tokens");
-    if (reading.window != Drafter::kWhole) reading.window = Drafter::kGoOn;
+    // A draft whose context has filled has nothing to go on from.
+    const bool goes_on =
+        reading.window != Drafter::kWhole && guesses.size() > 1 && drafter.backlog(draft).next != Drafter::kNothingRead;
+    if (!drafter.read(draft, goes_on ? Drafter::kGoOn : reading.window)) {
+      fail("its cache has no room for ", size, " tokens");
+    }
     drafter.propose(std::array{&draft}, kDrafterSlot);
     for (const int node : draft.frontier) {
       Guesses next = guesses_after(draft.tree, node);

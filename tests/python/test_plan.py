@@ -104,6 +104,13 @@ def test_scoring_shares_the_targets_noise_and_penalties(plan, tiny):
     assert plan(tiny, "-d", tiny, *SHORT, *ONE_FORMAT, *sampling)["candidates"][1]["acceptance"] == 1
 
 
+def test_a_draft_whose_context_is_shorter_than_the_replies(plan, tiny, tmp_path):
+    short = shutil.copytree(tiny, tmp_path / "short")
+    tm.edit_json(short / "config.json", max_position_embeddings=24)
+    result = plan(tiny, "-d", short, "-n", 150, "--ignore-eos", "-t", 1, *ONE_FORMAT)
+    assert named(result) == [("none", None), (str(short), "f32")] and result["candidates"][1]["scored_tokens"] >= 192
+
+
 def test_a_folder_of_drafts(plan, tiny, cousin, tmp_path):
     target = shutil.copytree(tiny, tmp_path / "target")
     shutil.copytree(cousin, tmp_path / "good")
