@@ -69,6 +69,8 @@ int choose(const Plan& plan) {
     return replicas(setup) == replicas(best) && merit(plan, setup) * margin >= merit(plan, best);
   };
   if (replicas(none) < replicas(best) || within(none, kClearGain)) return 0;
+  // Under load lookup may lose to plain decoding, and then it is not enough to beat lookup.
+  if (!best.fleet && merit(plan, best) < kClearGain) return 0;
   int chosen = order[0];
   for (const int i : order) {
     const Setup& setup = plan.candidates[i];
@@ -142,6 +144,7 @@ std::string load_words(const Plan& plan) {
     words += cat(" ", plan.goal.concurrency, " clients get ", fixed(goal_load(plan, setup).tokens_per_second, 1),
                  " tokens a second in all, against ", fixed(goal_load(plan, plan.plain).tokens_per_second, 1),
                  " without speculation.");
+    if (goal_load(plan, setup).speedup * kClearGain < 1) words += " At this load --spec off is faster.";
   }
   if (setup.fleet && plan.plain.fleet) {
     words += cat(" Answering 95% of ", plan.goal.rate, " requests a second within ", plan.goal.latency, " s ",

@@ -187,6 +187,16 @@ TEST(Verdict, WantsAClearGainAndThenLessMemory) {
   EXPECT_EQ(best_two(plan_with({1.2, 1.5, 2})), (std::vector{2, 1}));
 }
 
+TEST(Verdict, PicksNoDraftThatLosesToPlainDecoding) {
+  Plan plan = plan_with({1.2, 2});
+  plan.goal.concurrency = 32;
+  plan.plain.loads = {{.clients = 32, .tokens_per_second = 100}};
+  plan.candidates[0].loads = {{.clients = 32, .tokens_per_second = 85, .speedup = 0.85}};
+  plan.candidates[1].loads = {{.clients = 32, .tokens_per_second = 92, .speedup = 0.92}};
+  decide(plan);
+  EXPECT_THAT(plan.verdict, ::testing::AllOf(HasSubstr("Use no draft model"), HasSubstr("--spec off is faster")));
+}
+
 TEST(Verdict, MeetsTheGoalBeforeSpeed) {
   Plan plan = plan_with({1.2, 1.5, 2});
   plan.candidates[2].fits = false;
