@@ -128,12 +128,12 @@ std::string choice_words(const Plan& plan) {
                why_no_draft(plan));
   }
   return cat("Use ", setup.label(), " as the draft. It makes ", gain_words(setup), " with the same output, for ",
-             size(setup.extra_memory_bytes), " more. With no draft model it is ",
-             times(plan.candidates[0].request_speedup), ".");
+             size(setup.extra_memory_bytes), " more. With no draft model they are ",
+             times(plan.candidates[0].request_speedup), " as fast.");
 }
 
 std::string fleet_words(const Fleet& fleet) {
-  if (!fleet.replicas) return cat("cannot be met (an idle replica takes ", fixed(fleet.p95_seconds, 2), " s)");
+  if (!fleet.replicas) return cat("cannot be done (an idle replica takes ", fixed(fleet.p95_seconds, 2), " s)");
   return cat("takes ", *fleet.replicas, *fleet.replicas == 1 ? " replica" : " replicas");
 }
 
@@ -141,14 +141,15 @@ std::string load_words(const Plan& plan) {
   const Setup& setup = plan.candidates[plan.recommended];
   std::string words;
   if (plan.goal.concurrency > 1) {
-    words += cat(" ", plan.goal.concurrency, " clients get ", fixed(goal_load(plan, setup).tokens_per_second, 1),
-                 " tokens a second in all, against ", fixed(goal_load(plan, plan.plain).tokens_per_second, 1),
-                 " without speculation.");
+    words += cat(" With ", plan.goal.concurrency, " clients, this set-up gives ",
+                 fixed(goal_load(plan, setup).tokens_per_second, 1), " tokens a second in all, against ",
+                 fixed(goal_load(plan, plan.plain).tokens_per_second, 1), " without speculation.");
     if (goal_load(plan, setup).speedup * kClearGain < 1) words += " At this load --spec off is faster.";
   }
   if (setup.fleet && plan.plain.fleet) {
-    words += cat(" Answering 95% of ", plan.goal.rate, " requests a second within ", plan.goal.latency, " s ",
-                 fleet_words(*setup.fleet), "; without speculation it ", fleet_words(*plan.plain.fleet), ".");
+    words += cat(" At ", plan.goal.rate, plan.goal.rate == 1 ? " request" : " requests",
+                 " a second, answering 95% within ", plan.goal.latency, " s ", fleet_words(*setup.fleet),
+                 "; without speculation it ", fleet_words(*plan.plain.fleet), ".");
   }
   if (setup.gain_ends_at.value_or(1) > 1) words += cat(" The gain ends at about ", *setup.gain_ends_at, " clients.");
   return words;
