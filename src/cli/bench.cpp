@@ -15,11 +15,8 @@
 namespace brinco::cli {
 namespace {
 
-constexpr int kUsualMaxTokens = 128;
-
 std::vector<BenchPrompt> make_prompts(const BenchFlags& flags, const std::vector<PromptEntry>& entries,
                                       const Framer& framer, Request request, Engine& engine) {
-  request.max_tokens = request.max_tokens.value_or(kUsualMaxTokens);
   const std::uint64_t first_seed = request.sampling.seed.value_or(0);
   std::vector<BenchPrompt> prompts;
   for (std::size_t i = 0; i < entries.size(); i += flags.every) {
@@ -35,6 +32,11 @@ std::vector<BenchPrompt> make_prompts(const BenchFlags& flags, const std::vector
 }
 
 }  // namespace
+
+void set_workload_defaults(Request& request) {
+  request.max_tokens = 128;
+  request.sampling.seed = 0;
+}
 
 std::vector<std::string> categories_of(const std::vector<BenchPrompt>& prompts) {
   std::vector<std::string> names;
@@ -93,12 +95,13 @@ void bench(const BenchFlags& flags) {
 
 void add_bench_flags(Parser& command, BenchFlags& flags) {
   Flag prompts = add_prompts_file_flags(command, flags.prompt);
-  const Section section(command, "Measurement (default: the built-in prompts, 128 tokens each)");
+  const Section section(command, "Measurement (default: the built-in prompts)");
   section.number("--every", flags.every, kFromOne, "Take only every Nth prompt");
   section.number("--rounds", flags.rounds, kFromOne, "Repeat N times (default: 1, or 7 with --curve)");
   Flag curve = section.flag("--curve", flags.curve, "Time one pass by its number of tokens").excludes(prompts);
   section.number("--depth", flags.depth, kFromZero, "Tokens of context before each pass of the curve").needs(curve);
   section.flag("--replay", flags.replay, "Compare the controller with fixed chains on a fake clock").excludes(curve);
+  set_workload_defaults(flags.run.request);
   add_run_flags(command, flags.run);
 }
 

@@ -31,6 +31,9 @@ void compare_with_plain(Engine& engine, const BenchFlags& flags, const std::vect
 void measure_curve(Engine& engine, const BenchFlags& flags);
 void replay_policies(Engine& engine, const BenchFlags& flags, const std::vector<BenchPrompt>& prompts);
 
+// The reply's limit and the first seed of `bench` and `plan`. Call it before adding their flags, whose help shows them.
+void set_workload_defaults(Request& request);
+
 // benchmarks/prompts.jsonl, compiled in.
 extern const char* const kBuiltInPrompts;
 

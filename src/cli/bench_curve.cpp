@@ -1,7 +1,6 @@
 // The cost of a pass of the target by its number of tokens.
 #include <fmt/format.h>
 
-#include <map>
 #include <nlohmann/json.hpp>
 
 #include "api/runtime.h"
@@ -14,12 +13,6 @@ namespace brinco::cli {
 namespace {
 
 constexpr int kUsualRounds = 7;
-
-Json milliseconds(const std::map<int, double>& curve) {
-  Json table = Json::object();
-  for (const auto& [tokens, seconds] : curve) table[std::to_string(tokens)] = 1e3 * seconds;
-  return table;
-}
 
 void print_table(const Json& report) {
   const bool deep = report.contains("empty_pass_ms");
@@ -46,8 +39,8 @@ void measure_curve(Engine& engine, const BenchFlags& flags) {
 
   Json report = describe_setup(engine, flags.run.engine);
   report["depth"] = flags.depth;
-  report["pass_ms"] = milliseconds(curves.deep);
-  if (flags.depth > 0) report["empty_pass_ms"] = milliseconds(curves.empty);
+  report["pass_ms"] = pass_ms_json(curves.deep);
+  if (flags.depth > 0) report["empty_pass_ms"] = pass_ms_json(curves.empty);
   flags.run.json ? print_json(report) : print_table(report);
 }
 

@@ -56,8 +56,9 @@ void add_engine_flags(Parser& command, EngineOptions& engine) {
 void add_sampling_flags(Parser& command, Sampling& sampling, const char* otherwise) {
   const std::string heading =
       cat("Sampling (defaults: the model's generation_config.json if it samples, else ", otherwise, ")");
-  add_sampling_flags(Section(command, heading.c_str()), sampling,
-                     "The same seed gives the same text (default: random)");
+  const std::string seed_help =
+      cat("The same seed gives the same text (default: ", sampling.seed ? cat(*sampling.seed) : "random", ")");
+  add_sampling_flags(Section(command, heading.c_str()), sampling, seed_help.c_str());
 }
 
 void add_sampling_flags(const Section& section, Sampling& sampling, const char* seed_help) {
@@ -100,8 +101,9 @@ void add_speculation_flags(Parser& command, RunFlags& run) {
 
 void add_limit_flags(Parser& command, Request& request) {
   const Section section(command, "Limits");
-  section.number("-n,--max-tokens", request.max_tokens, kFromZero,
-                 "The longest reply (default: the rest of the context)");
+  const std::string help = cat(
+      "The longest reply (default: ", request.max_tokens ? cat(*request.max_tokens) : "the rest of the context", ")");
+  section.number("-n,--max-tokens", request.max_tokens, kFromZero, help.c_str());
   const auto take_stop = [&request](const std::string& given, const std::string& flag) {
     require_utf8(given, flag);
     request.stop.push_back(given);

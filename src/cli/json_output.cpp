@@ -38,6 +38,12 @@ Json to_json(const Stats& stats) {
           {"verify_seconds", stats.verify_seconds}};
 }
 
+Json pass_ms_json(const std::map<int, double>& curve) {
+  Json table = Json::object();
+  for (const auto& [rows, seconds] : curve) table[std::to_string(rows)] = 1e3 * seconds;
+  return table;
+}
+
 void print_json(const Json& value) {
   // JSON allows U+007F to U+009F as they are, and terminals obey some of them.
   std::string line;

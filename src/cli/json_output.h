@@ -1,6 +1,7 @@
 // What --json prints. Field names follow the public API's.
 #pragma once
 
+#include <map>
 #include <nlohmann/json_fwd.hpp>
 #include <string>
 
@@ -11,6 +12,9 @@ namespace brinco::cli {
 using Json = nlohmann::ordered_json;
 
 Json to_json(const Stats& stats);
+
+// From the seconds of a pass by its rows.
+Json pass_ms_json(const std::map<int, double>& curve);
 
 // One line on standard output, with every control character escaped.
 void print_json(const Json& value);

@@ -140,6 +140,7 @@ void add_plan_flags(Parser& command, PlanFlags& flags) {
   add_prompts_file_flags(command, flags.prompt);
   Section(command, "Prompt").number("--every", flags.every, kFromOne, "Take only every Nth prompt");
   add_goal_flags(command, flags);
+  set_workload_defaults(flags.options.request);
   add_limit_flags(command, flags.options.request);
   add_sampling_flags(command, flags.options.request.sampling);
   add_json_flag(command, flags.json);

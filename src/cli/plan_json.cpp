@@ -17,12 +17,6 @@ Json unless_zero(Value value) {
   return value == 0 ? Json() : Json(value);
 }
 
-Json milliseconds(const plan::PassCurve& curve) {
-  Json table = Json::object();
-  for (const auto& [rows, seconds] : curve) table[std::to_string(rows)] = 1e3 * seconds;
-  return table;
-}
-
 Json describe(const plan::Performance& performance) {
   Json json{{"memory_bytes", performance.memory_bytes},
             {"fits", performance.fits},
@@ -81,7 +75,7 @@ Json describe(const plan::Setup& setup) {
             {"gain_ends_at_clients", or_null(setup.gain_ends_at)},
             {"textbook", describe(setup.textbook)},
             {"confirmation", describe(setup.confirmation)},
-            {"pass_ms", milliseconds(setup.pass_seconds)},
+            {"pass_ms", pass_ms_json(setup.pass_seconds)},
             {"command", setup.command}};
   json.update(describe(static_cast<const plan::Performance&>(setup)));
   return json;
@@ -96,7 +90,7 @@ Json describe(const plan::TargetFormat& target) {
           {"fits", target.fits},
           {"departure", or_null(target.departure)},
           {"scored_tokens", target.scored_tokens},
-          {"pass_ms", milliseconds(target.pass_seconds)},
+          {"pass_ms", pass_ms_json(target.pass_seconds)},
           {"command", target.command}};
 }
 
@@ -131,7 +125,7 @@ void print_plan_json(const plan::Plan& plan) {
                 {"concurrency", plan.goal.concurrency},
                 {"rate", unless_zero(plan.goal.rate)},
                 {"latency_seconds", unless_zero(plan.goal.latency)}}},
-              {"pass_ms", milliseconds(plan.pass_seconds)},
+              {"pass_ms", pass_ms_json(plan.pass_seconds)},
               {"plain", describe(plan.plain)},
               {"candidates", list(plan.candidates)},
               {"recommended", describe(recommended)},
