@@ -78,6 +78,7 @@ struct Request {
   std::string json_schema{};  // the reply is JSON that meets this schema, unless a limit cuts it short
   std::string json_after{};   // the reply is free until it has written this, such as "</think>"
   std::string cache_salt{};   // cached prefixes and remembered replies are shared only among requests with equal salts
+  std::vector<Token> stop_token_ids{};  // each ends the reply as EOS does, also under ignore_eos
 };
 
 struct TokenLogprob {

@@ -19,6 +19,7 @@ class Options(TypedDict, total=False):
 
     max_tokens: int | None
     stop: str | Sequence[str] | None
+    stop_token_ids: Sequence[int] | None
     ignore_eos: bool | None
     temperature: float | None
     top_k: int | None
@@ -171,6 +172,7 @@ OPTIONS: dict[str, Check] = {
     **dict.fromkeys(["stop", "drafters"], texts),
     **dict.fromkeys(["tools", "chat_template_kwargs"], to_json),
     "seed": unsigned,
+    "stop_token_ids": tokens,
     "logit_bias": bias,
     "json_schema": schema,
     "accept": rule,

@@ -211,6 +211,7 @@ Request to_request(const nb::dict& options) {
 
   read(options, "max_tokens", request.max_tokens);
   read(options, "stop", request.stop);
+  read(options, "stop_token_ids", request.stop_token_ids);
   read(options, "ignore_eos", request.ignore_eos);
   read(options, "logprobs", request.logprobs);
   read(options, "prompt_logprobs", request.prompt_logprobs);

@@ -201,6 +201,8 @@ Job Runtime::make_job(const Request& request) const {
   } else if (!request.json_after.empty()) {
     throw InvalidArgument("json_after", "it needs a JSON schema");
   }
+  // Last, since a schema holds EOS back, and these may be part of its text.
+  job.eos.insert(job.eos.end(), request.stop_token_ids.begin(), request.stop_token_ids.end());
   return job;
 }
 

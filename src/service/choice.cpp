@@ -3,8 +3,6 @@
 #include <algorithm>
 #include <utility>
 
-#include "engine/text_stream.h"
-
 namespace brinco::service {
 namespace {
 
@@ -38,24 +36,17 @@ void Choice::echo(const std::vector<Logprobs>& prompt_logprobs) {
   offset_ += characters(rest);
 }
 
-// What the engine holds back as a possible stop string, or as part of a character.
-std::string Choice::held_text() const { return std::string(TextStream({}, 0).push(bytes_, true).substr(released_)); }
-
 void Choice::add(Chunk chunk) {
-  const std::vector<Token>& ends = order_.end_tokens;
-  ended_ = std::find(ends.begin(), ends.end(), chunk.token) != ends.end();
-  if (ended_) chunk.text = held_text();
-  std::string_view bytes = ended_ ? "" : model_.bytes(chunk.token);
+  const bool stops = std::ranges::count(order_.request.stop_token_ids, chunk.token) > 0;
+  std::string_view bytes = stops ? "" : model_.bytes(chunk.token);
   if (!bytes.empty() && std::exchange(starts_text_, false) && bytes[0] == ' ') bytes.remove_prefix(1);
-  bytes_ += bytes;
-  released_ += chunk.text.size();
-  if (!ended_ && bytes.empty() && parser_.expects(model_.spelling(chunk.token))) {
+  if (!stops && bytes.empty() && parser_.expects(model_.spelling(chunk.token))) {
     chunk.text += model_.spelling(chunk.token);
   }
 
   const bool was_reasoning = parser_.reasoning();
   add_text(chunk.text, false);
-  ended_ = ended_ || parser_.ended();
+  ended_ = parser_.ended();
   reasoning_tokens_ += was_reasoning || parser_.reasoning() ? 1 : 0;
   if (tokens_++ == 0) seen_.first_token_seconds = chunk.seconds;
   seen_.decode_seconds = chunk.seconds - seen_.first_token_seconds;

@@ -20,7 +20,7 @@ class Choice {
   // Only until ended().
   void add(Chunk chunk);
 
-  // Whether an end token or a single tool call has ended the choice. The engine knows of neither, and goes on.
+  // Whether a single tool call has ended the choice. The engine does not know of it, and goes on.
   bool ended() const { return ended_; }
 
   // Cuts the result's reason and statistics to the chunks that were added.
@@ -34,7 +34,6 @@ class Choice {
 
  private:
   void add_text(std::string_view text, bool last);
-  std::string held_text() const;
 
   const Order& order_;
   const ServedModel& model_;
@@ -42,8 +41,6 @@ class Choice {
   ReplyParser parser_;
   bool starts_text_;  // so the engine drops the space before the first word
   Delta delta_;
-  std::string bytes_;         // of the tokens
-  std::size_t released_ = 0;  // bytes of text that the engine has made of them
   Stats seen_;                // as far as chunks tell
   int run_ = 0;               // guesses accepted in the latest round
   int tokens_ = 0;

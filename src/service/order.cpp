@@ -101,8 +101,8 @@ void read_limits(const Fields& body, Order& order) {
       if (!item.get_ref<const std::string&>().empty()) request.stop.push_back(item.get<std::string>());
     }
   }
-  if (const Json* ids = body.find("stop_token_ids")) order.end_tokens = to_tokens(*ids, "stop_token_ids");
-  if (order.end_tokens.size() > kMaxEndTokens) refuse("stop_token_ids", cat("at most ", kMaxEndTokens, " are allowed"));
+  if (const Json* ids = body.find("stop_token_ids")) request.stop_token_ids = to_tokens(*ids, "stop_token_ids");
+  if (request.stop_token_ids.size() > kMaxEndTokens) refuse("stop_token_ids", cat("at most ", kMaxEndTokens, " are allowed"));
 }
 
 std::string read_prediction(const Fields& prediction) {
@@ -302,7 +302,8 @@ void read_text_prompts(const Fields& body, const ServedModel& model, const Servi
     if (!model.fills_middle()) refuse("suffix", "this model has no fill-in-the-middle tokens", "unsupported_parameter");
     if (echo) refuse("echo", "it cannot go with \"suffix\"");
     const std::vector<Token>& ends = model.fill_ends();
-    if (!order.request.ignore_eos) order.end_tokens.insert(order.end_tokens.end(), ends.begin(), ends.end());
+    std::vector<Token>& stops = order.request.stop_token_ids;
+    if (!order.request.ignore_eos) stops.insert(stops.end(), ends.begin(), ends.end());
   }
   order.request.prompt_logprobs = echo && order.request.logprobs;
   order.spellings["prompt_logprobs"] = "echo";

@@ -27,7 +27,6 @@ struct Order {
   std::uint64_t seed = 0;
   bool seeded = false;         // by the call or the server's options
   bool negative_seed = false;  // as the call wrote it
-  std::vector<Token> end_tokens;
   ReplyForm form{.reasoning = false};
   bool stream = false;
   bool stream_usage = false;

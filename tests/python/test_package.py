@@ -94,6 +94,10 @@ def test_a_stream_adds_up_to_its_result(engine):
     stop = next(chunk.text for chunk in chunks[5:] if chunk.text.isalpha())
     stopped = engine.chat(MESSAGES, stop=stop, **SAMPLED)
     assert (stopped.text, stopped.finish_reason) == (result.text.partition(stop)[0], "stop")
+    end = result.tokens.index(result.tokens[5])
+    stopped = engine.chat(MESSAGES, stop_token_ids=[result.tokens[end]], **SAMPLED)
+    assert (stopped.tokens, stopped.finish_reason) == (result.tokens[: end + 1], "stop")
+    assert stopped.text == engine.chat(MESSAGES, **SAMPLED | {"max_tokens": end}).text
 
 
 def test_json_schemas(engine):
@@ -213,6 +217,7 @@ def test_an_engine_lasts_until_it_is_closed_or_unused(tiny):
         (ValueError, "seed", -1),
         (ValueError, "stop", ""),
         (TypeError, "stop", [1]),
+        (TypeError, "stop_token_ids", ["a"]),
         (ValueError, "logit_bias", {tm.VOCAB: 1}),
         (TypeError, "speculation", "off"),
         (ValueError, "drafters", "oracle"),
