@@ -88,10 +88,9 @@ void read_sampling(const Fields& body, const ServedModel& model, Order& order) {
 
 void read_limits(const Fields& body, Order& order) {
   Request& request = order.request;
-  if (const auto most = body.integer(body.spelling({"max_completion_tokens", "max_tokens"}), 0)) {
-    request.max_tokens = most;
-  } else if (const int predict = body.integer("n_predict", -2).value_or(-1); predict >= 0) {
-    request.max_tokens = predict;
+  // The strongest spelling comes last. llama.cpp's clients send -1, or -2 to fill the context, for no limit.
+  for (const auto& [key, least] : {std::pair("n_predict", -2), {"max_tokens", -1}, {"max_completion_tokens", -1}}) {
+    if (const int most = body.integer(key, least).value_or(-1); most >= 0) request.max_tokens = most;
   }
   request.ignore_eos = body.flag("ignore_eos").value_or(request.ignore_eos);
   if (const Json* stop = body.find("stop")) {

@@ -109,6 +109,7 @@ def test_other_spellings_of_a_chat(client):
     expected = substance(chat(client, usual, max_tokens=9, seed=1))
     other = [{"role": "developer", "content": parts}, *HELLO]
     assert substance(chat(client, other, max_completion_tokens=9, max_tokens=3, seed=1)) == expected
+    assert substance(chat(client, usual, {"n_predict": 9}, max_tokens=-1, seed=1)) == expected
     nulls = "n stop stream temperature logprobs tools tool_choice response_format prediction logit_bias audio"
     neutral = {"user": "u", "metadata": {"a": "b"}, "store": True, "best_of": 1, "mirostat": 0, "typical_p": 1.0}
     extra = dict.fromkeys(nulls.split()) | neutral | {"modalities": ["text"], "grammar": "", "max_tokens": 9.0}
@@ -227,7 +228,7 @@ def test_bad_fields_are_named(server):
 
     either = {
         "temperature": [-1, "hot", 1e300], "top_p": [1.5], "top_k": [-2, 1.5], "min_p": [2], "n": [0, 129, True],
-        "repeat_penalty": [0], "max_tokens": [-1, 2**40], "max_completion_tokens": ["9"], "seed": [0.5, 2**64, "1"],
+        "repeat_penalty": [0], "max_tokens": [-2, 2**40], "max_completion_tokens": ["9"], "seed": [0.5, 2**64, "1"],
         "stop": [3, [3], {"a": "b"}, ["x"] * 65], "stream": ["yes"], "stream_options": [3], "speculation": [0, "no"],
         "logit_bias": [{"x": 1}, {"1": "up"}, {str(tm.VOCAB): 1}, {"-1": 1}, [1]], "top_logprobs": [1, 101],
         "logprobs": ["all", 101], "prediction": ["text"], "cache_salt": [1, "x" * 1025], "suffix": ["x"],
