@@ -197,7 +197,7 @@ Job Runtime::make_job(const Request& request) const {
   if (!request.cache_salt.empty()) job.tenant = tenant_of(request.cache_salt, secret_);
   core_->validate(job);
   if (!request.json_schema.empty()) {
-    job.constraint = json_constraints_->compile(request.json_schema, request.json_after, job.eos);
+    job.constraint = json_constraints_->compile(request.json_schema, request.json_after, job.eos, job.tenant);
   } else if (!request.json_after.empty()) {
     throw InvalidArgument("json_after", "it needs a JSON schema");
   }

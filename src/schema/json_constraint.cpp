@@ -227,14 +227,14 @@ class JsonConstraint final : public Constraint {
 }  // namespace
 
 ConstraintMaker JsonConstraints::compile(const std::string& schema, const std::string& after,
-                                         const std::vector<Token>& eos) const {
+                                         const std::vector<Token>& eos, std::uint64_t tenant) const {
   if (after.size() > kMaxMarkerBytes)
     throw InvalidArgument("json_after", cat("it has over ", kMaxMarkerBytes, " bytes"));
   {
     const std::lock_guard lock(mutex_);
     if (!lexicon_) lexicon_ = std::make_shared<Lexicon>(vocabulary_, width_, encode_);
   }
-  const std::shared_ptr<const Grammar> grammar = lexicon_->grammars.get(schema);
+  const std::shared_ptr<const Grammar> grammar = lexicon_->grammars.get(schema, tenant);
   return [grammar, lexicon = lexicon_, after, eos]() -> std::unique_ptr<Constraint> {
     return std::make_unique<JsonConstraint>(grammar, lexicon, after, eos);
   };

@@ -225,11 +225,12 @@ TEST_F(Schema, TheRejectionRuleKeepsTheDistributionOverLegalTokens) {
   }
 }
 
-TEST(GrammarCache, SharesAGrammarOnlyWhileItIsInUse) {
+TEST(GrammarCache, SharesAGrammarOnlyWithinATenantAndWhileItIsInUse) {
   schema::GrammarCache cache;
   std::shared_ptr<const schema::Grammar> person = cache.get(kPerson);
   EXPECT_EQ(cache.get(kPerson), person);
   EXPECT_NE(cache.get("{}"), person);
+  EXPECT_NE(cache.get(kPerson, 7), person);
   EXPECT_THROW(cache.get("false"), InvalidArgument);
   const std::weak_ptr<const schema::Grammar> earlier = person;
   person.reset();
