@@ -59,7 +59,7 @@ void Controller::add_drafter(const std::optional<CostModel>& costs, bool copy) {
   calibrator_.add_drafter(costs.has_value(), copy);
 }
 
-void Controller::start_round(std::span<Draft* const> drafts, const PassLoad& base, int spare_rows) {
+void Controller::start_round(std::span<Draft* const> drafts, const PassLoad& base, int spare_rows, bool queue) {
   drafts_.assign(drafts.begin(), drafts.end());
   PassLoad plain;
   for (const Draft* draft : drafts) plain.add(1, draft->size());
@@ -70,6 +70,8 @@ void Controller::start_round(std::span<Draft* const> drafts, const PassLoad& bas
 
   row_seconds_.clear();
   const double base_seconds = target_.seconds(base);
+  // With a queue, saved passes would not have been idle ones: the time goes to rows of prompts, which are all needed.
+  if (queue) tokens_per_second_ = std::max(tokens_per_second_, base.rows / base_seconds);
   PassLoad load = base;
   for (int rows = 0; rows <= std::min(spare_rows, kMaxGuesses); ++rows) {
     row_seconds_.push_back(target_.seconds(load) - base_seconds);

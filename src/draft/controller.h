@@ -27,8 +27,9 @@ class Controller {
   const CostModel& target_costs() const { return target_; }
   const CostModel& drafter_costs(int drafter) const { return *drafters_[drafter]; }
 
-  // `base` is the pass without any of these drafts' guesses, and may grow by `spare_rows`.
-  void start_round(std::span<Draft* const> drafts, const PassLoad& base, int spare_rows);
+  // `base` is the pass without any of these drafts' guesses, and may grow by `spare_rows`. `queue` tells that some
+  // request is waiting for rows.
+  void start_round(std::span<Draft* const> drafts, const PassLoad& base, int spare_rows, bool queue);
 
   void score(Draft& draft) const { calibrator_.score(draft.tree); }
 

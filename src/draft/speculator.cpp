@@ -66,7 +66,7 @@ std::uint8_t Speculator::allowed(const Speculation& speculation) const {
   return speculation.enabled ? drafters : 0;
 }
 
-void Speculator::propose(std::span<Draft* const> drafts, const PassLoad& base, int spare_rows) {
+void Speculator::propose(std::span<Draft* const> drafts, const PassLoad& base, int spare_rows, bool queue) {
   chains_.clear();
   automatic_.clear();
   for (Draft* draft : drafts) {
@@ -76,7 +76,7 @@ void Speculator::propose(std::span<Draft* const> drafts, const PassLoad& base, i
   }
   for (int d = 0; d < size(); ++d) propose_chains(d);
   if (automatic_.empty()) return;
-  controller_.start_round(automatic_, base, spare_rows);
+  controller_.start_round(automatic_, base, spare_rows, queue);
   propose_free();
   for (int d = 0; d < size(); ++d) {
     if (controller_.costly(d)) propose_costly(d);

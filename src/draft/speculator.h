@@ -33,8 +33,8 @@ class Speculator {
   Controller& controller() { return controller_; }
 
   // Grows each draft's tree and marks the nodes to check. `base` is the pass with no guesses but room for the fixed
-  // chains; the others' guesses share `spare_rows`.
-  void propose(std::span<Draft* const> drafts, const PassLoad& base, int spare_rows);
+  // chains; the others' guesses share `spare_rows`. `queue` is as in Controller::start_round.
+  void propose(std::span<Draft* const> drafts, const PassLoad& base, int spare_rows, bool queue = false);
 
   void observe(Draft& draft, std::span<const Token> emitted);
   void end_round();

@@ -190,7 +190,8 @@ void EngineCore::draft(int spare_rows) {
     base.add(demand.trunk + (demand.decoding() ? demand.sure_guesses : 0), demand.kv->depth());
     if (demand.decoding()) drafts_.push_back(&sequence.draft());
   }
-  speculator_.propose(drafts_, base, spare_rows);
+  const bool queue = std::ranges::count(demands_, 0, &Demand::trunk) > 0;
+  speculator_.propose(drafts_, base, spare_rows, queue);
 }
 
 PassLoad EngineCore::fill_batch() {

@@ -179,5 +179,27 @@ TEST(Load, GuessesGiveWayAsLoadRisesAndTheResultSaysSo) {
   EXPECT_THAT(crowded.held_back, HasSubstr("gave way to other requests"));
 }
 
+TEST(Load, GuessesGiveWayToPromptsThatWaitButNotToOneThatIsBeingRead) {
+  const TinyModel model = long_model();
+  const Job job = make_job(random_tokens(8, 67, 1), 20);
+  const std::vector<Token> truth = run_plain(model, job).all_tokens();
+  const auto drafted_beside = [&](int prompts) {
+    Rig rig(make_cpu_backend(1), model, {.pages = 200, .row_cost = 0.05});
+    const Truth known = [&](const Draft&) { return std::span<const Token>(truth); };
+    rig.add_drafter(make_scripted_drafter(Guessing::kHalfWrong, known, model.shape.vocab), linear_costs(0.02, 0.05));
+    Transcript reply;
+    std::vector<Transcript> readers(prompts);
+    rig.core().submit(job, reply);
+    rig.step();
+    for (int i = 0; i < prompts; ++i) rig.core().submit(plain_job(random_tokens(900, 67, 2 + i), 1), readers[i]);
+    while (!reply.ended) rig.step();
+    for (Transcript& reader : readers) rig.core().cancel(reader);
+    return reply.result.stats.drafted;
+  };
+  const int beside_one = drafted_beside(1);
+  EXPECT_GT(beside_one, 10);
+  EXPECT_LT(drafted_beside(2), beside_one / 4);
+}
+
 }  // namespace
 }  // namespace brinco::testing
