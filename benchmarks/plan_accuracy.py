@@ -67,8 +67,7 @@ def measure(options: argparse.Namespace, case: str, seen: Path, unseen: Path) ->
     plan = run(options, ["plan", *words], seen, case=case)["result"]
     for number, candidate in enumerate(plan["candidates"]):
         if candidate["draft"] not in options.skip:
-            flags = shlex.split(candidate["command"])[2:] + [word for word in words if word == "--raw"]
-            run(options, ["bench", *flags], unseen, case=case, candidate=number)
+            run(options, ["bench", *shlex.split(candidate["command"])[2:]], unseen, case=case, candidate=number)
 
 
 def short_name(model: Record, key: str) -> str:

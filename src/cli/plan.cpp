@@ -70,6 +70,7 @@ void run_plan(const PlanFlags& flags) {
   if (flags.report) require_writable(*flags.report, flags.prompt);
 
   plan::Options options = flags.options;
+  options.raw = flags.prompt.raw;
   options.copies = !flags.no_copies;
   options.bandwidth = 1e9 * flags.gigabytes;
   options.compute = 1e9 * flags.gigaoperations;

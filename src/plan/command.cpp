@@ -50,6 +50,7 @@ std::string command_line(const Options& options, const std::string& quant, const
   add_unless_zero("-t", engine.threads);
   add("--device", engine.device == "cpu" ? "" : engine.device);
   if (serves) return line;
+  if (options.raw) line += " --raw";
   const Sampling& sampling = options.request.sampling;
   add_if_set("--temperature", sampling.temperature);
   add_if_set("--top-k", sampling.top_k);

@@ -64,7 +64,7 @@ def named(result):
 
 
 def test_candidates_formats_and_report(brinco, plan, tiny, cousin, tmp_path):
-    result = plan(tiny, "-d", cousin, "-d", tmp_path / "absent", *SHORT, "--report", tmp_path / "plan.html")
+    result = plan(tiny, "-d", cousin, "-d", tmp_path / "absent", *SHORT, "--raw", "--report", tmp_path / "plan.html")
     assert named(result) == [("none", None), (str(cousin), "q8_0"), (str(cousin), "q4_0"), ("self", "q4_0")]
     assert result["recommended"] in result["candidates"] and not result["estimated"]
     assert [one["draft"] for one in result["unusable"]] == [str(tmp_path / "absent")]
@@ -81,7 +81,7 @@ def test_candidates_formats_and_report(brinco, plan, tiny, cousin, tmp_path):
     # A command is one that a shell can run, and its memory is enough for the engine.
     draft = result["candidates"][2]
     words = shlex.split(draft["command"])
-    assert words[:2] == ["brinco", "generate"] and str(cousin) in words and "q4_0" in words
+    assert words[:2] == ["brinco", "generate"] and {str(cousin), "q4_0", "--raw"} <= set(words)
     brinco.run(*words[1:], "-p", "a", "-n", 2, "--memory", draft["memory_bytes"])
 
 
