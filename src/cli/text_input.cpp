@@ -10,6 +10,7 @@
 
 #include "base/fail.h"
 #include "base/file.h"
+#include "base/strings.h"
 #include "cli/console.h"
 
 namespace brinco::cli {
@@ -53,16 +54,10 @@ bool read_more_input(std::string& buffer) {
 }
 
 void require_utf8(std::string_view text, const std::string& origin) {
-  const auto* bytes = reinterpret_cast<const utf8proc_uint8_t*>(text.data());
-  for (std::size_t at = 0; at < text.size();) {
-    utf8proc_int32_t code = 0;
-    const auto length = utf8proc_iterate(bytes + at, static_cast<utf8proc_ssize_t>(text.size() - at), &code);
-    if (length < 0) {
-      const bool one_line = trim(text).find('\n') == std::string_view::npos;
-      fail(origin, one_line ? "" : cat(", line ", 1 + std::count(bytes, bytes + at, '\n')), ": not valid UTF-8");
-    }
-    at += length;
-  }
+  const std::string_view valid = text.substr(0, valid_utf8_size(text));
+  if (valid.size() == text.size()) return;
+  const bool one_line = trim(text).find('\n') == std::string_view::npos;
+  fail(origin, one_line ? "" : cat(", line ", 1 + std::ranges::count(valid, '\n')), ": not valid UTF-8");
 }
 
 std::string decode_text(std::string bytes, const std::string& origin) {

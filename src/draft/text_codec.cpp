@@ -2,6 +2,8 @@
 
 #include <algorithm>
 
+#include "base/strings.h"
+
 namespace brinco {
 namespace {
 
@@ -13,25 +15,6 @@ constexpr std::string_view kLead = "\x01";
 constexpr std::string_view kNextLine = "A";
 
 constexpr std::size_t kUsualBytes = 4096;
-
-// The length of the UTF-8 character that `bytes` begins with, or 0.
-std::size_t character_length(std::string_view bytes) {
-  const auto first = static_cast<unsigned char>(bytes[0]);
-  if (first < 0x80) return 1;
-  const std::size_t length = first < 0xE0 ? 2 : (first < 0xF0 ? 3 : 4);
-  if (first < 0xC2 || first > 0xF4 || bytes.size() < length) return 0;
-  if (!std::all_of(bytes.begin() + 1, bytes.begin() + length, continues_character)) return 0;
-  const auto second = static_cast<unsigned char>(bytes[1]);
-  const bool overlong = (first == 0xE0 && second < 0xA0) || (first == 0xF0 && second < 0x90);
-  const bool out_of_range = (first == 0xED && second > 0x9F) || (first == 0xF4 && second > 0x8F);
-  return overlong || out_of_range ? 0 : length;
-}
-
-std::size_t whole_characters(std::string_view bytes) {
-  std::size_t size = 0;
-  while (size < bytes.size() && character_length(bytes.substr(size)) > 0) size += character_length(bytes.substr(size));
-  return size;
-}
 
 }  // namespace
 
@@ -79,7 +62,7 @@ void TextCodec::encode(std::string_view bytes, std::vector<Token>& out) {
   scratch_.reserve(kUsualBytes);
   const std::size_t first = out.size();
   while (!bytes.empty()) {
-    const std::string_view characters = bytes.substr(0, whole_characters(bytes));
+    const std::string_view characters = bytes.substr(0, valid_utf8_size(bytes));
     if (!characters.empty()) encode_characters(characters, characters.ends_with('\n'), out);
     bytes.remove_prefix(characters.empty() ? encode_stray(bytes, first, out) : characters.size());
   }

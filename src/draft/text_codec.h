@@ -13,8 +13,6 @@ namespace brinco {
 // Appends the tokens of valid UTF-8. It recognises special tokens that the text spells, and adds none.
 using Encode = std::function<void(std::string_view text, std::vector<Token>& out)>;
 
-inline bool continues_character(char byte) { return (static_cast<unsigned char>(byte) & 0xC0) == 0x80; }
-
 // One model's tokens to bytes and back, for stretches cut from anywhere in a text. One thread at a time.
 class TextCodec {
  public:

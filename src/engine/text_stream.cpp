@@ -2,25 +2,9 @@
 
 #include <algorithm>
 
+#include "base/strings.h"
+
 namespace brinco {
-namespace {
-
-// 0 for a byte that cannot start a character.
-std::size_t character_size(unsigned char lead) {
-  if (lead < 0x80) return 1;
-  if (lead < 0xc2 || lead > 0xf4) return 0;
-  return lead < 0xe0 ? 2 : (lead < 0xf0 ? 3 : 4);
-}
-
-// Second bytes are narrower after some leads, which rules out overlong forms, surrogates and values past U+10FFFF.
-bool continues(std::string_view character, unsigned char byte) {
-  const auto lead = static_cast<unsigned char>(character.size() == 1 ? character[0] : 0);
-  const int lowest = lead == 0xe0 ? 0xa0 : (lead == 0xf0 ? 0x90 : 0x80);
-  const int highest = lead == 0xed ? 0x9f : (lead == 0xf4 ? 0x8f : 0xbf);
-  return byte >= lowest && byte <= highest;
-}
-
-}  // namespace
 
 TextStream::TextStream(std::vector<std::string> stops, int expected_tokens) : stops_(std::move(stops)) {
   text_.reserve(static_cast<std::size_t>(expected_tokens) * 8);
@@ -32,7 +16,7 @@ void TextStream::abandon_character() {
 }
 
 void TextStream::decode(unsigned char byte) {
-  if (!character_.empty() && !continues(character_, byte)) abandon_character();
+  if (!character_.empty() && !may_follow(character_, byte)) abandon_character();
   character_ += static_cast<char>(byte);
   const std::size_t size = character_size(character_[0]);
   if (size == 0) abandon_character();

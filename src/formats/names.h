@@ -40,13 +40,6 @@ inline std::string_view trimmed(std::string_view text) {
   return text.substr(0, text.find_last_not_of(kSpace) + 1);
 }
 
-// Of ASCII letters alone.
-inline std::string lower_case(std::string_view text) {
-  std::string lower(text);
-  for (char& c : lower) c = c >= 'A' && c <= 'Z' ? static_cast<char>(c - 'A' + 'a') : c;
-  return lower;
-}
-
 // Fit for a one-line message: short, and with no control characters.
 inline std::string excerpt(std::string_view text) {
   constexpr std::size_t kMost = 200;

@@ -35,7 +35,7 @@ struct Options {
 
   // Called once, when it is known whether the target has a chat template.
   std::function<std::vector<NamedPrompt>(bool has_chat_template)> prompts;
-  Request request;  // sampling, limits and stops. As in `brinco bench`, prompt i has the seed plus i.
+  Request request;   // sampling, limits and stops. As in `brinco bench`, prompt i has the seed plus i.
   bool raw = false;  // the prompts skip the chat template, so the command to run must too
   Goal goal;
 

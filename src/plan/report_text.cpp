@@ -4,7 +4,7 @@
 
 #include <cmath>
 
-#include "text/tokenizer/unicode.h"
+#include "base/strings.h"
 
 namespace brinco::plan::report {
 namespace {
@@ -36,7 +36,7 @@ int digits_for(double value) { return value < 1 ? 2 : value < 10 ? 1 : 0; }
 std::string escape(std::string_view text) {
   std::string html;
   for (;;) {
-    const std::size_t valid = text::find_invalid_utf8(text).value_or(text.size());
+    const std::size_t valid = valid_utf8_size(text);
     for (const char c : text.substr(0, valid)) append_escaped(c, html);
     if (valid == text.size()) return html;
     html += kReplacement;

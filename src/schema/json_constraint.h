@@ -24,7 +24,8 @@ class JsonConstraints {
 
   // Takes Request::json_schema and json_after. A token of `eos` may come only after a whole value. The first call also
   // indexes the vocabulary. Throws InvalidArgument.
-  ConstraintMaker compile(const std::string& schema, const std::string& after, const std::vector<Token>& eos, std::uint64_t tenant = 0) const;
+  ConstraintMaker compile(const std::string& schema, const std::string& after, const std::vector<Token>& eos,
+                          std::uint64_t tenant = 0) const;
 
  private:
   const Vocabulary& vocabulary_;

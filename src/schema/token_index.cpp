@@ -2,6 +2,7 @@
 
 #include <algorithm>
 
+#include "base/strings.h"
 #include "schema/matcher.h"
 
 namespace brinco::schema {
@@ -56,7 +57,7 @@ TokenIndex::TokenIndex(const Vocabulary& vocabulary, int width, std::span<const 
     if (!indexed(token)) continue;
     all.push_back(token);
     const std::string_view bytes = vocabulary.bytes(token);
-    const auto characters = std::ranges::count_if(bytes, [](char byte) { return (byte & 0xC0) != 0x80; });
+    const auto characters = static_cast<int>(count_characters(bytes));
     if (characters > kLongestPlain || bytes.find('\\') != bytes.npos || matcher.step(inside, bytes) != inside) {
       not_plain.push_back(token);
     } else {

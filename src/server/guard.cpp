@@ -8,6 +8,7 @@
 #include <algorithm>
 
 #include "base/fail.h"
+#include "base/strings.h"
 
 namespace brinco::server {
 namespace {

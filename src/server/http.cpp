@@ -91,12 +91,4 @@ std::string format_head(int status, const Headers& headers) {
 
 std::string format_chunk(std::string_view data) { return cat(std::hex, data.size(), "\r\n", data, "\r\n"); }
 
-std::string lower_case(std::string_view text) {
-  std::string lower(text);
-  for (char& letter : lower) {
-    if (letter >= 'A' && letter <= 'Z') letter += 'a' - 'A';
-  }
-  return lower;
-}
-
 }  // namespace brinco::server

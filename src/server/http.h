@@ -53,7 +53,4 @@ std::string format_head(int status, const Headers& headers);
 // One chunk of a chunked body. An empty one ends the body.
 std::string format_chunk(std::string_view data);
 
-// Of ASCII letters alone, whatever the locale.
-std::string lower_case(std::string_view text);
-
 }  // namespace brinco::server

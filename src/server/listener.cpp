@@ -14,6 +14,7 @@
 #include <utility>
 
 #include "base/fail.h"
+#include "base/strings.h"
 #include "server/http.h"
 
 namespace brinco::server {

@@ -6,6 +6,7 @@
 #include <limits>
 
 #include "base/fail.h"
+#include "base/strings.h"
 
 namespace brinco::server {
 

@@ -4,6 +4,7 @@
 #include <utility>
 
 #include "base/fail.h"
+#include "base/strings.h"
 #include "server/page/page.h"
 
 namespace brinco::server {

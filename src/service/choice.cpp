@@ -3,14 +3,9 @@
 #include <algorithm>
 #include <utility>
 
+#include "base/strings.h"
+
 namespace brinco::service {
-namespace {
-
-int characters(std::string_view bytes) {
-  return static_cast<int>(std::count_if(bytes.begin(), bytes.end(), [](char byte) { return (byte & 0xc0) != 0x80; }));
-}
-
-}  // namespace
 
 Choice::Choice(const Order& order, const ServedModel& model, int index)
     : order_(order),
@@ -30,10 +25,10 @@ void Choice::echo(const std::vector<Logprobs>& prompt_logprobs) {
     if (!rest.starts_with(text)) text = model_.bytes(token);
     if (!rest.starts_with(text) && text.starts_with(' ')) text.remove_prefix(1);
     text = rest.substr(0, text.size());
-    offset_ += characters(text);
+    offset_ += static_cast<int>(count_characters(text));
     rest.remove_prefix(text.size());
   }
-  offset_ += characters(rest);
+  offset_ += static_cast<int>(count_characters(rest));
 }
 
 void Choice::add(Chunk chunk) {
@@ -59,7 +54,7 @@ void Choice::add(Chunk chunk) {
   }
 
   if (chunk.logprobs) delta_.scored.push_back({chunk.token, std::exchange(chunk.logprobs, std::nullopt), offset_});
-  offset_ += characters(bytes);
+  offset_ += static_cast<int>(count_characters(bytes));
   if (order_.token_details) delta_.details.push_back(std::move(chunk));
 }
 

@@ -41,8 +41,8 @@ class Choice {
   ReplyParser parser_;
   bool starts_text_;  // so the engine drops the space before the first word
   Delta delta_;
-  Stats seen_;                // as far as chunks tell
-  int run_ = 0;               // guesses accepted in the latest round
+  Stats seen_;   // as far as chunks tell
+  int run_ = 0;  // guesses accepted in the latest round
   int tokens_ = 0;
   int reasoning_tokens_ = 0;
   int calls_ = 0;

@@ -101,7 +101,8 @@ void read_limits(const Fields& body, Order& order) {
     }
   }
   if (const Json* ids = body.find("stop_token_ids")) request.stop_token_ids = to_tokens(*ids, "stop_token_ids");
-  if (request.stop_token_ids.size() > kMaxEndTokens) refuse("stop_token_ids", cat("at most ", kMaxEndTokens, " are allowed"));
+  if (request.stop_token_ids.size() > kMaxEndTokens)
+    refuse("stop_token_ids", cat("at most ", kMaxEndTokens, " are allowed"));
 }
 
 std::string read_prediction(const Fields& prediction) {

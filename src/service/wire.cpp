@@ -7,7 +7,7 @@
 #include <random>
 
 #include "base/fail.h"
-#include "engine/text_stream.h"
+#include "base/strings.h"
 
 namespace brinco::service {
 namespace {
@@ -36,8 +36,6 @@ std::string to_event(const Json& json) {
 }
 
 Json or_null(std::string_view text) { return text.empty() ? Json() : Json(std::string(text)); }
-
-bool is_utf8(std::string_view bytes) { return TextStream({}, 0).push(bytes, true) == bytes; }
 
 Json byte_list(std::string_view bytes) { return std::vector<unsigned char>(bytes.begin(), bytes.end()); }
 

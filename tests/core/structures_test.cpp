@@ -8,6 +8,7 @@
 #include <numeric>
 
 #include "base/fail.h"
+#include "base/strings.h"
 #include "core/scenes.h"
 #include "draft/suffix_index.h"
 #include "engine/text_stream.h"
@@ -336,6 +337,22 @@ TEST(TokenMap, NeverTakesEqualSizesForEqualTokens) {
   for (Token id = 0; id < 40; ++id) EXPECT_TRUE(map.to_draft(id) == 39 - id && map.to_target(id) == 39 - id);
   EXPECT_TRUE(map.overlap().shared == 40 && map.overlap().same_id == 0);
   EXPECT_EQ(TokenMap(target, 40, ListVocabulary(words("v")), 40).overlap().shared, 0);
+}
+
+TEST(Utf8, EachScalarValueHasOneForm) {
+  const auto forms = [](std::string_view tail) {
+    int count = 0;
+    for (int pair = 0x8000; pair <= 0xFFFF; ++pair) {
+      count += is_utf8(std::string{static_cast<char>(pair >> 8), static_cast<char>(pair)}.append(tail)) ? 1 : 0;
+    }
+    return count;
+  };
+  EXPECT_EQ(forms(""), 0x800 - 0x80);
+  EXPECT_EQ(forms("\xBF"), (0x10000 - 0x800 - 0x800) / 64);  // less the surrogates
+  EXPECT_EQ(forms("\x80\xBF"), 0x100000 / 64 / 64);
+  EXPECT_EQ(forms("\x80\xC0"), 0);
+  EXPECT_EQ(valid_utf8_size("a\u00E9\u20AC\xF0\x9F\x98"), 6);
+  EXPECT_EQ(count_characters("\xA9z\u20AC\xF0"), 3);
 }
 
 }  // namespace

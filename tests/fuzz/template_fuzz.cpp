@@ -1,4 +1,5 @@
 // The sections are a template, the JSON of the variable `table`, and a user's message.
+#include "base/strings.h"
 #include "fuzz/fuzz.h"
 #include "text/template/chat_template.h"
 #include "text/template/strings.h"
@@ -20,7 +21,7 @@ void run(const std::vector<std::string_view>& input) {
                           {"people", R"([{"name": "b", "age": 2}, {"name": "A", "age": 1, "pet": {"kind": "c"}}])"}}};
   if (input.size() > 1) chat.variables["table"] = input[1];
   const ChatTemplate program(input[0], "source", {{"bos_token", "<s>"}});
-  attempt([&] { check(jinja::is_utf8(program.render(chat)), "valid UTF-8"); });
+  attempt([&] { check(is_utf8(program.render(chat)), "valid UTF-8"); });
 }
 
 }  // namespace

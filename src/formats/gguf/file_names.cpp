@@ -4,6 +4,7 @@
 #include <set>
 
 #include "base/fail.h"
+#include "base/strings.h"
 #include "formats/names.h"
 
 namespace brinco::gguf {

@@ -5,6 +5,7 @@
 #include <exception>
 
 #include "base/fail.h"
+#include "base/strings.h"
 #include "formats/names.h"
 
 namespace brinco::hub {

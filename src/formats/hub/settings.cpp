@@ -4,12 +4,12 @@
 #include <unistd.h>
 
 #include <algorithm>
-#include <cctype>
 #include <cmath>
 #include <cstdlib>
 
 #include "base/fail.h"
 #include "base/file.h"
+#include "base/strings.h"
 #include "formats/names.h"
 
 namespace brinco::hub {
@@ -96,8 +96,7 @@ fs::path cache_folder() {
 }
 
 bool offline() {
-  std::string value = variable({"HF_HUB_OFFLINE", "TRANSFORMERS_OFFLINE"});
-  for (char& c : value) c = static_cast<char>(std::tolower(static_cast<unsigned char>(c)));
+  const std::string value = lower_case(variable({"HF_HUB_OFFLINE", "TRANSFORMERS_OFFLINE"}));
   return value == "1" || value == "true" || value == "yes" || value == "on";
 }
 

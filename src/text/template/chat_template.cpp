@@ -4,6 +4,7 @@
 
 #include "base/fail.h"
 #include "base/file.h"
+#include "base/strings.h"
 #include "formats/json.h"
 #include "formats/names.h"
 #include "text/template/strings.h"
@@ -50,7 +51,7 @@ void add_tokens(const nlohmann::json& config, const fs::path& file, ChatTemplate
 }
 
 Value to_string_value(const std::string& text) {
-  if (!jinja::is_utf8(text)) fail("not valid UTF-8");
+  if (!is_utf8(text)) fail("not valid UTF-8");
   return Value::string(text);
 }
 

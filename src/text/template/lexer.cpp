@@ -5,6 +5,7 @@
 #include <cstdint>
 
 #include "base/fail.h"
+#include "base/strings.h"
 #include "text/template/budget.h"
 #include "text/template/strings.h"
 

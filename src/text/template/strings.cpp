@@ -6,6 +6,7 @@
 #include <cstring>
 
 #include "base/fail.h"
+#include "base/strings.h"
 #include "text/template/budget.h"
 
 namespace brinco::jinja {
@@ -16,13 +17,11 @@ constexpr char32_t kCapitalSharpS = 0x1E9E;
 constexpr char32_t kCapitalSigma = 0x3A3;
 constexpr char32_t kFinalSigma = 0x3C2;
 
-bool starts_character(char byte) { return (static_cast<unsigned char>(byte) & 0xC0) != 0x80; }
-
 bool among(char32_t code, std::u32string_view codes) { return codes.find(code) != std::u32string_view::npos; }
 
 char32_t previous_code_point(std::string_view text, std::size_t& at) {
   do --at;
-  while (!starts_character(text[at]));
+  while (continues_character(text[at]));
   std::size_t start = at;
   return next_code_point(text, start);
 }
@@ -101,17 +100,6 @@ void add_part(std::vector<std::string_view>& parts, std::string_view part) {
 
 }  // namespace
 
-bool is_utf8(std::string_view text) {
-  const auto* bytes = reinterpret_cast<const utf8proc_uint8_t*>(text.data());
-  for (std::size_t at = 0; at < text.size();) {
-    utf8proc_int32_t code = 0;
-    const auto size = utf8proc_iterate(bytes + at, static_cast<utf8proc_ssize_t>(text.size() - at), &code);
-    if (size <= 0) return false;
-    at += size;
-  }
-  return true;
-}
-
 char32_t next_code_point(std::string_view text, std::size_t& at) {
   utf8proc_int32_t code = 0;
   const auto size = utf8proc_iterate(reinterpret_cast<const utf8proc_uint8_t*>(text.data()) + at,
@@ -136,7 +124,7 @@ std::u32string decode(std::string_view text) {
 
 std::size_t count_code_points(std::string_view text) {
   spend_on_scan(text.size());
-  return std::count_if(text.begin(), text.end(), starts_character);
+  return count_characters(text);
 }
 
 void append(std::string& out, std::string_view text) {

@@ -1,4 +1,4 @@
-// Python's string operations on UTF-8. All but is_utf8() take valid UTF-8.
+// Python's string operations on valid UTF-8.
 #pragma once
 
 #include <cstddef>
@@ -9,8 +9,6 @@
 #include <vector>
 
 namespace brinco::jinja {
-
-bool is_utf8(std::string_view text);
 
 // The code point that starts at `at`, which moves past it.
 char32_t next_code_point(std::string_view text, std::size_t& at);

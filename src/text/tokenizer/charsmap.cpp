@@ -6,6 +6,7 @@
 #include <vector>
 
 #include "base/fail.h"
+#include "base/strings.h"
 
 namespace brinco::text {
 namespace {
@@ -35,7 +36,7 @@ class Charsmap {
     if (size == 0 || size % 4 != 0 || size > bytes.size() - 4) refuse("its size is wrong");
     for (std::size_t at = 4; at <= size; at += 4) cells_.push_back({little_endian(bytes.substr(at))});
     replacements_ = bytes.substr(4 + size);
-    if (find_invalid_utf8(replacements_)) refuse("a replacement is not valid UTF-8");
+    if (!is_utf8(replacements_)) refuse("a replacement is not valid UTF-8");
     for (std::size_t at = 0; at < cells_.size(); ++at) {
       if (cells_[at].is_edge() && cells_[at].ends_key()) check_leaf(at ^ cells_[at].jump());
     }
@@ -72,7 +73,7 @@ class Charsmap {
   void check_leaf(std::size_t at) const {
     if (at >= cells_.size()) refuse("a key ends outside the trie");
     const std::size_t begin = cells_[at].value();
-    if (begin >= replacements_.size() || (replacements_[begin] & 0xC0) == 0x80) refuse("a key has no replacement");
+    if (begin >= replacements_.size() || continues_character(replacements_[begin])) refuse("a key has no replacement");
     if (std::string_view(replacements_).substr(begin, kMaxContentBytes + 1).find('\0') == std::string_view::npos) {
       refuse(cat("a replacement does not end within ", kMaxContentBytes, " bytes"));
     }

@@ -5,6 +5,7 @@
 #include <set>
 #include <utility>
 
+#include "base/strings.h"
 #include "text/tokenizer/bpe.h"
 #include "text/tokenizer/sentencepiece.h"
 
@@ -228,7 +229,7 @@ class Reader {
     PieceTable table;
     blame(kTokens, [&] {
       for (Token id = 0; id < std::ssize(pieces_); ++id) {
-        if (find_invalid_utf8(pieces_[id].text)) fail("token ", id, " is not valid UTF-8");
+        if (!is_utf8(pieces_[id].text)) fail("token ", id, " is not valid UTF-8");
         if (!pieces_[id].text.empty()) table.add(pieces_[id].text, id);
       }
       if (table.count() == 0) fail("there are none");

@@ -4,6 +4,7 @@
 #include <cmath>
 #include <utility>
 
+#include "base/strings.h"
 #include "text/tokenizer/bpe.h"
 #include "text/tokenizer/charsmap.h"
 #include "text/tokenizer/unigram.h"
@@ -32,7 +33,7 @@ PieceTable list_pieces(const SentencePieceModel& model) {
   PieceTable pieces;
   for_pieces(model, [&](Token id, const Piece& piece) {
     if (piece.text.size() > kMaxPieceBytes) fail("longer than ", kMaxPieceBytes, " bytes");
-    if (find_invalid_utf8(piece.text)) fail('"', escaped(piece.text), "\" is not valid UTF-8");
+    if (!is_utf8(piece.text)) fail('"', escaped(piece.text), "\" is not valid UTF-8");
     if (piece.type < Type::kNormal || piece.type > Type::kByte) fail("unknown type ", static_cast<int>(piece.type));
     if (std::isnan(piece.score)) fail("its score is not a number");
     pieces.add(piece.text, id);

@@ -4,6 +4,7 @@
 #include <string>
 #include <utility>
 
+#include "base/strings.h"
 #include "text/tokenizer/parts.h"
 #include "text/tokenizer/readers.h"
 
@@ -115,7 +116,7 @@ Tokenizer::Tokenizer(Parts parts) : state_(std::make_unique<State>(std::move(par
 Tokenizer::~Tokenizer() = default;
 
 std::vector<Token> Tokenizer::encode(std::string_view text, bool add_special_tokens) const {
-  if (const auto offset = text::find_invalid_utf8(text)) fail("the text is not valid UTF-8 at byte offset ", *offset);
+  if (!is_utf8(text)) fail("the text is not valid UTF-8 at byte offset ", valid_utf8_size(text));
   const State& state = *state_;
   std::vector<Token> out;
   if (add_special_tokens) out = state.parts.prefix;

@@ -8,6 +8,7 @@
 #include <vector>
 
 #include "base/fail.h"
+#include "base/strings.h"
 #include "text/tokenizer/unicode_versions.h"
 
 namespace brinco::text {
@@ -52,20 +53,11 @@ void order_marks(std::vector<utf8proc_int32_t>& codes) {
 
 }  // namespace
 
-std::optional<std::size_t> find_invalid_utf8(std::string_view text) {
-  for (std::size_t at = 0; at < text.size();) {
-    const std::size_t size = try_character(text.substr(at)).size;
-    if (size == 0) return at;
-    at += size;
-  }
-  return std::nullopt;
-}
-
 Character first_character(std::string_view text) { return try_character(text); }
 
 Character last_character(std::string_view text) {
   std::size_t at = text.size() - 1;
-  while ((text[at] & 0xC0) == 0x80) --at;
+  while (continues_character(text[at])) --at;
   return first_character(text.substr(at));
 }
 

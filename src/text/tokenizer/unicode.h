@@ -13,9 +13,6 @@ struct Character {
   std::size_t size;  // in bytes
 };
 
-// The offset of the first byte that does not start a valid character.
-std::optional<std::size_t> find_invalid_utf8(std::string_view text);
-
 Character first_character(std::string_view text);
 Character last_character(std::string_view text);
 std::size_t first_grapheme_size(std::string_view text);  // in bytes
