@@ -31,15 +31,19 @@ class Stream:
         """Work stops within a step, and the result's finish_reason is "cancelled". Any thread may call this."""
         self._handle.cancel()
 
-    def __iter__(self) -> Self:
-        return self
+    def __iter__(self) -> Iterator[Chunk]:
+        # A generator resumes inside its `try`, so a Ctrl-C between two tokens cannot slip past it.
+        try:
+            while (fields := self._handle.next()) is not None:
+                yield to_chunk(fields)
+        except GeneratorExit:  # A loop that breaks may come back for the rest.
+            raise
+        except BaseException:
+            self.cancel()
+            raise
 
     def __next__(self) -> Chunk:
-        with self._cancel_on_failure():
-            fields = self._handle.next()
-        if fields is None:
-            raise StopIteration
-        return to_chunk(fields)
+        return next(iter(self))
 
     def __aiter__(self) -> Self:
         return self

@@ -165,6 +165,23 @@ def test_streams_are_cancelled(engine):
     del kept
 
 
+def test_a_loop_may_break_and_go_on_but_ctrl_c_between_its_tokens_cancels(engine, monkeypatch):
+    stream = engine.stream("a", **ENDLESS)
+    for _ in stream:
+        break
+    for _ in range(100):
+        next(stream)
+
+    def interrupt(fields):
+        raise KeyboardInterrupt
+
+    monkeypatch.setattr("brinco._engine.to_chunk", interrupt)
+    with pytest.raises(KeyboardInterrupt):
+        list(stream)
+    until_idle(engine)
+    assert stream.result().finish_reason == "cancelled"
+
+
 @pytest.mark.parametrize("waiting_in", ["agenerate", "abatch", "the loop", "the loop's body"])
 def test_cancelling_a_task_cancels_its_request(engine, waiting_in):
     streams = []
