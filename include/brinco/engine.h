@@ -8,6 +8,7 @@
 #include <string>
 #include <vector>
 
+#include "brinco/download.h"
 #include "brinco/error.h"
 #include "brinco/request.h"
 
@@ -17,10 +18,6 @@ class CustomDrafter;  // in brinco/drafter.h
 
 // The library's release, such as "1.2.3".
 const char* version();
-
-// Called as a file downloads, on the thread that called Engine::load. The last call has done == total. What it throws
-// ends the load, and is passed on.
-using DownloadProgress = std::function<void(const std::string& file, std::uint64_t done, std::uint64_t total)>;
 
 struct EngineOptions {
   std::string model;           // a Hugging Face folder, a GGUF file or a hub name

@@ -4,7 +4,8 @@
 
 namespace brinco {
 
-// Seconds since an arbitrary start. Injected, so that tests and replays decide what everything costs.
+// A source of time, in seconds since an arbitrary start. Tests and simulations pass a FakeClock, and so decide how long
+// each operation takes.
 class Clock {
  public:
   virtual ~Clock() = default;

@@ -1,4 +1,5 @@
-// Keys of ConfigValues that are Brinco's own, by which a file format tells a family what config.json has no word for.
+// Keys of ConfigValues that Brinco adds. A file format uses them to tell a model family what config.json cannot
+// express.
 #pragma once
 
 namespace brinco {

@@ -48,7 +48,7 @@ int ConfigValues::count(const std::string& key, std::optional<int> fallback, int
 }
 
 void ConfigValues::refuse(const std::string& key, const std::string& reason) const {
-  // A reason may name other keys.
+  // The reason may mention other keys, so every word is translated.
   std::string message;
   std::istringstream words(key + " " + reason);
   for (std::string word; std::getline(words, word, ' ');) {

@@ -14,9 +14,9 @@ namespace brinco {
 struct ConfigValues {
   using Value = std::variant<std::monostate, bool, double, std::string>;
 
-  std::string origin;  // the file to name in errors
+  std::string origin;  // the file's name, for error messages
   std::map<std::string, Value> values;
-  std::map<std::string, std::string> spellings;  // for errors: what the file calls a key, if it was translated
+  std::map<std::string, std::string> spellings;  // the file's own name for each translated key, for error messages
 
   bool has(const std::string& key) const;
   bool is_null(const std::string& key) const;
@@ -27,6 +27,7 @@ struct ConfigValues {
   // A whole number from 1 to `most`.
   int count(const std::string& key, std::optional<int> fallback = {}, int most = 1 << 24) const;
 
+  // Throws "<origin>: <key> <reason>", with every key in the message spelled as the file spells it.
   [[noreturn]] void refuse(const std::string& key, const std::string& reason) const;
 };
 

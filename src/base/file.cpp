@@ -19,10 +19,10 @@ namespace {
   fail(path.string(), ": ", std::generic_category().message(code));
 }
 
-struct Close {
+struct CloseFile {
   void operator()(std::FILE* file) const { std::fclose(file); }
 };
-using Handle = std::unique_ptr<std::FILE, Close>;
+using FileHandle = std::unique_ptr<std::FILE, CloseFile>;
 
 }  // namespace
 
@@ -42,27 +42,27 @@ File::~File() { ::close(descriptor_); }
 void File::read(std::uint64_t offset, std::size_t count, void* out) const {
   auto* to = static_cast<char*>(out);
   while (count > 0) {
-    const ssize_t got = ::pread(descriptor_, to, count, static_cast<off_t>(offset));
-    if (got < 0 && errno == EINTR) continue;
-    if (got < 0) fail_with_errno(path_);
-    if (got == 0) fail(path_.string(), ": the file ends early, at byte ", offset);
-    to += got;
-    offset += got;
-    count -= got;
+    const ssize_t bytes_read = ::pread(descriptor_, to, count, static_cast<off_t>(offset));
+    if (bytes_read < 0 && errno == EINTR) continue;
+    if (bytes_read < 0) fail_with_errno(path_);
+    if (bytes_read == 0) fail(path_.string(), ": the file ends early, at byte ", offset);
+    to += bytes_read;
+    offset += bytes_read;
+    count -= bytes_read;
   }
 }
 
 std::string read_file(const std::filesystem::path& path, std::size_t limit) {
-  const Handle file(std::fopen(path.c_str(), "rbe"));
+  const FileHandle file(std::fopen(path.c_str(), "rbe"));
   if (!file) fail_with_errno(path);
-  const auto refuse = [&] { fail(path.string(), ": larger than the limit of ", limit, " bytes"); };
-  std::error_code unknown;
-  if (const auto size = std::filesystem::file_size(path, unknown); !unknown && size > limit) refuse();
+  const auto fail_too_large = [&] { fail(path.string(), ": larger than the limit of ", limit, " bytes"); };
+  std::error_code size_error;
+  if (const auto size = std::filesystem::file_size(path, size_error); !size_error && size > limit) fail_too_large();
   std::string content;
   char buffer[1 << 16];
-  while (const std::size_t got = std::fread(buffer, 1, sizeof buffer, file.get())) {
-    if (got > limit - content.size()) refuse();
-    content.append(buffer, got);
+  while (const std::size_t bytes_read = std::fread(buffer, 1, sizeof buffer, file.get())) {
+    if (bytes_read > limit - content.size()) fail_too_large();
+    content.append(buffer, bytes_read);
   }
   if (std::ferror(file.get()) != 0) fail_with_errno(path);
   return content;
@@ -73,7 +73,7 @@ void replace_file(const std::filesystem::path& path, std::string_view content) {
   std::error_code ignored;  // fopen gives the better message
   std::filesystem::create_directories(path.parent_path(), ignored);
   const std::string temporary = cat(path.string(), ".", ::getpid(), ".", serial++, ".tmp");
-  Handle file(std::fopen(temporary.c_str(), "wbe"));
+  FileHandle file(std::fopen(temporary.c_str(), "wbe"));
   if (!file) fail_with_errno(path);
   const bool written = std::fwrite(content.data(), 1, content.size(), file.get()) == content.size();
   if (std::fclose(file.release()) != 0 || !written || std::rename(temporary.c_str(), path.c_str()) != 0) {

@@ -29,10 +29,10 @@ class File {
   std::uint64_t size_ = 0;
 };
 
-// The bytes of a file or pipe, unchanged. Throws as soon as it proves longer than `limit`.
+// Reads a whole file or pipe. Throws as soon as it turns out to be longer than `limit` bytes.
 std::string read_file(const std::filesystem::path& path, std::size_t limit);
 
-// Readers see the old content or the new, never a part. Creates missing folders.
+// Replaces the file atomically: a reader sees either the old content or the new. Creates missing folders.
 void replace_file(const std::filesystem::path& path, std::string_view content);
 
 }  // namespace brinco

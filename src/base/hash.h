@@ -4,8 +4,8 @@
 
 namespace brinco {
 
-// Folds `value` into `state`. Every input bit reaches every output bit (the finaliser of SplitMix64), so it also
-// serves as a random number generator that is addressed by key instead of by order of use.
+// Hashes `value` into `state` with the finaliser of SplitMix64. Every input bit affects every output bit, so this also
+// serves as a counter-based random number generator, whose results do not depend on the order of the calls.
 constexpr std::uint64_t mix(std::uint64_t state, std::uint64_t value) {
   std::uint64_t z = state + (value + 1) * 0x9e3779b97f4a7c15;
   z = (z ^ z >> 30) * 0xbf58476d1ce4e5b9;
@@ -13,7 +13,7 @@ constexpr std::uint64_t mix(std::uint64_t state, std::uint64_t value) {
   return z ^ z >> 31;
 }
 
-// Strictly inside (0, 1).
+// Turns random bits into a uniform number strictly between 0 and 1.
 constexpr double to_uniform(std::uint64_t bits) { return (static_cast<double>(bits >> 12) + 0.5) * 0x1p-52; }
 
 }  // namespace brinco

@@ -1,4 +1,5 @@
-// Elementary functions built from +, -, * and / alone. C libraries differ in their last bits; these do not.
+// Elementary functions built from +, -, * and / alone. They give the same bits on every system, which the C library's
+// functions do not.
 #pragma once
 
 #include <bit>
@@ -15,9 +16,11 @@ template <typename Float = float, typename Bits = std::uint32_t>
 [[gnu::always_inline]] constexpr Float exp_f32(Float x) {
   const Float zero{};
   const Float clamped = x < -64.0F ? zero - 64.0F : (x > 88.0F ? zero + 88.0F : x);
+  // e^x = 2^exponent * e^r, where exponent = round(x / ln 2), and a Taylor series gives e^r.
   const Float shifted = clamped * 1.44269504F + kRoundingShift;
-  const Float twos = shifted - kRoundingShift;
-  const Float r = clamped - twos * 0.693359375F + twos * 2.12194440e-4F;  // ln 2 in two parts, the first exact
+  const Float exponent = shifted - kRoundingShift;
+  // Ln 2 is subtracted in two parts, so that the first product is exact.
+  const Float r = clamped - exponent * 0.693359375F + exponent * 2.12194440e-4F;
   const Float square = r * r;
   const Float high = (r * (1.0F / 5040) + 1.0F / 720) * square + (r * (1.0F / 120) + 1.0F / 24);
   const Float series = (high * square + (r * (1.0F / 6) + 0.5F)) * square + r + 1.0F;

@@ -1,4 +1,4 @@
-// Small jobs on bytes and UTF-8 that need no tables and no locale.
+// Helpers for bytes and UTF-8 that need neither Unicode tables nor a locale.
 #pragma once
 
 #include <algorithm>
@@ -7,25 +7,25 @@
 
 namespace brinco {
 
-// Of ASCII letters alone.
+// Changes ASCII letters only.
 std::string lower_case(std::string_view text);
 
 inline bool continues_character(char byte) { return (static_cast<unsigned char>(byte) & 0xC0) == 0x80; }
 
-// The characters that start in `bytes`, which may begin or end inside one.
+// Counts the characters whose first byte is in `bytes`, which may begin or end in the middle of a character.
 inline std::size_t count_characters(std::string_view bytes) {
   return bytes.size() - std::count_if(bytes.begin(), bytes.end(), continues_character);
 }
 
-// In bytes, of a character that starts with `lead`; 0 if none can.
+// The size in bytes of a character whose first byte is `lead`, or 0 if no character starts with that byte.
 inline std::size_t character_size(unsigned char lead) {
   if (lead < 0x80) return 1;
   if (lead < 0xC2 || lead > 0xF4) return 0;
   return lead < 0xE0 ? 2 : (lead < 0xF0 ? 3 : 4);
 }
 
-// Whether `byte` may come next in the unfinished character `begun`. Second bytes are narrower after some leads, which
-// rules out overlong forms, surrogates and values past U+10FFFF.
+// Whether `byte` may come next after `begun`, the first bytes of a character. Some lead bytes allow a narrower range
+// for the second byte, which rules out overlong forms, surrogates and values past U+10FFFF.
 inline bool may_follow(std::string_view begun, unsigned char byte) {
   const auto lead = static_cast<unsigned char>(begun.size() == 1 ? begun[0] : 0);
   const int lowest = lead == 0xE0 ? 0xA0 : (lead == 0xF0 ? 0x90 : 0x80);
@@ -33,7 +33,7 @@ inline bool may_follow(std::string_view begun, unsigned char byte) {
   return byte >= lowest && byte <= highest;
 }
 
-// The length of the longest start of `bytes` that is whole, valid characters.
+// The length of the longest prefix of `bytes` that consists of complete, valid characters.
 std::size_t valid_utf8_size(std::string_view bytes);
 
 inline bool is_utf8(std::string_view bytes) { return valid_utf8_size(bytes) == bytes.size(); }

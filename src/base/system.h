@@ -1,4 +1,4 @@
-// What the operating system gives and tells. With file.h, the only place for system calls.
+// Memory and facts about the machine, from the operating system. The core makes system calls only here and in file.h.
 #pragma once
 
 #include <cstddef>
@@ -6,10 +6,10 @@
 
 namespace brinco {
 
-// Zeroed, page-aligned memory that costs nothing until it is touched.
+// Zeroed, page-aligned virtual memory. A page takes physical memory only once it is touched.
 class Memory {
  public:
-  enum class Pages { kSmall, kHuge };  // huge pages read faster, and are touched 2 MiB at a time
+  enum class Pages { kSmall, kHuge };  // huge pages are faster to read, but become resident 2 MiB at a time
 
   Memory() = default;
   Memory(std::size_t bytes, Pages pages);
@@ -35,7 +35,7 @@ class Memory {
 // Physical cores that this process may use, under its affinity mask and its cgroup's quota.
 int usable_cores();
 
-// Bytes that this process can still take without swapping or passing its cgroup's limit.
+// Bytes that this process can still allocate without swapping or exceeding its cgroup's limit.
 std::size_t available_memory();
 
 std::size_t peak_resident_memory();
@@ -45,7 +45,7 @@ std::string processor_name();
 // Whether an Arm processor has the int8 dot product instructions.
 bool has_arm_dot_product();
 
-// Empty when unset.
+// The value of an environment variable, or an empty string if it is not set.
 std::string environment(const char* name);
 
 }  // namespace brinco

@@ -1,4 +1,4 @@
-// How the core sees stored weights, whatever file they come from.
+// The interface through which the core reads weights, whatever their file format.
 #pragma once
 
 #include <cstddef>
@@ -11,7 +11,7 @@ namespace brinco {
 // The quantised types are GGUF's.
 enum class DType { kF32, kF16, kBF16, kQ8_0, kQ4_0, kQ4_1, kQ5_0, kQ5_1, kQ4_K, kQ5_K, kQ6_K, kIQ4_NL, kIQ4_XS };
 
-// How a file holds a type: `block` consecutive values of a row take `bytes`.
+// The layout of a type in a file: a block of `block` consecutive values of a row takes `bytes` bytes.
 struct StoredType {
   const char* name;
   int block;
@@ -30,7 +30,7 @@ constexpr const char* dtype_name(DType type) { return kStoredTypes[static_cast<i
 constexpr int stored_block(DType type) { return kStoredTypes[static_cast<int>(type)].block; }
 constexpr bool is_quantised(DType type) { return type >= DType::kQ8_0; }
 
-// `values` is a whole number of stored blocks.
+// The bytes that `values` values take in a file. `values` must be a multiple of the type's block size.
 constexpr std::size_t stored_bytes(DType type, std::size_t values) {
   return values / stored_block(type) * kStoredTypes[static_cast<int>(type)].bytes;
 }
@@ -43,8 +43,8 @@ class Tensor {
  public:
   virtual ~Tensor() = default;
 
-  // Copies `count` values, from value number `first` on, in the stored type. Both are whole stored blocks. Thread-safe.
-  // Throws if the file fails.
+  // Copies `count` values in the stored type, starting at value number `first`. Both must be multiples of the type's
+  // block size. Thread-safe. Throws if the file cannot be read.
   virtual void read(std::size_t first, std::size_t count, void* out) const = 0;
 
   std::string name;
@@ -57,10 +57,11 @@ class TensorStore {
  public:
   virtual ~TensorStore() = default;
 
-  // Null if absent; valid as long as the store. Throws if the tensor has a type that cannot be run.
+  // Returns null if there is no such tensor. The pointer is valid as long as the store. Throws if the tensor's type is
+  // not supported.
   virtual const Tensor* find(const std::string& name) const = 0;
 
-  // The file to name in errors.
+  // The file's name, for error messages.
   virtual std::string origin() const = 0;
 };
 

@@ -11,12 +11,13 @@ struct Candidate {
   float logit = 0;
 };
 
-// The order of every ranking: higher logits first, ties to the lowest id.
+// The order that every ranking of tokens uses: higher logits first, and the lower id first in a tie.
 constexpr bool ranks_before(const Candidate& a, const Candidate& b) {
   return a.logit > b.logit || (a.logit == b.logit && a.token < b.token);
 }
 
-// Fills `best` in rank order and returns the part filled. NaN and -infinity are never chosen. Meant for short lists.
+// Fills `best` with the highest logits in rank order, and returns the part that it filled. NaN and -infinity are never
+// chosen. It uses insertion sort, so `best` should be short.
 std::span<Candidate> top_k(std::span<const float> logits, std::span<Candidate> best);
 
 }  // namespace brinco

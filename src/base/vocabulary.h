@@ -6,7 +6,7 @@
 
 namespace brinco {
 
-// All that the core knows of a tokenizer. Immutable, so thread-safe.
+// The part of a tokenizer that the core uses. It is immutable, and therefore thread-safe.
 class Vocabulary {
  public:
   virtual ~Vocabulary() = default;
@@ -14,10 +14,11 @@ class Vocabulary {
   // One more than the highest id. A model's embedding may be padded beyond it.
   virtual int size() const = 0;
 
-  // What the token adds to a reply, possibly part of a character. Empty for special tokens and ids without a token.
+  // The bytes that the token adds to a reply, which may be part of a character. Empty for special tokens and unused
+  // ids.
   virtual std::string_view bytes(Token token) const = 0;
 
-  // The token as the tokenizer's file spells it, special ones included. Empty for ids without a token.
+  // The token as the tokenizer's file spells it, also for special tokens. Empty for unused ids.
   virtual std::string_view piece(Token token) const = 0;
 };
 

@@ -4,7 +4,7 @@
 #include <string>
 #include <vector>
 
-#include "draft/text_codec.h"
+#include "base/text_codec.h"
 
 namespace brinco {
 

@@ -4,7 +4,7 @@
 #include <filesystem>
 #include <string>
 
-#include "brinco/engine.h"
+#include "brinco/download.h"
 
 namespace brinco {
 

@@ -1,4 +1,4 @@
-// A rule on which tokens a reply may have, such as a JSON schema.
+// Constrained decoding: a rule, such as a JSON schema, that limits which tokens may come next in a reply.
 #pragma once
 
 #include <algorithm>
@@ -12,7 +12,7 @@
 
 namespace brinco {
 
-// A bit for each of a model's ids.
+// One bit for each token id of a model.
 class TokenMask {
  public:
   static constexpr int kWordBits = 64;
@@ -31,7 +31,8 @@ class TokenMask {
   std::vector<std::uint64_t> words_;
 };
 
-// Follows one reply. Its answers depend on the reply and the path alone, never on what it was asked before.
+// The state of the rule for one reply. Results depend only on the reply so far and on the path given to seek(), never
+// on earlier queries.
 class Constraint {
  public:
   virtual ~Constraint() = default;
@@ -39,23 +40,24 @@ class Constraint {
   // Adds a legal token to the reply.
   virtual void advance(Token token) = 0;
 
-  // Whether the reply is whole and nothing may follow it.
+  // Whether the reply is complete, so that nothing may follow it.
   virtual bool ended() = 0;
 
-  // Makes the calls below speak of the reply followed by `path`, and returns whether that is legal. If it is not, no
-  // token is. The path may hold any numbers.
+  // Makes allows(), mask() and forced() refer to the reply followed by `path`, and returns whether that sequence is
+  // legal. If it is not, they allow no token. The path may hold any ids, even invalid ones.
   virtual bool seek(std::span<const Token> path) = 0;
 
   virtual bool allows(Token token) = 0;
 
-  // Every token that allows() takes. Valid until the next call.
+  // The set of tokens that allows() accepts. Valid until the next call.
   virtual const TokenMask& mask() = 0;
 
-  // The likeliest tokens for the text that must come next. It is only a guess. Valid until the next call.
+  // The most likely tokenization of the text that must come next. The model may tokenize that text differently, so this
+  // is only a guess. Valid until the next call.
   virtual std::span<const Token> forced() = 0;
 };
 
-// Each call gives a constraint at the start of a reply.
+// Each call returns a new constraint, positioned at the start of a reply.
 using ConstraintMaker = std::function<std::unique_ptr<Constraint>()>;
 
 }  // namespace brinco

@@ -11,8 +11,8 @@
 namespace brinco {
 
 Logprobs logprobs_of(std::span<const float> logits, Token chosen, int top) {
-  std::vector<Candidate> room(std::max(top, 1));
-  const std::span<const Candidate> best = top_k(logits, room);
+  std::vector<Candidate> buffer(std::max(top, 1));
+  const std::span<const Candidate> best = top_k(logits, buffer);
   const float highest = best.empty() ? 0 : best[0].logit;
   double total = 0;
   for (const float logit : logits) total += exp_f32(logit - highest);

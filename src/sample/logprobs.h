@@ -8,7 +8,7 @@ namespace brinco {
 
 inline constexpr int kMaxTopLogprobs = 1024;
 
-// The log-softmax of `logits` at `chosen`, and at the `top` highest.
+// The log-probabilities of the `chosen` token and of the `top` most likely tokens.
 Logprobs logprobs_of(std::span<const float> logits, Token chosen, int top);
 
 }  // namespace brinco

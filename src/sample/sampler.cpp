@@ -12,14 +12,16 @@
 namespace brinco {
 namespace {
 
-// The noise spans less than this, so a token further below the best can never win.
+// Gumbel noise from a 52-bit uniform number lies between -3.7 and 36.8. So a token whose logit, divided by the
+// temperature, is further than this below the best can never win.
 constexpr float kNoiseSpan = 41;
 
 constexpr auto kRanksBefore = [](const Candidate& a, const Candidate& b) { return ranks_before(a, b); };
 
 double gumbel(std::uint64_t bits) { return -log_f64(-log_f64(to_uniform(bits))); }
 
-// gumbel(bits) is below -log(1 - u), and so below this, which needs no logarithm.
+// An upper bound on gumbel(bits) that needs no logarithm. The noise is below -log(1 - u), and each leading one bit of u
+// halves 1 - u. 0.6932 is ln 2, rounded up.
 double gumbel_bound(std::uint64_t bits) { return (std::countl_one(bits) + 1) * 0.6932; }
 
 Candidate best_of(std::span<const float> logits) {
@@ -36,33 +38,33 @@ float highest_of(std::span<const Candidate> candidates) {
   return highest;
 }
 
-void require(bool holds, const char* field, const char* range, float value) {
+void require_in_range(bool holds, const char* field, const char* range, float value) {
   if (!holds) throw InvalidArgument(field, cat("must be ", range, ", not ", value));
 }
 
 }  // namespace
 
 void SamplerSettings::validate(int vocab) const {
-  require(temperature >= 0 && temperature <= 1e6F, "temperature", "from 0 to 1e6", temperature);
-  require(top_k >= 0, "top_k", "0 or more", static_cast<float>(top_k));
-  require(top_p > 0 && top_p <= 1, "top_p", "above 0 and at most 1", top_p);
-  require(min_p >= 0 && min_p <= 1, "min_p", "from 0 to 1", min_p);
-  require(repetition_penalty >= 1e-6F && repetition_penalty <= 1e6F, "repetition_penalty", "from 1e-6 to 1e6",
-          repetition_penalty);
-  require(std::abs(presence_penalty) <= 1e6F, "presence_penalty", "from -1e6 to 1e6", presence_penalty);
-  require(std::abs(frequency_penalty) <= 1e6F, "frequency_penalty", "from -1e6 to 1e6", frequency_penalty);
+  require_in_range(temperature >= 0 && temperature <= 1e6F, "temperature", "from 0 to 1e6", temperature);
+  require_in_range(top_k >= 0, "top_k", "0 or more", static_cast<float>(top_k));
+  require_in_range(top_p > 0 && top_p <= 1, "top_p", "above 0 and at most 1", top_p);
+  require_in_range(min_p >= 0 && min_p <= 1, "min_p", "from 0 to 1", min_p);
+  require_in_range(repetition_penalty >= 1e-6F && repetition_penalty <= 1e6F, "repetition_penalty", "from 1e-6 to 1e6",
+                   repetition_penalty);
+  require_in_range(std::abs(presence_penalty) <= 1e6F, "presence_penalty", "from -1e6 to 1e6", presence_penalty);
+  require_in_range(std::abs(frequency_penalty) <= 1e6F, "frequency_penalty", "from -1e6 to 1e6", frequency_penalty);
   for (const auto& [token, bias] : logit_bias) {
     if (token < 0 || token >= vocab) {
       throw InvalidArgument("logit_bias", cat("token ", token, " is outside the vocabulary of ", vocab));
     }
-    require(bias <= 1e6F, "logit_bias", "at most 1e6", bias);
+    require_in_range(bias <= 1e6F, "logit_bias", "at most 1e6", bias);
   }
 }
 
 Sampler::Sampler(SamplerSettings settings, std::span<const Token> prompt, int vocab, Constraint* constraint)
     : settings_(std::move(settings)), constraint_(constraint), position_(static_cast<int>(prompt.size())) {
   if (settings_.repetition_penalty == 1 && settings_.presence_penalty == 0 && settings_.frequency_penalty == 0) return;
-  in_reply_.resize(vocab);
+  reply_counts_.resize(vocab);
   seen_.resize(vocab);
   seen_list_.reserve(vocab);
   for (const Token token : prompt) {
@@ -77,22 +79,22 @@ void Sampler::advance(Token token) {
   if (!penalises()) return;
   if (!seen_[token]) seen_list_.push_back(token);
   seen_[token] = true;
-  ++in_reply_[token];
+  ++reply_counts_[token];
 }
 
 std::uint64_t Sampler::key(Purpose purpose, int position) const {
   return mix(mix(mix(0, settings_.seed), static_cast<std::uint64_t>(purpose)), position);
 }
 
-float Sampler::penalise(Token token, float logit, int more_uses) const {
-  if (!seen_[token] && more_uses == 0) return logit;
+float Sampler::penalise(Token token, float logit, int uses_in_path) const {
+  if (!seen_[token] && uses_in_path == 0) return logit;
   logit = logit < 0 ? logit * settings_.repetition_penalty : logit / settings_.repetition_penalty;
-  const int uses = in_reply_[token] + more_uses;
+  const int uses = reply_counts_[token] + uses_in_path;
   return uses == 0 ? logit
                    : logit - static_cast<float>(uses) * settings_.frequency_penalty - settings_.presence_penalty;
 }
 
-std::span<const float> Sampler::adjust(std::span<const float> logits, Scratch& scratch) const {
+std::span<const float> Sampler::apply_bias_and_penalties(std::span<const float> logits, Scratch& scratch) const {
   if (settings_.logit_bias.empty() && !penalises()) return logits;
   std::vector<float>& adjusted = scratch.logits;
   adjusted.assign(logits.begin(), logits.end());
@@ -101,8 +103,8 @@ std::span<const float> Sampler::adjust(std::span<const float> logits, Scratch& s
   return adjusted;
 }
 
-// `logits` may be the scratch's own.
-std::span<const float> Sampler::constrain(std::span<const float> logits, Scratch& scratch) const {
+// Sets the logits of forbidden tokens to -infinity. `logits` may already be `scratch.logits`.
+std::span<const float> Sampler::apply_constraint(std::span<const float> logits, Scratch& scratch) const {
   constexpr float kForbidden = -std::numeric_limits<float>::infinity();
   if (constraint_ == nullptr) return logits;
   constraint_->seek({});
@@ -130,26 +132,27 @@ std::span<const float> Sampler::constrain(std::span<const float> logits, Scratch
 float Sampler::weight(float logit, float highest) const { return exp_f32((logit - highest) / settings_.temperature); }
 
 std::span<Candidate> Sampler::survivors(std::span<const float> logits, Scratch& scratch) const {
-  constexpr int kShortList = 256;
-  logits = constrain(adjust(logits, scratch), scratch);
+  constexpr int kMaxInsertionSort = 256;
+  logits = apply_constraint(apply_bias_and_penalties(logits, scratch), scratch);
   const float highest = best_of(logits).logit;
-  const std::span<Candidate> room = scratch.candidates;
-  if (settings_.top_k > 0 && settings_.top_k <= kShortList) {
-    return truncate(top_k(logits, room.first(std::min<std::size_t>(settings_.top_k, room.size()))), highest);
+  const std::span<Candidate> buffer = scratch.candidates;
+  if (settings_.top_k > 0 && settings_.top_k <= kMaxInsertionSort) {
+    return truncate(top_k(logits, buffer.first(std::min<std::size_t>(settings_.top_k, buffer.size()))), highest);
   }
   const float lowest = highest - kNoiseSpan * settings_.temperature;
   std::size_t count = 0;
   for (std::size_t id = 0; id < logits.size(); ++id) {
-    room[count] = {static_cast<Token>(id), logits[id]};
+    buffer[count] = {static_cast<Token>(id), logits[id]};
     count += logits[id] >= lowest ? 1 : 0;
   }
-  return truncate(room.first(count), highest);
+  return truncate(buffer.first(count), highest);
 }
 
-// The list is only ever sorted or filtered in place, so the sums do not depend on the standard library.
+// Applies top-k, top-p and min-p. The list is only sorted by a total order or filtered stably, so the order of the sums
+// does not depend on the standard library.
 std::span<Candidate> Sampler::truncate(std::span<Candidate> candidates, float highest) const {
-  const auto keep_from = [&](double least_weight) {
-    const double lowest = highest + settings_.temperature * log_f64(least_weight);
+  const auto drop_lighter_than = [&](double min_weight) {
+    const double lowest = highest + settings_.temperature * log_f64(min_weight);
     const auto end = std::remove_if(candidates.begin(), candidates.end(), [&](auto c) { return c.logit < lowest; });
     candidates = candidates.first(end - candidates.begin());
   };
@@ -160,8 +163,9 @@ std::span<Candidate> Sampler::truncate(std::span<Candidate> candidates, float hi
   if (settings_.top_p < 1) {
     double total = 0;
     for (const Candidate& candidate : candidates) total += weight(candidate.logit, highest);
-    // Tokens this light cannot together reach what top-p cuts off, so they need no sorting.
-    keep_from(0.99 * total * (1.0 - settings_.top_p) / static_cast<double>(candidates.size()));
+    // Tokens below this weight add up to less than the mass that top-p removes, so they are dropped without sorting.
+    // The factor 0.99 is a margin for rounding.
+    drop_lighter_than(0.99 * total * (1.0 - settings_.top_p) / static_cast<double>(candidates.size()));
     std::sort(candidates.begin(), candidates.end(), kRanksBefore);
     std::size_t count = 0;
     for (double sum = 0; count < candidates.size() && sum < settings_.top_p * total; ++count) {
@@ -169,18 +173,18 @@ std::span<Candidate> Sampler::truncate(std::span<Candidate> candidates, float hi
     }
     candidates = candidates.first(count);
   }
-  if (settings_.min_p > 0) keep_from(settings_.min_p);
+  if (settings_.min_p > 0) drop_lighter_than(settings_.min_p);
   return candidates;
 }
 
 Token Sampler::gumbel_argmax(std::span<const Candidate> candidates, std::uint64_t key) const {
   const double highest = highest_of(candidates);
-  const double inverse = 1.0 / settings_.temperature;
+  const double inverse_temperature = 1.0 / settings_.temperature;
   Token best = candidates[0].token;
   double best_score = -std::numeric_limits<double>::infinity();
   for (const auto [token, logit] : candidates) {
     const std::uint64_t bits = mix(key, token);
-    const double scaled = (logit - highest) * inverse;
+    const double scaled = (logit - highest) * inverse_temperature;
     if (scaled + gumbel_bound(bits) < best_score) continue;
     const double score = scaled + gumbel(bits);
     if (score > best_score || (score == best_score && token < best)) best = token, best_score = score;
@@ -190,11 +194,11 @@ Token Sampler::gumbel_argmax(std::span<const Candidate> candidates, std::uint64_
 
 Token Sampler::pick(std::span<const float> logits, Scratch& scratch) const {
   if (!greedy()) return gumbel_argmax(survivors(logits, scratch), key(Purpose::kPick, position_));
-  logits = adjust(logits, scratch);
+  logits = apply_bias_and_penalties(logits, scratch);
   const Token best = best_of(logits).token;
-  // The model's favourite is mostly legal, and then no mask is needed.
+  // The model's best token is usually legal, and then no mask has to be computed.
   if (constraint_ == nullptr || (constraint_->seek({}) && constraint_->allows(best))) return best;
-  return best_of(constrain(logits, scratch)).token;
+  return best_of(apply_constraint(logits, scratch)).token;
 }
 
 Token Sampler::resolve(std::span<const float> logits, Token guess, std::span<const TokenChance> q,
@@ -202,7 +206,7 @@ Token Sampler::resolve(std::span<const float> logits, Token guess, std::span<con
   if (greedy()) return pick(logits, scratch);
   const std::span<const Candidate> candidates = survivors(logits, scratch);
   const float highest = highest_of(candidates);
-  std::vector<float>& mass = scratch.logits;  // by token; set only for the candidates and q's tokens
+  std::vector<float>& mass = scratch.logits;  // indexed by token; valid only for the candidates and q's tokens
   const TokenChance certain{guess, 1};
   if (q.empty()) q = {&certain, 1};
   for (const TokenChance& entry : q) mass[entry.token] = 0;
@@ -221,7 +225,7 @@ Token Sampler::resolve(std::span<const float> logits, Token guess, std::span<con
     residual -= mass[candidate.token];
     if (residual < 0) return candidate.token;
   }
-  return gumbel_argmax(candidates, key(Purpose::kPick, position_));  // p and q differ by rounding alone
+  return gumbel_argmax(candidates, key(Purpose::kPick, position_));  // reached only if p and q differ by rounding alone
 }
 
 std::span<Candidate> Sampler::Fork::process(std::span<Candidate> candidates) const {

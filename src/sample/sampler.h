@@ -1,7 +1,8 @@
-// Choosing a token from a row of logits, under both acceptance rules.
+// Chooses a token from a row of logits, by plain sampling or by rejection sampling.
 //
-// A sampled token is the argmax of the processed logits plus Gumbel noise keyed by (seed, position, token). Nothing is
-// drawn in sequence, so it does not matter how many rows a pass had, and a drafter can apply the very same noise.
+// A sampled token is the argmax of the processed logits plus Gumbel noise. The noise is a hash of the seed, the
+// position and the token, not a random stream. The result therefore does not depend on how many rows a pass had, and a
+// drafter can apply the same noise as the target.
 #pragma once
 
 #include <cstdint>
@@ -14,7 +15,7 @@
 
 namespace brinco {
 
-// Sampling of the public API, with every default filled in.
+// The public API's `Sampling`, with every default filled in.
 struct SamplerSettings {
   float temperature = 0;
   int top_k = 0;
@@ -30,6 +31,7 @@ struct SamplerSettings {
   void validate(int vocab) const;
 };
 
+// A token and its probability.
 struct TokenChance {
   Token token;
   double chance;
@@ -37,25 +39,27 @@ struct TokenChance {
 
 class Sampler {
  public:
-  // Room to work in, shared by all samplers on a thread.
+  // Working memory, which all samplers on a thread share.
   struct Scratch {
     explicit Scratch(int vocab) : logits(vocab), candidates(vocab) {}
     std::vector<float> logits;
     std::vector<Candidate> candidates;
   };
 
-  // The sampler as it would be after `path`. It borrows both, and works on a drafter's list of candidates.
+  // A view of the sampler as it would be after the draft tokens in `path`. It borrows the sampler and the path, and
+  // works on a drafter's short list of candidates instead of a full row of logits.
   class Fork {
    public:
     Fork(const Sampler& base, std::span<const Token> path) : base_(base), path_(path) {}
 
-    // Applies bias, penalties, the constraint and truncation. Returns the survivors.
+    // Applies the logit bias, penalties, constraint, top-k, top-p and min-p. Returns the candidates that survive.
     std::span<Candidate> process(std::span<Candidate> candidates) const;
 
     // Adds the noise that pick() will add at this position, in units of logits. Returns the `count` best, ranked.
     std::span<Candidate> perturb(std::span<Candidate> survivors, int count) const;
 
-    // For the rejection rule: draws from the survivors with noise of its own, and sets `q` to their distribution.
+    // For rejection sampling: draws one survivor with noise independent of pick()'s, and sets `q` to the distribution
+    // that it was drawn from.
     Token draw(std::span<const Candidate> survivors, std::vector<TokenChance>& q) const;
 
    private:
@@ -64,31 +68,34 @@ class Sampler {
     std::span<const Token> path_;
   };
 
-  // It borrows the constraint, and advances it.
+  // The constraint must outlive the sampler. advance() also advances it.
   Sampler(SamplerSettings settings, std::span<const Token> prompt, int vocab, Constraint* constraint = nullptr);
 
   const SamplerSettings& settings() const { return settings_; }
   bool greedy() const { return settings_.temperature == 0; }
   Constraint* constraint() const { return constraint_; }
 
-  // Pure. Throws if the logits have no finite maximum, or the constraint leaves no token.
+  // Samples the next token without changing the sampler. Throws if the logits have no finite maximum, or if the
+  // constraint allows no token.
   Token pick(std::span<const float> logits, Scratch& scratch) const;
 
-  // The rejection rule: keeps `guess` with chance min(1, p/q), or else draws from max(0, p - q). `q` is the
-  // distribution that the guess came from; empty means that it was certain. Pure.
+  // Rejection sampling: accepts `guess` with probability min(1, p/q), and otherwise draws from max(0, p - q). p is the
+  // target's distribution and `q` the one that the guess was drawn from. An empty `q` means that the drafter is
+  // deterministic. Does not change the sampler.
   Token resolve(std::span<const float> logits, Token guess, std::span<const TokenChance> q, Scratch& scratch) const;
 
-  // The only mutation.
+  // Appends a token to the reply. No other method changes the sampler.
   void advance(Token token);
 
  private:
+  // Each use of randomness gets independent noise.
   enum class Purpose : std::uint64_t { kPick, kDraft, kAccept, kResidual };
 
   std::uint64_t key(Purpose purpose, int position) const;
-  bool penalises() const { return !in_reply_.empty(); }
-  float penalise(Token token, float logit, int more_uses) const;
-  std::span<const float> adjust(std::span<const float> logits, Scratch& scratch) const;
-  std::span<const float> constrain(std::span<const float> logits, Scratch& scratch) const;
+  bool penalises() const { return !reply_counts_.empty(); }
+  float penalise(Token token, float logit, int uses_in_path) const;
+  std::span<const float> apply_bias_and_penalties(std::span<const float> logits, Scratch& scratch) const;
+  std::span<const float> apply_constraint(std::span<const float> logits, Scratch& scratch) const;
   std::span<Candidate> survivors(std::span<const float> logits, Scratch& scratch) const;
   std::span<Candidate> truncate(std::span<Candidate> candidates, float highest) const;
   float weight(float logit, float highest) const;
@@ -97,8 +104,8 @@ class Sampler {
   SamplerSettings settings_;
   Constraint* constraint_;
   int position_;
-  std::vector<int> in_reply_;  // uses of each token; empty without penalties
-  std::vector<bool> seen_;     // in the prompt or the reply
+  std::vector<int> reply_counts_;  // occurrences of each token in the reply; empty if there are no penalties
+  std::vector<bool> seen_;         // whether each token occurs in the prompt or the reply
   std::vector<Token> seen_list_;
 };
 

@@ -6,7 +6,7 @@
 #include <string>
 #include <vector>
 
-#include "draft/text_codec.h"
+#include "base/text_codec.h"
 #include "sample/constraint.h"
 
 namespace brinco::schema {

@@ -5,7 +5,7 @@
 #include <utility>
 #include <vector>
 
-#include "draft/text_codec.h"
+#include "base/text_codec.h"
 
 namespace brinco::testing {
 

@@ -7,7 +7,7 @@
 #include <string>
 #include <vector>
 
-#include "brinco/engine.h"
+#include "brinco/download.h"
 #include "formats/hub/blob.h"
 #include "formats/hub/cache.h"
 #include "formats/hub/http.h"

@@ -1,4 +1,4 @@
-#include "draft/text_codec.h"
+#include "base/text_codec.h"
 
 #include <algorithm>
 
@@ -7,14 +7,14 @@
 namespace brinco {
 namespace {
 
-// No vocabulary joins this control character to what follows it.
-constexpr std::string_view kLead = "\x01";
+// No vocabulary merges this control character with what follows it.
+constexpr std::string_view kDummyPrefix = "\x01";
 
-// Line breaks at the very end of a text can make a token that never occurs inside one, so a letter stands in for the
-// next line.
+// Line breaks at the very end of a text can become a token that never occurs in the middle of one. To avoid that, this
+// letter is appended as a dummy next line, and its token is then dropped.
 constexpr std::string_view kNextLine = "A";
 
-constexpr std::size_t kUsualBytes = 4096;
+constexpr std::size_t kScratchBytes = 4096;
 
 }  // namespace
 
@@ -31,9 +31,9 @@ TextCodec::TextCodec(const Vocabulary& vocabulary, int width, Encode encode)
   encode_(kNextLine, probe);
   if (probe.empty() || !text(probe[0]).starts_with(' ')) return;
   probe.clear();
-  encode_(kLead, probe);
-  lead_ = kLead;
-  lead_tokens_ = std::ssize(probe);
+  encode_(kDummyPrefix, probe);
+  prefix_ = kDummyPrefix;
+  prefix_tokens_ = std::ssize(probe);
 }
 
 std::string_view TextCodec::text(Token token) const {
@@ -59,18 +59,18 @@ Token TextCodec::find(std::string_view whole) const {
 }
 
 void TextCodec::encode(std::string_view bytes, std::vector<Token>& out) {
-  scratch_.reserve(kUsualBytes);
+  scratch_.reserve(kScratchBytes);
   const std::size_t first = out.size();
   while (!bytes.empty()) {
     const std::string_view characters = bytes.substr(0, valid_utf8_size(bytes));
     if (!characters.empty()) encode_characters(characters, characters.ends_with('\n'), out);
-    bytes.remove_prefix(characters.empty() ? encode_stray(bytes, first, out) : characters.size());
+    bytes.remove_prefix(characters.empty() ? encode_partial_character(bytes, first, out) : characters.size());
   }
 }
 
 void TextCodec::encode_characters(std::string_view characters, bool line_follows, std::vector<Token>& out) {
   const std::ptrdiff_t first = std::ssize(out);
-  encode_(scratch_.assign(lead_).append(characters).append(line_follows ? kNextLine : ""), out);
+  encode_(scratch_.assign(prefix_).append(characters).append(line_follows ? kNextLine : ""), out);
   if (line_follows) {
     if (std::ssize(out) == first || text(out.back()) != kNextLine) {
       out.resize(first);
@@ -78,14 +78,14 @@ void TextCodec::encode_characters(std::string_view characters, bool line_follows
     }
     out.pop_back();
   }
-  out.erase(out.begin() + first, out.begin() + std::min(first + lead_tokens_, std::ssize(out)));
+  out.erase(out.begin() + first, out.begin() + std::min(first + prefix_tokens_, std::ssize(out)));
   out.erase(std::remove_if(out.begin() + first, out.end(), [&](Token token) { return text(token).empty(); }),
             out.end());
 }
 
-// Takes the longest token from a part of a character, joined to the token before if that is at `first` or later and the
-// two make one. Returns how many bytes it took.
-std::size_t TextCodec::encode_stray(std::string_view bytes, std::size_t first, std::vector<Token>& out) {
+// Encodes the start of `bytes`, an incomplete character, with the longest token that matches. If the previous token is
+// at index `first` or later and one token covers both, that token replaces it. Returns the number of bytes consumed.
+std::size_t TextCodec::encode_partial_character(std::string_view bytes, std::size_t first, std::vector<Token>& out) {
   std::size_t length = 1;
   while (length < std::min<std::size_t>(3, bytes.size()) && continues_character(bytes[length])) ++length;
   for (; length > 0; --length) {
