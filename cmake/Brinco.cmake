@@ -10,11 +10,21 @@ if(NOT CMAKE_BUILD_TYPE)
   set(CMAKE_BUILD_TYPE Release)
 endif()
 
+# Most of the compiler's time goes to the same headers and templates in every file, so a library's files are compiled
+# together. Names that are local to a file must therefore be unique within its library.
+if(NOT DEFINED CMAKE_UNITY_BUILD)
+  set(CMAKE_UNITY_BUILD ON)
+endif()
+set(CMAKE_UNITY_BUILD_BATCH_SIZE 0)
+
 # Exactness: a multiply and an add fuse only where the source says so.
 add_compile_options(-ffp-contract=off -fno-math-errno)
 add_compile_options(-Wall -Wextra -Wshadow -Wno-missing-field-initializers)
 if(CMAKE_CXX_COMPILER_ID STREQUAL "GNU" AND CMAKE_CXX_COMPILER_VERSION VERSION_LESS 13)
   add_compile_options(-Wno-restrict) # GCC 12 warns falsely on std::string concatenation.
+endif()
+if(CMAKE_CXX_COMPILER_ID STREQUAL "GNU")
+  add_compile_options(-Wno-subobject-linkage) # In a unity build, GCC takes each source file for a header.
 endif()
 if(BRINCO_WERROR)
   add_compile_options(-Werror)
@@ -52,6 +62,7 @@ function(brinco_test name)
   cmake_parse_arguments(ARG "" "" "SOURCES;LINK" ${ARGN})
   add_executable(${name}_test ${ARG_SOURCES})
   target_include_directories(${name}_test PRIVATE ${PROJECT_SOURCE_DIR}/tests)
+  set_target_properties(${name}_test PROPERTIES UNITY_BUILD OFF) # Test files choose their local names freely.
   target_compile_options(${name}_test PRIVATE -O1) # Test bodies compile several times faster.
   target_link_libraries(${name}_test PRIVATE ${ARG_LINK} GTest::gmock GTest::gtest_main)
   gtest_discover_tests(${name}_test DISCOVERY_MODE PRE_TEST)

@@ -93,7 +93,7 @@ Json summarise(const std::vector<Pair>& pairs) {
           {"speculative", describe(total.speculative)}};
 }
 
-std::string table_row(const std::string& name, const Json& summary) {
+std::string comparison_row(const std::string& name, const Json& summary) {
   if (summary.is_null()) return fmt::format("{:<16} no reply went past its first token\n", name);
   const auto number = [&](const char* pointer) { return summary[Json::json_pointer(pointer)].get<double>(); };
   const std::string spread =
@@ -105,12 +105,12 @@ std::string table_row(const std::string& name, const Json& summary) {
                      number("/request_speedup"), number("/speculative/tokens_per_pass"));
 }
 
-void print_table(const Json& report) {
+void print_comparison(const Json& report) {
   std::string text = setup_line(report);
   text += "\n                          ms a token       speed-up of         whole\n";
   text += "category         tokens     plain  speculative  decoding  (95%)       requests  tokens a pass\n";
-  for (const auto& [name, summary] : report["categories"].items()) text += table_row(name, summary);
-  text += table_row("all", report);
+  for (const auto& [name, summary] : report["categories"].items()) text += comparison_row(name, summary);
+  text += comparison_row("all", report);
   const Json& speculative = report["speculative"];
   const auto share = [&](const char* part) {
     return 100 * speculative[part].get<double>() / speculative["decode_seconds"].get<double>();
@@ -164,7 +164,7 @@ void compare_with_plain(Engine& engine, const BenchFlags& flags, const std::vect
   }
   report["identical"] = identical;
   report["peak_memory_bytes"] = peak_resident_memory();
-  flags.run.json ? print_json(report) : print_table(report);
+  flags.run.json ? print_json(report) : print_comparison(report);
 }
 
 }  // namespace brinco::cli

@@ -14,7 +14,7 @@ namespace {
 
 constexpr int kUsualRounds = 7;
 
-void print_table(const Json& report) {
+void print_curve(const Json& report) {
   const bool deep = report.contains("empty_pass_ms");
   std::string text = setup_line(report);
   text += fmt::format("\nMedian pass after {} tokens of context\ntokens        ms  over 1 token{}\n",
@@ -41,7 +41,7 @@ void measure_curve(Engine& engine, const BenchFlags& flags) {
   report["depth"] = flags.depth;
   report["pass_ms"] = pass_ms_json(curves.deep);
   if (flags.depth > 0) report["empty_pass_ms"] = pass_ms_json(curves.empty);
-  flags.run.json ? print_json(report) : print_table(report);
+  flags.run.json ? print_json(report) : print_curve(report);
 }
 
 }  // namespace brinco::cli

@@ -71,19 +71,19 @@ Times replay_all(Runtime& runtime, const std::vector<Recording>& recordings, con
   return times;
 }
 
-std::string table_row(const std::string& name, const Json& row) {
+std::string replay_row(const std::string& name, const Json& row) {
   std::string text = fmt::format("{:<16}", name);
   for (const Json& speedup : row["chains"]) text += fmt::format("{:>6.2f}", speedup.get<double>());
   return text + fmt::format("{:>11.2f}{:>11.2f}{:>16.2f}\n", row["speedup"].get<double>(),
                             row["over_best_chain"].get<double>(), row["request_speedup"].get<double>());
 }
 
-void print_table(const Json& report) {
+void print_replay(const Json& report) {
   std::string text = setup_line(report) + "\nSpeed-up over plain, replayed on a fake clock\nchain of        ";
   for (const int chain : kChains) text += fmt::format("{:>6}", chain);
   text += "  automatic  over best  whole requests\n";
-  for (const auto& [name, row] : report["categories"].items()) text += table_row(name, row);
-  print_foreign(text + table_row("all", report));
+  for (const auto& [name, row] : report["categories"].items()) text += replay_row(name, row);
+  print_foreign(text + replay_row("all", report));
 }
 
 }  // namespace
@@ -126,7 +126,7 @@ void replay_policies(Engine& engine, const BenchFlags& flags, const std::vector<
   Json report = describe_setup(engine, flags.run.engine);
   report.update(summarise(""));
   for (const std::string& category : categories_of(prompts)) report["categories"][category] = summarise(category);
-  flags.run.json ? print_json(report) : print_table(report);
+  flags.run.json ? print_json(report) : print_replay(report);
 }
 
 }  // namespace brinco::cli

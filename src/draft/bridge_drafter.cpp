@@ -9,7 +9,7 @@ namespace brinco {
 namespace {
 
 // Each candidate costs a call of the target's tokenizer.
-constexpr std::size_t kGreedyCandidates = 12;
+constexpr std::size_t kGreedyShortlist = 12;
 
 // Of the target's tokens, as many as one word usually has.
 constexpr int kLongestStem = 3;
@@ -151,7 +151,7 @@ void BridgeDrafter::run(std::span<Draft* const> drafts) {
 void BridgeDrafter::take_logits(Twin& twin, int node, int output) {
   if (node == TokenTree::kRoot) return;
   Shortlist& follows = twin.follows[node];
-  const std::size_t wanted = twin.sampler->greedy() ? kGreedyCandidates : follows.room.size();
+  const std::size_t wanted = twin.sampler->greedy() ? kGreedyShortlist : follows.room.size();
   follows.size = static_cast<int>(runner_.top_k(output, std::span(follows.room).first(wanted)).size());
   if (node < twin.last && follows.size > 0) find_overhangs(twin, node, runner_.logits(output));
 }

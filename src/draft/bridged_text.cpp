@@ -9,7 +9,7 @@ namespace {
 
 // Open tokens are run again in every round, so text without spaces is settled this far from its end. Four byte tokens
 // hold any character.
-constexpr int kMostOpen = 4;
+constexpr int kMaxOpenTokens = 4;
 
 constexpr std::size_t kUsualRound = 4096;  // bytes or tokens
 
@@ -50,7 +50,7 @@ void BridgedText::append(std::span<const Token> target_tokens) {
   std::string_view before = open_;
   std::size_t cut = open_.size();
   open_size_ = 0;
-  for (int count = 1; count <= std::min<int>(kMostOpen, std::ssize(tail_)); ++count) {
+  for (int count = 1; count <= std::min<int>(kMaxOpenTokens, std::ssize(tail_)); ++count) {
     const Token token = tail_[tail_.size() - count];
     const std::string_view text = bridge_.draft.text(token);
     if (bridge_.draft.is_special(token) || !before.ends_with(text)) break;

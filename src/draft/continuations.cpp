@@ -16,7 +16,7 @@ constexpr double kUnforeseen = 1e-12;
 constexpr double kLeast = 1e-200;
 
 // With no more than this share open, a node's children are known without a step of the draft.
-constexpr double kMostOpen = 0.2;
+constexpr double kMaxOpenShare = 0.2;
 
 }  // namespace
 
@@ -67,7 +67,7 @@ void Continuations::hand_on(int node, int replaced, std::span<const Token> token
 
 std::span<Candidate> Continuations::take_news(int node, std::span<Candidate> room) {
   Node& parent = nodes_[node];
-  if (!parent.changed || (!parent.expanded && parent.open > kMostOpen * parent.total)) return {};
+  if (!parent.changed || (!parent.expanded && parent.open > kMaxOpenShare * parent.total)) return {};
   parent.changed = false;
   double most = 0;
   for (int at = parent.first_child; at != kNone; at = nodes_[at].next_sibling) most = std::max(most, nodes_[at].total);

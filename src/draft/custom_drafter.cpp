@@ -19,7 +19,7 @@ constexpr float kHitMemory = 0.85F;
 
 // The account, in seconds. It gains this share of plain decoding's time whatever happens, so that a drafter that sits
 // out is tried again. Its limit bounds the loss when a good drafter turns bad.
-constexpr double kRisk = 0.015;
+constexpr double kCustomRisk = 0.015;
 constexpr double kFirstCredit = 0.05;
 constexpr double kMostCredit = 0.5;
 
@@ -109,7 +109,8 @@ class Adapter final : public Drafter {
   // A round later, when the controller has priced the round's tokens at the load of the moment.
   void settle(Open& open, const Draft& draft) {
     const double plain = draft.plain_seconds - open.plain_seconds;
-    if (open.emitted > 0) credit_ = std::min(kMostCredit, credit_ + plain * (kRisk + 1.0 * open.earned / open.emitted));
+    if (open.emitted > 0)
+      credit_ = std::min(kMostCredit, credit_ + plain * (kCustomRisk + 1.0 * open.earned / open.emitted));
     open = {.id = open.id, .plain_seconds = draft.plain_seconds};
   }
 

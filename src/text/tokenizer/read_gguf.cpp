@@ -22,8 +22,7 @@ constexpr char kTokens[] = "tokenizer.ggml.tokens";
 constexpr char kTypes[] = "tokenizer.ggml.token_type";
 constexpr char kScores[] = "tokenizer.ggml.scores";
 constexpr char kMerges[] = "tokenizer.ggml.merges";
-constexpr char kCharsmap[] = "tokenizer.ggml.precompiled_charsmap";
-constexpr std::string_view kSpaceMark = "\u2581";
+constexpr char kCharsmapKey[] = "tokenizer.ggml.precompiled_charsmap";
 
 // Finding them in a text takes a hundred times their size in memory. Speech models, with the most, have under 1 MiB.
 constexpr std::size_t kMaxAddedBytes = std::size_t{2} << 20;
@@ -284,7 +283,7 @@ class Reader {
           piece.text.find_first_not_of(' ') != std::string_view::npos) {
         continue;
       }
-      runs.emplace(piece.text.size() * kSpaceMark.size(), &piece);
+      runs.emplace(piece.text.size() * std::string_view(kSpaceMark).size(), &piece);
     }
     for (const auto& [size, piece] : runs) {
       if (const std::string_view run(marks_.data(), size); !has_piece(run)) piece->text = run;
@@ -310,7 +309,7 @@ class Reader {
     // themselves, in the vocabularies that have [INST].
     model.dummy_prefix = !prefix ? kNone : (has_piece("[INST]", Type::kControl) ? kFirstSection : kEverySection);
     model.remove_extra_whitespaces = metadata_.flag("tokenizer.ggml.remove_extra_whitespaces", false);
-    if (metadata_.has(kCharsmap)) model.charsmap = metadata_.bytes(kCharsmap);
+    if (metadata_.has(kCharsmapKey)) model.charsmap = metadata_.bytes(kCharsmapKey);
     if (unigram) {
       model.algorithm = SentencePieceModel::Algorithm::kUnigram;
       model.byte_fallback = has_piece("<0x00>", Type::kByte);

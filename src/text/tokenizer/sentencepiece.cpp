@@ -16,8 +16,6 @@ using Piece = SentencePieceModel::Piece;
 using Type = SentencePieceModel::Type;
 using DummyPrefix = SentencePieceModel::DummyPrefix;
 
-constexpr char kSpaceMark[] = "\u2581";
-
 template <typename Visit>
 void for_pieces(const SentencePieceModel& model, const Visit& visit) {
   for (Token id = 0; id < std::ssize(model.pieces); ++id) {

@@ -9,6 +9,9 @@
 
 namespace brinco::text {
 
+// What SentencePiece writes in place of a space.
+inline constexpr char kSpaceMark[] = "\u2581";
+
 // The views need to last only until build_sentencepiece() returns.
 struct SentencePieceModel {
   enum class Algorithm { kBpe, kUnigram };
