@@ -37,7 +37,7 @@ struct Rows {
   Rows top(int rows) const { return {buffer, rows, width, stride, offset}; }
 };
 
-// Weights, packed as the backend likes.
+// A weight matrix, in the backend's own layout.
 class Matrix {
  public:
   virtual ~Matrix() = default;
@@ -47,13 +47,14 @@ class Matrix {
   int inputs = 0;
 };
 
+// The shape of one KvStore. All its layers have the same heads.
 struct KvShape {
   int layers = 0;
   int heads = 0;
   int head_dim = 0;
   DType type = DType::kF16;  // or kF32
 
-  // With heads padded to whole blocks of 32, as a backend may do.
+  // Counts each head as padded to a multiple of 32 values, which is the most that a backend may use.
   std::size_t bytes_per_token() const {
     return std::size_t{2} * layers * heads * ceil_div(head_dim, 32) * 32 * float_bytes(type);
   }
@@ -84,9 +85,9 @@ struct Norm {
   bool centred = false;  // LayerNorm subtracts the mean; RMSNorm does not
 };
 
-// What each head adds to a score, by the key's position less the query's: a row of 2 * reach + 1 floats for each head,
-// with offset 0 in the middle. Offsets further out take the nearest entry. The outermost kPageTokens entries at each
-// end must be equal, so that a backend may read a page's worth from one clamped place.
+// A bias on attention scores, looked up by the key's position minus the query's. Each head has a row of 2 * reach + 1
+// floats, with offset 0 in the middle. Larger offsets use the nearest entry. The outermost kPageTokens entries at each
+// end must be equal, so that a backend can clamp one address and then read a whole page's entries from it.
 struct RelativeBias {
   const Buffer* table = nullptr;  // null for none
   int reach = 0;
@@ -107,7 +108,7 @@ class Backend {
   // Such as "cpu avx512, 8 threads".
   virtual std::string name() const = 0;
 
-  // Bytes left for weights, caches and buffers, if those do not lie in the system's memory.
+  // The bytes left for weights, caches and buffers, if the device has memory of its own.
   virtual std::optional<std::size_t> device_memory() const { return std::nullopt; }
 
   // Operations may return before their work is done. This waits for it, so that it can be timed.
@@ -116,11 +117,11 @@ class Backend {
   virtual std::unique_ptr<Buffer> allocate(std::size_t floats) = 0;
   virtual std::unique_ptr<KvStore> allocate_kv(const KvShape& shape, int pages) = 0;
 
-  // `tensor` is [outputs, inputs]. `type` is its own, which keeps every value, or kF32, kQ8_0 or kQ4_0. Inputs are
-  // padded with zeros to whole blocks.
+  // Packs a tensor of [outputs, inputs]. `type` is either the tensor's own type, which keeps every value, or kF32,
+  // kQ8_0 or kQ4_0 to convert it. Inputs are padded with zeros to whole blocks.
   virtual std::unique_ptr<Matrix> load(const Tensor& tensor, DType type) = 0;
 
-  // Says that no product will have more rows than this, so that scratch space is there before the first step.
+  // Allocates scratch space for products of up to this many rows, so that no decoding step has to.
   virtual void expect_rows(int /*rows*/) {}
 
   virtual void write(std::span<const float> values, Buffer& to) = 0;
@@ -160,11 +161,11 @@ class Backend {
   // then divided.
   virtual void attend(Rows queries, const Batch& batch, const Attention& attention, const KvStore& store, Rows out) = 0;
 
-  // In every layer, one after another in the order given.
+  // Copies slots in every layer. The copies take effect in the order given.
   virtual void copy_kv(std::span<const SlotCopy> copies, KvStore& store) = 0;
 };
 
-// Scalar and slow: the specification that the others must equal.
+// A slow scalar backend. It is the specification that the others must equal.
 std::unique_ptr<Backend> make_reference_backend();
 
 }  // namespace brinco

@@ -20,7 +20,7 @@ namespace brinco {
 
 inline constexpr int kBlock = 32;
 
-// Compared as integers, which vectorises, and lets a NaN win so that it is not hidden.
+// Compares the bits as integers. That vectorises, and makes a NaN the largest value so that it is not hidden.
 [[gnu::always_inline]] inline float largest_magnitude(const float* x) {
   std::int32_t largest = 0;
 #pragma GCC unroll 1
@@ -61,7 +61,7 @@ template <typename Int>
     const float inverse = inverse_scale(scale);
 #pragma GCC unroll 1
     for (int i = 0; i < kBlock; ++i) {
-      // Just under a half, so that ties go away from zero and nothing below a tie does.
+      // Adding just under 0.5 rounds ties away from zero, without rounding up any value below a tie.
       q[i] = static_cast<std::int8_t>(static_cast<int>(w[i] * inverse + std::copysign(0x1.fffffep-2F, w[i])));
     }
     return to_half(scale);

@@ -17,16 +17,16 @@ inline constexpr int kGroupBlocks = 8;
 // What a quantised type stores, apart from the order of its bits.
 struct Format {
   int bits = 0;          // of a level
-  int offset = 0;        // q is the level less this,
-  bool table = false;    // or its entry in kLevelTable
-  bool minimum = false;  // whether blocks have one
-  bool grouped = false;  // a group of blocks has one scale and minimum, and each block its own whole steps of them
+  int offset = 0;        // q is the stored level minus this
+  bool table = false;    // q is the level's entry in kLevelTable instead
+  bool minimum = false;  // whether each block has a minimum
+  bool grouped = false;  // a group of blocks shares a scale and a minimum; each block has integer multipliers (steps)
   bool halves = false;   // each half of a block has its own step
 
   constexpr int group_blocks() const { return grouped ? kGroupBlocks : 1; }
   constexpr int steps() const { return !grouped ? 0 : (minimum || halves ? 2 : 1); }
 
-  // Of one output's group, with each step in a byte of its own.
+  // The header of one output's group, with each step in a byte of its own.
   constexpr int header_bytes() const { return (minimum ? 4 : 2) + group_blocks() * steps(); }
   constexpr int group_bytes() const { return header_bytes() + group_blocks() * kBlock * bits / 8; }
 };
@@ -57,7 +57,7 @@ constexpr std::size_t packed_bytes(DType type, std::size_t blocks) {
                             : blocks * kBlock * float_bytes(type);
 }
 
-// A block's stored numbers. `scale` and `minimum` are halves.
+// A block's stored numbers. `scale` and `minimum` are F16 values.
 struct StoredBlock {
   alignas(kBlock) std::uint8_t levels[kBlock];
   std::uint16_t scale;
@@ -71,7 +71,7 @@ struct StoredBlock {
     const int level = stored.levels[i];
     block.q[i] = static_cast<std::int8_t>(format.table ? kLevelTable[level & 15] : level - format.offset);
   }
-  // A half times a step has at most 19 bits, so these are exact.
+  // An F16 value times a step has at most 19 bits, so these are exact.
   if (format.minimum) block.minimum = from_half(stored.minimum) * (format.grouped ? 1.0F * stored.steps[1] : 1.0F);
   if (format.halves) {
     std::memcpy(block.half_scales, stored.steps, 2);

@@ -15,7 +15,7 @@ constexpr int slot_in(std::span<const int> pages, int index) {
   return pages[index / kPageTokens] * kPageTokens + index % kPageTokens;
 }
 
-// The input of an encoder. Every row of its sequence sees all of it, through keys and values in pages of their own.
+// The input of an encoder. Its keys and values have pages of their own, and every row of the sequence attends to all.
 struct Source {
   std::span<const Token> tokens;
   std::span<const int> pages;
@@ -23,7 +23,7 @@ struct Source {
   int size() const { return static_cast<int>(tokens.size()); }
 };
 
-// The rows of one pass: the trunks and trees of several sequences, laid end to end. KvCache fills it.
+// The rows of one pass: the known tokens and the guesses of several sequences, laid end to end. KvCache fills it.
 //
 // A sequence's keys and values are numbered by *index*; index i lies in slot i % kPageTokens of its page number
 // i / kPageTokens. For known tokens the index equals the position. Guesses follow in the order they were added, so a
@@ -31,8 +31,8 @@ struct Source {
 struct Batch {
   struct Row {
     int index;      // where the row's own key and value go
-    int direct;     // it attends to positions below this at the equal index,
-    int first_hop;  // and to the rest, its own included, at the indices listed in `hops` from here on
+    int direct;     // for positions below this, the row reads the index that equals the position
+    int first_hop;  // for later positions, its own included, it reads the indices listed in `hops` from here on
     int segment;
   };
 
@@ -61,7 +61,7 @@ struct Batch {
   // The slot in the whole store that holds `index` of the row's sequence.
   int slot_of(int row, int index) const { return slot_in(segments[rows[row].segment].pages, index); }
 
-  // Becomes `count` rows of a source itself, from `first` on.
+  // Makes this a batch for the encoder: `count` tokens of `source`, from `first` on.
   void assign(const Source& source, int first, int count) {
     clear();
     segments.push_back({0, count, source.pages, source});

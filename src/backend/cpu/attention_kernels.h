@@ -101,7 +101,7 @@ class HeadAttention {
     const int first = query.first / kPageTokens;
     const int end = query.last / kPageTokens + 1;
     if (query.bias != nullptr) add_bias(q, first, end);
-    // Replaced, not multiplied away: a slot that is out of sight may hold NaN.
+    // Masking replaces the score, since a masked slot may hold NaN.
     float* head = page_scores(first) + q * kPanel;
     float* tail = page_scores(end - 1) + q * kPanel;
     for (int i = 0; i < query.first % kPageTokens; ++i) head[i] = -__builtin_inff();
@@ -144,8 +144,8 @@ class HeadAttention {
     }
   }
 
-  // Adds the part of a page that queries read directly. A group shares what all its members see; each member takes
-  // what comes before and after on its own.
+  // Adds the values of a page that queries read directly. Slots that all queries of a tile see are read once for the
+  // tile. Each query adds the slots before and after those separately.
   void add_page(int page) {
     const int start = page * kPageTokens;
     const int stop = start + kPageTokens;

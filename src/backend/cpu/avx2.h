@@ -82,7 +82,7 @@ struct Avx2 {
       std::conditional_t<kWidened<kType>, WideActivations,
                          std::conditional_t<kCentred<kType>, CentredActivations<kType>, OffsetActivations<kType>>>;
 
-  // Straight from memory: left alone, compilers hoist these loads and spill them.
+  // Broadcasts straight from memory. Without the assembly, compilers hoist these loads and spill them.
   BRINCO_INLINE static __m256i spread(const void* word) {
     __m256i lanes;
     asm volatile("vpbroadcastd %1, %0" : "=x"(lanes) : "m"(*static_cast<const char(*)[4]>(word)));

@@ -183,7 +183,7 @@ class CpuBackend final : public HostBackend {
     const int group = queries.width / dim / kv.shape.heads;
     const float* biases = data(attention.bias.table);
     const int reach = attention.bias.reach;
-    // Queries share a reading of their KV head, unless that would leave threads with nothing to do.
+    // A task takes all the queries of one KV head, unless that would leave threads idle.
     const int size =
         std::min(cpu::kMaxQueries, ceil_div(batch.size() * group, ceil_div(pool_.threads(), kv.shape.heads)));
     const auto tasks_in = [&](const Batch::Segment& segment) { return ceil_div(segment.rows * group, size); };

@@ -14,14 +14,14 @@ class FloatBlock {
   static constexpr int kLine = kPanel * float_bytes(kType);
   static constexpr int kBytes = kBlock * kLine;
 
-  // Where an output lies in its line. A BF16 word holds the same lane of two vectors, which a shift and a mask part.
+  // Where an output lies in its line. With BF16, a word holds one lane of two vectors, split by a shift and a mask.
   static constexpr int place(int output) {
     if (kType != DType::kBF16) return output;
     return output / (2 * kLanes) * (2 * kLanes) + output % kLanes * 2 + output / kLanes % 2;
   }
 
   // totals[row][output] += lines[input][output] * x[row][input], for `inputs` inputs in ascending order. Rows of x and
-  // totals are 32 floats apart, and each 32 inputs of x lie `x_step` floats after the last. Meanwhile it asks for as
+  // totals are 32 floats apart, and each 32 inputs of x lie `x_step` floats after the last. Meanwhile it prefetches as
   // many lines at `ahead`.
   BRINCO_INLINE static void multiply(const std::byte* lines, int inputs, const float* x, std::size_t x_step, int rows,
                                      float* totals, const std::byte* ahead) {
@@ -57,7 +57,7 @@ class FloatBlock {
     }
   }
 
-  // Where a tile's requests start, and how many bytes they advance for each input.
+  // Where a tile's prefetches start, and how many bytes they advance for each input.
   struct Ahead {
     const std::byte* at;
     std::ptrdiff_t step;
@@ -98,7 +98,7 @@ class FloatBlock {
         for (int input = 0; input < count; ++input, line += kLine) {
 #pragma GCC unroll 2
           for (int i = 0; i < kRequests; ++i, ahead.at += ahead.step) prefetch(ahead.at);
-          // The next block of x, which the hardware does not foresee across so many rows.
+          // The hardware does not prefetch the next block of x when there are this many rows.
           if (kRows >= 4) __builtin_prefetch(block + x_step + input * kRows);
           add_line(line, block + input, sums);
         }

@@ -22,7 +22,7 @@ static_assert(kPanel == kBlock && kPanel == kPageTokens, "one kernel serves weig
 // The most bytes that one block of one row takes once prepared.
 inline constexpr std::size_t kMaxPreparedBytes = kBlock * sizeof(float);
 
-// The most query heads, over all rows, that share one reading of a KV head.
+// The most query heads, over all rows, that are served by one read of a KV head.
 inline constexpr int kMaxQueries = 64;
 
 struct Product {
@@ -48,7 +48,7 @@ struct KvHead {
   std::size_t page_bytes;
 };
 
-// Positions from `first` to `last`; those from `direct` on lie at the indices in `hops`.
+// One query head. It attends to positions `first` to `last`; those from `direct` on lie at the indices in `hops`.
 struct Query {
   const float* in;
   float* out;
@@ -88,7 +88,7 @@ extern const Kernels kAvxVnniKernels;
 extern const Kernels kAvx512Kernels;
 extern const Kernels kNeonKernels;
 
-// Those that this processor can run, best first.
+// The kernels that this processor can run, best first.
 std::span<const Kernels* const> supported_kernels();
 
 }  // namespace brinco::cpu

@@ -14,7 +14,7 @@ struct Avx512 {
   static constexpr int kTileVectors = 2;
   static constexpr bool kSignedWeights = false;
 
-  // The masked forms spare GCC 12's false warnings about the undefined vector inside the plain ones.
+  // The masked intrinsics avoid GCC 12's false warnings about the undefined vector inside the unmasked ones.
   BRINCO_INLINE static Floats fma(Floats a, Floats b, Floats c) { return _mm512_fmadd_ps(a, b, c); }
   BRINCO_INLINE static Floats load_halves(const std::byte* from) {
     return _mm512_maskz_cvtph_ps(0xffff, load<__m256i>(from));
@@ -56,7 +56,7 @@ class Sweep {
   }
 
  private:
-  // A whole block, unpacked once and held in 18 to 22 registers while the rows go by.
+  // A whole block, unpacked once and held in 18 to 22 registers for all rows.
   struct Weights {
     Avx512::Bits fours[8][2];
     typename Block::Scales scales[2];

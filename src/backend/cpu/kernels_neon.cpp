@@ -57,7 +57,7 @@ struct Neon {
 #pragma GCC unroll 1
       for (int first = 0; first < kPanel; first += 8) {
         ahead.request<kRequests>();
-        // Eight outputs, unpacked once and held in registers while the rows go by.
+        // Eight outputs, unpacked once and held in registers for all rows.
         int8x16_t fours[2][8];
 #pragma GCC unroll 16
         for (int i = 0; i < 16; ++i)

@@ -1,4 +1,4 @@
-// A block of quantised weights in a panel, and the activations that meet it.
+// A block of quantised weights in a panel, and the quantised activations that it is multiplied by.
 //
 // A panel is a run of groups: of eight blocks in the K types, and otherwise of one. A group starts with 32 F16 scales,
 // one for each output; then, where the type has them, 32 F16 minimums, and 32 bytes for each step of each block. Its
@@ -22,8 +22,8 @@ struct OffsetActivations {
 
   std::int8_t q[kBlock];
   float scale;
-  std::int32_t offsets[kParts];  // take the weights' own offset back out
-  [[no_unique_address]] std::conditional_t<kFormat.minimum, float, Nothing> less_sum;
+  std::int32_t offsets[kParts];  // cancel the offset that the unsigned weights carry
+  [[no_unique_address]] std::conditional_t<kFormat.minimum, float, Nothing> negated_sum;
 
   BRINCO_INLINE void set(const float* x) {
     scale = quantise_activations(x, q);
@@ -32,7 +32,7 @@ struct OffsetActivations {
 #pragma GCC unroll 1
       for (int i = 0; i < kBlock / kParts; ++i) sum += q[part * kBlock / kParts + i];
       offsets[part] = sum * -kOffset;
-      if constexpr (kFormat.minimum) less_sum = static_cast<float>(-sum) * scale;
+      if constexpr (kFormat.minimum) negated_sum = static_cast<float>(-sum) * scale;
     }
   }
 };
@@ -55,7 +55,7 @@ class QuantisedBlock {
   // A block's share of its group.
   static constexpr int kBytes = kPanel * kFormat.group_bytes() / kFormat.group_blocks();
 
-  // Of a vector of outputs.
+  // The scales of one vector of outputs.
   struct Scales {
     Floats scale;
     Floats minimum;
@@ -91,7 +91,7 @@ class QuantisedBlock {
     Floats dot = dots[0];
     if constexpr (kFormat.halves) dot = Isa::fma(dots[1], w.halves[1], dot * w.halves[0]);
     Floats total = Isa::fma(dot, w.scale * x.scale, load<Floats>(at));
-    if constexpr (kFormat.minimum) total = Isa::fma(w.minimum, broadcast<Floats>(x.less_sum), total);
+    if constexpr (kFormat.minimum) total = Isa::fma(w.minimum, broadcast<Floats>(x.negated_sum), total);
     store(at, total);
   }
 

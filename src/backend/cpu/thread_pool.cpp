@@ -8,10 +8,10 @@
 namespace brinco {
 namespace {
 
-// Long enough to bridge sampling and drafting between passes; waking a sleeper takes tens of microseconds.
+// Threads spin through the sampling and drafting between passes, since waking one takes tens of microseconds.
 constexpr auto kSpinTime = std::chrono::milliseconds(2);
 
-// Gives way now and then, in case the awaited thread needs this very core. Returns true when it did.
+// Yields now and then, in case the awaited thread needs this core. Returns whether it yielded.
 bool pause(int& spins) {
 #if defined(__x86_64__)
   __builtin_ia32_pause();

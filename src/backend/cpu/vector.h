@@ -22,10 +22,10 @@
 
 namespace brinco::cpu {
 
-// How far ahead of its use a weight is asked for.
+// How far ahead of their use weights are prefetched.
 inline constexpr int kPrefetchBytes = 8192;
 
-// Into the second-level cache, which has more misses in flight than the first.
+// Prefetches into the L2 cache, which can have more misses in flight than L1.
 BRINCO_INLINE void prefetch(const std::byte* address) { __builtin_prefetch(address, 0, 2); }
 
 template <typename Value>
@@ -49,8 +49,8 @@ BRINCO_INLINE Floats broadcast(float value) {
 BRINCO_INLINE constexpr int smaller(int a, int b) { return a < b ? a : b; }
 BRINCO_INLINE constexpr int larger(int a, int b) { return a < b ? b : a; }
 
-// Spreads the requests for one block evenly over the tiles of rows that work on the current one, so that memory stays
-// busy for as long as the arithmetic does.
+// Spreads the prefetches of a later block evenly over the work on the current block, so that memory reads overlap all
+// of the arithmetic.
 class Prefetcher {
  public:
   BRINCO_INLINE Prefetcher(int bytes, int requests) : step_((bytes + requests - 1) / requests) {}
