@@ -19,6 +19,17 @@
 namespace brinco {
 namespace {
 
+struct LlamaShape {
+  int layers;
+  int width;
+  int feed_forward;
+  int heads;
+  int kv_heads;
+  int head_dim;
+  int vocab;
+  int context;
+};
+
 // BF16 values of either sign between 1/128 and 1/32.
 class RandomTensor final : public Tensor {
  public:
@@ -34,7 +45,7 @@ class RandomTensor final : public Tensor {
 
 class RandomLlama final : public TensorStore {
  public:
-  explicit RandomLlama(const ModelShape& shape) {
+  explicit RandomLlama(const LlamaShape& shape) {
     const int queries = shape.heads * shape.head_dim;
     const int keys = shape.kv_heads * shape.head_dim;
     const std::map<std::string, std::vector<std::int64_t>> shapes = {
@@ -64,7 +75,7 @@ class RandomLlama final : public TensorStore {
   std::map<std::string, RandomTensor> tensors_;
 };
 
-ConfigValues config_of(const ModelShape& shape) {
+ConfigValues config_of(const LlamaShape& shape) {
   return {"the random model",
           {{"model_type", std::string("llama")},
            {"tie_word_embeddings", true},
@@ -84,7 +95,7 @@ std::unique_ptr<Backend> open_backend(bool on_gpu) {
   return make_cuda_backend(std::move(gpu), usable_cores());
 }
 
-void measure(bool on_gpu, const ModelShape& shape, DType format, int depth, int rounds) {
+void measure(bool on_gpu, const LlamaShape& shape, DType format, int depth, int rounds) {
   const auto backend = open_backend(on_gpu);
   const RandomLlama store(shape);
   Weights weights(store, backend.get(), format);
@@ -93,7 +104,7 @@ void measure(bool on_gpu, const ModelShape& shape, DType format, int depth, int 
   const Curves curves = time_curves(runner, depth, shape.context, rounds, SteadyClock());
   std::printf("%s, %.0f MB of weights, %.0f MB of keys and values\n", backend->name().c_str(),
               static_cast<double>(weights.totals().bytes) / 1e6,
-              static_cast<double>(runner.kv().store().shape.bytes_per_token()) * depth / 1e6);
+              static_cast<double>(runner.shape().cache.bytes_per_token()) * depth / 1e6);
   const auto print = [&](int context, const std::map<int, double>& curve) {
     std::printf("%s at depth %d, tokens:ms", dtype_name(format), context);
     for (const auto& [tokens, seconds] : curve) std::printf(" %d:%.3f", tokens, 1e3 * seconds);
@@ -110,7 +121,7 @@ int main(int argc, char** argv) try {
   using brinco::DType;
   const bool on_gpu = argc > 1 && std::string(argv[1]) == "--cuda";
   if (on_gpu) --argc, ++argv;
-  const std::map<std::string, brinco::ModelShape> shapes = {{"tiny", {2, 256, 512, 4, 2, 64, 1024, 8192}},
+  const std::map<std::string, brinco::LlamaShape> shapes = {{"tiny", {2, 256, 512, 4, 2, 64, 1024, 8192}},
                                                             {"135m", {30, 576, 1536, 9, 3, 64, 49152, 8192}},
                                                             {"1.7b", {24, 2048, 8192, 32, 32, 64, 49152, 8192}},
                                                             {"8b", {32, 4096, 14336, 32, 8, 128, 128256, 8192}}};

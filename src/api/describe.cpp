@@ -4,6 +4,24 @@
 #include "model/families.h"
 
 namespace brinco {
+namespace {
+
+Description make_description(const ConfigValues& config, ModelShape shape, const WeightTotals& totals,
+                             std::optional<DType> format, const std::string& kv) {
+  if (const std::optional<DType> chosen = kv_format(kv)) shape.set_cache_format(*chosen);
+  return {.family = config.text("model_type"),
+          .shape = shape,
+          .stored_format = dtype_name(totals.stored),
+          .run_format = dtype_name(format.value_or(totals.stored)),
+          .conversion = format,
+          .stored_quantised = is_quantised(totals.stored),
+          .parameters = totals.parameters,
+          .weight_bytes = totals.bytes,
+          .kv_type = shape.cache.groups().front().format,
+          .kv_bytes_per_token = shape.cache.bytes_per_token()};
+}
+
+}  // namespace
 
 std::optional<DType> weight_format(const std::string& name, const char* field) {
   if (name.empty()) return std::nullopt;
@@ -23,23 +41,21 @@ Description describe(const Checkpoint& checkpoint, const std::string& quant, con
   const std::optional<DType> format = weight_format(quant, "quant");
   Weights weights(checkpoint.tensors(), nullptr, format);
   const ModelShape shape = load_model(checkpoint.config(), weights, context)->shape();
-  const WeightTotals totals = weights.totals();
-  const DType kv_type = kv_format(kv).value_or(shape.overflows_f16 ? DType::kF32 : DType::kF16);
-  return {.family = checkpoint.config().text("model_type"),
-          .shape = shape,
-          .stored_format = dtype_name(totals.stored),
-          .run_format = dtype_name(format.value_or(totals.stored)),
-          .conversion = format,
-          .stored_quantised = is_quantised(totals.stored),
-          .parameters = totals.parameters,
-          .weight_bytes = totals.bytes,
-          .kv_type = kv_type,
-          .kv_bytes_per_token = kv_shape(shape, kv_type).bytes_per_token()};
+  return make_description(checkpoint.config(), shape, weights.totals(), format, kv);
+}
+
+Description describe_config(const ConfigValues& config, const std::string& quant, const std::string& kv) {
+  const std::string dtype = config.text("dtype", config.text("torch_dtype", "float32"));
+  const DType stored = dtype == "float32" ? DType::kF32 : (dtype == "float16" ? DType::kF16 : DType::kBF16);
+  const std::optional<DType> format = weight_format(quant, "quant");
+  Weights weights = Weights::assumed(stored, format);
+  const ModelShape shape = shape_from_config(config, weights);
+  return make_description(config, shape, weights.totals(), format, kv);
 }
 
 std::string known_draft(const ConfigValues& config) {
-  // A vocabulary's size tells the series, and the width whether the model is large enough to gain. The first fit
-  // counts.
+  // The vocabulary size identifies the series, and the width says whether the model is large enough to gain from a
+  // draft. The first matching row wins.
   struct Series {
     const char* model_type;
     int least_vocab;

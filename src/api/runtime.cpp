@@ -160,7 +160,7 @@ CostModel Runtime::load(Loaded& loaded, const Checkpoint& checkpoint, const Engi
   const ModelShape& shape = about.shape;
   const CostCache& cache = loaded.cost_cache.emplace(
       cat(processor_name(), "; ", backend_->name(), "; ", about.parameters, " parameters as ", about.run_format, " in ",
-          about.weight_bytes, " bytes; ", shape.layers, " layers of ", shape.width, "; ", shape.kv_heads,
+          about.weight_bytes, " bytes; ", shape.layers, " layers of ", shape.width, "; ", shape.largest.kv_heads,
           " KV heads as ", dtype_name(about.kv_type)));
   if (const std::optional<CostModel> known = cache.load()) return *known;
   const CostModel costs = measure_costs(*loaded.runner, weights.totals(), kMeasureSeconds, clock_);

@@ -75,15 +75,14 @@ class WatchedModel final : public Model {
 
   const ModelShape& shape() const override { return model_->shape(); }
 
-  Rows forward(Backend& backend, const Batch& batch, KvStore& store, Workspace& workspace) const override {
-    const Rows logits = model_->forward(backend, batch, store, workspace);
-    if (!batch.outputs.empty()) last_ = logits.from(static_cast<int>(batch.outputs.size()) - 1);
+  Rows forward(const ForwardPass& pass) const override {
+    const Rows logits = model_->forward(pass);
+    if (logits.count > 0) last_ = logits.from(logits.count - 1);
     return logits;
   }
 
-  void encode(Backend& backend, const Source& source, Batch& slice, KvStore& store,
-              Workspace& workspace) const override {
-    model_->encode(backend, source, slice, store, workspace);
+  void encode(const ForwardPass& pass, const Source& source, Batch& slice) const override {
+    model_->encode(pass, source, slice);
   }
 
   // Empty if there have been none since the last call.

@@ -39,13 +39,12 @@ class FrozenModel final : public Model {
 
   const ModelShape& shape() const override { return shape_; }
 
-  Rows forward(Backend&, const Batch& batch, KvStore&, Workspace&) const override {
-    return {.buffer = logits_.get(), .count = static_cast<int>(batch.outputs.size()), .width = shape_.vocab};
+  Rows forward(const ForwardPass& pass) const override {
+    return {.buffer = logits_.get(), .count = static_cast<int>(pass.batch.outputs.size()), .width = shape_.vocab};
   }
 
  private:
-  ModelShape shape_{
-      .layers = 1, .width = 1, .feed_forward = 1, .heads = 1, .kv_heads = 1, .head_dim = 1, .context = kContext};
+  ModelShape shape_{.layers = 1, .width = 1, .context = kContext};
   std::unique_ptr<Buffer> logits_;
 };
 

@@ -103,8 +103,8 @@ CostModel measure_costs(Runner& runner, const WeightTotals& weights, double budg
   }
   // Keys come in at the speed of weights. Their float arithmetic is about a third as fast as integer weights'.
   const double in_pass = static_cast<double>(shape.layers) / (shape.layers + shape.encoder_layers);
-  const double key_share = runner.kv().store().shape.bytes_per_token() / (in_pass * weights.bytes);
-  const double work_share = 2.0 * shape.layers * shape.heads * shape.head_dim / (in_pass * weights.parameters);
+  const double key_share = shape.work.cache_bytes_per_token / (in_pass * weights.bytes);
+  const double work_share = shape.work.attention_operations / 2 / (in_pass * weights.parameters);
   const double slowdown = weights.bytes < 3 * weights.parameters / 2 ? 3 : 1;
   CostModel costs(curve, curve[0] * key_share, curve.back() / knots.back() * work_share * slowdown / 2);
   if (shape.has_encoder()) {

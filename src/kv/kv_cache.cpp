@@ -10,8 +10,8 @@ namespace {
 
 int pages_of(std::span<const Token> source) { return ceil_div(static_cast<int>(source.size()), kPageTokens); }
 
-// Keeps apart tenants, and sources that begin alike. It holds the exact length and pages are matched by their tokens,
-// so equal hashes of different sources could only cost a miss.
+// The salt separates tenants, and sources that begin alike. It includes the source's exact length, and pages are also
+// matched by their tokens, so a hash collision between two sources can only cause a cache miss.
 std::uint64_t salt_of(std::span<const Token> source, std::uint64_t tenant) {
   std::uint64_t hash = 0;
   for (const Token token : source) hash = mix(hash, token);
@@ -35,18 +35,18 @@ KvSequence::KvSequence(int most_tokens, std::uint64_t tenant) : tenant_(tenant) 
   pages_.reserve(ceil_div(most_tokens + TokenTree::kCapacity, kPageTokens));
 }
 
-KvCache::KvCache(Backend& backend, const KvShape& shape, int pages, int idle_pages)
-    : backend_(backend), store_(backend.allocate_kv(shape, pages)), pool_(pages, idle_pages) {
+KvCache::KvCache(Backend& backend, const CacheLayout& layout, int pages, int idle_pages)
+    : storage_(backend, layout, pages), pool_(pages, idle_pages) {
   copies_.reserve(TokenTree::kCapacity);
 }
 
-// In the trie, for the sequence's own page `number`.
+// The page that precedes the sequence's own page `number` in the trie.
 int KvCache::page_before(const KvSequence& sequence, int number) {
   if (number > 0) return sequence.pages_[number - 1];
   return sequence.source_pages_.empty() ? PagePool::kNone : sequence.source_pages_.back();
 }
 
-// Its last page, if all are cached.
+// Returns the source's last page if all its pages are cached, and otherwise PagePool::kNone.
 int KvCache::find_source(std::span<const Token> source, std::uint64_t salt) const {
   PagePool::Match match;
   for (int number = 0; number < pages_of(source); ++number) {
@@ -54,6 +54,15 @@ int KvCache::find_source(std::span<const Token> source, std::uint64_t salt) cons
     if (match.tokens < kPageTokens) return PagePool::kNone;
   }
   return match.page;
+}
+
+int KvCache::pages_needed(std::span<const Token> source, int rows) {
+  return pages_of(source) + ceil_div(rows, kPageTokens);
+}
+
+int KvCache::prefill_rows(std::span<const Token> tokens, int reusable, std::span<const Token> source,
+                          std::uint64_t tenant) const {
+  return static_cast<int>(source.size() + tokens.size()) - cached_prefix(tokens.first(reusable), source, tenant);
 }
 
 int KvCache::cached_prefix(std::span<const Token> tokens, std::span<const Token> source, std::uint64_t tenant) const {
@@ -91,12 +100,12 @@ bool KvCache::open(KvSequence& sequence, std::span<const Token> tokens, std::spa
   }
   sequence.published_ = length / kPageTokens;
   if (match.tokens > 0 && pool_.available() > 0) {
-    // A page that will be written to cannot be shared. If the pool hands out the source itself, it is still intact.
+    // A page that will be written to cannot be shared, so copy it. If the pool returns that very page, it is intact.
     const int page = pool_.acquire();
     sequence.pages_.push_back(page);
     copies_.clear();
     for (int i = 0; i < match.tokens; ++i) copies_.push_back({match.page * kPageTokens + i, page * kPageTokens + i});
-    if (page != match.page) backend_.copy_kv(copies_, *store_);
+    if (page != match.page) storage_.copy_slots(copies_);
     length += match.tokens;
   }
   sequence.tokens_.assign(tokens.begin(), tokens.begin() + length);
@@ -175,9 +184,9 @@ void KvCache::commit(KvSequence& sequence, int last) {
     if (guess.depth == at) continue;
     copies_.push_back({slot_in(sequence.pages_, base + at), slot_in(sequence.pages_, base + guess.depth)});
   }
-  // A deep guess may land where a shallow one lies, so the shallow ones move first.
+  // A deep guess may move into a shallow one's old slot, so the shallow ones move first.
   std::reverse(copies_.begin(), copies_.end());
-  if (!copies_.empty()) backend_.copy_kv(copies_, *store_);
+  storage_.copy_slots(copies_);
   sequence.committed_ = sequence.size();
   trim(sequence, sequence.size());
   while (sequence.published_ < sequence.size() / kPageTokens) publish_next(sequence);

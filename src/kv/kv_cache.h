@@ -1,12 +1,12 @@
 #pragma once
 
 #include <cstdint>
-#include <memory>
 #include <span>
 #include <vector>
 
 #include "backend/backend.h"
 #include "batch/batch.h"
+#include "kv/cache_storage.h"
 #include "kv/page_pool.h"
 
 namespace brinco {
@@ -24,6 +24,8 @@ class KvSequence {
   bool holds_pages() const { return !pages_.empty() || !source_pages_.empty(); }
 
   Source source() const { return {source_, source_pages_}; }
+
+  // How many tokens of the source the encoder has yet to read: all or none.
   int unencoded() const { return encoded_ ? 0 : source().size(); }
 
   // How many keys its next row attends to.
@@ -49,32 +51,44 @@ class KvSequence {
   std::uint64_t salt_ = 0;
 };
 
-// Paged keys and values for one model, with reuse of prefixes. The only code that assigns slots.
+// The paged KV cache of one model, with prefix caching. This is the only code that assigns slots.
 //
 // A round is: reserve, add_trunk, add_guess for each node, run the pass (a draft model adds and runs several times),
 // commit. A sequence's rows must be added to a batch without another's in between, and it must be closed before it is
 // destroyed.
 //
-// A source's pages come from the same pool. In the prefix trie they stand before the sequence's own, whose keys depend
+// A source's pages come from the same pool. In the prefix trie they come before the sequence's own, whose keys depend
 // on them. They are reused whole or not at all, since each of their keys depends on every token of the source.
 class KvCache {
  public:
   static constexpr int kAfterTrunk = -1;
 
   // `idle_pages` is as in PagePool.
-  KvCache(Backend& backend, const KvShape& shape, int pages, int idle_pages);
+  KvCache(Backend& backend, const CacheLayout& layout, int pages, int idle_pages);
 
-  KvStore& store() { return *store_; }
+  CacheStorage& storage() { return storage_; }
+  KvStore& store(int group = 0) { return storage_.store(group); }
   const PagePool& pool() const { return pool_; }
 
-  // How many tokens of `source` and `tokens` together open() would take over, given a spare page.
+  // The pages that a new sequence takes for its source and `rows` rows, if nothing of it is cached.
+  static int pages_needed(std::span<const Token> source, int rows);
+
+  // How many rows the encoder and the decoder must run for a new sequence, if open() is given the first `reusable`
+  // of its tokens.
+  int prefill_rows(std::span<const Token> tokens, int reusable, std::span<const Token> source,
+                   std::uint64_t tenant) const;
+
+  // Whether the pool is large enough for any one request of up to `context` tokens.
+  bool fits_context(int context) const { return pool_.capacity() >= storage_.layout().pages_for_context(context); }
+
+  // How many tokens of `source` and `tokens` together open() would reuse, given a spare page.
   int cached_prefix(std::span<const Token> tokens, std::span<const Token> source = {}, std::uint64_t tenant = 0) const;
 
   // Starts an empty sequence with pages for its source, which must stay in place until close(), and with the longest
   // cached prefix of `tokens`. Returns false and changes nothing if the source has no room.
   bool open(KvSequence& sequence, std::span<const Token> tokens, std::span<const Token> source = {});
 
-  // After the encoder has written the source's pages.
+  // Call this after the encoder has written the source's pages. Other sequences can then reuse them.
   void commit_source(KvSequence& sequence);
 
   // How many more rows reserve() could make room for.
@@ -83,7 +97,7 @@ class KvCache {
   // Makes room for `rows` more, or returns false and changes nothing.
   bool reserve(KvSequence& sequence, int rows);
 
-  // The last `outputs` rows get logits. Not after a guess.
+  // Adds rows for known tokens. The last `outputs` of them get logits. The sequence must have no guesses.
   void add_trunk(KvSequence& sequence, std::span<const Token> tokens, int outputs, Batch& batch);
 
   // `parent` is an earlier guess's number or kAfterTrunk. Returns this one's number.
@@ -109,8 +123,7 @@ class KvCache {
   void publish_next(KvSequence& sequence);
   void trim(KvSequence& sequence, int tokens);
 
-  Backend& backend_;
-  std::unique_ptr<KvStore> store_;
+  CacheStorage storage_;
   PagePool pool_;
   std::vector<SlotCopy> copies_;
 };

@@ -1,4 +1,4 @@
 brinco_library(model
-  SOURCES families.cpp gemma3.cpp gpt2.cpp llama.cpp llama_style.cpp phi3.cpp relative_bias.cpp rope.cpp runner.cpp
-          t5.cpp transformer.cpp weights.cpp
+  SOURCES attention.cpp config_only.cpp families.cpp gemma3.cpp gpt2.cpp layer.cpp llama.cpp loading.cpp phi3.cpp
+          relative_bias.cpp rope.cpp runner.cpp t5.cpp transformer.cpp weights.cpp workspace.cpp
   PUBLIC brinco_kv)

@@ -17,9 +17,14 @@ struct Family {
 
 std::span<const Family> families();
 
-// Throws, naming the key or tensor, for whatever it cannot run exactly. If `weights` has no backend, the result is
-// good only for its shape. `context` is the one that the user asked for, or 0; it chooses LongRoPE's factors.
+// Throws, naming the key or tensor, for whatever it cannot run exactly. If `weights` has no backend, only the result's
+// shape may be used. `context` is the one that the user asked for, or 0; it chooses LongRoPE's factors.
 std::unique_ptr<Model> load_model(const ConfigValues& config, Weights& weights, int context = 0);
+
+// The shape that a config implies, with `weights` from Weights::assumed. This accepts more than load_model: options
+// that change no size are ignored, and a dense model of an unknown type is read as a Llama. The context is the config's
+// own, without rope scaling.
+ModelShape shape_from_config(const ConfigValues& config, Weights& weights);
 
 // The text_config of a multimodal model; any other config as it is.
 ConfigValues text_config(const ConfigValues& config);

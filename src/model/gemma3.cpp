@@ -1,16 +1,16 @@
-// Gemma 3, or the text half of it: norms on both sides of each block, and sliding layers with a rope of their own.
+// Gemma 3, or the text half of it: norms on both sides of each sublayer, and sliding layers with a rope of their own.
 #include <cmath>
 
 #include "base/config_keys.h"
 #include "base/fail.h"
 #include "model/families.h"
-#include "model/llama_style.h"
+#include "model/loading.h"
 
 namespace brinco {
 namespace {
 
-// The multimodal checkpoints write down only what differs from transformers' defaults.
-ConfigValues read_settings(const ConfigValues& file) {
+// The multimodal checkpoints list only what differs from transformers' defaults.
+ConfigValues read_gemma3_config(const ConfigValues& file) {
   ConfigValues config = with_defaults(text_config(file), {{"vocab_size", 262208.0},
                                                           {"hidden_size", 2304.0},
                                                           {"intermediate_size", 9216.0},
@@ -28,7 +28,7 @@ ConfigValues read_settings(const ConfigValues& file) {
 }
 
 // Where the multimodal checkpoints of old and new transformers, and the text ones, keep the decoder.
-std::string find_root(const Weights& weights) {
+std::string find_gemma3_root(const Weights& weights) {
   for (const char* root : {"language_model.model.", "model.language_model.", "language_model.", ""}) {
     if (weights.has(cat(root, "norm.weight"))) return root;
   }
@@ -38,47 +38,48 @@ std::string find_root(const Weights& weights) {
 }  // namespace
 
 std::unique_ptr<Model> load_gemma3(const ConfigValues& file, Weights& weights) {
-  const ConfigValues config = read_settings(file);
-  auto model = std::make_unique<Transformer>();
-  ModelShape& shape = model->sizes = read_llama_shape(config);
-  const RopeKeys global{.parameters = "rope_parameters.full_attention.", .usual_theta = 1e6};
-  const RopeKeys local{
-      .parameters = "rope_parameters.sliding_attention.", .scaling = "", .theta = "rope_local_base_freq"};
-  shape.context = model->ropes.emplace_back(config, shape.head_dim, shape.context, global).context();
-  model->ropes.emplace_back(config, shape.head_dim, shape.context, local);
-  model->embedding_scale = std::sqrt(static_cast<float>(shape.width));
-  model->activation = read_activation(config, "hidden_activation", "gelu_pytorch_tanh");
-  model->gated = true;
+  const ConfigValues config = read_gemma3_config(file);
+  const LlamaSizes sizes = read_llama_sizes(config);
+  const AttentionSizes& heads = sizes.attention;
+  const Rope global(config, heads.head_dim, sizes.context,
+                    {.parameters = "rope_parameters.full_attention.", .usual_theta = 1e6});
+  const Rope local(
+      config, heads.head_dim, global.context(),
+      {.parameters = "rope_parameters.sliding_attention.", .scaling = "", .theta = "rope_local_base_freq"});
+  TransformerSpec model{.width = sizes.width, .vocab = sizes.vocab, .context = global.context()};
+  const RopeColumns global_columns = model.ropes.add(global);
+  const RopeColumns local_columns = model.ropes.add(local);
+  model.embedding_scale = std::sqrt(static_cast<float>(sizes.width));
+  const Activation activation = read_activation(config, "hidden_activation", "gelu_pytorch_tanh");
   const float scale = 1 / std::sqrt(static_cast<float>(config.count("query_pre_attn_scalar", 256)));
   const int pattern = config.count("sliding_window_pattern", 6);
   const bool bias = config.flag("attention_bias", false);
 
-  const TensorScope root{weights, find_root(weights), read_epsilon(config, "rms_norm_eps", 1e-6),
+  const TensorScope root{weights, find_gemma3_root(weights), read_epsilon(config, "rms_norm_eps", 1e-6),
                          file.flag(kNormsIncludeOne, false) ? 0.0F : 1.0F};
-  const int queries = shape.heads * shape.head_dim;
-  const int keys = shape.kv_heads * shape.head_dim;
-  for (int i = 0; i < shape.layers; ++i) {
+  for (int i = 0; i < sizes.layers; ++i) {
     const TensorScope in = root.layer(i);
-    Layer& layer = model->layers.emplace_back();
-    layer.attention = {i, scale, read_window(config, i, (i + 1) % pattern != 0)};
-    layer.rope = layer.attention.window > 0 ? 1 : 0;
-    layer.attention_norm = in.rms_norm("input_layernorm", shape.width);
-    layer.projections = in.linear(
-        {{"self_attn.q_proj", queries}, {"self_attn.k_proj", keys}, {"self_attn.v_proj", keys}}, shape.width, bias);
-    layer.query_norm = in.rms_norm("self_attn.q_norm", shape.head_dim);
-    layer.key_norm = in.rms_norm("self_attn.k_norm", shape.head_dim);
-    layer.attention_out = in.linear({{"self_attn.o_proj", shape.width}}, queries, bias);
-    layer.attention_out_norm = in.rms_norm("post_attention_layernorm", shape.width);
-    layer.feed_forward_norm = in.rms_norm("pre_feedforward_layernorm", shape.width);
-    layer.up = in.linear({{"mlp.gate_proj", shape.feed_forward}, {"mlp.up_proj", shape.feed_forward}}, shape.width);
-    layer.down = in.linear({{"mlp.down_proj", shape.width}}, shape.feed_forward);
-    layer.down_norm = in.rms_norm("post_feedforward_layernorm", shape.width);
+    const int window = read_window(config, i, (i + 1) % pattern != 0);
+    Sublayer<Mixer> mixer{.input_norm = in.rms_norm("input_layernorm", sizes.width)};
+    SelfAttention::Spec attention{
+        .sizes = heads, .scale = scale, .window = window, .rope = window > 0 ? local_columns : global_columns};
+    attention.qkv = in.llama_qkv(heads, sizes.width, bias);
+    attention.query_norm = in.rms_norm("self_attn.q_norm", heads.head_dim);
+    attention.key_norm = in.rms_norm("self_attn.k_norm", heads.head_dim);
+    attention.output = in.linear({{"self_attn.o_proj", sizes.width}}, heads.query_width(), bias);
+    mixer.part = std::make_unique<SelfAttention>(std::move(attention));
+    mixer.output_norm = in.rms_norm("post_attention_layernorm", sizes.width);
+
+    Sublayer<FeedForward> mlp{.input_norm = in.rms_norm("pre_feedforward_layernorm", sizes.width)};
+    mlp.part = in.llama_mlp(sizes.width, sizes.feed_forward, activation, /*bias=*/false);
+    mlp.output_norm = in.rms_norm("post_feedforward_layernorm", sizes.width);
+    model.decoder.layers.emplace_back(std::move(mixer), std::move(mlp));
   }
-  model->final_norm = root.rms_norm("norm", shape.width);
-  model->load_embeddings(weights, root.prefix + "embed_tokens.weight",
-                         root.prefix == "language_model.model." ? "language_model.lm_head.weight" : "lm_head.weight",
-                         file.flag("tie_word_embeddings", config.flag("tie_word_embeddings", true)));
-  return model;
+  model.decoder.final_norm = root.rms_norm("norm", sizes.width);
+  model.load_embeddings(weights, root.prefix + "embed_tokens.weight",
+                        root.prefix == "language_model.model." ? "language_model.lm_head.weight" : "lm_head.weight",
+                        file.flag("tie_word_embeddings", config.flag("tie_word_embeddings", true)));
+  return make_transformer(std::move(model));
 }
 
 }  // namespace brinco

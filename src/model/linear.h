@@ -14,7 +14,11 @@ struct Linear {
     std::unique_ptr<Buffer> bias;  // may be null
   };
 
+  int inputs = 0;
+  int outputs = 0;  // of all pieces
   std::vector<Piece> pieces;
+
+  double parameters() const { return static_cast<double>(inputs) * outputs; }
 
   // Writes as many columns of `out` as there are outputs.
   void apply(Backend& backend, Rows in, Rows out, Write write) const {

@@ -1,28 +1,19 @@
 #pragma once
 
-#include <memory>
-#include <vector>
-
 #include "backend/backend.h"
 #include "batch/batch.h"
+#include "kv/cache_storage.h"
 #include "model/shape.h"
+#include "model/workspace.h"
 
 namespace brinco {
 
-// The buffers of one pass, kept between passes so that a step allocates nothing.
-struct Workspace {
-  Workspace(Backend& backend, const ModelShape& shape, int max_rows);
-
-  std::vector<std::unique_ptr<Buffer>> buffers;
-  std::vector<float> host;  // as large as `turns`
-  Rows residual;
-  Rows normalised;
-  Rows projections;  // queries, keys, values
-  Rows attended;
-  Rows hidden;  // twice the feed-forward width
-  Rows turns;   // a head wide for each rope
-  Rows logits;
-  Rows encoded;  // a row for each token of the context, if the model has an encoder
+// What a model and its parts work with during one pass.
+struct ForwardPass {
+  Backend& backend;
+  const Batch& batch;
+  CacheStorage& cache;
+  Workspace& workspace;
 };
 
 // Immutable weights on one backend.
@@ -32,17 +23,13 @@ class Model {
 
   virtual const ModelShape& shape() const = 0;
 
-  // Stores every row's keys and values, and returns the logits of batch.outputs, which live in the workspace.
-  virtual Rows forward(Backend& backend, const Batch& batch, KvStore& store, Workspace& workspace) const = 0;
+  // Stores every row's keys and values, writes the workspace's taps, and returns the logits of batch.outputs. The
+  // logits live in the workspace.
+  virtual Rows forward(const ForwardPass& pass) const = 0;
 
-  // Runs the encoder, and stores the keys and values that each decoder layer takes from it in the source's pages.
-  // `slice` is scratch space.
-  virtual void encode(Backend& /*backend*/, const Source& /*source*/, Batch& /*slice*/, KvStore& /*store*/,
-                      Workspace& /*workspace*/) const {}
+  // Runs the encoder over a whole source, and fills the source's pages for the decoder. It works a slice at a time, by
+  // overwriting `slice`, which must be the pass's batch.
+  virtual void encode(const ForwardPass& /*pass*/, const Source& /*source*/, Batch& /*slice*/) const {}
 };
-
-inline KvShape kv_shape(const ModelShape& shape, DType type) {
-  return {shape.layers, shape.kv_heads, shape.head_dim, type};
-}
 
 }  // namespace brinco

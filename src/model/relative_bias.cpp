@@ -24,7 +24,7 @@ int bucket_of(int distance, int buckets, int max_distance) {
 }  // namespace
 
 BiasTable load_relative_bias(const ConfigValues& config, Weights& weights, const std::string& name, int heads,
-                             Sight sight) {
+                             BiasDirection direction) {
   const int buckets = config.count("relative_attention_num_buckets", 32, kMaxBuckets);
   const int max_distance = config.count("relative_attention_max_distance", 128, kMaxDistance);
   if (buckets < 4) config.refuse("relative_attention_num_buckets", "must be at least 4");
@@ -37,7 +37,7 @@ BiasTable load_relative_bias(const ConfigValues& config, Weights& weights, const
   const int width = 2 * reach + 1;
   std::vector<float> table(static_cast<std::size_t>(heads) * width);
   for (int offset = -reach; offset <= reach; ++offset) {
-    const int bucket = sight == Sight::kBackwards
+    const int bucket = direction == BiasDirection::kCausal
                            ? bucket_of(std::max(0, -offset), buckets, max_distance)
                            : (offset > 0 ? buckets / 2 : 0) + bucket_of(std::abs(offset), buckets / 2, max_distance);
     for (int head = 0; head < heads; ++head) table[head * width + reach + offset] = learned[bucket * heads + head];

@@ -10,9 +10,9 @@
 namespace brinco {
 
 // Keys on both sides of a query share the buckets in an encoder. A decoder gives them all to earlier keys.
-enum class Sight { kBothWays, kBackwards };
+enum class BiasDirection { kBidirectional, kCausal };
 
-// Owns a RelativeBias, with the buckets spelled out by distance.
+// Owns a RelativeBias, with an entry for each distance in place of buckets.
 struct BiasTable {
   std::unique_ptr<Buffer> table;
   int reach = 0;
@@ -22,6 +22,6 @@ struct BiasTable {
 
 // `name` is a tensor of [buckets, heads].
 BiasTable load_relative_bias(const ConfigValues& config, Weights& weights, const std::string& name, int heads,
-                             Sight sight);
+                             BiasDirection direction);
 
 }  // namespace brinco

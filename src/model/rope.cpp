@@ -48,7 +48,7 @@ Rope::Rope(const ConfigValues& config, int head_dim, int context, const RopeKeys
     const float exponent = static_cast<float>(i) / static_cast<float>(turned);
     frequencies_.push_back(1.0F / static_cast<float>(exp_f64(exponent * log_f64(theta))));
   }
-  // How a GGUF file holds Llama 3's scaling.
+  // A GGUF file holds Llama 3's scaling as a divisor for each frequency.
   for (std::size_t i = 0; config.has("brinco.rope_divisors.0") && i < frequencies_.size(); ++i) {
     frequencies_[i] /= static_cast<float>(positive(config, cat("brinco.rope_divisors.", i)));
   }
@@ -135,6 +135,27 @@ void Rope::fill(int position, std::span<float> turns) const {
     turns[i] = static_cast<float>(turn.cos) * magnitude_;
     turns[frequencies_.size() + i] = static_cast<float>(turn.sin) * magnitude_;
   }
+}
+
+RopeColumns RopeSet::add(const Rope& rope) {
+  const RopeColumns columns{width_, rope.width()};
+  ropes_.push_back(rope);
+  width_ += rope.width();
+  return columns;
+}
+
+void RopeSet::write_turns(const ForwardPass& pass) const {
+  if (ropes_.empty()) return;
+  const Rows turns = pass.workspace.rope(pass.batch.size());
+  const std::span<float> on_host = pass.workspace.rope_on_host(turns.count);
+  for (int row = 0; row < turns.count; ++row) {
+    int first = row * turns.stride;
+    for (const Rope& rope : ropes_) {
+      rope.fill(pass.batch.positions[row], on_host.subspan(first));
+      first += rope.width();
+    }
+  }
+  pass.backend.write(on_host, *turns.buffer);
 }
 
 }  // namespace brinco

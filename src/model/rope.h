@@ -5,6 +5,7 @@
 #include <vector>
 
 #include "base/config_values.h"
+#include "model/model.h"
 
 namespace brinco {
 
@@ -30,10 +31,10 @@ class Rope {
   // YaRN stretches the model's context. LongRoPE keeps to the original one, unless kAskedContext exceeds that.
   int context() const { return context_; }
 
-  // How many columns it turns, from the start of each head.
+  // How many columns it rotates, from the start of each head.
   int width() const { return 2 * static_cast<int>(frequencies_.size()); }
 
-  // A row for Backend::rotate.
+  // Writes the cosines and then the sines for one position, as Backend::rotate takes them.
   void fill(int position, std::span<float> turns) const;
 
  private:
@@ -44,6 +45,27 @@ class Rope {
   std::vector<float> frequencies_;
   float magnitude_ = 1;
   int context_;
+};
+
+// Where one rope's cosines and sines lie in Workspace::rope.
+struct RopeColumns {
+  int first = 0;
+  int width = 0;
+};
+
+// A model's ropes. Layers share them, so each is computed once in a pass.
+class RopeSet {
+ public:
+  RopeColumns add(const Rope& rope);
+
+  int width() const { return width_; }
+
+  // Fills Workspace::rope for the positions of the batch.
+  void write_turns(const ForwardPass& pass) const;
+
+ private:
+  std::vector<Rope> ropes_;
+  int width_ = 0;
 };
 
 }  // namespace brinco

@@ -6,13 +6,22 @@
 #include "batch/token_tree.h"
 
 namespace brinco {
+namespace {
+
+ModelShape with_cache_format(ModelShape shape, std::optional<DType> format) {
+  if (format) shape.set_cache_format(*format);
+  return shape;
+}
+
+}  // namespace
 
 Runner::Runner(Backend& backend, const Model& model, const RunnerOptions& options)
     : backend_(backend),
       model_(model),
+      shape_(with_cache_format(model.shape(), options.kv_type)),
       max_rows_(options.max_rows),
-      kv_(backend, kv_shape(model.shape(), options.kv_type), options.pages, options.idle_pages),
-      workspace_(backend, model.shape(), options.max_rows) {
+      kv_(backend, shape_.cache, options.pages, options.idle_pages),
+      workspace_(backend, shape_, options.max_rows) {
   batch_.tokens.reserve(max_rows_);
   batch_.positions.reserve(max_rows_);
   batch_.rows.reserve(max_rows_);
@@ -23,18 +32,27 @@ Runner::Runner(Backend& backend, const Model& model, const RunnerOptions& option
 
 void Runner::run() {
   if (batch_.size() > max_rows_) fail("a pass of ", batch_.size(), " rows is over the limit of ", max_rows_);
-  logits_ = model_.forward(backend_, batch_, kv_.store(), workspace_);
+  logits_ = model_.forward(pass());
+  last_rows_ = batch_.size();
   backend_.finish();
   batch_.clear();
+}
+
+void Runner::set_taps(std::span<const int> taps) {
+  for (const int tap : taps) {
+    if (tap != kFinalStateTap && (tap < 0 || tap >= shape_.layers)) {
+      fail("cannot tap layer ", tap, ": the model has layers 0 to ", shape_.layers - 1);
+    }
+  }
+  workspace_.set_taps(taps);
 }
 
 int Runner::encode(KvSequence& sequence) {
   const int tokens = sequence.unencoded();
   if (tokens == 0) return 0;
-  if (tokens > workspace_.encoded.count) {
-    fail("an input of ", tokens, " tokens is over the encoder's limit of ", workspace_.encoded.count);
-  }
-  model_.encode(backend_, sequence.source(), batch_, kv_.store(), workspace_);
+  const int limit = workspace_.encoder_residual().count;
+  if (tokens > limit) fail("an input of ", tokens, " tokens is over the encoder's limit of ", limit);
+  model_.encode(pass(), sequence.source(), batch_);
   backend_.finish();
   batch_.clear();
   kv_.commit_source(sequence);

@@ -1,5 +1,6 @@
 #pragma once
 
+#include <optional>
 #include <span>
 
 #include "backend/backend.h"
@@ -9,7 +10,7 @@
 namespace brinco {
 
 struct RunnerOptions {
-  DType kv_type = DType::kF16;
+  std::optional<DType> kv_type;  // overrides the format of the model's cache groups
   int pages = 0;
   int idle_pages = 0;  // as in PagePool
   int max_rows = 128;  // of one pass
@@ -20,34 +21,49 @@ class Runner {
  public:
   Runner(Backend& backend, const Model& model, const RunnerOptions& options);
 
-  const ModelShape& shape() const { return model_.shape(); }
+  // The model's shape, with the cache format that this runner uses.
+  const ModelShape& shape() const { return shape_; }
   int max_rows() const { return max_rows_; }
   KvCache& kv() { return kv_; }
   const KvCache& kv() const { return kv_; }
   Batch& batch() { return batch_; }
 
-  // Runs the batch to its end and empties it.
+  // Runs the batch, waits for the backend, and empties the batch.
   void run();
 
   // `output` counts the rows that asked for logits in the last pass.
   std::span<const float> logits(int output) { return backend_.read(logits_, output); }
   std::span<Candidate> top_k(int output, std::span<Candidate> best) { return backend_.top_k(logits_, output, best); }
 
+  // Chooses the hidden states that later passes keep for every row: decoder layer numbers, or kFinalStateTap. Taps
+  // change no logit. With none, which is the default, passes do no extra work.
+  void set_taps(std::span<const int> taps);
+
+  // A row of the last pass in the tap at `index` of those chosen. It is valid until the next backend operation.
+  std::span<const float> tap(int index, int row) { return backend_.read(workspace_.tapped(last_rows_, index), row); }
+
+  // All taps of the last pass side by side, on the backend.
+  Rows taps() const { return workspace_.tapped(last_rows_); }
+
   // Encodes the sequence's source unless that has been done, and returns how many tokens it read. It must come before
   // the sequence's first row, and while the batch is empty.
   int encode(KvSequence& sequence);
 
-  // Adds known tokens in passes of their own, without logits. Room must have been reserved or be there.
+  // Adds known tokens in passes of their own, without logits. Throws if the cache has no room for them.
   void read(KvSequence& sequence, std::span<const Token> tokens);
 
  private:
+  ForwardPass pass() { return {backend_, batch_, kv_.storage(), workspace_}; }
+
   Backend& backend_;
   const Model& model_;
+  ModelShape shape_;
   int max_rows_;
   KvCache kv_;
   Workspace workspace_;
   Batch batch_;
   Rows logits_;
+  int last_rows_ = 0;
 };
 
 }  // namespace brinco

@@ -1,34 +1,67 @@
+// What is known of a model apart from its weights.
 #pragma once
 
+#include <cstddef>
 #include <span>
+#include <vector>
 
 #include "brinco/token.h"
+#include "kv/cache_layout.h"
 
 namespace brinco {
 
-// The sizes that every family has.
-struct ModelShape {
-  int layers = 0;
-  int width = 0;
+// The work that a model does, summed over its parts. Cost models start from this. A parameter counts if it belongs to a
+// matrix that is multiplied, so embedding lookups, norms and biases do not.
+struct ModelWork {
+  double row_parameters = 0;        // for each row of a pass that gets logits, the output head included
+  double head_parameters = 0;       // of those, the output head's
+  double skipped_parameters = 0;    // of those, what a row without logits skips: the head and most of the last layer
+  double encoder_parameters = 0;    // for each token of a source, the decoder's keys and values of it included
+  double attention_operations = 0;  // multiplies and adds, for each position that one row attends to
+  std::size_t cache_bytes_per_token = 0;  // as CacheLayout::bytes_per_token
+};
+
+// The largest of each size over a model's layers. These are for display: layers may differ, so work and memory must
+// not be computed from them.
+struct LayerSizes {
   int feed_forward = 0;
   int heads = 0;
   int kv_heads = 0;
   int head_dim = 0;
+};
+
+// The buffers that a model's parts need in its Workspace, in floats for each row.
+struct WorkspaceSizes {
+  std::vector<int> scratch;  // one entry for each buffer; all parts share them
+  int rope = 0;              // the cosines and sines of all ropes
+  int branch = 0;            // a part's output, where that cannot be added straight to the residual
+};
+
+struct ModelShape {
+  int layers = 0;  // of the decoder
+  int width = 0;   // of the residual
   int vocab = 0;
   int context = 0;
-  bool overflows_f16 = false;  // then its cache holds f32 unless told otherwise
-
-  // With an encoder, `layers` are the decoder's, and its first row holds the start token.
   int encoder_layers = 0;
-  Token start_token = 0;
+  Token start_token = 0;  // with an encoder, the decoder's first token
+  LayerSizes largest;
+  CacheLayout cache;
+  WorkspaceSizes workspace;
+  ModelWork work;
 
   bool has_encoder() const { return encoder_layers > 0; }
+
+  // Overrides the cache format that the family chose.
+  void set_cache_format(DType format) {
+    cache.set_format(format);
+    work.cache_bytes_per_token = cache.bytes_per_token();
+  }
 };
 
 // A prompt as a model takes it.
 struct PromptParts {
   std::span<const Token> source;   // what the encoder reads, if there is one
-  std::span<const Token> opening;  // what the reply goes on from
+  std::span<const Token> opening;  // the decoder's tokens before the reply
 };
 
 // The parts point into both arguments.

@@ -1,131 +1,170 @@
 #include "model/transformer.h"
 
-#include "base/fail.h"
+#include <algorithm>
+
+#include "model/residual.h"
 
 namespace brinco {
 namespace {
 
-// `turns` may be narrower than a head, and leaves the rest of each head alone.
-void rotate_heads(Backend& backend, Rows heads, int head_dim, Rows turns) {
-  if (turns.width == head_dim) return backend.rotate(heads, turns);
-  for (int first = 0; first < heads.width; first += head_dim) backend.rotate(heads.columns(first, turns.width), turns);
+// Lets each part of a stack declare its needs, and returns their total work.
+PartWork declare_stack(LayerStack& stack, PartNeeds& needs, ModelShape& shape) {
+  PartWork total;
+  const auto declare = [&](auto& sublayer) {
+    sublayer.part->declare(needs);
+    if (sublayer.output_norm) shape.workspace.branch = shape.width;
+    const PartWork work = sublayer.part->work();
+    total.row_parameters += work.row_parameters;
+    total.source_parameters += work.source_parameters;
+    total.attention_operations += work.attention_operations;
+    total.source_operations += work.source_operations;
+  };
+  for (Layer& layer : stack.layers) {
+    for (Sublayer<Mixer>& mixer : layer.mixers) declare(mixer);
+    declare(layer.feed_forward);
+  }
+  return total;
 }
 
-// x += norm(linear(in)), where the norm may be absent.
-void add_block(Backend& backend, const Linear& linear, const Norm& norm, Rows in, Rows scratch, Rows x) {
-  if (!norm.weight) return linear.apply(backend, in, x, Write::kAdd);
-  linear.apply(backend, in, scratch, Write::kReplace);
-  backend.normalise(norm, scratch, scratch);
-  backend.scale(scratch, 1, x, Write::kAdd);
+ModelShape declare_parts(TransformerSpec& spec) {
+  ModelShape shape{.layers = static_cast<int>(spec.decoder.layers.size()),
+                   .width = spec.width,
+                   .vocab = spec.vocab,
+                   .context = spec.context,
+                   .workspace = {.rope = spec.ropes.width()}};
+  PartNeeds needs(shape, spec.cache_format);
+  const PartWork decoder = declare_stack(spec.decoder, needs, shape);
+  const Layer& last = spec.decoder.layers.back();
+  ModelWork& work = shape.work;
+  work.head_parameters = static_cast<double>(spec.vocab) * spec.width;
+  work.row_parameters = decoder.row_parameters + work.head_parameters;
+  work.skipped_parameters = last.mixers.back().part->work().output_parameters +
+                            last.feed_forward.part->work().row_parameters + work.head_parameters;
+  // A position belongs either to the sequence or to its source, so the two rates do not add up.
+  work.attention_operations = std::max(decoder.attention_operations, decoder.source_operations);
+  if (spec.encoder) {
+    const PartWork encoder = declare_stack(spec.encoder->stack, needs, shape);
+    shape.encoder_layers = static_cast<int>(spec.encoder->stack.layers.size());
+    shape.start_token = spec.encoder->start_token;
+    work.encoder_parameters = encoder.row_parameters + encoder.source_parameters + decoder.source_parameters;
+  }
+  work.cache_bytes_per_token = shape.cache.bytes_per_token();
+  return shape;
+}
+
+// Copies `state` to each place where the workspace wants this tap.
+void write_tap(const ForwardPass& pass, int tap, Rows state) {
+  const std::span<const int> taps = pass.workspace.taps();
+  for (int index = 0; index < std::ssize(taps); ++index) {
+    if (taps[index] == tap) pass.backend.scale(state, 1, pass.workspace.tapped(state.count, index), Write::kReplace);
+  }
+}
+
+class Transformer final : public Model {
+ public:
+  explicit Transformer(TransformerSpec spec) : spec_(std::move(spec)), shape_(declare_parts(spec_)) {}
+
+  const ModelShape& shape() const override { return shape_; }
+  Rows forward(const ForwardPass& pass) const override;
+  void encode(const ForwardPass& pass, const Source& source, Batch& slice) const override;
+
+ private:
+  void embed(const ForwardPass& pass, Rows out) const;
+
+  TransformerSpec spec_;
+  ModelShape shape_;
+};
+
+void Transformer::embed(const ForwardPass& pass, Rows out) const {
+  pass.backend.embed(*spec_.embedding, pass.batch.tokens, out, Write::kReplace);
+  if (spec_.embedding_scale != 1) pass.backend.scale(out, spec_.embedding_scale, out, Write::kReplace);
+  if (spec_.position_embedding) pass.backend.embed(*spec_.position_embedding, pass.batch.positions, out, Write::kAdd);
+}
+
+Rows Transformer::forward(const ForwardPass& pass) const {
+  const std::vector<Layer>& layers = spec_.decoder.layers;
+  const std::span<const int> outputs = pass.batch.outputs;
+  const Rows logits = pass.workspace.logits(static_cast<int>(outputs.size()));
+  // After the last mixer a row serves only its own logits and taps. Without such taps, rows that get no logits are
+  // dropped there.
+  const bool taps_last_layer = std::ranges::any_of(
+      pass.workspace.taps(), [&](int tap) { return tap == kFinalStateTap || tap == shape_.layers - 1; });
+  const Sublayer<Mixer>* drop_rows_at = taps_last_layer ? nullptr : &layers.back().mixers.back();
+
+  Residual residual(pass, pass.workspace.residual(pass.batch.size()));
+  embed(pass, residual.state());
+  spec_.ropes.write_turns(pass);
+  for (int number = 0; number < shape_.layers; ++number) {
+    for (const Sublayer<Mixer>& mixer : layers[number].mixers) {
+      const Rows in = residual.normalised(mixer.input_norm);
+      mixer.part->store(pass, in);
+      if (&mixer == drop_rows_at && outputs.empty()) return logits;
+      Rows mixed = mixer.part->mix(pass, in);
+      if (&mixer == drop_rows_at) {
+        residual.keep_rows(outputs);
+        pass.backend.keep_rows(mixed, outputs);
+        mixed = mixed.top(logits.count);
+      }
+      residual.add(mixer, mixed);
+    }
+    residual.add(layers[number].feed_forward);
+    write_tap(pass, number, residual.state());
+  }
+
+  const Rows final_state = residual.normalised(spec_.decoder.final_norm);
+  write_tap(pass, kFinalStateTap, final_state);
+  if (outputs.empty()) return logits;
+  if (taps_last_layer) pass.backend.keep_rows(final_state, outputs);
+  const Matrix& head = spec_.head ? *spec_.head : *spec_.embedding;
+  pass.backend.multiply(head, nullptr, final_state.top(logits.count), logits, Write::kReplace);
+  return logits;
+}
+
+// Every token attends to all the others, so a mixer must read the whole source before it mixes any of it. The source
+// may be longer than a pass, so each of those steps goes over it in slices.
+void Transformer::encode(const ForwardPass& pass, const Source& source, Batch& slice) const {
+  if (!spec_.encoder) return;
+  const auto for_each_slice = [&](const auto& step) {
+    const int slices = ceil_div(source.size(), pass.workspace.max_rows());
+    for (int left = slices, first = 0; left > 0; --left, first += slice.size()) {
+      slice.assign(source, first, ceil_div(source.size() - first, left));
+      Residual residual(pass, pass.workspace.encoder_residual().from(first).top(slice.size()));
+      step(residual);
+    }
+  };
+  const LayerStack& encoder = spec_.encoder->stack;
+  for_each_slice([&](Residual& residual) { embed(pass, residual.state()); });
+  for (const Layer& layer : encoder.layers) {
+    for (const Sublayer<Mixer>& mixer : layer.mixers) {
+      for_each_slice([&](Residual& residual) { mixer.part->read_source(pass, residual.normalised(mixer.input_norm)); });
+      for_each_slice([&](Residual& residual) {
+        const Rows in = residual.normalised(mixer.input_norm);
+        mixer.part->store(pass, in);
+        residual.add(mixer, mixer.part->mix(pass, in));
+      });
+    }
+    for_each_slice([&](Residual& residual) { residual.add(layer.feed_forward); });
+  }
+  for_each_slice([&](Residual& residual) {
+    const Rows output = residual.normalised(encoder.final_norm);
+    for (const Layer& layer : spec_.decoder.layers) {
+      for (const Sublayer<Mixer>& mixer : layer.mixers) mixer.part->read_source(pass, output);
+    }
+  });
 }
 
 }  // namespace
 
-Workspace::Workspace(Backend& backend, const ModelShape& shape, int max_rows)
-    : host(static_cast<std::size_t>(max_rows) * kMaxRopes * shape.head_dim) {
-  const auto rows = [&](int width, int stride) {
-    buffers.push_back(backend.allocate(static_cast<std::size_t>(max_rows) * stride));
-    return Rows{buffers.back().get(), max_rows, width, stride};
-  };
-  // An odd number of cache lines from row to row, so that a column does not fall into one cache set.
-  const auto spaced = [&](int width) { return rows(width, (ceil_div(width, 16) | 1) * 16); };
-  residual = spaced(shape.width);
-  normalised = spaced(shape.width);
-  projections = spaced((shape.heads + 2 * shape.kv_heads) * shape.head_dim);
-  attended = spaced(shape.heads * shape.head_dim);
-  hidden = spaced(2 * shape.feed_forward);
-  turns = rows(kMaxRopes * shape.head_dim, kMaxRopes * shape.head_dim);
-  logits = spaced(shape.vocab);
-  if (shape.has_encoder()) {
-    buffers.push_back(backend.allocate(static_cast<std::size_t>(shape.context) * residual.stride));
-    encoded = {buffers.back().get(), shape.context, shape.width, residual.stride};
-  }
-  backend.expect_rows(max_rows);
-}
-
-Rows Transformer::forward(Backend& backend, const Batch& batch, KvStore& store, Workspace& workspace) const {
-  int rows = batch.size();
-  const int query_width = sizes.heads * sizes.head_dim;
-  const int key_width = sizes.kv_heads * sizes.head_dim;
-  const Rows projections = workspace.projections.top(rows);
-  const Rows queries = projections.columns(0, query_width);
-  const Rows keys = projections.columns(query_width, key_width);
-  const Rows values = projections.columns(query_width + key_width, key_width);
-  const Rows logits = workspace.logits.top(static_cast<int>(batch.outputs.size()));
-
-  Rows x = workspace.residual.top(rows);
-  backend.embed(*embedding, batch.tokens, x, Write::kReplace);
-  if (embedding_scale != 1) backend.scale(x, embedding_scale, x, Write::kReplace);
-  if (position_embedding) backend.embed(*position_embedding, batch.positions, x, Write::kAdd);
-  if (!ropes.empty()) {
-    const auto turns = std::span(workspace.host).first(rows * workspace.turns.stride);
-    for (int row = 0; row < rows; ++row) {
-      for (int i = 0; i < std::ssize(ropes); ++i) {
-        ropes[i].fill(batch.positions[row], turns.subspan(row * workspace.turns.stride + i * sizes.head_dim));
-      }
-    }
-    backend.write(turns, *workspace.turns.buffer);
-  }
-
-  for (const Layer& layer : layers) {
-    const bool last = &layer == &layers.back();
-    backend.normalise(layer.attention_norm, x, workspace.normalised.top(rows));
-    layer.projections.apply(backend, workspace.normalised.top(rows), projections, Write::kReplace);
-    if (layer.query_norm.weight) backend.normalise(layer.query_norm, queries, queries);
-    if (layer.key_norm.weight) backend.normalise(layer.key_norm, keys, keys);
-    if (!ropes.empty()) {
-      rotate_heads(backend, projections.columns(0, query_width + key_width), sizes.head_dim,
-                   workspace.turns.columns(layer.rope * sizes.head_dim, ropes[layer.rope].width()));
-    }
-    backend.store_kv(keys, values, batch, layer.attention.layer, store);
-    if (last && logits.count == 0) return logits;
-    backend.attend(queries, batch, layer.attention, store, workspace.attended.top(rows));
-    if (last) {
-      // Past this point a row serves only its own logits.
-      backend.keep_rows(x, batch.outputs);
-      backend.keep_rows(workspace.attended, batch.outputs);
-      rows = logits.count;
-      x = x.top(rows);
-    }
-    const Rows normalised = workspace.normalised.top(rows);
-    add_block(backend, layer.attention_out, layer.attention_out_norm, workspace.attended.top(rows), normalised, x);
-
-    const Rows hidden = workspace.hidden.top(rows).columns(0, sizes.feed_forward);
-    const Rows factor = hidden.columns(sizes.feed_forward, sizes.feed_forward);
-    backend.normalise(layer.feed_forward_norm, x, normalised);
-    layer.up.apply(backend, normalised, hidden, Write::kReplace);
-    backend.activate(activation, hidden, gated ? &factor : nullptr);
-    add_block(backend, layer.down, layer.down_norm, hidden, normalised, x);
-  }
-
-  backend.normalise(final_norm, x, x);
-  backend.multiply(head ? *head : *embedding, nullptr, x, logits, Write::kReplace);
-  return logits;
-}
-
-void Transformer::load_embeddings(Weights& weights, const std::string& embedding_name, const std::string& head_name,
-                                  bool tied) {
+void TransformerSpec::load_embeddings(Weights& weights, const std::string& embedding_name, const std::string& head_name,
+                                      bool tied) {
   const bool has_embedding = weights.has(embedding_name);
   const bool has_head = weights.has(head_name);
   // As in transformers, two stored tensors that differ are both used, whatever the config says.
   if (tied && has_embedding && has_head) tied = weights.equal(embedding_name, head_name);
-  embedding =
-      weights.matrix({tied && has_head && !has_embedding ? head_name : embedding_name, sizes.vocab}, sizes.width);
-  if (!tied) head = weights.matrix({head_name, sizes.vocab}, sizes.width);
+  embedding = weights.matrix({tied && has_head && !has_embedding ? head_name : embedding_name, vocab}, width);
+  if (!tied) head = weights.matrix({head_name, vocab}, width);
 }
 
-Activation read_activation(const ConfigValues& config, const std::string& key, const std::string& fallback) {
-  const std::string name = config.text(key, fallback);
-  if (name == "silu" || name == "swish") return Activation::kSilu;
-  if (name == "gelu_new" || name == "gelu_pytorch_tanh" || name == "gelu_fast") return Activation::kGeluTanh;
-  if (name == "relu") return Activation::kRelu;
-  config.refuse(key, cat("\"", name, "\" is not supported; silu, gelu_new, gelu_pytorch_tanh and relu are"));
-}
-
-float read_epsilon(const ConfigValues& config, const std::string& key, double fallback) {
-  const double epsilon = config.number(key, fallback);
-  if (!(epsilon >= 0 && epsilon <= 1)) config.refuse(key, cat("must be from 0 to 1, not ", epsilon));
-  return static_cast<float>(epsilon);
-}
+std::unique_ptr<Model> make_transformer(TransformerSpec spec) { return std::make_unique<Transformer>(std::move(spec)); }
 
 }  // namespace brinco

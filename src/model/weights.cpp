@@ -17,7 +17,7 @@ std::size_t values_in(const Tensor& tensor) {
   return std::accumulate(tensor.shape.begin(), tensor.shape.end(), std::size_t{1}, std::multiplies<>());
 }
 
-std::string spell(const std::vector<std::int64_t>& shape) {
+std::string shape_text(const std::vector<std::int64_t>& shape) {
   std::string text;
   for (const std::int64_t size : shape) text += cat(text.empty() ? "" : ", ", size);
   return "[" + text + "]";
@@ -34,7 +34,25 @@ void append_floats(const Tensor& vector, std::vector<float>& values) {
   }
 }
 
-// The parts have one type.
+class ZeroTensor final : public Tensor {
+ public:
+  ZeroTensor(DType stored, const std::vector<std::int64_t>& dimensions) {
+    type = stored;
+    shape = dimensions;
+  }
+
+  void read(std::size_t /*first*/, std::size_t count, void* out) const override {
+    std::memset(out, 0, stored_bytes(type, count));
+  }
+};
+
+class EmptyTensorStore final : public TensorStore {
+ public:
+  const Tensor* find(const std::string& /*name*/) const override { return nullptr; }
+  std::string origin() const override { return "a config without tensors"; }
+};
+
+// Matrices of one type, one below the other.
 class Stacked final : public Tensor {
  public:
   explicit Stacked(std::vector<const Tensor*> parts) : parts_(std::move(parts)) {
@@ -100,12 +118,20 @@ class Transposed final : public Tensor {
 Weights::Weights(const TensorStore& store, Backend* backend, std::optional<DType> format)
     : store_(store), backend_(backend), format_(format) {}
 
+Weights Weights::assumed(DType stored, std::optional<DType> format) {
+  static const EmptyTensorStore kNoTensors{};
+  Weights weights(kNoTensors, nullptr, format);
+  weights.assumed_type_ = stored;
+  return weights;
+}
+
 const Tensor& Weights::require(const std::string& name, const std::vector<std::int64_t>& shape) {
   const Tensor* tensor = store_.find(name);
+  if (assumed_type_) tensor = assumed_tensors_.emplace_back(std::make_unique<ZeroTensor>(*assumed_type_, shape)).get();
   if (tensor == nullptr) fail(store_.origin(), ": tensor ", name, " is missing");
   if (tensor->shape != shape) {
-    fail(store_.origin(), ": tensor ", tensor->name.empty() ? name : tensor->name, " has shape ", spell(tensor->shape),
-         ", but the model's settings imply ", spell(shape));
+    fail(store_.origin(), ": tensor ", tensor->name.empty() ? name : tensor->name, " has shape ",
+         shape_text(tensor->shape), ", but the model's settings imply ", shape_text(shape));
   }
   parameters_[tensor->type] += values_in(*tensor);
   return *tensor;
@@ -138,7 +164,7 @@ std::unique_ptr<Matrix> Weights::matrix(const Part& part, int inputs) {
 }
 
 Linear Weights::linear(const std::vector<Part>& parts, int inputs, bool bias) {
-  Linear linear;
+  Linear linear{.inputs = inputs};
   std::vector<const Tensor*> tensors;
   std::vector<Part> biases;
   const auto end_piece = [&] {
@@ -150,6 +176,7 @@ Linear Weights::linear(const std::vector<Part>& parts, int inputs, bool bias) {
     const Tensor& tensor = require(part.name + ".weight", {part.outputs, inputs});
     if (!tensors.empty() && tensor.type != tensors.back()->type) end_piece();
     tensors.push_back(&tensor);
+    linear.outputs += part.outputs;
     biases.push_back({part.name + ".bias", part.outputs});
   }
   end_piece();
@@ -158,7 +185,7 @@ Linear Weights::linear(const std::vector<Part>& parts, int inputs, bool bias) {
 
 Linear Weights::transposed_linear(const Part& part, int inputs) {
   const Transposed transposed(require(part.name + ".weight", {inputs, part.outputs}));
-  Linear linear;
+  Linear linear{.inputs = inputs, .outputs = part.outputs};
   linear.pieces.push_back(
       {load(transposed, format_.value_or(transposed.type)), vector({{part.name + ".bias", part.outputs}})});
   return linear;

@@ -13,15 +13,15 @@
 
 namespace brinco {
 
-// What a model's weights come to.
+// The totals of all the weights that were asked for.
 struct WeightTotals {
   std::size_t parameters = 0;
   std::size_t bytes = 0;       // in memory
   DType stored = DType::kF32;  // the type that most parameters have in the file
 };
 
-// Brings named tensors to a backend, checking each shape. Without a backend it only checks and counts, and hands out
-// nulls.
+// Loads named tensors onto a backend, checking each shape. Without a backend it only checks and counts, and returns
+// null matrices and buffers.
 class Weights {
  public:
   struct Part {
@@ -31,6 +31,10 @@ class Weights {
 
   // Matrices are converted to `format` if one is given.
   Weights(const TensorStore& store, Backend* backend, std::optional<DType> format);
+
+  // For sizing a model without its files. Every tensor that is asked for is taken to exist, in the float type `stored`.
+  // has() is always false, so the config alone decides on optional tensors.
+  static Weights assumed(DType stored, std::optional<DType> format);
 
   bool has(const std::string& name) const { return store_.find(name) != nullptr; }
 
@@ -52,7 +56,7 @@ class Weights {
   // Tensors of [outputs], end to end.
   std::unique_ptr<Buffer> vector(const std::vector<Part>& parts);
 
-  // For small tensors that a family reworks: the values of one, and a buffer that holds the result.
+  // For small tensors that a family transforms: the values of one, and a buffer that holds the result.
   std::vector<float> values(const std::string& name, const std::vector<std::int64_t>& shape);
   std::unique_ptr<Buffer> buffer(std::span<const float> values);
 
@@ -67,6 +71,8 @@ class Weights {
   std::optional<DType> format_;
   std::map<DType, std::size_t> parameters_;
   std::size_t bytes_ = 0;
+  std::optional<DType> assumed_type_;
+  std::vector<std::unique_ptr<Tensor>> assumed_tensors_;
 };
 
 }  // namespace brinco

@@ -8,7 +8,6 @@
 #include "base/system.h"
 #include "formats/config.h"
 #include "formats/hub.h"
-#include "model/families.h"
 #include "plan/catalogue.h"
 #include "plan/stopwatch.h"
 
@@ -17,47 +16,7 @@ namespace {
 
 namespace fs = std::filesystem;
 
-constexpr int kUsualContext = 4096;
 constexpr int kBytesPerToken = 4;
-
-// The first of the keys that the config has.
-int count_of(const ConfigValues& config, std::initializer_list<const char*> keys, std::optional<int> fallback = {}) {
-  for (const char* key : keys) {
-    if (config.has(key)) return config.count(key);
-  }
-  return config.count(*keys.begin(), fallback);
-}
-
-ModelShape shape_of(const ConfigValues& config, const std::string& family) {
-  ModelShape shape;
-  shape.layers = count_of(config, {"num_hidden_layers", "n_layer", "num_decoder_layers", "num_layers"});
-  shape.width = count_of(config, {"hidden_size", "n_embd", "d_model"});
-  shape.feed_forward = count_of(config, {"intermediate_size", "n_inner", "d_ff"}, 4 * shape.width);
-  shape.heads = count_of(config, {"num_attention_heads", "n_head", "num_heads"});
-  shape.kv_heads = count_of(config, {"num_key_value_heads"}, shape.heads);
-  shape.head_dim = count_of(config, {"head_dim", "d_kv"}, ceil_div(shape.width, shape.heads));
-  shape.vocab = count_of(config, {"vocab_size"});
-  shape.context =
-      family == "t5" ? kUsualContext : count_of(config, {"max_position_embeddings", "n_positions"}, kUsualContext);
-  shape.encoder_layers = family == "t5" ? count_of(config, {"num_layers"}) : 0;
-  shape.overflows_f16 = family == "t5";
-  if (static_cast<double>(shape.heads + 2 * shape.kv_heads) * shape.head_dim > 1 << 24 || shape.layers > 1 << 12) {
-    fail(config.origin, ": its heads or layers are too many for any model");
-  }
-  return shape;
-}
-
-double parameters_of(const ConfigValues& config, const std::string& family, const ModelShape& shape) {
-  const bool gated = family == "t5" ? config.text("feed_forward_proj", "relu").starts_with("gated") : family != "gpt2";
-  const bool tied =
-      config.flag("tie_word_embeddings", family == "gpt2" || family == "t5" || family.starts_with("gemma"));
-  const double width = shape.width;
-  const double attention = 2 * width * (shape.heads + shape.kv_heads) * shape.head_dim;
-  const double layer = attention + (gated ? 3 : 2) * width * shape.feed_forward;
-  const double cross = shape.has_encoder() ? shape.layers * attention : 0;
-  const double positions = family == "gpt2" ? width * shape.context : 0;
-  return (shape.layers + shape.encoder_layers) * layer + cross + positions + (tied ? 1 : 2) * width * shape.vocab;
-}
 
 // A model's files, as far as they are needed without running it.
 class Outline {
@@ -154,29 +113,6 @@ Contender assume_draft(const DraftName& draft, const Outline& target, const Opti
 }
 
 }  // namespace
-
-Description describe_config(const ConfigValues& file, const std::string& quant, const std::string& kv) {
-  const std::string family = file.text("model_type");
-  const ConfigValues config = text_config(file);
-  for (const char* key : {"num_local_experts", "num_experts", "n_routed_experts"}) {
-    if (config.number(key, 0) > 1) config.refuse(key, "models with experts are not supported");
-  }
-  const ModelShape shape = shape_of(config, family);
-  const std::string dtype = file.text("dtype", file.text("torch_dtype", "float32"));
-  const DType stored = dtype == "float32" ? DType::kF32 : (dtype == "float16" ? DType::kF16 : DType::kBF16);
-  const std::optional<DType> conversion = weight_format(quant, "quant");
-  const auto parameters = static_cast<std::size_t>(std::min(parameters_of(config, family, shape), 1e15));
-  const DType kv_type = kv_format(kv).value_or(shape.overflows_f16 ? DType::kF32 : DType::kF16);
-  return {.family = family,
-          .shape = shape,
-          .stored_format = dtype_name(stored),
-          .run_format = dtype_name(conversion.value_or(stored)),
-          .conversion = conversion,
-          .parameters = parameters,
-          .weight_bytes = std::max<std::size_t>(1, stored_bytes(conversion.value_or(stored), parameters)),
-          .kv_type = kv_type,
-          .kv_bytes_per_token = kv_shape(shape, kv_type).bytes_per_token()};
-}
 
 Hardware assume_hardware(const Options& options, Hardware here, Plan& plan) {
   plan.estimated = true;

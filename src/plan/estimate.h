@@ -8,9 +8,6 @@
 
 namespace brinco::plan {
 
-// Like describe(), from a config.json alone. Biases and norms are not counted.
-Description describe_config(const ConfigValues& file, const std::string& quant, const std::string& kv);
-
 // The options' rates, and those of `here` where they give none. Says so in `plan`.
 Hardware assume_hardware(const Options& options, Hardware here, Plan& plan);
 

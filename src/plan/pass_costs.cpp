@@ -8,9 +8,6 @@
 namespace brinco::plan {
 namespace {
 
-// Of a decoder's last layer, the part after attention, which rows without logits skip.
-constexpr double kSkippedOfLastLayer = 0.75;
-
 // Attention is in floats, which are slower than integer weights' arithmetic.
 constexpr double kAttentionSlowdown = 1.5;
 
@@ -23,8 +20,6 @@ double interpolate(const PassCurve& curve, int rows) {
   const auto below = std::prev(above);
   return below->second + (above->second - below->second) * (rows - below->first) / (above->first - below->first);
 }
-
-double head_parameters(const ModelShape& shape) { return static_cast<double>(shape.vocab) * shape.width; }
 
 double pass_bytes(const Description& model) {
   return static_cast<double>(model.weight_bytes) * pass_parameters(model) / static_cast<double>(model.parameters);
@@ -89,29 +84,18 @@ PassLoad load_of(const Batch& batch) {
   return load;
 }
 
-// The shape does not say whether the embeddings are tied or the feed-forward is gated. Each of the two counts is too
-// high if its own guess is wrong.
-double pass_parameters(const Description& model) {
-  const ModelShape& shape = model.shape;
-  const double attention = 2.0 * shape.width * (shape.heads + shape.kv_heads) * shape.head_dim;
-  const double layer = attention * (shape.has_encoder() ? 1.5 : 1) + 3.0 * shape.width * shape.feed_forward;
-  const double if_tied = (static_cast<double>(model.parameters) - head_parameters(shape)) * shape.layers /
-                         (shape.layers + shape.encoder_layers);
-  return head_parameters(shape) + std::min(shape.layers * layer, if_tied);
-}
+double pass_parameters(const Description& model) { return model.shape.work.row_parameters; }
 
 PassCosts ideal_costs(const Description& model, Hardware hardware) {
-  const ModelShape& shape = model.shape;
-  const double parameters = pass_parameters(model);
-  const double body = parameters - head_parameters(shape);
+  const ModelWork& work = model.shape.work;
+  const double parameters = work.row_parameters;
   const double reading = pass_bytes(model) / hardware.bandwidth;
   PassCosts costs;
   for (const int rows : kCurveRows) costs.curve[rows] = longer_of(reading, 2 * parameters * rows / hardware.compute);
-  const double skipped = shape.has_encoder() ? 0 : kSkippedOfLastLayer * body / shape.layers;
-  costs.output_share = (head_parameters(shape) + skipped) / parameters;
+  costs.output_share = work.skipped_parameters / parameters;
   costs.per_cached = static_cast<double>(model.kv_bytes_per_token) / hardware.bandwidth;
-  costs.per_attended = kAttentionSlowdown * 4.0 * shape.layers * shape.heads * shape.head_dim / hardware.compute;
-  const double encoder = body * shape.encoder_layers / shape.layers;
+  costs.per_attended = kAttentionSlowdown * work.attention_operations / hardware.compute;
+  const double encoder = work.encoder_parameters;
   costs.encoder_start = reading * encoder / parameters;
   costs.encoder_per_token = 2 * encoder / hardware.compute;
   return costs;

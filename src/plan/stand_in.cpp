@@ -71,10 +71,11 @@ class StandIn::Machine final : public Backend, public Model {
   const ModelShape& shape() const override { return shape_; }
   int seen_by(int output) const { return seen_[output]; }
 
-  Rows forward(Backend& /*backend*/, const Batch& batch, KvStore& store, Workspace& /*workspace*/) const override {
+  Rows forward(const ForwardPass& pass) const override {
+    const Batch& batch = pass.batch;
     const auto outputs = static_cast<int>(batch.outputs.size());
     clock_.advance(costs_.seconds(load_of(batch), outputs) + (role_ == Role::kDraft ? outputs * costs_.per_choice : 0));
-    if (role_ == Role::kTarget) recite(batch, static_cast<Slots&>(store));
+    if (role_ == Role::kTarget) recite(batch, static_cast<Slots&>(pass.cache.store(0)));
     seen_.clear();
     for (const int row : batch.outputs) {
       seen_.push_back(batch.segments[batch.rows[row].segment].source.size() + batch.positions[row] + 1);
@@ -82,8 +83,7 @@ class StandIn::Machine final : public Backend, public Model {
     return {.count = outputs};
   }
 
-  void encode(Backend& /*backend*/, const Source& source, Batch& /*slice*/, KvStore& /*store*/,
-              Workspace& /*workspace*/) const override {
+  void encode(const ForwardPass& /*pass*/, const Source& source, Batch& /*slice*/) const override {
     clock_.advance(costs_.encoding_seconds(source.size()));
   }
 

@@ -54,19 +54,18 @@ class MeteredModel final : public Model {
 
   const ModelShape& shape() const override { return inner_->shape(); }
 
-  Rows forward(Backend& backend, const Batch& batch, KvStore& store, Workspace& workspace) const override {
+  Rows forward(const ForwardPass& pass) const override {
     const double start = clock_.now();
-    const Rows logits = inner_->forward(backend, batch, store, workspace);
-    backend.finish();
+    const Rows logits = inner_->forward(pass);
+    pass.backend.finish();
     seconds_ += clock_.now() - start;
     return logits;
   }
 
-  void encode(Backend& backend, const Source& source, Batch& slice, KvStore& store,
-              Workspace& workspace) const override {
+  void encode(const ForwardPass& pass, const Source& source, Batch& slice) const override {
     const double start = clock_.now();
-    inner_->encode(backend, source, slice, store, workspace);
-    backend.finish();
+    inner_->encode(pass, source, slice);
+    pass.backend.finish();
     seconds_ += clock_.now() - start;
   }
 

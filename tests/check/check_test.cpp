@@ -28,7 +28,8 @@ using ::testing::IsSupersetOf;
 using ::testing::StartsWith;
 
 Loadable loadable(const TinyModel& model) {
-  return {{.shape = model.shape, .parameters = 1000}, [model](Backend& backend) { return model.load(backend); }};
+  return {{.shape = model.load(*make_reference_backend())->shape(), .parameters = 1000},
+          [model](Backend& backend) { return model.load(backend); }};
 }
 
 Platform faulty(const std::string& name, int threads, const Fault& fault) {
@@ -124,7 +125,6 @@ TEST_F(Check, PassesOnEveryFamilyWithGuessesBothAcceptedAndRejected) {
     model.family = family;
     model.shape.kv_heads = model.shape.heads;
     model.shape.head_dim = model.shape.width / model.shape.heads;
-    model.shape.encoder_layers = model.family == "t5" ? 2 : 0;
     use(model);
     const Report report = run();
     EXPECT_EQ(report.verdict, Verdict::kPassed) << family;

@@ -153,7 +153,7 @@ TEST(Kernels, PackedWeightsAreHardlyLargerThanStored) {
 Bits attend_over_stale_pages(Backend& backend, const KvShape& shape, int trunk, int window) {
   constexpr int kSlots = 4 * kPageTokens;
   const int width = shape.heads * shape.head_dim;
-  KvCache cache(backend, shape, 4, 0);
+  KvCache cache(backend, CacheLayout(shape), 4, 0);
   KvSequence sequence(kSlots);
   Batch batch;
   cache.reserve(sequence, kSlots);

@@ -141,7 +141,7 @@ class KvModel {
   std::unique_ptr<Buffer> column_ = backend_->allocate(128);
 
  public:
-  KvCache cache{*backend_, {1, 1, 1, DType::kF32}, 10, 4};
+  KvCache cache{*backend_, CacheLayout({1, 1, 1, DType::kF32}), 10, 4};
   int refusals = 0;
 };
 

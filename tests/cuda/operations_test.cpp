@@ -243,7 +243,7 @@ void attend(Scene& s, const AttentionCase& c) {
   constexpr int kGuesses = std::size(kParents);
   constexpr int kReach = 2 * kPageTokens;
   const int pages = ceil_div(c.known, kPageTokens) + 2 * ceil_div(c.source, kPageTokens) + 3;
-  KvCache cache(s.backend, c.shape, pages, 0);
+  KvCache cache(s.backend, CacheLayout(c.shape), pages, 0);
   spoil_cache(s, pages, cache.store());
   const std::vector<Token> source(c.source);
   std::array<KvSequence, 2> sequences = {KvSequence(c.source + 2 * kPageTokens), KvSequence(c.source + c.known + 64)};

@@ -13,7 +13,17 @@ namespace {
 
 using ::testing::HasSubstr;
 
-constexpr ModelShape kShape{8, 256, 1024, 4, 4, 64, 1000, 4096};
+// A Llama with 4 heads of 64, a feed-forward of 1,024 and tied embeddings.
+const ModelShape kShape{.layers = 8,
+                        .width = 256,
+                        .vocab = 1000,
+                        .context = 4096,
+                        .cache = CacheLayout({8, 4, 64}),
+                        .work = {.row_parameters = 8644608,
+                                 .head_parameters = 256000,
+                                 .skipped_parameters = 1107968,
+                                 .attention_operations = 8192,
+                                 .cache_bytes_per_token = 8192}};
 
 // A pass takes `first` seconds, or `per_row` for each row if that is longer.
 PassCosts flat_costs(double first, double per_row) {

@@ -60,7 +60,7 @@ class RandomStore final : public TensorStore {
   std::map<std::string, MemoryTensor> tensors_;
 };
 
-void make_gpt2(const ModelShape& shape, ConfigValues& config, RandomStore& store) {
+void make_gpt2(const TinyShape& shape, ConfigValues& config, RandomStore& store) {
   config.values.insert({{"n_layer", 1.0 * shape.layers},
                         {"n_embd", 1.0 * shape.width},
                         {"n_inner", 1.0 * shape.feed_forward},
@@ -81,7 +81,7 @@ void make_gpt2(const ModelShape& shape, ConfigValues& config, RandomStore& store
 
 // The seed picks the original or version 1.1.
 void make_t5(const TinyModel& model, ConfigValues& config, RandomStore& store) {
-  const ModelShape& shape = model.shape;
+  const TinyShape& shape = model.shape;
   const bool original = model.seed % 2 == 0;
   const int encoder_layers = 1 + static_cast<int>(model.seed % 3);
   const int inner = shape.heads * shape.head_dim;
@@ -121,7 +121,7 @@ void make_t5(const TinyModel& model, ConfigValues& config, RandomStore& store) {
 
 // Each family with Llama's names takes what it knows of these keys and tensors.
 void make_llama(const TinyModel& model, ConfigValues& config, RandomStore& store) {
-  const ModelShape& shape = model.shape;
+  const TinyShape& shape = model.shape;
   config.values.insert({{"num_hidden_layers", 1.0 * shape.layers},
                         {"hidden_size", 1.0 * shape.width},
                         {"intermediate_size", 1.0 * shape.feed_forward},
@@ -166,7 +166,7 @@ void add_gemma3(const TinyModel& model, ConfigValues& config, RandomStore& store
 }
 
 void add_phi3(const TinyModel& model, ConfigValues& config, RandomStore& store) {
-  const ModelShape& shape = model.shape;
+  const TinyShape& shape = model.shape;
   config.values["attention_bias"] = config.values["mlp_bias"] = false;
   const int pairs = shape.head_dim % 8 == 0 && model.seed % 2 == 0 ? shape.head_dim * 3 / 8 : shape.head_dim / 2;
   config.values.insert({{"partial_rotary_factor", 2.0 * pairs / shape.head_dim},
@@ -236,7 +236,7 @@ void MemoryTensor::read(std::size_t first, std::size_t count, void* out) const {
 TinyModel TinyModel::random(std::string_view family, Random& random) {
   TinyModel model;
   model.family = family;
-  ModelShape& shape = model.shape;
+  TinyShape& shape = model.shape;
   shape.layers = random.between(1, 3);
   shape.head_dim = random.one_of({6, 16, 32, 40, 64});
   shape.kv_heads = random.between(1, shape.head_dim > 32 ? 1 : 3);

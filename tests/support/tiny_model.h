@@ -35,16 +35,28 @@ class MemoryTensor final : public Tensor {
   std::vector<std::byte> bytes_;
 };
 
+// The sizes that go into a tiny model's config.
+struct TinyShape {
+  int layers = 0;
+  int width = 0;
+  int feed_forward = 0;
+  int heads = 0;
+  int kv_heads = 0;
+  int head_dim = 0;
+  int vocab = 0;
+  int context = 0;
+};
+
 struct TinyModel {
   std::string family = "llama";
-  ModelShape shape{.layers = 2,
-                   .width = 40,
-                   .feed_forward = 50,
-                   .heads = 4,
-                   .kv_heads = 2,
-                   .head_dim = 12,
-                   .vocab = 67,
-                   .context = 256};
+  TinyShape shape{.layers = 2,
+                  .width = 40,
+                  .feed_forward = 50,
+                  .heads = 4,
+                  .kv_heads = 2,
+                  .head_dim = 12,
+                  .vocab = 67,
+                  .context = 256};
   int window = 0;  // not for llama or gpt2
   DType stored = DType::kF32;
   std::optional<DType> format;

@@ -1,0 +1,39 @@
+#pragma once
+
+#include <memory>
+#include <span>
+#include <vector>
+
+#include "backend/backend.h"
+#include "kv/cache_layout.h"
+
+namespace brinco {
+
+// The memory of a model's cache groups. Mixers reach their keys and values only through this, so they do not know which
+// store or which pages hold a group.
+class CacheStorage {
+ public:
+  CacheStorage(Backend& backend, const CacheLayout& layout, int pages);
+
+  const CacheLayout& layout() const { return layout_; }
+
+  // Stores a key and a value for each row of the batch.
+  void write(CacheLayer layer, const Batch& batch, Rows keys, Rows values);
+
+  // Each row attends to the positions that the group's kind gives it.
+  void attend(CacheLayer layer, const Batch& batch, Rows queries, float scale, RelativeBias bias, Rows out) const;
+
+  // Copies slots in every group, in the order given.
+  void copy_slots(std::span<const SlotCopy> copies);
+
+  // The backend's store that holds a group.
+  KvStore& store(int group) { return *stores_[placement_.groups[group].store]; }
+
+ private:
+  Backend& backend_;
+  CacheLayout layout_;
+  CacheLayout::Placement placement_;
+  std::vector<std::unique_ptr<KvStore>> stores_;
+};
+
+}  // namespace brinco

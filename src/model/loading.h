@@ -1,0 +1,62 @@
+// What families share for reading a config and loading tensors.
+#pragma once
+
+#include <map>
+#include <string>
+#include <vector>
+
+#include "base/config_values.h"
+#include "model/attention.h"
+#include "model/dense_feed_forward.h"
+#include "model/transformer.h"
+
+namespace brinco {
+
+// Limits on a config's sizes, which keep every product of two of them inside an int.
+inline constexpr int kMaxLayers = 1024;
+inline constexpr int kMaxHeads = 1024;
+inline constexpr int kMaxHeadDim = 512;
+inline constexpr int kMaxWidth = 1 << 18;
+inline constexpr int kMaxVocab = 1 << 21;
+
+// Fills in the keys that the config leaves out. A null stays null.
+ConfigValues with_defaults(ConfigValues config, const std::map<std::string, ConfigValues::Value>& defaults);
+
+Activation read_activation(const ConfigValues& config, const std::string& key, const std::string& fallback);
+float read_epsilon(const ConfigValues& config, const std::string& key, double fallback);
+
+// The sizes in a config whose keys are named like Llama's.
+struct LlamaSizes {
+  int layers = 0;
+  int width = 0;
+  int feed_forward = 0;
+  AttentionSizes attention;
+  int vocab = 0;
+  int context = 0;
+};
+
+LlamaSizes read_llama_sizes(const ConfigValues& config);
+
+// A layer's sliding window, or 0. `slides` decides for a config without layer_types.
+int read_window(const ConfigValues& config, int layer, bool slides);
+
+// Loads the tensors whose names begin with one prefix.
+struct TensorScope {
+  Weights& weights;
+  std::string prefix;
+  float epsilon = 0;
+  float norm_offset = 0;  // added to every norm's weights
+
+  TensorScope nested(const std::string& name) const { return {weights, prefix + name + ".", epsilon, norm_offset}; }
+  TensorScope layer(int number) const { return nested("layers." + std::to_string(number)); }
+
+  // `scale` multiplies the norm's weights.
+  Norm rms_norm(const std::string& name, int width, float scale = 1) const;
+  Linear linear(std::vector<Weights::Part> parts, int inputs, bool bias = false) const;
+
+  // A layer's q_proj, k_proj and v_proj, stacked, and its gated MLP, under Llama's names.
+  Linear llama_qkv(const AttentionSizes& sizes, int width, bool bias) const;
+  std::unique_ptr<FeedForward> llama_mlp(int width, int hidden, Activation activation, bool bias) const;
+};
+
+}  // namespace brinco

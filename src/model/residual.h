@@ -1,0 +1,54 @@
+#pragma once
+
+#include <span>
+
+#include "model/layer.h"
+
+namespace brinco {
+
+// The residual stream of a pass. This is the only code that knows how sublayers read it and add to it.
+class Residual {
+ public:
+  Residual(const ForwardPass& pass, Rows state) : pass_(pass), state_(state) {}
+
+  Rows state() const { return state_; }
+
+  // A sublayer's input. It stays valid until the next call.
+  Rows normalised(const Norm& norm) const {
+    const Rows out = pass_.workspace.normalised(state_.count);
+    pass_.backend.normalise(norm, state_, out);
+    return out;
+  }
+
+  // Adds the projection of what the mixer's mix() returned.
+  void add(const Sublayer<Mixer>& mixer, Rows mixed) {
+    add(mixer.output_norm, [&](Rows out, Write write) { mixer.part->project(pass_, mixed, out, write); });
+  }
+
+  void add(const Sublayer<FeedForward>& feed_forward) {
+    const Rows in = normalised(feed_forward.input_norm);
+    add(feed_forward.output_norm, [&](Rows out, Write write) { feed_forward.part->apply(pass_, in, out, write); });
+  }
+
+  // Drops all but the listed rows, which ascend.
+  void keep_rows(std::span<const int> rows) {
+    pass_.backend.keep_rows(state_, rows);
+    state_ = state_.top(static_cast<int>(rows.size()));
+  }
+
+ private:
+  // Without an output norm, the part's last product adds straight to the state.
+  template <typename WriteUpdate>
+  void add(const std::optional<Norm>& output_norm, const WriteUpdate& write_update) {
+    if (!output_norm) return write_update(state_, Write::kAdd);
+    const Rows update = pass_.workspace.branch(state_.count);
+    write_update(update, Write::kReplace);
+    pass_.backend.normalise(*output_norm, update, update);
+    pass_.backend.scale(update, 1, state_, Write::kAdd);
+  }
+
+  const ForwardPass& pass_;
+  Rows state_;
+};
+
+}  // namespace brinco

@@ -1,0 +1,54 @@
+#include "model/workspace.h"
+
+namespace brinco {
+namespace {
+
+// Rows lie an odd number of cache lines apart, so that the values of one column do not all fall into one cache set.
+int padded_stride(int width) {
+  constexpr int kFloatsPerLine = 16;
+  return (ceil_div(width, kFloatsPerLine) | 1) * kFloatsPerLine;
+}
+
+}  // namespace
+
+Workspace::Workspace(Backend& backend, const ModelShape& shape, int max_rows) : backend_(backend), max_rows_(max_rows) {
+  residual_ = allocate(max_rows, shape.width);
+  normalised_ = allocate(max_rows, shape.width);
+  branch_ = allocate(max_rows, shape.workspace.branch);
+  logits_ = allocate(max_rows, shape.vocab);
+  if (shape.has_encoder()) encoder_residual_ = allocate(shape.context, shape.width);
+  for (const int width : shape.workspace.scratch) scratch_.push_back(allocate(max_rows, width));
+  rope_ = allocate(max_rows, shape.workspace.rope);
+  rope_on_host_.resize(static_cast<std::size_t>(max_rows) * rope_.stride);
+  backend.expect_rows(max_rows);
+}
+
+Rows Workspace::allocate(int rows, int width) {
+  if (width == 0) return {};
+  const int stride = padded_stride(width);
+  buffers_.push_back(backend_.allocate(static_cast<std::size_t>(rows) * stride));
+  return {buffers_.back().get(), rows, width, stride};
+}
+
+Rows Workspace::scratch(int buffer, int rows, int width) const {
+  return {scratch_[buffer].buffer, rows, width, padded_stride(width)};
+}
+
+std::span<float> Workspace::rope_on_host(int rows) {
+  return std::span(rope_on_host_).first(static_cast<std::size_t>(rows) * rope_.stride);
+}
+
+void Workspace::set_taps(std::span<const int> taps) {
+  const int width = static_cast<int>(taps.size()) * residual_.width;
+  if (width > tap_stride_) {
+    tap_buffer_ = backend_.allocate(static_cast<std::size_t>(max_rows_) * padded_stride(width));
+    tap_stride_ = padded_stride(width);
+  }
+  taps_.assign(taps.begin(), taps.end());
+}
+
+Rows Workspace::tapped(int rows) const {
+  return {tap_buffer_.get(), rows, static_cast<int>(taps_.size()) * residual_.width, tap_stride_};
+}
+
+}  // namespace brinco

@@ -1,0 +1,66 @@
+#pragma once
+
+#include <memory>
+#include <span>
+#include <vector>
+
+#include "backend/backend.h"
+#include "model/shape.h"
+
+namespace brinco {
+
+// A tap is a hidden state that a pass copies out for each of its rows. A layer's number, from 0, names the residual
+// after that decoder layer. This value names the state after the final norm, which the output head reads.
+inline constexpr int kFinalStateTap = -1;
+
+// The buffers of one pass. They are kept between passes, so that a step allocates nothing.
+class Workspace {
+ public:
+  Workspace(Backend& backend, const ModelShape& shape, int max_rows);
+
+  int max_rows() const { return max_rows_; }
+
+  Rows residual(int rows) const { return residual_.top(rows); }
+  Rows normalised(int rows) const { return normalised_.top(rows); }
+  Rows branch(int rows) const { return branch_.top(rows); }
+  Rows logits(int rows) const { return logits_.top(rows); }
+
+  // The encoder's residual, with a row for each token of the model's context. Empty without an encoder.
+  Rows encoder_residual() const { return encoder_residual_; }
+
+  // A view of a scratch buffer. `width` must be within WorkspaceSizes::scratch[buffer]. The contents last until another
+  // part uses the buffer.
+  Rows scratch(int buffer, int rows, int width) const;
+
+  // Rope's cosines and sines. They are computed in rope_on_host(), which has the same stride, and then copied.
+  Rows rope(int rows) const { return rope_.top(rows); }
+  std::span<float> rope_on_host(int rows);
+
+  // Chooses the taps of later passes. Allocates only if there are more than ever before.
+  void set_taps(std::span<const int> taps);
+  std::span<const int> taps() const { return taps_; }
+
+  // All taps side by side, in the order of taps(), or only the one at `index` there.
+  Rows tapped(int rows) const;
+  Rows tapped(int rows, int index) const { return tapped(rows).columns(index * residual_.width, residual_.width); }
+
+ private:
+  Rows allocate(int rows, int width);
+
+  Backend& backend_;
+  int max_rows_;
+  std::vector<std::unique_ptr<Buffer>> buffers_;
+  Rows residual_;
+  Rows normalised_;
+  Rows branch_;
+  Rows logits_;
+  Rows encoder_residual_;
+  std::vector<Rows> scratch_;
+  Rows rope_;
+  std::vector<float> rope_on_host_;
+  std::vector<int> taps_;
+  std::unique_ptr<Buffer> tap_buffer_;
+  int tap_stride_ = 0;
+};
+
+}  // namespace brinco
