@@ -8,7 +8,7 @@ namespace {
 
 constexpr std::size_t kMaxConfigBytes = std::size_t{16} << 20;
 
-// Every value repeats its parents' keys, so a small file could otherwise fill memory.
+// Each flattened key repeats the keys of its parents, so without this limit a small file could fill memory.
 constexpr std::size_t kMaxKeyBytes = std::size_t{16} << 20;
 
 void flatten(const nlohmann::json& parent, const std::string& prefix, ConfigValues& config, std::size_t& key_bytes) {

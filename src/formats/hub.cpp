@@ -19,47 +19,49 @@ namespace fs = std::filesystem;
 
 constexpr char kConfig[] = "config.json";
 
-// The hub's rule for an organisation or a repository.
-bool is_hub_word(std::string_view word) {
+// Checks the name of an organisation or repository against the hub's naming rules.
+bool is_valid_hub_id(std::string_view word) {
   constexpr char kAllowed[] = "abcdefghijklmnopqrstuvwxyzABCDEFGHIJKLMNOPQRSTUVWXYZ0123456789_-.";
   constexpr auto kNowhere = std::string_view::npos;
-  const auto inner_only = [](char c) { return c == '-' || c == '.'; };
+  const auto is_dash_or_dot = [](char c) { return c == '-' || c == '.'; };
   return !word.empty() && word.size() <= 96 && word.find_first_not_of(kAllowed) == kNowhere &&
-         !inner_only(word.front()) && !inner_only(word.back()) && word.find("--") == kNowhere &&
+         !is_dash_or_dot(word.front()) && !is_dash_or_dot(word.back()) && word.find("--") == kNowhere &&
          word.find("..") == kNowhere;
 }
 
 bool is_hub_name(std::string_view name) {
   const std::size_t slash = name.find('/');
-  return slash != std::string_view::npos && is_hub_word(name.substr(0, slash)) && is_hub_word(name.substr(slash + 1));
+  return slash != std::string_view::npos && is_valid_hub_id(name.substr(0, slash)) &&
+         is_valid_hub_id(name.substr(slash + 1));
 }
 
-// Safetensors weights win over GGUF files beside them.
+// Prefers safetensors weights to GGUF files in the same folder.
 fs::path model_in_folder(const fs::path& folder) {
   if (has_safetensors(folder)) return folder;
   const std::vector<std::string> models = gguf::models_among(gguf::files_in(folder, 0));
   return models.empty() ? folder : folder / gguf::choose(models, "", excerpt(folder.string()));
 }
 
-// The model on this machine, or nothing for a hub name with or without a tag. Throws for anything else.
+// Returns the path of a local model, or nothing if `name` is a hub name, with or without a tag. Throws if it is
+// neither.
 std::optional<fs::path> find_local(const std::string& name) {
   if (name.empty()) fail("the model's name is empty; give a folder, a GGUF file or a hub name (org/name)");
   std::error_code error;
   const fs::file_status status = fs::status(name, error);
   if (fs::is_directory(status)) return model_in_folder(name);
   if (fs::exists(status)) {
-    // Ollama's files, for one, have no extension.
+    // Some GGUF files, such as Ollama's, have no extension.
     if (gguf::has_extension(name) || gguf::has_magic(name)) return gguf::part_names(name).front();
     fail(excerpt(name), ": this is a file, but not a GGUF file; give the model's folder");
   }
   const std::size_t colon = name.rfind(':');
-  const std::string before = name.substr(0, colon);
+  const std::string without_tag = name.substr(0, colon);
   if (colon != std::string::npos) {
-    if (std::error_code absent; fs::is_directory(before, absent)) {
-      const std::vector<std::string> models = gguf::models_among(gguf::files_in(before, hub::kGgufDepth));
-      return fs::path(before) / gguf::choose(models, name.substr(colon + 1), excerpt(before));
+    if (std::error_code absent; fs::is_directory(without_tag, absent)) {
+      const std::vector<std::string> models = gguf::models_among(gguf::files_in(without_tag, hub::kGgufDepth));
+      return fs::path(without_tag) / gguf::choose(models, name.substr(colon + 1), excerpt(without_tag));
     }
-    if (is_hub_name(before)) return {};
+    if (is_hub_name(without_tag)) return {};
   }
   if (error == std::errc::permission_denied) fail(excerpt(name), ": ", error.message());
   if (gguf::has_extension(name)) fail(excerpt(name), ": no such file; one on the hub is named org/name:FILE.gguf");
@@ -67,28 +69,29 @@ std::optional<fs::path> find_local(const std::string& name) {
   fail(excerpt(name), ": no such folder, and not a hub name of the form org/name");
 }
 
-// Brings a file into the snapshot if it can, and says whether it is there.
-using Obtain = std::function<bool(const std::string& file)>;
+// Tries to make a file available in the snapshot, and returns whether it is there.
+using EnsureFile = std::function<bool(const std::string& file)>;
 
-// The one list of what Brinco reads. Returns the first thing that the model needs and lacks, or nothing.
-std::string gather(const fs::path& snapshot, ModelFiles files, const Obtain& obtain) {
-  if (!obtain(kConfig)) return kConfig;
+// Calls `ensure_file` for each file that Brinco reads; this is the only list of them. Returns a description of the
+// first required file that is missing, or an empty string.
+std::string collect_files(const fs::path& snapshot, ModelFiles files, const EnsureFile& ensure_file) {
+  if (!ensure_file(kConfig)) return kConfig;
   for (const char* optional : {"generation_config.json", "tokenizer_config.json", "special_tokens_map.json",
                                "added_tokens.json", "chat_template.jinja"}) {
-    obtain(optional);
+    ensure_file(optional);
   }
-  if (!obtain("tokenizer.json") && !(obtain("vocab.json") && obtain("merges.txt")) && !obtain("tokenizer.model") &&
-      !obtain("spiece.model")) {
+  if (!ensure_file("tokenizer.json") && !(ensure_file("vocab.json") && ensure_file("merges.txt")) &&
+      !ensure_file("tokenizer.model") && !ensure_file("spiece.model")) {
     return "tokenizer.json, vocab.json with merges.txt, tokenizer.model or spiece.model";
   }
   if (files == ModelFiles::kText) return {};
 
   std::error_code absent;
   const bool sharded = fs::exists(snapshot / kWeightsIndex, absent) && !fs::exists(snapshot / kWeightsFile, absent);
-  if (!sharded && obtain(kWeightsFile)) return {};
-  if (!obtain(kWeightsIndex)) return cat("safetensors weights (", kWeightsFile, " or shards)");
+  if (!sharded && ensure_file(kWeightsFile)) return {};
+  if (!ensure_file(kWeightsIndex)) return cat("safetensors weights (", kWeightsFile, " or shards)");
   for (const std::string& shard : shard_names(snapshot / kWeightsIndex)) {
-    if (!obtain(shard)) return shard;
+    if (!ensure_file(shard)) return shard;
   }
   return {};
 }
@@ -100,28 +103,28 @@ class HubModel {
 
   fs::path locate() {
     const std::string commit = cache_.main_commit();
-    std::string lacking;
-    bool certain = true;  // that the hub has no optional file which the cache is without
+    std::string missing;
+    bool nothing_to_fetch = true;  // every file that the cache lacks is known not to exist on the hub
     if (!commit.empty()) {
-      lacking = gather(cache_.snapshot(commit), files_, [&](const std::string& file) {
+      missing = collect_files(cache_.snapshot(commit), files_, [&](const std::string& file) {
         if (cache_.has(commit, file)) return true;
-        certain = certain && cache_.known_absent(commit, file);
+        nothing_to_fetch = nothing_to_fetch && cache_.known_absent(commit, file);
         return false;
       });
     }
-    const bool usable = !commit.empty() && lacking.empty();
-    if (usable && (certain || hub::offline())) return cache_.snapshot(commit);
+    const bool usable = !commit.empty() && missing.empty();
+    if (usable && (nothing_to_fetch || hub::offline())) return cache_.snapshot(commit);
     if (hub::offline()) {
       fail(name_, ": HF_HUB_OFFLINE is set, and ",
            commit.empty() ? "this is neither a folder nor a model in " + hub::cache_folder().string()
-                          : "the cache lacks " + lacking);
+                          : "the cache lacks " + missing);
     }
 
-    // A snapshot is finished at its own commit: only a pull changes the model that a name stands for.
+    // An incomplete snapshot is completed at its own commit, so that only a pull changes which model a name refers to.
     hub::Client client(name_);
-    if (usable) return answers_for(client, commit) ? fetch(client, commit, Trust::kCache) : cache_.snapshot(commit);
-    const bool same = !commit.empty() && client.describe(commit, kConfig);
-    return fetch(client, same ? commit : newest_commit(client), Trust::kCache);
+    if (usable) return hub_has_commit(client, commit) ? fetch(client, commit, Trust::kCache) : cache_.snapshot(commit);
+    const bool commit_still_exists = !commit.empty() && client.describe(commit, kConfig);
+    return fetch(client, commit_still_exists ? commit : newest_commit(client), Trust::kCache);
   }
 
   fs::path pull() {
@@ -130,11 +133,12 @@ class HubModel {
   }
 
  private:
+  // Whether a cached file is accepted as it is, or only after its hash has been compared with the hub's.
   enum class Trust { kCache, kHashes };
 
-  static bool answers_for(hub::Client& client, const std::string& commit) {
+  static bool hub_has_commit(hub::Client& client, const std::string& commit) {
     try {
-      return client.describe(commit, kConfig, hub::Client::Patience::kGlance).has_value();
+      return client.describe(commit, kConfig, hub::Client::Retry::kOneQuickTry).has_value();
     } catch (const Error&) {
       return false;
     }
@@ -149,19 +153,19 @@ class HubModel {
   fs::path fetch(hub::Client& client, const std::string& commit, Trust trust) {
     fs::path snapshot = cache_.snapshot(commit);
     std::vector<std::string> absent;
-    const std::string lacking = gather(snapshot, files_, [&](const std::string& file) {
+    const std::string missing = collect_files(snapshot, files_, [&](const std::string& file) {
       if (trust == Trust::kCache && cache_.has(commit, file)) return true;
       const std::optional<hub::RemoteFile> remote = client.describe(commit, file);
       if (!remote) {
         absent.push_back(file);
-      } else if (!hub::holds(snapshot / file, remote->blob)) {
+      } else if (!hub::has_content(snapshot / file, remote->blob)) {
         client.store(*remote, cache_, progress_);
       }
       return remote.has_value();
     });
-    if (!lacking.empty()) fail(name_, ": the hub's copy lacks ", lacking, hub::gguf_advice(name_));
+    if (!missing.empty()) fail(name_, ": the hub's copy lacks ", missing, hub::gguf_hint(name_));
     for (const std::string& file : absent) cache_.note_absent(commit, file);
-    cache_.set_main_commit(commit);  // Last, so that a pull cut short leaves the older revision in use.
+    cache_.set_main_commit(commit);  // This comes last, so that an interrupted pull leaves the older revision in use.
     return snapshot;
   }
 

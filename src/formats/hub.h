@@ -1,4 +1,4 @@
-// From a model's name to its folder or GGUF file, by way of the Hugging Face hub and its standard cache if need be.
+// Resolves a model's name to a folder or GGUF file, downloading it into the Hugging Face cache if necessary.
 #pragma once
 
 #include <filesystem>
@@ -13,11 +13,11 @@ enum class ModelFiles {
   kAll,   // the weights too
 };
 
-// `name` is a folder or a GGUF file, which win, or a hub name (org/name). A colon and a tag after a folder or a hub
-// name choose one of its GGUF models. Returns a transformers folder, or the first part of a GGUF model.
+// `name` is a local folder or GGUF file, or else a hub name (org/name). A colon and a tag after a folder or a hub name
+// select one of its GGUF models. Returns a transformers folder, or the first part of a GGUF model.
 //
-// A model whose `files` are all in the cache is found without the network. `progress` may be empty; whatever it throws
-// ends the download, which can be resumed, and is passed on.
+// A model whose `files` are all in the cache is found without the network. `progress` may be empty. An exception from
+// it stops the download, which can be resumed later, and reaches the caller.
 std::filesystem::path locate_model(const std::string& name, ModelFiles files, const DownloadProgress& progress);
 
 // Like locate_model with kAll. Unless HF_HUB_OFFLINE is set, it also moves to the hub's newest revision and replaces

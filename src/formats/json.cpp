@@ -9,9 +9,10 @@
 namespace brinco {
 namespace {
 
-// Runs before the parser, whose own depth callback takes time quadratic in a list's length.
-void check_shape(std::string_view text, const std::string& origin, int most_keys) {
-  std::array<int, kMaxJsonDepth + 1> keys{};  // so far, by depth
+// Checks nesting and key counts before parsing. The parser's own depth callback takes time quadratic in a list's
+// length.
+void check_shape(std::string_view text, const std::string& origin, int max_keys) {
+  std::array<int, kMaxJsonDepth + 1> keys{};  // keys seen so far in the open object at each depth
   int depth = 0;
   bool quoted = false;
   for (std::size_t at = 0; at < text.size(); ++at) {
@@ -23,20 +24,20 @@ void check_shape(std::string_view text, const std::string& origin, int most_keys
       if (++depth > kMaxJsonDepth) fail(origin, ": JSON nested deeper than ", kMaxJsonDepth, " levels");
       keys[depth] = 0;
     } else if (c == ']' || c == '}') {
-      if (--depth < 0) return;  // The parser stops here.
-    } else if (c == ':' && ++keys[depth] > most_keys) {
-      fail(origin, ": a JSON object with more than ", most_keys, " keys");
+      if (--depth < 0) return;  // The parser will report the unbalanced bracket.
+    } else if (c == ':' && ++keys[depth] > max_keys) {
+      fail(origin, ": a JSON object with more than ", max_keys, " keys");
     }
   }
 }
 
 template <typename Json>
-Json parse(std::string_view text, const std::string& origin, int most_keys) {
-  check_shape(text, origin, most_keys);
+Json parse(std::string_view text, const std::string& origin, int max_keys) {
+  check_shape(text, origin, max_keys);
   try {
     return Json::parse(text);
   } catch (const nlohmann::json::exception& error) {
-    // Drops the library's error code in front, and its echo of the input behind.
+    // Strip the library's error code from the front of the message, and its quote of the input from the end.
     std::string_view reason = error.what();
     reason.remove_prefix(reason.find("] ") + 2);
     fail(origin, ": not valid JSON: ", reason.substr(0, std::min<std::size_t>(reason.find("; last read"), 200)));

@@ -1,4 +1,4 @@
-// Names that come from files and servers, which are trusted neither as paths nor as text for a terminal.
+// Checks for untrusted names from files and servers, before they are used in a path or printed to a terminal.
 #pragma once
 
 #include <algorithm>
@@ -7,12 +7,12 @@
 
 namespace brinco {
 
-// What a clone holds in place of a large file until it is fetched.
+// A Git clone holds a small pointer file in place of each large file until that is fetched.
 inline constexpr char kLfsPointerStart[] = "version https://git-lfs";
 inline constexpr char kLfsPointerAdvice[] =
     "this is a Git LFS pointer, not the weights; run `git lfs pull` in its folder";
 
-// True if `name` can only mean an entry of the folder that it is joined to.
+// Whether `name` is a single file name, which cannot refer to anything outside the folder that it is joined to.
 inline bool is_plain_file_name(std::string_view name) {
   const auto unsafe = [](unsigned char c) { return c < 0x20 || c == 0x7f || c == '/' || c == '\\'; };
   return !name.empty() && name.size() <= 255 && name != "." && name != ".." &&
@@ -32,7 +32,7 @@ inline bool is_hash(std::string_view text, std::size_t digits) {
   return text.size() == digits && text.find_first_not_of("0123456789abcdef") == std::string_view::npos;
 }
 
-// Without a byte order mark or the white space at either end.
+// Removes a byte order mark, and white space at both ends.
 inline std::string_view trimmed(std::string_view text) {
   constexpr char kSpace[] = " \t\r\n";
   if (text.starts_with("\xEF\xBB\xBF")) text.remove_prefix(3);
@@ -40,13 +40,13 @@ inline std::string_view trimmed(std::string_view text) {
   return text.substr(0, text.find_last_not_of(kSpace) + 1);
 }
 
-// Fit for a one-line message: short, and with no control characters.
+// Shortens text and replaces its control characters, for use in a one-line message.
 inline std::string excerpt(std::string_view text) {
-  constexpr std::size_t kMost = 200;
-  std::string shown(text.substr(0, kMost));
+  constexpr std::size_t kMaxLength = 200;
+  std::string shown(text.substr(0, kMaxLength));
   std::replace_if(
       shown.begin(), shown.end(), [](unsigned char c) { return c < 0x20 || c == 0x7f; }, '?');
-  return text.size() > kMost ? shown + "..." : shown;
+  return text.size() > kMaxLength ? shown + "..." : shown;
 }
 
 }  // namespace brinco

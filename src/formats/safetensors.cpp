@@ -20,12 +20,12 @@ using nlohmann::json;
 
 static_assert(std::endian::native == std::endian::little, "safetensors files are little-endian");
 
-// Room for some 40,000 tensors a file. The format allows 100 MB, which a false length could make us read and parse.
+// Enough for about 40,000 tensors a file. The format allows 100 MB, but a corrupt length would make us parse that much.
 constexpr std::uint64_t kMaxHeaderBytes = 8 << 20;
 constexpr std::ptrdiff_t kMaxHeaderValues = 300'000;
 constexpr std::uint64_t kMaxCount = std::numeric_limits<std::int64_t>::max();
 
-std::optional<DType> runnable_type(const std::string& name) {
+std::optional<DType> supported_dtype(const std::string& name) {
   if (name == "F32") return DType::kF32;
   if (name == "F16") return DType::kF16;
   if (name == "BF16") return DType::kBF16;
@@ -86,7 +86,7 @@ std::vector<std::int64_t> read_counts(const StoredTensor& tensor, const json& en
   return list->get<std::vector<std::int64_t>>();
 }
 
-void describe(StoredTensor& tensor, const json& entry, std::uint64_t data_start) {
+void parse_tensor_entry(StoredTensor& tensor, const json& entry, std::uint64_t data_start) {
   const auto dtype = entry.find("dtype");
   if (dtype == entry.end() || !dtype->is_string()) tensor.refuse("has no dtype");
   tensor.stored_type = dtype->get<std::string>();
@@ -102,7 +102,7 @@ void describe(StoredTensor& tensor, const json& entry, std::uint64_t data_start)
   tensor.begin = data_start + offsets[0];
   tensor.end = data_start + offsets[1];
 
-  if (const auto type = runnable_type(tensor.stored_type)) {
+  if (const auto type = supported_dtype(tensor.stored_type)) {
     tensor.type = *type;
     const std::uint64_t needed = tensor.values * float_bytes(*type);
     if (needed != tensor.end - tensor.begin) {
@@ -111,7 +111,7 @@ void describe(StoredTensor& tensor, const json& entry, std::uint64_t data_start)
   }
 }
 
-// The format has the tensors fill the rest of the file, with neither gaps nor overlaps.
+// The format requires the tensors to fill the rest of the file, without gaps or overlaps.
 void check_layout(const Tensors& tensors, const File& file, std::uint64_t data_start) {
   std::vector<const StoredTensor*> ordered;
   for (const auto& [name, tensor] : tensors) ordered.push_back(&tensor);
@@ -138,7 +138,7 @@ Tensors open_file(const fs::path& path) {
     StoredTensor& tensor = tensors[name];
     tensor.name = name;
     tensor.file = file;
-    describe(tensor, entry, data_start);
+    parse_tensor_entry(tensor, entry, data_start);
   }
   check_layout(tensors, *file, data_start);
   return tensors;
@@ -164,10 +164,11 @@ Tensors open_shards(const fs::path& index) {
   Tensors tensors;
   for (const auto& [shard, names] : read_index(index)) {
     const fs::path path = index.parent_path() / shard;
-    Tensors held = open_file(path);
+    Tensors shard_tensors = open_file(path);
     for (const std::string& name : names) {
-      if (!held.contains(name)) fail(path.string(), ": lacks tensor ", excerpt(name), ", which the index puts there");
-      tensors.insert(held.extract(name));
+      if (!shard_tensors.contains(name))
+        fail(path.string(), ": lacks tensor ", excerpt(name), ", which the index puts there");
+      tensors.insert(shard_tensors.extract(name));
     }
   }
   return tensors;
@@ -200,7 +201,7 @@ class Store final : public TensorStore {
     const auto found = tensors_.find(name);
     if (found == tensors_.end()) return nullptr;
     const StoredTensor& tensor = found->second;
-    if (!runnable_type(tensor.stored_type)) {
+    if (!supported_dtype(tensor.stored_type)) {
       tensor.refuse("has dtype ", excerpt(tensor.stored_type), ", and only F32, F16 and BF16 are supported");
     }
     return &tensor;
@@ -213,7 +214,7 @@ class Store final : public TensorStore {
   Tensors tensors_;
 };
 
-// A dangling link counts, so that the error names it.
+// Whether the path exists. A dangling link counts, so that the error from opening it names the link.
 bool is_listed(const fs::path& path) {
   std::error_code absent;
   return fs::exists(fs::symlink_status(path, absent));

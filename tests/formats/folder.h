@@ -1,4 +1,4 @@
-// A fixture for tests that read files of their own making.
+// A fixture with a temporary folder, for tests that write their own input files.
 #pragma once
 
 #include <gtest/gtest.h>

@@ -40,7 +40,7 @@ std::string values(const Tensor* tensor, std::size_t first, std::size_t count) {
 
 class Safetensors : public Folder {
  protected:
-  std::string refusal() const {
+  std::string open_error() const {
     return error_of([&] { open_safetensors(folder); });
   }
 };
@@ -72,7 +72,7 @@ TEST_F(Safetensors, OtherTypesFailOnlyWhenAskedFor) {
   EXPECT_THAT(error_of([&] { store->find("ids"); }), HasSubstr("tensor ids has dtype I64"));
 }
 
-TEST_F(Safetensors, DamageIsNamedInOneLine) {
+TEST_F(Safetensors, CorruptFilesGetAOneLineError) {
   const std::pair<std::string, const char*> cases[] = {
       {"", "cut short at 0 bytes"},
       {little_endian(100) + "{}", "in its header"},
@@ -97,7 +97,7 @@ TEST_F(Safetensors, DamageIsNamedInOneLine) {
   };
   for (const auto& [content, reason] : cases) {
     write(kWeightsFile, content);
-    EXPECT_THAT(refusal(), AllOf(HasSubstr(kWeightsFile), HasSubstr(reason), Not(HasSubstr("\n"))));
+    EXPECT_THAT(open_error(), AllOf(HasSubstr(kWeightsFile), HasSubstr(reason), Not(HasSubstr("\n"))));
   }
 }
 
@@ -110,7 +110,7 @@ TEST_F(Safetensors, AChangedByteIsRefusedOrLeavesTensorsReadable) {
     std::string content = good;
     content[random() % content.size()] = "0123456789-,[]{}\"\xff"[random() % 18];
     write(kWeightsFile, content);
-    if (refusal() != "no error") continue;
+    if (open_error() != "no error") continue;
     ++opened;
     const auto store = open_safetensors(folder);
     const std::string error = error_of([&] {
@@ -127,11 +127,11 @@ TEST_F(Safetensors, ShardsFollowTheIndex) {
   write("1.safetensors", weights(entry("a", "F32", "1", "0,4") + "," + entry("b", "F32", "1", "4,8"), "aaaaxxxx"));
   write("3.safetensors", one_tensor("c"));
   write("4.safetensors", "damaged");
-  EXPECT_THAT(refusal(), HasSubstr("2.safetensors: No such file"));
+  EXPECT_THAT(open_error(), HasSubstr("2.safetensors: No such file"));
   write("2.safetensors", one_tensor("b", "bb"));
-  EXPECT_THAT(refusal(), HasSubstr("2.safetensors: the file is cut short"));
+  EXPECT_THAT(open_error(), HasSubstr("2.safetensors: the file is cut short"));
   write("2.safetensors", one_tensor("other"));
-  EXPECT_THAT(refusal(), HasSubstr("2.safetensors: lacks tensor b"));
+  EXPECT_THAT(open_error(), HasSubstr("2.safetensors: lacks tensor b"));
 
   write("2.safetensors", one_tensor("b", "bbbb"));
   const auto store = open_safetensors(folder);
@@ -140,7 +140,7 @@ TEST_F(Safetensors, ShardsFollowTheIndex) {
   EXPECT_EQ(store->find("c"), nullptr);
 }
 
-TEST_F(Safetensors, AnIndexCannotLeadOutOfItsFolder) {
+TEST_F(Safetensors, AnIndexCannotNameFilesOutsideItsFolder) {
   write("outside", one_tensor("w"));
   for (const std::string& shard : {cat(R"("../outside")"), cat('"', (folder / "outside").string(), '"'), cat(R"("..")"),
                                    cat(R"("")"), cat(R"("a\u0000b")"), cat(7)}) {
@@ -150,11 +150,11 @@ TEST_F(Safetensors, AnIndexCannotLeadOutOfItsFolder) {
 }
 
 TEST_F(Safetensors, OtherKindsOfWeightsAreRecognised) {
-  EXPECT_THAT(refusal(), HasSubstr("no weights here"));
+  EXPECT_THAT(open_error(), HasSubstr("no weights here"));
   for (const auto& [file, reason] : {std::pair("pytorch_model.bin", "pytorch_model.bin: PyTorch pickles"),
                                      std::pair("model-00001-of-00002.safetensors", "index.json: missing")}) {
     write(file, "x");
-    EXPECT_THAT(refusal(), HasSubstr(reason));
+    EXPECT_THAT(open_error(), HasSubstr(reason));
     fs::remove(folder / file);
   }
 }
@@ -172,7 +172,7 @@ TEST_F(Config, IsFlattened) {
   EXPECT_THAT(error_of([&] { config.text("n"); }), HasSubstr("config.json: n must be a string"));
 }
 
-TEST_F(Config, KeysCannotMultiplyWithoutBound) {
+TEST_F(Config, TheTotalSizeOfFlattenedKeysIsLimited) {
   std::string list = "0";
   for (int i = 0; i < 100'000; ++i) list += ",0";
   write("config.json", cat("{\"", std::string(1 << 20, 'k'), "\":[", list, "]}"));

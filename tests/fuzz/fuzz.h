@@ -1,4 +1,4 @@
-// What the fuzz targets share. A finding is a crash, a hang, a broken check, or any exception but brinco::Error.
+// Helpers for the fuzz targets. A finding is a crash, a hang, a failed check, or any exception but brinco::Error.
 #pragma once
 
 #include <cstdint>
@@ -20,7 +20,7 @@ inline void check(bool holds, std::string_view what) {
   std::abort();
 }
 
-// Runs `action`, which may refuse its input, with a message of one line.
+// Runs `action`. It may throw brinco::Error, but the message must be a single line.
 template <typename Action>
 void attempt(const Action& action) {
   try {

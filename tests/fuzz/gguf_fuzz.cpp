@@ -1,4 +1,4 @@
-// An input is a whole GGUF file, which is taken as far as a model that is ready to load and a tokenizer in use.
+// The input is a whole GGUF file. It is opened as a model, its tensors are read, and its tokenizer encodes a text.
 #include <algorithm>
 
 #include "formats/gguf/model.h"
@@ -9,7 +9,7 @@
 namespace brinco::fuzz {
 namespace {
 
-// Reads each tensor that a family asks for. What the reader has accepted must lie within the file.
+// Reads each tensor that a model family asks for, and checks that it lies within the file.
 class ReadingStore final : public TensorStore {
  public:
   ReadingStore(const TensorStore& store, std::size_t file_bytes) : store_(store), file_bytes_(file_bytes) {}

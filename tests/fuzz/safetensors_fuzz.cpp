@@ -1,4 +1,5 @@
-// One section is a whole file. Two are a header, whose length is put in front, and the data. A third is an index.
+// An input of one section is a whole file. With two, they are the header (without its length) and the data. A third
+// section is a shard index.
 #include "formats/safetensors.h"
 
 #include "fuzz/fuzz.h"
@@ -6,7 +7,7 @@
 namespace brinco::fuzz {
 namespace {
 
-// What the reader has accepted must lie within the file.
+// Every tensor that the reader accepts must lie within the file.
 void read_whole(const Tensor& tensor, std::size_t file_bytes) {
   std::size_t values = 1;
   for (const std::int64_t size : tensor.shape) {

@@ -16,7 +16,7 @@ SCALES = {Type.Q6_K: [208], **dict.fromkeys([Type.Q4_1, Type.Q5_1, Type.Q4_K, Ty
 
 @dataclass
 class File:
-    """Tests change `keys` and `tensors` before they write. A key that starts with a dot follows the architecture."""
+    """Tests change `keys` and `tensors` before they write. A leading dot stands for the architecture's prefix."""
 
     architecture: str = "llama"
     keys: dict = field(default_factory=dict)
@@ -46,7 +46,7 @@ class File:
         return path
 
     def changed(self, keys=None, tensors=None):
-        """None takes a key or tensor out."""
+        """A value of None removes that key or tensor."""
         return File(self.architecture, self.keys | (keys or {}), self.tensors | (tensors or {}))
 
 

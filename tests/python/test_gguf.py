@@ -70,7 +70,7 @@ def llama():
 
 @pytest.fixture(scope="module")
 def plain(brinco, llama, tmp_path_factory):
-    """A sound file, and what it answers."""
+    """A valid file, and its reply to the test prompt."""
     path = llama.write(tmp_path_factory.mktemp("plain") / "plain.gguf")
     return path, answer(brinco, path)
 
@@ -173,7 +173,7 @@ def test_mixed_types_stay_as_stored(brinco, tmp_path, family, config):
 
 
 def test_quantised_draft_stays_as_stored(brinco, tmp_path):
-    """Then it is its target, bit for bit, and never wrong."""
+    """A draft that is not requantised equals its target bit for bit, so every guess is accepted."""
     file, _ = quantised("llama", hidden_size=256, intermediate_size=256, num_attention_heads=4)
     path = file.write(tmp_path / "a.gguf")
     flags = ["-d", path, "--drafters", "model", "--draft-tokens", 3, "-n", 201, "--ignore-eos", "-t", 1]
@@ -344,7 +344,7 @@ ZEROS = np.zeros((4, 72), np.float32)
         ({}, {"rope_freqs.weight": ZEROS[0, :6]}, "value 0 of rope_freqs.weight must be a positive number"),
     ],
 )
-def test_what_cannot_be_honoured_is_refused_in_the_files_own_words(brinco, llama, tmp_path, keys, tensors, reason):
+def test_unsupported_features_are_refused_by_their_gguf_names(brinco, llama, tmp_path, keys, tensors, reason):
     assert f"a.gguf: {reason}" in brinco.error("inspect", llama.changed(keys, tensors).write(tmp_path / "a.gguf"))
 
 
@@ -415,7 +415,7 @@ def refusal_in_little_memory(brinco, path):
 def test_header_that_lies(brinco, tmp_path, reason):
     path = tmp_path / "a.gguf"
     path.write_bytes(LIES[reason])
-    os.truncate(path, 2**32)  # a hole, so that the file's own size gives no lie away
+    os.truncate(path, 2**32)  # sparse, and large enough that its size does not expose the false header
     error = refusal_in_little_memory(brinco, path)
     assert error.startswith(f"brinco: {path}: ") and reason in error
 

@@ -163,7 +163,7 @@ def test_weights_come_only_when_needed(hub, driver):
     assert hub.downloads() == {"model.safetensors"}
 
 
-def test_commit_that_the_hub_forgot_gives_way_to_main(hub, driver):
+def test_a_commit_missing_from_the_hub_falls_back_to_main(hub, driver):
     forgotten = driver.get("text").name
     hub.publish(NEEDED)
     del hub.commits[forgotten]
@@ -183,7 +183,7 @@ def test_shards_and_the_older_tokenizer_files(hub, driver):
 
 
 @pytest.mark.parametrize("name", ["tokenizer.model", "spiece.model"])
-def test_model_file_is_fetched_only_for_want_of_another_tokenizer(hub, driver, name):
+def test_model_file_is_fetched_only_without_another_tokenizer(hub, driver, name):
     hub.publish(NEEDED | {name: b"pieces"})
     assert contents(driver.get()) == NEEDED
     files = without(NEEDED, "tokenizer.json") | {name: b"pieces"}
@@ -225,7 +225,7 @@ def test_interrupted_download_resumes_in_the_next_process(hub, driver):
     [(WEIGHTS, []), (b"wrong", ["bytes=5-", None]), (WEIGHTS + b"more", [None])],
     ids=["whole", "wrong", "too long"],
 )
-def test_leftovers_are_checked(hub, driver, left, ranges):
+def test_partial_downloads_of_earlier_runs_are_verified(hub, driver, left, ranges):
     driver.partial.parent.mkdir(parents=True)
     driver.partial.write_bytes(left)
     assert contents(driver.get()) == NEEDED
@@ -240,7 +240,7 @@ def test_broken_transfers_are_retried(hub, driver, ranges):
     assert weight_ranges(hub)[:3] == [None, "bytes=1000-", "bytes=3000-" if ranges else "bytes=2000-"]
 
 
-def test_retries_end_when_nothing_is_gained(hub, driver):
+def test_retries_end_when_they_make_no_progress(hub, driver):
     hub.ranges = False
     hub.cuts = [1000] * 100
     assert "model.safetensors: the download stopped at 1000 of 1500000 bytes" in driver.error()
@@ -253,7 +253,7 @@ def test_busy_hub_is_asked_again(hub, driver):
     assert faults == {"HEAD": [], "GET": []}
 
 
-def test_silent_hub_is_given_up_on(hub, driver):
+def test_an_unresponsive_hub_times_out(hub, driver):
     released = threading.Event()
     hub.intercept = lambda request: released.wait() and None
     try:

@@ -12,23 +12,23 @@ namespace brinco::gguf {
 namespace {
 
 constexpr char kArchitecture[] = "general.architecture";
-constexpr int kMostLayers = 4096;
-constexpr int kMostHeadDim = 4096;
+constexpr int kMaxLayers = 4096;
+constexpr int kMaxHeadDim = 4096;
 
-// The output layer is left out when it is tied.
+// The file has no output layer if that is tied to the embedding.
 void translate_embeddings(Translation& t, const std::string& name) {
   std::unique_ptr<const Tensor> table = t.take("token_embd.weight");
   t.set("vocab_size", static_cast<double>(table->shape[0]), "the row count of token_embd.weight");
-  t.give(name + ".weight", std::move(table));
-  // Tied, a stored copy is used only if it differs.
+  t.store_as(name + ".weight", std::move(table));
+  // With this set, the loader uses a stored output layer only if it differs from the embedding.
   t.set("tie_word_embeddings", true);
   if (t.find("output.weight") != nullptr) t.rename("output", "lm_head");
 }
 
 int read_head_dim(const Translation& t) {
-  const int usual = t.count("embedding_length") / t.count("attention.head_count");
-  const int head_dim = t.count("attention.key_length", usual, kMostHeadDim);
-  t.expect("attention.value_length", head_dim);
+  const int default_dim = t.count("embedding_length") / t.count("attention.head_count");
+  const int head_dim = t.count("attention.key_length", default_dim, kMaxHeadDim);
+  t.require_value("attention.value_length", head_dim);
   return head_dim;
 }
 
@@ -41,7 +41,7 @@ void translate_factors(Translation& t, const std::string& stored, const std::str
 }
 
 void translate_rope_scaling(Translation& t, int rotated) {
-  const std::string type_key = t.full("rope.scaling.type");
+  const std::string type_key = t.full_key("rope.scaling.type");
   const std::string factor_key = t.has_key("rope.scaling.factor") ? "rope.scaling.factor" : "rope.scale_linear";
   const std::string type = t.metadata().text(type_key, "linear");
   if (type == "longrope" || t.find("rope_factors_long.weight") != nullptr) {
@@ -54,7 +54,7 @@ void translate_rope_scaling(Translation& t, int rotated) {
     t.copy("rope.scaling.attn_factor", "rope_scaling.attention_factor");
     return;
   }
-  t.expect("rope.scaling.attn_factor", 1);
+  t.require_value("rope.scaling.attn_factor", 1);
   if (type != "none" && type != "linear" && type != "yarn") {
     t.refuse("rope.scaling.type", cat('"', excerpt(type), "\" is not supported; none, linear, yarn and longrope are"));
   }
@@ -62,42 +62,44 @@ void translate_rope_scaling(Translation& t, int rotated) {
   t.set("rope_scaling.rope_type", type, type_key);
   t.copy(factor_key, "rope_scaling.factor");
   if (type != "yarn") return;
-  t.expect("rope.scaling.yarn_ext_factor", 1);
-  t.expect("rope.scaling.yarn_log_multiplier", 0);
+  t.require_value("rope.scaling.yarn_ext_factor", 1);
+  t.require_value("rope.scaling.yarn_log_multiplier", 0);
   t.copy("rope.scaling.original_context_length", "rope_scaling.original_max_position_embeddings");
   t.copy("rope.scaling.yarn_attn_factor", "rope_scaling.attention_factor");
   t.copy("rope.scaling.yarn_beta_fast", "rope_scaling.beta_fast");
   t.copy("rope.scaling.yarn_beta_slow", "rope_scaling.beta_slow");
 }
 
-// What Llama, Qwen, Gemma and Phi share. Calls `layer` with each one's prefix in the file and in transformers.
+// Translates what Llama, Qwen, Gemma and Phi have in common. Calls `layer` for each layer, with the prefix of its
+// tensors' names in the file and the prefix in transformers.
 void translate_decoder(Translation& t, const std::function<void(const std::string&, const std::string&)>& layer) {
   t.copy("block_count", "num_hidden_layers");
   t.copy("context_length", "max_position_embeddings");
   t.copy("feed_forward_length", "intermediate_size");
   t.copy("attention.head_count", "num_attention_heads");
   t.set("num_key_value_heads", t.number("attention.head_count_kv", t.number("attention.head_count")),
-        t.full("attention.head_count_kv"));
-  t.number("attention.layer_norm_rms_epsilon");  // Each family has another default, and llama.cpp none.
+        t.full_key("attention.head_count_kv"));
+  // The key is required: llama.cpp has no default for it, and the families' defaults differ.
+  t.number("attention.layer_norm_rms_epsilon");
   t.copy("attention.layer_norm_rms_epsilon", "rms_norm_eps");
   const int head_dim = read_head_dim(t);
-  t.set("head_dim", static_cast<double>(head_dim), t.full("attention.key_length"));
+  t.set("head_dim", static_cast<double>(head_dim), t.full_key("attention.key_length"));
 
   t.copy("rope.freq_base", "rope_theta");
   const int rotated = t.count("rope.dimension_count", head_dim, head_dim);
   if (rotated != head_dim) {
-    // Rounded up, since the count is found again by rounding down.
-    const double share = std::nextafter(static_cast<double>(rotated) / head_dim, 1.0);
-    t.set("partial_rotary_factor", share, t.full("rope.dimension_count"));
+    // Rounded up, because the loader recovers the count by multiplying and rounding down.
+    const double fraction = std::nextafter(static_cast<double>(rotated) / head_dim, 1.0);
+    t.set("partial_rotary_factor", fraction, t.full_key("rope.dimension_count"));
   }
   translate_rope_scaling(t, rotated);
-  // Llama 3's scaling is stored as its result, a divisor for each frequency.
+  // The file stores the result of Llama 3's rope scaling: a divisor for each frequency.
   if (const char* name = "rope_freqs.weight"; t.find(name) != nullptr) {
     translate_factors(t, name, "brinco.rope_divisors", rotated / 2);
   }
 
   translate_embeddings(t, "model.embed_tokens");
-  for (int i = 0, layers = t.count("block_count", {}, kMostLayers); i < layers; ++i) {
+  for (int i = 0, layers = t.count("block_count", {}, kMaxLayers); i < layers; ++i) {
     layer(cat("blk.", i, "."), cat("model.layers.", i, "."));
   }
 }
@@ -107,27 +109,35 @@ void translate_gated_mlp(Translation& t, const std::string& from, const std::str
     t.rename(cat(from, "ffn_", part), cat(to, "mlp.", part, "_proj"), bias);
 }
 
-// With `interleaved`, the head size of queries and keys that llama.cpp's converter has permuted.
-void translate_llama_like(Translation& t, bool qkv_bias, bool out_bias, bool mlp_bias, bool head_norms,
-                          int interleaved) {
+// The ways in which Llama and Qwen files differ.
+struct LlamaVariant {
+  bool qkv_bias = false;
+  bool out_bias = false;
+  bool mlp_bias = false;
+  bool head_norms = false;
+  int interleaved_head_dim = 0;  // the head size, if the converter interleaved the query and key rows; otherwise 0
+};
+
+void translate_llama_like(Translation& t, const LlamaVariant& variant) {
   translate_decoder(t, [&](const std::string& from, const std::string& to) {
     t.rename(from + "attn_norm", to + "input_layernorm");
     for (const char* part : {"q", "k"}) {
       for (const std::string kind : {".weight", ".bias"}) {
-        if (kind == ".bias" && !qkv_bias) continue;
+        if (kind == ".bias" && !variant.qkv_bias) continue;
         std::unique_ptr<const Tensor> tensor = t.take(cat(from, "attn_", part, kind));
-        // A tensor that is not whole heads is refused later, for its shape.
-        if (interleaved > 0 && tensor->shape.size() <= 2 && tensor->shape[0] % interleaved == 0) {
-          tensor = with_heads_in_halves(std::move(tensor), interleaved);
+        // A tensor that does not divide into heads is left as it is. The loader then refuses its shape.
+        const int head_dim = variant.interleaved_head_dim;
+        if (head_dim > 0 && tensor->shape.size() <= 2 && tensor->shape[0] % head_dim == 0) {
+          tensor = deinterleave_heads(std::move(tensor), head_dim);
         }
-        t.give(cat(to, "self_attn.", part, "_proj", kind), std::move(tensor));
+        t.store_as(cat(to, "self_attn.", part, "_proj", kind), std::move(tensor));
       }
-      if (head_norms) t.rename(cat(from, "attn_", part, "_norm"), cat(to, "self_attn.", part, "_norm"));
+      if (variant.head_norms) t.rename(cat(from, "attn_", part, "_norm"), cat(to, "self_attn.", part, "_norm"));
     }
-    t.rename(from + "attn_v", to + "self_attn.v_proj", qkv_bias);
-    t.rename(from + "attn_output", to + "self_attn.o_proj", out_bias);
+    t.rename(from + "attn_v", to + "self_attn.v_proj", variant.qkv_bias);
+    t.rename(from + "attn_output", to + "self_attn.o_proj", variant.out_bias);
     t.rename(from + "ffn_norm", to + "post_attention_layernorm");
-    translate_gated_mlp(t, from, to, mlp_bias);
+    translate_gated_mlp(t, from, to, variant.mlp_bias);
   });
   t.rename("output_norm", "model.norm");
 }
@@ -135,36 +145,39 @@ void translate_llama_like(Translation& t, bool qkv_bias, bool out_bias, bool mlp
 void translate_llama(Translation& t) {
   const int head_dim = read_head_dim(t);
   if (head_dim % 2 != 0) t.refuse("attention.key_length", "must be even");
-  t.expect("rope.dimension_count", head_dim);
+  t.require_value("rope.dimension_count", head_dim);
   const bool attention_bias = t.find("blk.0.attn_q.bias") != nullptr;
   const bool mlp_bias = t.find("blk.0.ffn_up.bias") != nullptr;
   t.set("attention_bias", attention_bias);
   t.set("mlp_bias", mlp_bias);
-  // The converter drops Mistral's window, but another writer may keep it.
-  if (attention_bias || mlp_bias) t.expect("attention.sliding_window", 0);
+  // llama.cpp's converter drops Mistral's sliding window, but other tools may keep it.
+  if (attention_bias || mlp_bias) t.require_value("attention.sliding_window", 0);
   if (t.number("attention.sliding_window", 0) != 0) {
     t.set("model_type", "mistral");
     t.copy("attention.sliding_window", "sliding_window");
   }
-  translate_llama_like(t, attention_bias, attention_bias, mlp_bias, false, head_dim);
+  translate_llama_like(
+      t,
+      {.qkv_bias = attention_bias, .out_bias = attention_bias, .mlp_bias = mlp_bias, .interleaved_head_dim = head_dim});
 }
 
-void translate_qwen2(Translation& t) { translate_llama_like(t, true, false, false, false, 0); }
+void translate_qwen2(Translation& t) { translate_llama_like(t, {.qkv_bias = true}); }
 
 void translate_qwen3(Translation& t) {
   const bool bias = t.find("blk.0.attn_q.bias") != nullptr;
   t.set("attention_bias", bias);
-  translate_llama_like(t, bias, bias, false, true, 0);
+  translate_llama_like(t, {.qkv_bias = bias, .out_bias = bias, .head_norms = true});
 }
 
-// The pattern is a period, whose last layer is global, or a list that is true for each local layer.
+// The file gives the pattern either as a number n, meaning that every nth layer is global, or as a list that is true
+// for each layer with a sliding window.
 void translate_gemma3_windows(Translation& t, int layers) {
   const bool windowed = t.number("attention.sliding_window", 0) != 0;
   if (windowed) t.copy("attention.sliding_window", "sliding_window");
   const std::string key = "attention.sliding_window_pattern";
   std::vector<float> local(layers);
-  if (t.metadata().lists.contains(t.full(key))) {
-    local = t.metadata().numbers(t.full(key));
+  if (t.metadata().lists.contains(t.full_key(key))) {
+    local = t.metadata().numbers(t.full_key(key));
     if (std::cmp_not_equal(local.size(), layers))
       t.refuse(key, cat("must have an item for each of ", layers, " layers"));
   } else {
@@ -193,7 +206,8 @@ void translate_gemma3(Translation& t) {
   const int layers = t.count("block_count");
   translate_gemma3_windows(t, layers);
   t.copy("rope.freq_base_swa", "rope_local_base_freq");
-  // The file does not hold this. It is the head size in all but the 27B model, which llama.cpp also knows by its depth.
+  // The file does not store query_pre_attn_scalar. It equals the head size except in the 27B model, which we recognise
+  // by its 62 layers, as llama.cpp does.
   const int scalar = layers == 62 ? t.count("embedding_length") / t.count("attention.head_count") : read_head_dim(t);
   t.set("query_pre_attn_scalar", static_cast<double>(scalar));
 }
@@ -217,10 +231,11 @@ void translate_gpt2(Translation& t) {
   t.copy("feed_forward_length", "n_inner");
   t.copy("attention.head_count", "n_head");
   t.copy("attention.layer_norm_epsilon", "layer_norm_epsilon");
-  t.set("brinco.projections_transposed", false);  // The converter has turned them, and blocks cannot be turned back.
+  // The converter has already transposed GPT-2's projections, and quantised blocks cannot be transposed back.
+  t.set("brinco.projections_transposed", false);
   translate_embeddings(t, "wte");
   t.rename("position_embd", "wpe");
-  for (int i = 0, layers = t.count("block_count", {}, kMostLayers); i < layers; ++i) {
+  for (int i = 0, layers = t.count("block_count", {}, kMaxLayers); i < layers; ++i) {
     for (const auto& [stored, name] :
          {std::pair("attn_norm", "ln_1"), std::pair("attn_qkv", "attn.c_attn"), std::pair("attn_output", "attn.c_proj"),
           std::pair("ffn_norm", "ln_2"), std::pair("ffn_up", "mlp.c_fc"), std::pair("ffn_down", "mlp.c_proj")}) {
@@ -235,22 +250,22 @@ void translate_t5_stack(Translation& t, bool decoder, int layers, bool gated) {
   const std::string stored_stack = decoder ? "dec." : "enc.";
   for (int i = 0; i < layers; ++i) {
     const std::string from = cat(stored_stack, "blk.", i, ".");
-    int step = 0;
-    // Returns the prefix of the step's other tensors.
-    const auto begin_step = [&](const std::string& stored, const char* module) {
-      const std::string to = cat(stack, "block.", i, ".layer.", step++, ".");
+    int sublayer = 0;
+    // Renames the next sublayer's norm, and returns the prefix of its other tensors in transformers.
+    const auto begin_sublayer = [&](const std::string& stored, const char* module) {
+      const std::string to = cat(stack, "block.", i, ".layer.", sublayer++, ".");
       t.rename(cat(from, stored, "_norm"), to + "layer_norm");
       return cat(to, module, ".");
     };
     const auto attention = [&](const std::string& stored, const char* module) {
-      std::string to = begin_step(stored, module);
+      std::string to = begin_sublayer(stored, module);
       for (const char* part : {"q", "k", "v", "o"}) t.rename(cat(from, stored, "_", part), to + part);
       return to;
     };
     const std::string self = attention("attn", "SelfAttention");
     if (i == 0) t.rename(from + "attn_rel_b", self + "relative_attention_bias");
     if (decoder) attention("cross_attn", "EncDecAttention");
-    const std::string to = begin_step("ffn", "DenseReluDense");
+    const std::string to = begin_sublayer("ffn", "DenseReluDense");
     if (gated) t.rename(from + "ffn_gate", to + "wi_0");
     t.rename(from + "ffn_up", to + (gated ? "wi_1" : "wi"));
     t.rename(from + "ffn_down", to + "wo");
@@ -259,20 +274,20 @@ void translate_t5_stack(Translation& t, bool decoder, int layers, bool gated) {
 }
 
 void translate_t5(Translation& t) {
-  const int layers = t.count("block_count", {}, kMostLayers);
-  const int decoder_layers = t.count("decoder_block_count", layers, kMostLayers);
+  const int layers = t.count("block_count", {}, kMaxLayers);
+  const int decoder_layers = t.count("decoder_block_count", layers, kMaxLayers);
   t.copy("block_count", "num_layers");
-  t.set("num_decoder_layers", static_cast<double>(decoder_layers), t.full("decoder_block_count"));
+  t.set("num_decoder_layers", static_cast<double>(decoder_layers), t.full_key("decoder_block_count"));
   t.copy("context_length", "n_positions");
   t.copy("feed_forward_length", "d_ff");
   t.copy("attention.head_count", "num_heads");
-  t.set("d_kv", static_cast<double>(read_head_dim(t)), t.full("attention.key_length"));
+  t.set("d_kv", static_cast<double>(read_head_dim(t)), t.full_key("attention.key_length"));
   t.copy("attention.relative_buckets_count", "relative_attention_num_buckets");
   t.copy("attention.layer_norm_rms_epsilon", "layer_norm_epsilon");
   t.copy("decoder_start_token_id", "decoder_start_token_id");
 
-  // The file does not say which T5 this is. Version 1.1 has gates and an output layer of its own. The original has
-  // neither and scales its output, which transformers reads from the tying.
+  // The file does not say which version of T5 it holds. Version 1.1 has a gated feed-forward and its own output layer.
+  // The original has neither, and scales its output; transformers infers that scaling from tie_word_embeddings.
   const bool gated = t.find("enc.blk.0.ffn_gate.weight") != nullptr;
   const bool original = !gated || t.find("output.weight") == nullptr;
   t.set("feed_forward_proj", gated ? "gated-gelu" : "relu");
@@ -280,14 +295,14 @@ void translate_t5(Translation& t) {
   t.set("tie_word_embeddings", original);
   translate_t5_stack(t, false, layers, gated);
   translate_t5_stack(t, true, decoder_layers, gated);
-  // Early checkpoints hold this, and nothing uses it.
+  // Early checkpoints have this tensor, but the model does not use it.
   if (const char* name = "dec.blk.0.cross_attn_rel_b.weight"; t.find(name) != nullptr) t.take(name);
 }
 
 struct Architecture {
   const char* name;
   const char* model_type;
-  const char* width;  // its key in config.json
+  const char* hidden_size_key;  // in config.json
   void (*translate)(Translation&);
 };
 
@@ -309,15 +324,15 @@ const Architecture* find_architecture(const Metadata& metadata) {
   return nullptr;
 }
 
-// Settings that relatives of these families use under the same architecture's name.
-void refuse_other_arithmetic(const Translation& t) {
+// Related models reuse these architectures' names, with extra settings that change the arithmetic.
+void refuse_unsupported_settings(const Translation& t) {
   for (const char* key : {"expert_count", "attn_logit_softcapping", "final_logit_softcapping", "attention.scale",
                           "attention.clamp_kqv", "attention.max_alibi_bias"}) {
-    t.expect(key, 0);
+    t.require_value(key, 0);
   }
-  for (const char* key : {"logit_scale", "embedding_scale", "residual_scale"}) t.expect(key, 1);
+  for (const char* key : {"logit_scale", "embedding_scale", "residual_scale"}) t.require_value(key, 1);
   if (const char* key = "rope.dimension_sections"; t.has_key(key)) t.refuse(key, "is not supported");
-  if (const char* key = "attention.causal"; !t.metadata().flag(t.full(key), true)) {
+  if (const char* key = "attention.causal"; !t.metadata().flag(t.full_key(key), true)) {
     t.refuse(key, "is false, so this is not a model that generates text");
   }
 }
@@ -330,7 +345,7 @@ ConfigValues read_sizes(const Metadata& metadata) {
   const Architecture* architecture = find_architecture(metadata);
   t.set("model_type", architecture != nullptr ? architecture->model_type : excerpt(metadata.text(kArchitecture)),
         kArchitecture);
-  if (architecture != nullptr) t.copy("embedding_length", architecture->width);
+  if (architecture != nullptr) t.copy("embedding_length", architecture->hidden_size_key);
   if (const auto tokens = metadata.lists.find("tokenizer.ggml.tokens"); tokens != metadata.lists.end()) {
     t.set("vocab_size", static_cast<double>(tokens->second.count));
   }
@@ -351,8 +366,8 @@ void check_architecture(const Metadata& metadata) {
 std::unique_ptr<TensorStore> translate(const Metadata& metadata, Tensors tensors, ConfigValues& config) {
   check_architecture(metadata);
   Translation t(metadata, std::move(tensors), config);
-  refuse_other_arithmetic(t);
-  // No family's default may stand in for these.
+  refuse_unsupported_settings(t);
+  // These keys are required, so that a family's default never silently replaces one.
   for (const char* key : {"context_length", "embedding_length", "feed_forward_length", "attention.head_count"}) {
     t.count(key);
   }

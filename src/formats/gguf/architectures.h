@@ -1,4 +1,4 @@
-// What llama.cpp's converter makes of each family's config.json and tensors, run backwards.
+// For each model family, undoes what llama.cpp's converter does to config.json and to the tensors.
 #pragma once
 
 #include <memory>
@@ -7,14 +7,14 @@
 
 namespace brinco::gguf {
 
-// model_type, vocab_size and the width, as far as the metadata gives them. An architecture that cannot be run keeps
-// its name.
+// Reads model_type, vocab_size and the hidden size, where the metadata has them. For an unsupported architecture,
+// model_type is its name in the file.
 ConfigValues read_sizes(const Metadata& metadata);
 
-// Throws unless the file is a model of an architecture that can be run.
+// Throws unless the file holds a model of a supported architecture.
 void check_architecture(const Metadata& metadata);
 
-// Completes what read_sizes began, and gives the tensors their names in transformers.
+// Fills in the rest of the `config` that read_sizes returned, and gives the tensors their names in transformers.
 std::unique_ptr<TensorStore> translate(const Metadata& metadata, Tensors tensors, ConfigValues& config);
 
 }  // namespace brinco::gguf

@@ -19,11 +19,11 @@ constexpr std::uint64_t kMaxNameBytes = 256;
 constexpr std::uint32_t kMaxDimensions = 4;
 constexpr std::uint64_t kMaxValues = std::uint64_t{1} << 48;
 constexpr std::uint64_t kMaxOffset = std::uint64_t{1} << 60;
-constexpr char kListMark[] = "(a list)";
+constexpr char kListPlaceholder[] = "(a list)";
 
 enum ValueType : std::uint32_t { kU8, kI8, kU16, kI16, kU32, kI32, kF32, kBool, kString, kList, kU64, kI64, kF64 };
 
-// By ValueType. For a string, the length in front of it.
+// The size of each ValueType. For a string, this is the size of its length prefix.
 constexpr std::size_t kValueBytes[] = {1, 1, 2, 2, 4, 4, 4, 1, 8, 0, 8, 8, 8};
 
 template <typename T>
@@ -48,7 +48,7 @@ double load_number(std::uint32_t type, const char* bytes) {
   }
 }
 
-// Nothing says how long a header is, so the file is read as far as parsing gets.
+// Reads a header front to back. GGUF does not store the header's length, so the file is read on demand.
 class Cursor {
  public:
   explicit Cursor(const Source& source)
@@ -59,7 +59,7 @@ class Cursor {
   std::uint64_t position() const { return position_; }
   std::string_view since(std::uint64_t start) const { return {buffer_.get() + start, position_ - start}; }
 
-  // Valid as long as the cursor.
+  // Consumes `count` bytes. The view is valid as long as the cursor.
   std::string_view take(std::uint64_t count) {
     if (count > source_.size - position_) {
       refuse("needs ", count, " bytes at byte ", position_, ", but the file is cut short at ", source_.size, " bytes");
@@ -67,8 +67,8 @@ class Cursor {
     if (count > capacity_ - position_) refuse("takes the header past the limit of ", kMaxHeaderBytes, " bytes");
     position_ += count;
     if (position_ > filled_) {
-      constexpr std::uint64_t kAhead = 1 << 18;
-      const std::uint64_t end = std::min(position_ + kAhead, capacity_);
+      constexpr std::uint64_t kReadAhead = 1 << 18;
+      const std::uint64_t end = std::min(position_ + kReadAhead, capacity_);
       source_.read(filled_, end - filled_, buffer_.get() + filled_);
       filled_ = end;
     }
@@ -80,9 +80,9 @@ class Cursor {
     return load<T>(take(sizeof(T)).data());
   }
 
-  std::uint64_t count(const char* things, std::uint64_t most) {
+  std::uint64_t count(const char* noun, std::uint64_t limit) {
     const auto claimed = number<std::uint64_t>();
-    if (claimed > most) refuse("claims ", claimed, " ", things, ", over the limit of ", most);
+    if (claimed > limit) refuse("claims ", claimed, " ", noun, ", over the limit of ", limit);
     return claimed;
   }
 
@@ -94,7 +94,7 @@ class Cursor {
     fail(source_.origin, ": ", subject, " ", reason...);
   }
 
-  std::string subject = "the header";  // what is being read
+  std::string subject = "the header";  // the thing being read, for error messages
 
  private:
   const Source& source_;
@@ -155,7 +155,7 @@ void read_entry(Cursor& cursor, Metadata& metadata) {
   const std::uint32_t type = read_value_type(cursor);
   if (type == kList) {
     metadata.lists[key] = read_list(cursor);
-    entry->second = std::string(kListMark);
+    entry->second = std::string(kListPlaceholder);
   } else if (type == kString) {
     entry->second = std::string(cursor.string());
   } else if (type == kBool) {
@@ -165,7 +165,7 @@ void read_entry(Cursor& cursor, Metadata& metadata) {
   }
 }
 
-// `begin` is still counted from the start of the data.
+// The entry's `begin` is relative to the data section here. read_header makes it relative to the file.
 TensorEntry read_tensor(Cursor& cursor, std::uint64_t alignment) {
   TensorEntry tensor{.name = cursor.name()};
   cursor.subject = "tensor " + excerpt(tensor.name);
@@ -191,10 +191,10 @@ TensorEntry read_tensor(Cursor& cursor, std::uint64_t alignment) {
 }
 
 const Metadata::List& list_of(const Metadata& metadata, const std::string& key, const char* items,
-                              bool (*fits)(std::uint32_t type)) {
+                              bool (*accepts_type)(std::uint32_t type)) {
   if (!metadata.has(key)) metadata.refuse(key, "is missing");
   const auto found = metadata.lists.find(key);
-  if (found == metadata.lists.end() || !fits(found->second.item_type)) {
+  if (found == metadata.lists.end() || !accepts_type(found->second.item_type)) {
     metadata.refuse(key, cat("must be a list of ", items));
   }
   return found->second;

@@ -1,4 +1,4 @@
-// The header of one GGUF file, version 2 or 3: its metadata, and what it says of its tensors.
+// Reads the header of one GGUF file of version 2 or 3: its metadata and its table of tensors.
 #pragma once
 
 #include <cstddef>
@@ -14,32 +14,33 @@
 
 namespace brinco::gguf {
 
-// Real files stay under half of each.
+// Real files use less than half of each limit.
 inline constexpr std::uint64_t kMaxHeaderBytes = std::uint64_t{32} << 20;
 inline constexpr std::uint64_t kMaxListItems = std::uint64_t{1} << 20;
 inline constexpr std::uint64_t kMaxKeys = 1 << 14;
 inline constexpr std::uint64_t kMaxTensors = 1 << 15;
 
-// A file, or bytes that stand in for one. Copies share it.
+// A file, or a buffer in memory that is read like one. Copies refer to the same data.
 struct Source {
   static Source file(const std::filesystem::path& path);
-  static Source memory(std::string_view bytes);  // which must outlive whatever is made from them
+  static Source memory(std::string_view bytes);  // the bytes must outlive everything read from this source
 
-  std::string origin;  // to name in errors
+  std::string origin;  // the name to show in error messages
   std::uint64_t size = 0;
   std::function<void(std::uint64_t offset, std::size_t count, void* out)> read;  // as File::read
 };
 
-// Numbers of every width read as doubles. Under a list's key, the getters of single values find a string that says so.
+// Numbers of every type are read as doubles. A list's key maps to the string "(a list)" in `values`, so that has()
+// finds it, and its items are in `lists`.
 struct Metadata : ConfigValues {
-  // As stored, and checked to hold `count` items.
+  // The list's bytes as they are in the file, checked to hold `count` items.
   struct List {
     std::uint32_t item_type = 0;
     std::size_t count = 0;
     std::string bytes;
   };
 
-  // These throw, naming the key, if it is missing or is not such a list. Views are valid as long as the metadata.
+  // These throw, naming the key, if it is missing or its items have another type. Views live as long as the metadata.
   std::vector<std::string_view> texts(const std::string& key) const;
   std::vector<float> numbers(const std::string& key) const;  // true and false are 1 and 0
   std::string_view bytes(const std::string& key) const;
@@ -59,7 +60,7 @@ struct Header {
   std::vector<TensorEntry> tensors;
 };
 
-// Its time and memory are bounded by the limits above, whatever the header claims.
+// The limits above bound its time and memory, whatever sizes the header claims.
 Header read_header(const Source& source);
 
 // Whether the file starts as a GGUF file does. Never throws.

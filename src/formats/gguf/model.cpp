@@ -18,7 +18,7 @@ int part_count(const Metadata& metadata) {
   return metadata.number(kPartCount, 0) == 0 ? 1 : metadata.count(kPartCount, {}, kMaxParts);
 }
 
-void check_place(const Metadata& metadata, int index, int parts) {
+void check_part_number(const Metadata& metadata, int index, int parts) {
   const double number = metadata.number("split.no", 0) + 1;
   if (number != index + 1 || part_count(metadata) != parts) {
     fail(metadata.origin, ": holds part ", number, " of ", part_count(metadata), ", but is named as part ", index + 1,
@@ -26,7 +26,8 @@ void check_place(const Metadata& metadata, int index, int parts) {
   }
 }
 
-// The converter copies these from generation_config.json, without do_sample.
+// The converter copies the sampling settings from generation_config.json, but drops do_sample. Any setting other than
+// the repetition penalty implies it.
 ConfigValues read_generation(const Metadata& metadata) {
   ConfigValues generation{.origin = metadata.origin};
   for (const auto& [stored, name] :
@@ -37,7 +38,9 @@ ConfigValues read_generation(const Metadata& metadata) {
     generation.values[name] = metadata.values.at(key);
     generation.spellings[name] = key;
   }
-  generation.values["do_sample"] = generation.values.size() > (generation.has("repetition_penalty") ? 1U : 0U);
+  const std::size_t penalty_settings = generation.has("repetition_penalty") ? 1 : 0;
+  const bool do_sample = generation.values.size() > penalty_settings;
+  generation.values["do_sample"] = do_sample;
   return generation;
 }
 
@@ -47,7 +50,7 @@ Model open_parts(const Source& first, const std::vector<fs::path>& others, bool 
   Model model{.metadata = std::move(header.metadata)};
   const Metadata& metadata = model.metadata;
   const int parts = static_cast<int>(others.size()) + 1;
-  check_place(metadata, 0, parts);
+  check_part_number(metadata, 0, parts);
   model.config = read_sizes(metadata);
   model.generation = read_generation(metadata);
   if (!weights) return model;
@@ -58,12 +61,12 @@ Model open_parts(const Source& first, const std::vector<fs::path>& others, bool 
   for (int i = 1; i < parts; ++i) {
     const Source source = Source::file(others[i - 1]);
     const Header part = read_header(source);
-    check_place(part.metadata, i, parts);
+    check_part_number(part.metadata, i, parts);
     add_tensors(part.tensors, source, tensors);
   }
-  const auto held = static_cast<double>(tensors.size());
-  if (const char* key = "split.tensors.count"; parts > 1 && metadata.number(key, held) != held) {
-    metadata.refuse(key, cat("is ", metadata.number(key), ", but the parts hold ", held, " tensors"));
+  const auto tensor_count = static_cast<double>(tensors.size());
+  if (const char* key = "split.tensors.count"; parts > 1 && metadata.number(key, tensor_count) != tensor_count) {
+    metadata.refuse(key, cat("is ", metadata.number(key), ", but the parts hold ", tensor_count, " tensors"));
   }
   model.tensors = translate(metadata, std::move(tensors), model.config);
   return model;

@@ -1,4 +1,4 @@
-// A GGUF file, or its parts, seen as a transformers checkpoint: under the same keys, tensor names and shapes.
+// Presents a GGUF model as a transformers checkpoint, with transformers' config keys, tensor names and shapes.
 #pragma once
 
 #include <filesystem>
@@ -13,15 +13,15 @@ struct Model {
   Metadata metadata;                     // as in the file
   ConfigValues config;                   // in place of config.json; its errors name the file's keys
   ConfigValues generation;               // in place of generation_config.json, for the sampling settings
-  std::unique_ptr<TensorStore> tensors;  // a tensor's `name` is the file's
+  std::unique_ptr<TensorStore> tensors;  // looked up by transformers' names; Tensor::name is the name in the file
 };
 
-// Without `weights`, only the header of the first part is read, `tensors` is null and `config` holds just the type and
-// the main sizes, so any architecture and tensor type will do. With them, throws for an architecture, a setting or a
-// tensor that would not be honoured. Neither reads a matrix.
+// If `weights` is false, only the first part's header is read, `tensors` is null, and `config` holds only the model
+// type and main sizes. Any architecture and tensor type is then accepted. If it is true, this throws for an unsupported
+// architecture, setting or tensor. In neither case is a weight matrix read.
 Model open_model(const std::filesystem::path& first_part, bool weights);
 
-// The same for one file that is not in parts.
+// The same, for a model that is not split into parts.
 Model open_model(const Source& source, bool weights);
 
 }  // namespace brinco::gguf

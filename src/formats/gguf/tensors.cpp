@@ -13,7 +13,7 @@ namespace {
 struct TypeEntry {
   std::uint32_t number;
   const char* name;
-  std::optional<DType> type;  // if it can be run
+  std::optional<DType> type;  // empty if unsupported
 };
 
 constexpr TypeEntry kTypes[] = {
@@ -44,7 +44,7 @@ class StoredTensor final : public Tensor {
       : source_(std::move(source)), begin_(entry.begin) {
     name = entry.name;
     shape = entry.shape;
-    type = runnable_type(entry.type);
+    type = supported_type(entry.type);
     for (const std::int64_t size : shape) values_ *= size;
     if (shape.back() % stored_block(type) != 0) {
       refuse("has rows of ", shape.back(), " values, which are not whole blocks of ", stored_block(type));
@@ -67,16 +67,16 @@ class StoredTensor final : public Tensor {
   }
 
  private:
-  DType runnable_type(std::uint32_t number) const {
+  DType supported_type(std::uint32_t number) const {
     const auto* found =
         std::find_if(std::begin(kTypes), std::end(kTypes), [&](const TypeEntry& e) { return e.number == number; });
     if (found != std::end(kTypes) && found->type) return *found->type;
-    std::string runnable;
+    std::string supported;
     for (const TypeEntry& entry : kTypes) {
-      if (entry.type) runnable += cat(runnable.empty() ? "" : ", ", entry.name);
+      if (entry.type) supported += cat(supported.empty() ? "" : ", ", entry.name);
     }
     refuse("has type ", found != std::end(kTypes) ? found->name : cat("number ", number),
-           ", which is not supported; these are: ", runnable);
+           ", which is not supported; these are: ", supported);
   }
 
   std::shared_ptr<const Source> source_;
@@ -84,29 +84,31 @@ class StoredTensor final : public Tensor {
   std::size_t values_ = 1;
 };
 
-class HeadsInHalves final : public Tensor {
+class DeinterleavedHeads final : public Tensor {
  public:
-  HeadsInHalves(std::unique_ptr<const Tensor> stored, int head_dim)
+  DeinterleavedHeads(std::unique_ptr<const Tensor> stored, int head_dim)
       : Tensor(*stored),
         stored_(std::move(stored)),
         half_(head_dim / 2),
         width_(shape.size() == 1 ? 1 : shape.back()) {}
 
-  // A half's rows are every second one of the stored head, and take one read with those between them.
+  // One half of a head is every second row of the stored head. Those rows are fetched in a single read, together with
+  // the rows between them.
   void read(std::size_t first, std::size_t count, void* out) const override {
     auto* to = static_cast<std::byte*>(out);
-    std::vector<std::byte> span;
+    std::vector<std::byte> buffer;
     const std::size_t end = first + count;
     while (first < end) {
       const std::size_t row = first / width_;
       const std::size_t rows = std::min(half_ - row % half_, (end - 1) / width_ - row + 1);
       const std::size_t in_head = row % (2 * half_);
       const std::size_t stored_row = row - in_head + 2 * (in_head % half_) + in_head / half_;
-      span.resize(stored_bytes(type, (2 * rows - 1) * width_));
-      stored_->read(stored_row * width_, (2 * rows - 1) * width_, span.data());
+      const std::size_t values_to_read = (2 * rows - 1) * width_;
+      buffer.resize(stored_bytes(type, values_to_read));
+      stored_->read(stored_row * width_, values_to_read, buffer.data());
       for (std::size_t i = 0; i < rows; ++i) {
         const std::size_t taken = std::min(width_ - first % width_, end - first);
-        to = std::copy_n(&span[stored_bytes(type, 2 * i * width_ + first % width_)], stored_bytes(type, taken), to);
+        to = std::copy_n(&buffer[stored_bytes(type, 2 * i * width_ + first % width_)], stored_bytes(type, taken), to);
         first += taken;
       }
     }
@@ -140,8 +142,8 @@ void add_tensors(const std::vector<TensorEntry>& entries, const Source& source, 
   }
 }
 
-std::unique_ptr<const Tensor> with_heads_in_halves(std::unique_ptr<const Tensor> stored, int head_dim) {
-  return std::make_unique<HeadsInHalves>(std::move(stored), head_dim);
+std::unique_ptr<const Tensor> deinterleave_heads(std::unique_ptr<const Tensor> stored, int head_dim) {
+  return std::make_unique<DeinterleavedHeads>(std::move(stored), head_dim);
 }
 
 }  // namespace brinco::gguf

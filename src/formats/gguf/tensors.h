@@ -1,4 +1,4 @@
-// The tensors of a GGUF model, read in place, and a view that undoes the converter's order of rows.
+// The tensors of a GGUF model, read from the file on demand.
 #pragma once
 
 #include <map>
@@ -10,15 +10,16 @@
 
 namespace brinco::gguf {
 
-// By GGUF's names, which are also their `name`s.
+// Keyed by the tensors' names in the GGUF file.
 using Tensors = std::map<std::string, std::unique_ptr<const Tensor>>;
 
-// Adds one file's tensors, and reads no values. Throws if one has a type that cannot be run, does not lie within the
-// file, overlaps another or is there already.
+// Adds one file's tensors without reading their values. Throws if a tensor has an unsupported type, extends past the
+// end of the file, overlaps another or is a duplicate.
 void add_tensors(const std::vector<TensorEntry>& entries, const Source& source, Tensors& tensors);
 
-// The converter interleaves the two halves of each query and key head, since llama.cpp rotates neighbours. Rows only
-// change places, so this is exact in every type. `head_dim` is even and divides the rows, or the values of a bias.
-std::unique_ptr<const Tensor> with_heads_in_halves(std::unique_ptr<const Tensor> stored, int head_dim);
+// llama.cpp's rope rotates adjacent pairs, so its converter interleaves the two halves of each query and key head. This
+// returns a view in transformers' order. Only whole rows move, so it is exact for every type. `head_dim` must be even,
+// and must divide the number of rows, or of values in a bias.
+std::unique_ptr<const Tensor> deinterleave_heads(std::unique_ptr<const Tensor> stored, int head_dim);
 
 }  // namespace brinco::gguf

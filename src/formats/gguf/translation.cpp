@@ -33,24 +33,24 @@ Translation::Translation(const Metadata& metadata, Tensors tensors, ConfigValues
       config_(config) {}
 
 double Translation::number(const std::string& key, std::optional<double> fallback) const {
-  return metadata_.number(full(key), fallback);
+  return metadata_.number(full_key(key), fallback);
 }
 
 int Translation::count(const std::string& key, std::optional<int> fallback, int most) const {
-  return metadata_.count(full(key), fallback, most);
+  return metadata_.count(full_key(key), fallback, most);
 }
 
 void Translation::refuse(const std::string& key, const std::string& reason) const {
-  metadata_.refuse(full(key), reason);
+  metadata_.refuse(full_key(key), reason);
 }
 
-void Translation::expect(const std::string& key, double neutral) const {
+void Translation::require_value(const std::string& key, double neutral) const {
   if (number(key, neutral) != neutral) refuse(key, cat("is ", number(key), ", and only ", neutral, " is supported"));
 }
 
 void Translation::copy(const std::string& key, const std::string& name) {
-  config_.spellings[name] = full(key);
-  if (has_key(key)) config_.values[name] = metadata_.values.at(full(key));
+  config_.spellings[name] = full_key(key);
+  if (has_key(key)) config_.values[name] = metadata_.values.at(full_key(key));
 }
 
 void Translation::set(const std::string& name, ConfigValues::Value value, const std::string& source) {
@@ -83,8 +83,8 @@ std::vector<float> Translation::take_values(const std::string& stored, int count
 }
 
 void Translation::rename(const std::string& stored, const std::string& name, bool bias) {
-  give(name + ".weight", take(stored + ".weight"));
-  if (bias) give(name + ".bias", take(stored + ".bias"));
+  store_as(name + ".weight", take(stored + ".weight"));
+  if (bias) store_as(name + ".bias", take(stored + ".bias"));
 }
 
 std::unique_ptr<TensorStore> Translation::finish() {

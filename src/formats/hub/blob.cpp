@@ -54,7 +54,7 @@ class PartialBlob::Digest {
   std::unique_ptr<EVP_MD_CTX, decltype(&EVP_MD_CTX_free)> context_{EVP_MD_CTX_new(), EVP_MD_CTX_free};
 };
 
-bool holds(const fs::path& file, const BlobId& id) {
+bool has_content(const fs::path& file, const BlobId& id) {
   std::error_code absent;
   if (fs::file_size(file, absent) != id.size || absent) return false;
   PartialBlob::Digest digest(id);
@@ -104,7 +104,7 @@ bool PartialBlob::finish() {
     restart();
     return false;
   }
-  // Without the sync, a power cut could leave the trusted name on lost content.
+  // Without the sync, a power cut could leave a file with its final name but without its content.
   if (::fsync(descriptor_) != 0 || std::rename(path_of(blob_).c_str(), blob_.c_str()) != 0) fail_with_errno();
   return true;
 }

@@ -1,4 +1,4 @@
-// Files of the cache that are named after the hash of their content.
+// Blobs: the files of the Hugging Face cache, each named after the hash of its content.
 #pragma once
 
 #include <cstdint>
@@ -15,7 +15,7 @@ struct BlobId {
 };
 
 // True if `file` exists and has exactly this content.
-bool holds(const std::filesystem::path& file, const BlobId& id);
+bool has_content(const std::filesystem::path& file, const BlobId& id);
 
 // A blob that is being written. What was appended stays on disk for a later process to continue. The caller holds the
 // blob's lock.
@@ -32,7 +32,7 @@ class PartialBlob {
   void append(std::string_view bytes);
   void restart();
 
-  // Gives the file its final name if its hash is right. Otherwise restarts and returns false.
+  // Gives the file its final name if its hash is right. Otherwise empties it and returns false.
   bool finish();
 
   class Digest;

@@ -28,7 +28,7 @@ void make_folder(const fs::path& folder) {
   if (error) fail(folder.string(), ": ", error.message());
 }
 
-// One try at flock(2), which is what Python's filelock uses.
+// One non-blocking attempt to take a lock with flock(2), which is what Python's filelock uses.
 class Lock {
  public:
   explicit Lock(const fs::path& path) : descriptor_(::open(path.c_str(), O_RDWR | O_CREAT | O_CLOEXEC, kMode)) {
@@ -36,8 +36,9 @@ class Lock {
       const int code = errno;
       fail(path.string(), ": ", std::generic_category().message(code));
     }
-    ::fchmod(descriptor_, kMode);  // Past the umask, for a cache that a group shares. Fails unless the file is ours.
-    // A file system that has no locks still gets its download.
+    // Overrides the umask, so that a group can share the cache. It fails harmlessly if another user owns the file.
+    ::fchmod(descriptor_, kMode);
+    // On a file system without locks, go ahead as if the lock were held.
     held_ = ::flock(descriptor_, LOCK_EX | LOCK_NB) == 0 || (errno != EWOULDBLOCK && errno != EINTR);
     // Some versions of filelock delete the file on release, and a lock on a deleted file excludes nobody.
     struct stat status {};
@@ -105,12 +106,12 @@ bool Cache::known_absent(const std::string& commit, const std::string& file) con
     const ConfigValues listing = read_config(tree);
     return listing.number("format_version", 0) == 1 && !listing.has("files." + file + ".size");
   } catch (const Error&) {
-    return false;  // The list only saves a question to the hub.
+    return false;  // An unreadable list costs only one request to the hub.
   }
 }
 
 void Cache::note_absent(const std::string& commit, const std::string& file) const {
-  // A cache that cannot be written only costs the same question again.
+  // Errors are ignored: with a read-only cache, the next run just asks the hub again.
   const fs::path folder = repo_ / ".no_exist" / commit;
   std::error_code ignored;
   fs::create_directories(folder, ignored);
@@ -134,10 +135,10 @@ void Cache::add(const std::string& commit, const std::string& file, const std::s
       continue;
     }
     fill();
-    const fs::path fresh = blob(hash + ".link");  // renamed over `link`, so that readers never miss the file
-    fs::remove(fresh, error);
-    fs::create_symlink(blob(hash).lexically_relative(link.parent_path()), fresh, error);
-    if (!error) fs::rename(fresh, link, error);
+    const fs::path new_link = blob(hash + ".link");  // renamed over `link`, so that readers never miss the file
+    fs::remove(new_link, error);
+    fs::create_symlink(blob(hash).lexically_relative(link.parent_path()), new_link, error);
+    if (!error) fs::rename(new_link, link, error);
     if (error) fail(link.string(), ": cannot make a symbolic link: ", error.message());
     return;
   }

@@ -1,5 +1,5 @@
-// One model's part of the Hugging Face cache, laid out and locked as huggingface_hub does it. Callers pass only
-// commits, hashes and file names that they have checked.
+// One model's part of the Hugging Face cache, with the same layout and locks as huggingface_hub. Callers must validate
+// commits, hashes and file names first, because they are used in paths.
 #pragma once
 
 #include <filesystem>
@@ -18,7 +18,7 @@ class Cache {
   std::string main_commit() const;
   void set_main_commit(const std::string& commit) const;
 
-  // Those that have a snapshot: the main branch's first, then the latest first.
+  // The commits that have a snapshot: the main branch's first, then the rest from newest to oldest.
   std::vector<std::string> commits() const;
 
   std::filesystem::path snapshot(const std::string& commit) const { return repo_ / "snapshots" / commit; }
@@ -30,8 +30,8 @@ class Cache {
   bool known_absent(const std::string& commit, const std::string& file) const;
   void note_absent(const std::string& commit, const std::string& file) const;
 
-  // Holding the blob's lock, runs `fill` and then points the snapshot's file at the blob. Calls `waiting` a few times a
-  // second while someone else has the lock.
+  // Takes the blob's lock, runs `fill` to create the blob, and links the snapshot's file to it. Calls `waiting` a few
+  // times a second while another process holds the lock.
   void add(const std::string& commit, const std::string& file, const std::string& hash,
            const std::function<void()>& fill, const std::function<void()>& waiting) const;
 

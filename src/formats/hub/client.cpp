@@ -13,25 +13,26 @@ namespace brinco::hub {
 namespace {
 
 constexpr int kMaxRedirects = 10;
-constexpr int kQuestionTries = 3;
-constexpr int kTransferTries = 6;  // in a row that get no further
-constexpr long kGlanceSeconds = 3;
+constexpr int kMetadataTries = 3;
+constexpr int kTransferTries = 6;  // consecutive attempts that make no progress
+constexpr long kQuickTrySeconds = 3;
 constexpr std::size_t kMaxListingBytes = std::size_t{16} << 20;
 
 void back_off(int failures) { std::this_thread::sleep_for(std::chrono::milliseconds(125) * (1 << failures)); }
 
-template <typename Question>
-auto ask_patiently(const std::string& model, const Question& question) {
+template <typename Call>
+auto with_retries(const std::string& model, const Call& call) {
   for (int tries = 1;; back_off(tries++)) {
     try {
-      return question();
-    } catch (const PassingError& error) {
-      if (tries == kQuestionTries) fail(model, ": cannot reach the hub at ", error.what());
+      return call();
+    } catch (const TransientError& error) {
+      if (tries == kMetadataTries) fail(model, ": cannot reach the hub at ", error.what());
     }
   }
 }
 
-// The bytes of a file may come any way, since they are checked against its hash. What describes them may not.
+// Checks a redirect of a metadata request, which must not go from https to http. A file's content needs no such check,
+// because it is verified against the hash in the metadata.
 void check_redirect(const std::string& url, const Response& response, int hops, const std::string& subject) {
   if (hops == kMaxRedirects) fail(subject, ": too many redirects");
   if (url.starts_with("https:") && !response.redirect.starts_with("https:")) {
@@ -39,7 +40,7 @@ void check_redirect(const std::string& url, const Response& response, int hops, 
   }
 }
 
-std::string hash_in(std::string_view etag) {
+std::string hash_from_etag(std::string_view etag) {
   if (etag.starts_with("W/")) etag.remove_prefix(2);
   if (etag.size() >= 2 && etag.front() == '"' && etag.back() == '"') etag = etag.substr(1, etag.size() - 2);
   return std::string(etag);
@@ -54,7 +55,7 @@ std::optional<std::uint64_t> parse_size(std::string_view text) {
 
 }  // namespace
 
-std::string gguf_advice(const std::string& model) {
+std::string gguf_hint(const std::string& model) {
   return cat("; if it holds GGUF files, name one, as in ", model, ":Q4_K_M or ", model, ":FILE.gguf");
 }
 
@@ -66,12 +67,14 @@ std::string Client::url_of(const std::string& revision, const std::string& file)
   return url;
 }
 
-std::optional<RemoteFile> Client::describe(const std::string& revision, const std::string& file, Patience patience) {
-  if (patience == Patience::kGlance) return ask(revision, file, kGlanceSeconds);
-  return ask_patiently(model_, [&] { return ask(revision, file, http_.connection().answer_seconds); });
+std::optional<RemoteFile> Client::describe(const std::string& revision, const std::string& file, Retry retry) {
+  if (retry == Retry::kOneQuickTry) return request_metadata(revision, file, kQuickTrySeconds);
+  return with_retries(model_,
+                      [&] { return request_metadata(revision, file, http_.connection().metadata_timeout_seconds); });
 }
 
-std::optional<RemoteFile> Client::ask(const std::string& revision, const std::string& file, long limit_seconds) {
+std::optional<RemoteFile> Client::request_metadata(const std::string& revision, const std::string& file,
+                                                   long limit_seconds) {
   std::string url = url_of(revision, file);
   std::string commit;
   std::string etag;
@@ -83,7 +86,7 @@ std::optional<RemoteFile> Client::ask(const std::string& revision, const std::st
       return {};
     }
     if (response.status != 200 && response.redirect.empty()) refuse(response, url, file);
-    // The hub describes a large file in its redirect, and the storage behind that has ETags of its own.
+    // For a large file, the metadata is in the hub's redirect. The storage server behind it has unrelated ETags.
     if (commit.empty()) commit = response.header("x-repo-commit");
     if (etag.empty()) etag = response.header("x-linked-etag");
     if (size.empty()) size = response.header("x-linked-size");
@@ -99,7 +102,7 @@ std::optional<RemoteFile> Client::ask(const std::string& revision, const std::st
   const auto malformed = [&](const char* what) {
     fail(model_, ": ", file, ": ", origin_of(url), " gave no valid ", what, ", so it is not a Hugging Face hub");
   };
-  const std::string hash = hash_in(etag);
+  const std::string hash = hash_from_etag(etag);
   const std::optional<std::uint64_t> bytes = parse_size(size);
   if (!is_hash(commit, 40)) malformed("X-Repo-Commit");
   if (!is_hash(hash, 40) && !is_hash(hash, 64)) malformed("ETag");
@@ -131,7 +134,7 @@ std::string Client::read_listing() {
 
 Listing Client::list() {
   const std::string origin = cat(model_, ": the list of files from ", origin_of(http_.connection().endpoint));
-  const nlohmann::json answer = parse_json(ask_patiently(model_, [&] { return read_listing(); }), origin);
+  const nlohmann::json answer = parse_json(with_retries(model_, [&] { return read_listing(); }), origin);
   const auto text_at = [](const nlohmann::json& object, const char* key) {
     return object.contains(key) && object[key].is_string() ? object[key].get<std::string>() : "";
   };
@@ -144,7 +147,7 @@ Listing Client::list() {
 }
 
 void Client::fail_not_found(const std::string& file) const {
-  if (model_exists_) fail(model_, ": has no ", file, gguf_advice(model_));
+  if (model_exists_) fail(model_, ": has no ", file, gguf_hint(model_));
   fail_no_model();
 }
 
@@ -165,8 +168,9 @@ void Client::refuse(const Response& response, const std::string& url, const std:
     fail(model_, ": no such folder, and no such model at ", origin_of(url), "; a private model needs HF_TOKEN");
   }
   std::string answer = cat(origin_of(url), ": HTTP ", response.status);
-  if (const std::string said = response.header("x-error-message"); !said.empty()) answer += ", " + excerpt(said);
-  if (response.status == 408 || response.status == 429 || response.status >= 500) throw PassingError(answer);
+  if (const std::string hub_message = response.header("x-error-message"); !hub_message.empty())
+    answer += ", " + excerpt(hub_message);
+  if (response.status == 408 || response.status == 429 || response.status >= 500) throw TransientError(answer);
   fail(model_, ": ", file, ": refused by ", answer, response.status == 401 ? "; check HF_TOKEN or the token file" : "");
 }
 
@@ -176,10 +180,11 @@ void Client::store(const RemoteFile& file, const Cache& cache, const DownloadPro
   bool reported = false;
   const auto report = [&](std::uint64_t done) {
     reported = true;
-    if (progress && done < total) progress(file.name, done, total);  // The last call waits for the hash.
+    // The final call, with done == total, is made only after the hash has been verified.
+    if (progress && done < total) progress(file.name, done, total);
   };
   const auto fill = [&] {
-    if (!holds(blob, file.blob)) download(file, blob, report);
+    if (!has_content(blob, file.blob)) download(file, blob, report);
   };
   const auto waiting = [&] {
     std::error_code absent;
@@ -193,14 +198,15 @@ void Client::store(const RemoteFile& file, const Cache& cache, const DownloadPro
 void Client::download(const RemoteFile& file, const std::filesystem::path& blob,
                       const std::function<void(std::uint64_t)>& progress) {
   PartialBlob partial(blob, file.blob);
-  // A wrong hash earns one fresh start, since the fault may lie in what an earlier process left.
-  for (int round = 0; round < 2; ++round) {
+  // After a wrong hash, download once more from the start: the partial file of an earlier process may have been
+  // corrupt.
+  for (int attempt = 0; attempt < 2; ++attempt) {
     std::uint64_t furthest = partial.size();
     int failures = 0;
     while (partial.size() < file.blob.size) {
       try {
         transfer(file, partial, progress);
-      } catch (const PassingError& error) {
+      } catch (const TransientError& error) {
         failures = partial.size() > furthest ? 0 : failures + 1;
         furthest = std::max(furthest, partial.size());
         if (failures == kTransferTries) {
@@ -217,17 +223,17 @@ void Client::download(const RemoteFile& file, const std::filesystem::path& blob,
 
 void Client::transfer(const RemoteFile& file, PartialBlob& partial,
                       const std::function<void(std::uint64_t)>& progress) {
-  // Always from the hub's own address, because the signed ones that it redirects to expire.
+  // Every attempt starts at the hub's own URL, because the signed URLs that it redirects to expire.
   std::string url = url_of(file.commit, file.name);
   const std::uint64_t from = partial.size();
   progress(from);
   bool started = false;
   const Http::Sink sink = [&](const Response& response, std::string_view bytes) {
     if (!started && response.status == 200) {
-      partial.restart();  // The server does not do ranges.
+      partial.restart();  // The server ignored the Range header.
     } else if (!started && !response.header("content-range").starts_with("bytes " + std::to_string(from) + "-")) {
       partial.restart();
-      throw PassingError(cat(origin_of(url), ": sent another range than was asked for"));
+      throw TransientError(cat(origin_of(url), ": sent another range than was asked for"));
     }
     started = true;
     if (bytes.size() > file.blob.size - partial.size()) {
@@ -244,7 +250,7 @@ void Client::transfer(const RemoteFile& file, PartialBlob& partial,
       continue;
     }
     if (response.status != 200 && response.status != 206) refuse(response, url, file.name);
-    if (partial.size() < file.blob.size) throw PassingError(cat(origin_of(url), ": the answer ended early"));
+    if (partial.size() < file.blob.size) throw TransientError(cat(origin_of(url), ": the answer ended early"));
     return;
   }
   fail(model_, ": ", file.name, ": too many redirects");

@@ -1,4 +1,4 @@
-// The hub's protocol for one model: what a file is, and its bytes.
+// The client of the hub's HTTP API for one model. It looks up, lists and downloads files.
 #pragma once
 
 #include <filesystem>
@@ -23,17 +23,17 @@ struct RemoteFile {
 
 struct Listing {
   std::string commit;
-  std::vector<std::string> files;  // paths that cannot lead out of a folder
+  std::vector<std::string> files;  // relative paths, checked not to escape their folder
 };
 
-// To end an error about a model that lacks one of transformers' files.
-std::string gguf_advice(const std::string& model);
+// A hint to append to the error for a model that lacks one of transformers' files.
+std::string gguf_hint(const std::string& model);
 
 class Client {
  public:
-  enum class Patience {
-    kFull,
-    kGlance,  // one try of a few seconds, for a question that can go unanswered
+  enum class Retry {
+    kWithBackoff,
+    kOneQuickTry,  // a single attempt with a short timeout, for a request that is allowed to fail
   };
 
   // `model` is org/name.
@@ -41,15 +41,16 @@ class Client {
 
   // Empty if there is no such model, revision or file. `revision` is "main" or a commit.
   std::optional<RemoteFile> describe(const std::string& revision, const std::string& file,
-                                     Patience patience = Patience::kFull);
+                                     Retry retry = Retry::kWithBackoff);
 
-  // Says why describe() last came back empty, where `file` is one that every model has.
+  // Throws an error that explains why the last describe() returned nothing. `file` is one that every model has.
   [[noreturn]] void fail_not_found(const std::string& file) const;
 
   // The files of the main branch. Throws if there is no such model.
   Listing list();
 
-  // Puts the file in its snapshot, and downloads it unless the cache has a sound blob of it. `progress` may be empty.
+  // Links the file into its snapshot, after downloading it unless the cache has a blob with the right hash. `progress`
+  // may be empty.
   void store(const RemoteFile& file, const Cache& cache, const DownloadProgress& progress);
 
  private:
@@ -57,7 +58,7 @@ class Client {
   void download(const RemoteFile& file, const std::filesystem::path& blob,
                 const std::function<void(std::uint64_t done)>& progress);
   std::string url_of(const std::string& revision, const std::string& file) const;
-  std::optional<RemoteFile> ask(const std::string& revision, const std::string& file, long limit_seconds);
+  std::optional<RemoteFile> request_metadata(const std::string& revision, const std::string& file, long limit_seconds);
   std::string read_listing();
   [[noreturn]] void fail_no_model() const;
   void transfer(const RemoteFile& file, PartialBlob& partial, const std::function<void(std::uint64_t)>& progress);
@@ -65,7 +66,7 @@ class Client {
 
   std::string model_;
   Http http_;
-  bool model_exists_ = false;  // as far as the last 404 told
+  bool model_exists_ = false;  // whether the last 404 said that only the file was missing
 };
 
 }  // namespace brinco::hub

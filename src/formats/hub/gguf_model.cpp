@@ -18,28 +18,29 @@ GgufModel::GgufModel(const std::string& name, bool all_parts, const DownloadProg
       cache_(cache_folder(), repository_) {}
 
 fs::path GgufModel::locate() const {
-  // A repository's files are fetched one at a time, so they lie in the snapshots of whichever commits were newest then.
+  // Each GGUF model is downloaded at the commit that was newest at the time, so search every snapshot.
   std::vector<std::string> cached;
-  std::string begun_commit;
-  std::string begun;
+  std::string incomplete_commit;
+  std::string incomplete;
   for (const std::string& commit : cache_.commits()) {
     const std::vector<std::string> models = gguf::models_among(gguf::files_in(cache_.snapshot(commit), kGgufDepth));
     cached.insert(cached.end(), models.begin(), models.end());
     if (gguf::matching(models, tag_).empty()) continue;
     const std::string first = gguf::choose(models, tag_, repository_);
-    if (first_lacking(commit, first).empty()) return cache_.snapshot(commit) / first;
-    if (begun.empty()) begun_commit = commit, begun = first;
+    if (first_missing_part(commit, first).empty()) return cache_.snapshot(commit) / first;
+    if (incomplete.empty()) incomplete_commit = commit, incomplete = first;
   }
   if (offline()) {
     const std::string origin = cat(repository_, ": HF_HUB_OFFLINE is set, and the cache");
-    if (!begun.empty()) fail(origin, " lacks ", first_lacking(begun_commit, begun));
+    if (!incomplete.empty()) fail(origin, " lacks ", first_missing_part(incomplete_commit, incomplete));
     if (cached.empty()) fail(origin, " in ", cache_folder().string(), " has none of its GGUF files");
     gguf::choose(gguf::models_among(cached), tag_, origin + " alone is searched");  // throws, with the choices
   }
 
   Client client(repository_);
-  // Parts of different commits need not fit together.
-  if (!begun.empty() && fetch(client, begun_commit, begun, true)) return cache_.snapshot(begun_commit) / begun;
+  // Complete an interrupted download at its own commit, because parts from different commits may not match.
+  if (!incomplete.empty() && fetch(client, incomplete_commit, incomplete, true))
+    return cache_.snapshot(incomplete_commit) / incomplete;
   return fetch_newest(client, false);
 }
 
@@ -52,8 +53,8 @@ std::vector<std::string> GgufModel::needed_parts(const std::string& first) const
   return all_parts_ ? gguf::part_names(first) : std::vector{first};
 }
 
-// Empty if none is.
-std::string GgufModel::first_lacking(const std::string& commit, const std::string& first) const {
+// Returns an empty string if all needed parts are cached.
+std::string GgufModel::first_missing_part(const std::string& commit, const std::string& first) const {
   for (const std::string& part : needed_parts(first)) {
     if (!cache_.has(commit, part)) return excerpt(part);
   }
@@ -66,7 +67,7 @@ bool GgufModel::fetch(Client& client, const std::string& commit, const std::stri
     if (trust_cache && cache_.has(commit, part)) continue;
     const std::optional<RemoteFile> remote = client.describe(commit, part);
     if (!remote) return false;
-    if (!holds(cache_.snapshot(commit) / part, remote->blob)) client.store(*remote, cache_, progress_);
+    if (!has_content(cache_.snapshot(commit) / part, remote->blob)) client.store(*remote, cache_, progress_);
   }
   return true;
 }
@@ -76,7 +77,7 @@ fs::path GgufModel::fetch_newest(Client& client, bool is_pull) const {
   std::erase_if(listing.files,
                 [](const std::string& file) { return std::count(file.begin(), file.end(), '/') > kGgufDepth; });
   const std::string first = gguf::choose(gguf::models_among(listing.files), tag_, repository_);
-  // Before gigabytes are fetched in vain.
+  // Check that every part exists before downloading gigabytes.
   for (const std::string& part : needed_parts(first)) {
     if (std::find(listing.files.begin(), listing.files.end(), part) == listing.files.end()) {
       fail(repository_, ": the hub's copy lacks ", excerpt(part));
@@ -85,7 +86,7 @@ fs::path GgufModel::fetch_newest(Client& client, bool is_pull) const {
   if (!fetch(client, listing.commit, first, !is_pull)) {
     fail(repository_, ": the hub lists ", excerpt(first), ", but does not serve all of it");
   }
-  // Only a pull changes what the repository's other names stand for.
+  // Only a pull moves the main branch, because that changes which files the repository's other names refer to.
   if (is_pull || cache_.main_commit().empty()) cache_.set_main_commit(listing.commit);
   return cache_.snapshot(listing.commit) / first;
 }

@@ -16,16 +16,17 @@ inline constexpr int kGgufDepth = 3;
 
 class GgufModel {
  public:
-  // `name` is org/name:TAG, of which org/name has been checked. Without `all_parts` only the first is needed.
+  // `name` is org/name:TAG, where org/name is already validated. If `all_parts` is false, only the first part is
+  // fetched.
   GgufModel(const std::string& name, bool all_parts, const DownloadProgress& progress);
 
-  // As locate_model and pull_model.
+  // These implement locate_model and pull_model for a GGUF model.
   std::filesystem::path locate() const;
   std::filesystem::path pull() const;
 
  private:
   std::vector<std::string> needed_parts(const std::string& first) const;
-  std::string first_lacking(const std::string& commit, const std::string& first) const;
+  std::string first_missing_part(const std::string& commit, const std::string& first) const;
   bool fetch(Client& client, const std::string& commit, const std::string& first, bool trust_cache) const;
   std::filesystem::path fetch_newest(Client& client, bool is_pull) const;
 

@@ -23,7 +23,7 @@ std::size_t on_header(char* data, std::size_t, std::size_t size, void* context) 
   Response& response = static_cast<Exchange*>(context)->response;
   const std::string_view line(data, size);
   if (line.starts_with("HTTP/")) {
-    response.headers.clear();  // those of a proxy or of an interim answer
+    response.headers.clear();  // the headers so far came from a proxy or a 1xx response
   } else if (const std::size_t colon = line.find(':'); colon != std::string_view::npos) {
     response.headers[lower_case(line.substr(0, colon))] = trimmed(line.substr(colon + 1));
   }
@@ -68,7 +68,7 @@ class Url {
   std::unique_ptr<CURLU, decltype(&curl_url_cleanup)> url_{curl_url(), curl_url_cleanup};
 };
 
-bool may_pass(CURLcode code) {
+bool is_transient(CURLcode code) {
   switch (code) {
     case CURLE_PEER_FAILED_VERIFICATION:
     case CURLE_SSL_CACERT_BADFILE:
@@ -116,9 +116,9 @@ Response Http::head(const std::string& url, long limit_seconds) {
 
 Response Http::get(const std::string& url, std::uint64_t from_byte, const Sink& sink) {
   curl_easy_reset(curl_.get());
-  curl_easy_setopt(curl_.get(), CURLOPT_CONNECTTIMEOUT, connection_.stall_seconds);
+  curl_easy_setopt(curl_.get(), CURLOPT_CONNECTTIMEOUT, connection_.stall_timeout_seconds);
   curl_easy_setopt(curl_.get(), CURLOPT_LOW_SPEED_LIMIT, 1L);
-  curl_easy_setopt(curl_.get(), CURLOPT_LOW_SPEED_TIME, connection_.stall_seconds);
+  curl_easy_setopt(curl_.get(), CURLOPT_LOW_SPEED_TIME, connection_.stall_timeout_seconds);
   curl_easy_setopt(curl_.get(), CURLOPT_BUFFERSIZE, long{CURL_MAX_READ_SIZE});
   if (from_byte > 0) curl_easy_setopt(curl_.get(), CURLOPT_RANGE, (std::to_string(from_byte) + "-").c_str());
   return perform(url, sink);
@@ -153,11 +153,11 @@ Response Http::perform(const std::string& url, const Sink& sink) {
   const CURLcode code = curl_easy_perform(curl);
   Response& response = exchange.response;
   curl_easy_getinfo(curl, CURLINFO_RESPONSE_CODE, &response.status);
-  curl_easy_reset(curl);  // It points into this frame.
+  curl_easy_reset(curl);  // The handle holds pointers to local variables.
   if (exchange.thrown) std::rethrow_exception(exchange.thrown);
   if (code != CURLE_OK && !exchange.body_unwanted) {
     const std::string message = cat(origin, ": ", excerpt(*reason != '\0' ? reason : curl_easy_strerror(code)));
-    if (may_pass(code)) throw PassingError(message);
+    if (is_transient(code)) throw TransientError(message);
     throw Error(message);
   }
   if (const std::string location = response.header("location"); response.status / 100 == 3 && !location.empty()) {

@@ -1,4 +1,4 @@
-// Single HTTP exchanges through libcurl. Redirects are left to the caller, so that each hop is judged on its own.
+// Single HTTP requests through libcurl. The caller follows redirects itself, so that it can check each one.
 #pragma once
 
 #include <cstdint>
@@ -13,8 +13,8 @@
 
 namespace brinco::hub {
 
-// A failure that another attempt may get past.
-class PassingError : public Error {
+// A failure that may not recur, so the request is worth retrying.
+class TransientError : public Error {
  public:
   using Error::Error;
 };
@@ -31,13 +31,13 @@ struct Response {
 // "scheme://host:port", which is safe to print. Throws unless `url` is an http or https URL.
 std::string origin_of(const std::string& url);
 
-// `name` as one segment of a URL's path.
+// Percent-encodes `name` as one segment of a URL's path.
 std::string escape(const std::string& name);
 
 // Keeps connections open between calls. The token goes to the endpoint's scheme, host and port and nowhere else.
 class Http {
  public:
-  // Gets the body of a 200 or 206 answer piece by piece. What it throws ends the exchange and is passed on.
+  // Receives the body of a 200 or 206 response piece by piece. An exception aborts the request and reaches the caller.
   using Sink = std::function<void(const Response& response, std::string_view bytes)>;
 
   explicit Http(Connection connection);

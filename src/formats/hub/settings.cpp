@@ -18,16 +18,16 @@ namespace {
 namespace fs = std::filesystem;
 
 // The first of these variables that is set and not empty.
-std::string variable(std::initializer_list<const char*> names) {
+std::string first_set_variable(std::initializer_list<const char*> names) {
   for (const char* name : names) {
     if (const char* value = std::getenv(name); value != nullptr && *value != '\0') return value;
   }
   return {};
 }
 
-// Empty for an account that has none.
+// Empty if the account has no home folder.
 fs::path user_home() {
-  if (std::string home = variable({"HOME"}); !home.empty()) return home;
+  if (std::string home = first_set_variable({"HOME"}); !home.empty()) return home;
   passwd entry{};
   passwd* found = nullptr;
   char strings[4096];
@@ -36,11 +36,11 @@ fs::path user_home() {
 }
 
 fs::path path_variable(std::initializer_list<const char*> names) {
-  const std::string value = variable(names);
+  const std::string value = first_set_variable(names);
   return value == "~" || value.starts_with("~/") ? user_home().string() + value.substr(1) : value;
 }
 
-// Empty if there is no telling.
+// Empty if no variable names it and there is no home folder.
 fs::path hf_home() {
   if (fs::path home = path_variable({"HF_HOME"}); !home.empty()) return home;
   if (const fs::path cache = path_variable({"XDG_CACHE_HOME"}); !cache.empty()) return cache / "huggingface";
@@ -50,7 +50,7 @@ fs::path hf_home() {
 
 std::string clean_token(std::string_view text, const std::string& origin) {
   const std::string_view token = trimmed(text);
-  // A line break would start a header of its own.
+  // A line break in the token would inject an HTTP header.
   if (std::any_of(token.begin(), token.end(), [](unsigned char c) { return c <= ' ' || c >= 0x7f; })) {
     fail(origin, ": an access token is one word of printable ASCII");
   }
@@ -58,7 +58,7 @@ std::string clean_token(std::string_view text, const std::string& origin) {
 }
 
 std::string read_token() {
-  std::string token = clean_token(variable({"HF_TOKEN", "HUGGING_FACE_HUB_TOKEN"}), "HF_TOKEN");
+  std::string token = clean_token(first_set_variable({"HF_TOKEN", "HUGGING_FACE_HUB_TOKEN"}), "HF_TOKEN");
   if (!token.empty()) return token;
   fs::path file = path_variable({"HF_TOKEN_PATH"});
   if (file.empty() && !hf_home().empty()) file = hf_home() / "token";
@@ -66,19 +66,19 @@ std::string read_token() {
   return fs::exists(file, absent) ? clean_token(read_file(file, 1 << 16), file.string()) : "";
 }
 
-long seconds(const char* name, long fallback) {
-  const std::string text = variable({name});
+long timeout_variable(const char* name, long fallback) {
+  const std::string text = first_set_variable({name});
   if (text.empty()) return fallback;
   char* end = nullptr;
   const double value = std::strtod(text.c_str(), &end);
   if (*end != '\0' || !(value > 0)) fail(name, ": must be a number of seconds above 0, not ", excerpt(text));
-  constexpr double kMost = 3600;  // libcurl refuses very long limits
-  return static_cast<long>(std::ceil(std::min(value, kMost)));
+  constexpr double kMaxSeconds = 3600;  // libcurl refuses very long limits
+  return static_cast<long>(std::ceil(std::min(value, kMaxSeconds)));
 }
 
-// A libcurl that came in a wheel knows only where the system that built it keeps its certificates.
-std::string certificates() {
-  if (std::string named = variable({"SSL_CERT_FILE", "CURL_CA_BUNDLE"}); !named.empty()) return named;
+// The libcurl bundled in a wheel knows only the certificate path of the system that built it, so try the usual paths.
+std::string ca_bundle() {
+  if (std::string named = first_set_variable({"SSL_CERT_FILE", "CURL_CA_BUNDLE"}); !named.empty()) return named;
   for (const char* file : {"/etc/ssl/certs/ca-certificates.crt", "/etc/pki/tls/certs/ca-bundle.crt",
                            "/etc/ssl/ca-bundle.pem", "/etc/ssl/cert.pem"}) {
     if (std::error_code absent; fs::exists(file, absent)) return file;
@@ -96,12 +96,12 @@ fs::path cache_folder() {
 }
 
 bool offline() {
-  const std::string value = lower_case(variable({"HF_HUB_OFFLINE", "TRANSFORMERS_OFFLINE"}));
+  const std::string value = lower_case(first_set_variable({"HF_HUB_OFFLINE", "TRANSFORMERS_OFFLINE"}));
   return value == "1" || value == "true" || value == "yes" || value == "on";
 }
 
 Connection connection_settings() {
-  std::string endpoint = variable({"HF_ENDPOINT"});
+  std::string endpoint = first_set_variable({"HF_ENDPOINT"});
   if (endpoint.empty()) endpoint = "https://huggingface.co";
   if (!endpoint.starts_with("https://") && !endpoint.starts_with("http://")) {
     fail("HF_ENDPOINT: must start with https:// or http://");
@@ -109,10 +109,10 @@ Connection connection_settings() {
   while (endpoint.ends_with('/')) endpoint.pop_back();
   return {.endpoint = endpoint,
           .token = read_token(),
-          .ca_file = certificates(),
-          .ca_folder = variable({"SSL_CERT_DIR"}),
-          .answer_seconds = seconds("HF_HUB_ETAG_TIMEOUT", 10),
-          .stall_seconds = seconds("HF_HUB_DOWNLOAD_TIMEOUT", 30)};
+          .ca_file = ca_bundle(),
+          .ca_folder = first_set_variable({"SSL_CERT_DIR"}),
+          .metadata_timeout_seconds = timeout_variable("HF_HUB_ETAG_TIMEOUT", 10),
+          .stall_timeout_seconds = timeout_variable("HF_HUB_DOWNLOAD_TIMEOUT", 30)};
 }
 
 }  // namespace brinco::hub

@@ -15,8 +15,8 @@ struct Connection {
   std::string token;     // empty for none
   std::string ca_file;   // empty for the system's certificates
   std::string ca_folder;
-  long answer_seconds = 0;  // for the whole of a HEAD request
-  long stall_seconds = 0;   // for a download that brings nothing
+  long metadata_timeout_seconds = 0;  // the limit for a whole HEAD request
+  long stall_timeout_seconds = 0;     // how long a download may go without receiving data
 };
 
 Connection connection_settings();
