@@ -7,11 +7,11 @@
 namespace brinco::schema {
 namespace {
 
-constexpr std::size_t kStateSteps = 8;
+constexpr std::size_t kStateSteps = 8;  // what one state costs in the compile budget
 
-std::vector<int> distances_to_an_end(const Automaton& automaton) {
+std::vector<int> distances_to_acceptance(const Automaton& automaton) {
   std::vector<std::vector<int>> sources(automaton.size());
-  std::vector<int> distances(automaton.size(), Lengths::kUnlimited);
+  std::vector<int> distances(automaton.size(), LengthLimits::kUnlimited);
   std::vector<int> queue;
   for (int state = 0; state < automaton.size(); ++state) {
     for (const Automaton::Edge& edge : automaton.edges(state)) sources[edge.to].push_back(state);
@@ -21,7 +21,7 @@ std::vector<int> distances_to_an_end(const Automaton& automaton) {
   }
   for (std::size_t i = 0; i < queue.size(); ++i) {
     for (const int source : sources[queue[i]]) {
-      if (distances[source] < Lengths::kUnlimited) continue;
+      if (distances[source] < LengthLimits::kUnlimited) continue;
       distances[source] = distances[queue[i]] + 1;
       queue.push_back(source);
     }
@@ -60,7 +60,7 @@ Automaton Automaton::one_of(std::vector<std::string> texts, Budget& budget) {
     budget.spend(kStateSteps * (text.size() + 1));
     words.push_back(characters_of(text));
   }
-  // A state is a run of words that agree in their first `length` characters.
+  // Builds a trie. Each state stands for a run of sorted words that share their first `length` characters.
   struct Run {
     std::size_t first, end, length;
   };
@@ -68,9 +68,9 @@ Automaton Automaton::one_of(std::vector<std::string> texts, Budget& budget) {
   Automaton trie;
   for (std::size_t state = 0; state < runs.size(); ++state) {
     auto [at, end, length] = runs[state];
-    const bool whole = at < end && words[at].size() == length;
-    trie.add_state(whole);
-    for (at += whole ? 1 : 0; at < end;) {
+    const bool accepting = at < end && words[at].size() == length;
+    trie.add_state(accepting);
+    for (at += accepting ? 1 : 0; at < end;) {
       const std::size_t first = at;
       const char32_t character = words[at][length];
       while (at < end && words[at][length] == character) ++at;
@@ -108,7 +108,7 @@ std::span<const Automaton::Edge> Automaton::edges(int state, char32_t first, cha
   return {from, std::partition_point(from, all.end(), [&](const Edge& edge) { return edge.first <= last; })};
 }
 
-bool Automaton::takes_anything(int state) const {
+bool Automaton::accepts_everything(int state) const {
   const std::span<const Edge> all = edges(state);
   return accepts(state) && all.size() == 2 && all[0].to == state && all[1].to == state && all[0].first == 0 &&
          all[0].last == kFirstSurrogate - 1 && all[1].first == kLastSurrogate + 1 && all[1].last == kLastCharacter;
@@ -126,26 +126,26 @@ bool Automaton::matches(std::string_view text) const {
 
 Automaton Automaton::complement(Budget& budget) const {
   budget.spend(kStateSteps * (size() + edge_count()));
-  const int elsewhere = size();
+  const int sink = size();
   Automaton result;
   for (int state = 0; state < size(); ++state) {
     result.add_state(!accepts(state));
     char32_t next = 0;
     for (const Edge& edge : edges(state)) {
-      if (next < edge.first) result.add_edge(next, edge.first - 1, elsewhere);
+      if (next < edge.first) result.add_edge(next, edge.first - 1, sink);
       result.add_edge(edge.first, edge.last, edge.to);
       next = edge.last + 1;
     }
-    if (next <= kLastCharacter) result.add_edge(next, kLastCharacter, elsewhere);
+    if (next <= kLastCharacter) result.add_edge(next, kLastCharacter, sink);
   }
   result.add_state(true);
-  result.add_edge(0, kLastCharacter, elsewhere);
+  result.add_edge(0, kLastCharacter, sink);
   return result;
 }
 
 Automaton Automaton::intersect(const Automaton& other, Budget& budget) const {
   std::vector<std::pair<int, int>> pairs{{0, 0}};
-  std::map<std::pair<int, int>, int> numbers{{pairs[0], 0}};
+  std::map<std::pair<int, int>, int> state_ids{{pairs[0], 0}};
   Automaton result;
   for (std::size_t state = 0; state < pairs.size(); ++state) {
     const auto [mine, theirs] = pairs[state];
@@ -154,7 +154,7 @@ Automaton Automaton::intersect(const Automaton& other, Budget& budget) const {
     for (const Edge& a : edges(mine)) {
       for (const Edge& b : other.edges(theirs, a.first, a.last)) {
         budget.spend(2 * kStateSteps);
-        const auto [entry, added] = numbers.try_emplace({a.to, b.to}, static_cast<int>(pairs.size()));
+        const auto [entry, added] = state_ids.try_emplace({a.to, b.to}, static_cast<int>(pairs.size()));
         if (added) pairs.push_back(entry->first);
         result.add_edge(std::max(a.first, b.first), std::min(a.last, b.last), entry->second);
       }
@@ -163,15 +163,16 @@ Automaton Automaton::intersect(const Automaton& other, Budget& budget) const {
   return result;
 }
 
-Lengths::Lengths(const Automaton& automaton, int least, int most, Budget& budget)
-    : least_(least), most_(most), states_(automaton.size()) {
-  budget.spend((least + kStateSteps) * (states_ + automaton.edge_count()));
-  fewest_ = distances_to_an_end(automaton);
-  fewest_.resize(static_cast<std::size_t>(least + 1) * states_, kUnlimited);
-  for (std::size_t row = states_; row < fewest_.size(); row += states_) {
+LengthLimits::LengthLimits(const Automaton& automaton, int min, int max, Budget& budget)
+    : min_(min), max_(max), states_(automaton.size()) {
+  budget.spend((min + kStateSteps) * (states_ + automaton.edge_count()));
+  shortest_continuation_ = distances_to_acceptance(automaton);
+  shortest_continuation_.resize(static_cast<std::size_t>(min + 1) * states_, kUnlimited);
+  for (std::size_t row = states_; row < shortest_continuation_.size(); row += states_) {
     for (int state = 0; state < states_; ++state) {
       for (const Automaton::Edge& edge : automaton.edges(state)) {
-        fewest_[row + state] = std::min(fewest_[row + state], fewest_[row - states_ + edge.to] + 1);
+        shortest_continuation_[row + state] =
+            std::min(shortest_continuation_[row + state], shortest_continuation_[row - states_ + edge.to] + 1);
       }
     }
   }

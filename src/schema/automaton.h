@@ -18,7 +18,7 @@ inline constexpr char32_t kLastSurrogate = 0xDFFF;
 // `text` must be valid UTF-8.
 std::u32string characters_of(std::string_view text);
 
-// State 0 is the start. A state may be a dead end; Lengths tells.
+// State 0 is the start state. Some states may have no path to an accepting one; LengthLimits::can_end detects that.
 class Automaton {
  public:
   static constexpr int kNone = -1;
@@ -32,7 +32,7 @@ class Automaton {
   static Automaton any_text();
   static Automaton one_of(std::vector<std::string> texts, Budget& budget);
 
-  // States are added in order, each followed by its edges in ascending order. Edges leave out the surrogates.
+  // Add the states in order, each followed by its edges in ascending order. add_edge skips the surrogate range.
   void add_state(bool accepts);
   void add_edge(char32_t first, char32_t last, int to);
 
@@ -41,11 +41,11 @@ class Automaton {
   bool accepts(int state) const { return accepts_[state] != 0; }
   std::span<const Edge> edges(int state) const;
 
-  // The edges that hold a character from `first` to `last`.
+  // The edges whose ranges overlap the characters from `first` to `last`.
   std::span<const Edge> edges(int state, char32_t first, char32_t last) const;
 
-  // Whether every text is accepted from here, by staying here.
-  bool takes_anything(int state) const;
+  // Whether the state is accepting and loops to itself on every character.
+  bool accepts_everything(int state) const;
 
   bool matches(std::string_view text) const;
   Automaton complement(Budget& budget) const;
@@ -53,31 +53,34 @@ class Automaton {
 
  private:
   std::vector<char> accepts_;
-  std::vector<int> ends_;  // of each state's edges
+  std::vector<int> ends_;  // where each state's edges end in edges_
   std::vector<Edge> edges_;
 };
 
-// Which beginnings of an automaton's strings can still end within limits on the length.
-class Lengths {
+// Limits on the length of an automaton's strings. can_end tells whether a prefix can still be completed within them.
+class LengthLimits {
  public:
   static constexpr int kUnlimited = 1 << 30;
 
-  Lengths() = default;
-  Lengths(const Automaton& automaton, int least, int most, Budget& budget);
+  LengthLimits() = default;
+  LengthLimits(const Automaton& automaton, int min, int max, Budget& budget);
 
-  int least() const { return least_; }
-  int most() const { return most_; }
+  int min() const { return min_; }
+  int max() const { return max_; }
 
-  bool can_end(int state, int written) const {
-    const int more = fewest_[static_cast<std::size_t>(written < least_ ? least_ - written : 0) * states_ + state];
-    return more < kUnlimited && written + more <= most_;
+  // `length` is the number of characters that led to `state`.
+  bool can_end(int state, int length) const {
+    const std::size_t still_required = length < min_ ? min_ - length : 0;
+    const int shortest = shortest_continuation_[still_required * states_ + state];
+    return shortest < kUnlimited && length + shortest <= max_;
   }
 
  private:
-  int least_ = 0;
-  int most_ = kUnlimited;
+  int min_ = 0;
+  int max_ = kUnlimited;
   int states_ = 0;
-  std::vector<int> fewest_;  // by n, then by state: the shortest accepted continuation of at least n characters
+  // Indexed by n, then by state: the length of the shortest accepted continuation that has at least n characters.
+  std::vector<int> shortest_continuation_;
 };
 
 }  // namespace brinco::schema

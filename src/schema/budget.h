@@ -1,4 +1,4 @@
-// Refusing a schema, and the limit on the work that one may take.
+// How a schema is refused, and the limit on the work of compiling one.
 #pragma once
 
 #include <cstddef>
@@ -14,20 +14,20 @@ template <typename... Parts>
   throw InvalidArgument("json_schema", cat(path, ": ", parts...));
 }
 
-// Counts steps, not time, so that a schema is taken or refused alike on every machine. A step is some nanoseconds and
-// at most a few bytes.
+// Counts abstract steps instead of time, so that every machine accepts the same schemas. Callers weight their work so
+// that a step stands for some nanoseconds and at most a few bytes of memory.
 class Budget {
  public:
-  // Names the part of the schema that the next steps are for.
+  // Sets the part of the schema to name in the error if the budget runs out.
   void enter(const std::string& path) { path_ = path; }
 
   void spend(std::size_t steps) {
     spent_ += steps;
-    if (spent_ > kSteps) refuse(path_, "the schema is too complex: it takes over ", kSteps, " steps to compile");
+    if (spent_ > kMaxSteps) refuse(path_, "the schema is too complex: it takes over ", kMaxSteps, " steps to compile");
   }
 
  private:
-  static constexpr std::size_t kSteps = 30'000'000;
+  static constexpr std::size_t kMaxSteps = 30'000'000;
 
   std::size_t spent_ = 0;
   std::string path_ = "#";

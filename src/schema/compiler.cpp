@@ -1,5 +1,5 @@
-// From rules to shapes. A choice stands for a list of rules that all hold, and is made once for each such list, which
-// is what merges allOf and ends recursion.
+// Compiles rules (rules.h) into a grammar (grammar.h). Each Choice is built from a list of rules that must all hold,
+// which is how allOf is merged. Equal lists share one Choice, so recursive schemas terminate.
 #include <algorithm>
 #include <set>
 #include <tuple>
@@ -12,23 +12,25 @@ namespace brinco::schema {
 namespace {
 
 using Rules = std::vector<const Rule*>;
-using Text = std::shared_ptr<const Automaton>;
+using StringSet = std::shared_ptr<const Automaton>;
 
-constexpr int kMaxReferences = 128;  // in a row, without an array or object between them
-constexpr std::size_t kShapeSteps = 200;
+constexpr int kMaxReferences = 128;       // consecutive references with no array or object between them
+constexpr std::size_t kShapeSteps = 200;  // what one shape costs in the compile budget
 
-// One way to meet a list of rules: a branch has been taken from each anyOf and oneOf.
-struct Way {
+// One term of a list of rules in disjunctive normal form: the rules that must hold once a branch of each anyOf and
+// oneOf has been picked.
+struct Conjunction {
   Rules rules;
   std::vector<std::pair<const Rule::Branches*, const Rule*>> exclusive;  // each oneOf, and the branch taken
 
-  bool operator<(const Way& other) const { return std::tie(rules, exclusive) < std::tie(other.rules, other.exclusive); }
+  bool operator<(const Conjunction& other) const {
+    return std::tie(rules, exclusive) < std::tie(other.rules, other.exclusive);
+  }
 };
 
-Counts common(const Rules& rules, Counts Rule::*field) {
-  Counts all;
-  for (const Rule* rule : rules)
-    all = {std::max(all.least, (rule->*field).least), std::min(all.most, (rule->*field).most)};
+CountRange intersect_counts(const Rules& rules, CountRange Rule::*field) {
+  CountRange all;
+  for (const Rule* rule : rules) all = {std::max(all.min, (rule->*field).min), std::min(all.max, (rule->*field).max)};
   return all;
 }
 
@@ -42,13 +44,14 @@ class Compiler {
  public:
   Grammar compile(const Rule& root) {
     choice_for({&root});
-    for (std::size_t choice = 0; choice < lists_.size(); ++choice) fill(static_cast<int>(choice));
-    enforce(exclusions_, grammar_, budget_);
+    for (std::size_t choice = 0; choice < choice_rules_.size(); ++choice) fill_choice(static_cast<int>(choice));
+    enforce_one_of(exclusions_, grammar_, budget_);
     budget_.enter(root.path);
-    for (Shape& shape : grammar_.shapes) count_required(shape);
+    for (Shape& shape : grammar_.shapes) count_required_members(shape);
     measure_depths();
-    if (grammar_.choices[0].depth == kNever) {
-      refuse(path_of(lists_[culprit()]), "no value meets this schema within the limits on digits and nesting");
+    if (grammar_.choices[0].depth == kImpossibleDepth) {
+      refuse(path_of(choice_rules_[innermost_unsatisfiable_choice()]),
+             "no value meets this schema within the limits on digits and nesting");
     }
     return std::move(grammar_);
   }
@@ -60,87 +63,91 @@ class Compiler {
     budget_.spend(kShapeSteps / 4 + 4 * rules.size());
     std::set<const Rule*> seen{nullptr};
     std::erase_if(rules, [&](const Rule* rule) { return !seen.insert(rule).second; });
-    const auto [entry, added] = choices_.try_emplace(rules, static_cast<int>(lists_.size()));
+    const auto [entry, added] = choices_.try_emplace(rules, static_cast<int>(choice_rules_.size()));
     if (added) {
-      lists_.push_back(std::move(rules));
+      choice_rules_.push_back(std::move(rules));
       grammar_.choices.emplace_back();
     }
     return entry->second;
   }
 
-  // Returns the ways in which `rule` holds as well.
-  std::vector<Way> with(std::vector<Way> ways, const Rule& rule, int depth) {
+  // Adds `rule` to each conjunction. A conjunction splits into one for each branch of an anyOf or oneOf, and is dropped
+  // if no type satisfies it.
+  std::vector<Conjunction> conjoin(std::vector<Conjunction> conjunctions, const Rule& rule, int depth) {
     if (depth > kMaxReferences) refuse(rule.path, "references run in a circle, or over ", kMaxReferences, " in a row");
     budget_.spend(8);
-    for (Way& way : ways) {
-      budget_.spend(8 + way.rules.size() + way.exclusive.size());
-      const bool says_something = rule.kinds != kAllKinds || rule.mentioned != 0 || rule.numbers.step != 1;
-      if (says_something && std::ranges::count(way.rules, &rule) == 0) way.rules.push_back(&rule);
+    for (Conjunction& conjunction : conjunctions) {
+      budget_.spend(8 + conjunction.rules.size() + conjunction.exclusive.size());
+      const bool constrains_value = rule.kinds != kAllKinds || rule.mentioned != 0 || rule.numbers.step != 1;
+      if (constrains_value && std::ranges::count(conjunction.rules, &rule) == 0) conjunction.rules.push_back(&rule);
     }
-    std::erase_if(ways, [](const Way& way) { return common_kinds(way.rules) == 0; });
-    for (const Rule* part : rule.all_of) ways = with(std::move(ways), *part, depth + 1);
+    std::erase_if(conjunctions, [](const Conjunction& conjunction) { return common_kinds(conjunction.rules) == 0; });
+    for (const Rule* part : rule.all_of) conjunctions = conjoin(std::move(conjunctions), *part, depth + 1);
     for (const Rule::Branches& branches : rule.any_of) {
-      std::vector<Way> all;
+      std::vector<Conjunction> all;
       for (const Rule* branch : branches.rules) {
-        for (Way& way : with(ways, *branch, depth + 1)) {
-          if (branches.exclusive) way.exclusive.emplace_back(&branches, branch);
-          all.push_back(std::move(way));
+        for (Conjunction& conjunction : conjoin(conjunctions, *branch, depth + 1)) {
+          if (branches.exclusive) conjunction.exclusive.emplace_back(&branches, branch);
+          all.push_back(std::move(conjunction));
         }
         if (all.size() > kMaxShapes) refuse(rule.path, "it has more than ", kMaxShapes, " alternatives");
       }
-      ways = std::move(all);
+      conjunctions = std::move(all);
     }
-    return ways;
+    return conjunctions;
   }
 
-  std::vector<Way> ways_of(const Rules& rules) {
-    std::vector<Way> ways(1);
-    for (const Rule* rule : rules) ways = with(std::move(ways), *rule, 0);
-    return ways;
+  std::vector<Conjunction> conjunctions_of(const Rules& rules) {
+    std::vector<Conjunction> conjunctions(1);
+    for (const Rule* rule : rules) conjunctions = conjoin(std::move(conjunctions), *rule, 0);
+    return conjunctions;
   }
 
-  void fill(int number) {
-    const Rules rules = lists_[number];
+  void fill_choice(int number) {
+    const Rules rules = choice_rules_[number];
     budget_.enter(path_of(rules));
     Choice choice;
-    for (const Way& way : ways_of(rules)) {
-      if (!by_way_.contains(way)) by_way_.emplace(way, shapes_of(way));
-      const Choice& part = by_way_.at(way);
+    for (const Conjunction& conjunction : conjunctions_of(rules)) {
+      if (!by_conjunction_.contains(conjunction)) by_conjunction_.emplace(conjunction, shapes_of(conjunction));
+      const Choice& part = by_conjunction_.at(conjunction);
       choice.shapes.insert(choice.shapes.end(), part.shapes.begin(), part.shapes.end());
-      choice.unwritten.insert(choice.unwritten.end(), part.unwritten.begin(), part.unwritten.end());
+      choice.not_generated.insert(choice.not_generated.end(), part.not_generated.begin(), part.not_generated.end());
     }
     std::sort(choice.shapes.begin(), choice.shapes.end());
     choice.shapes.erase(std::unique(choice.shapes.begin(), choice.shapes.end()), choice.shapes.end());
-    const auto is_open = [&](int shape) { return grammar_.shapes[shape].text && !grammar_.shapes[shape].listed; };
-    if (std::ranges::count_if(choice.shapes, is_open) > kMaxOpenStrings) {
+    const auto is_open_ended = [&](int shape) {
+      return grammar_.shapes[shape].text && !grammar_.shapes[shape].from_fixed_list;
+    };
+    if (std::ranges::count_if(choice.shapes, is_open_ended) > kMaxOpenStrings) {
       refuse(path_of(rules), "it has more than ", kMaxOpenStrings, " kinds of string that are not an enum or const");
     }
     grammar_.choices[number] = std::move(choice);
   }
 
-  Choice shapes_of(const Way& way) {
-    const unsigned kinds = common_kinds(way.rules);
-    unsigned meant = 0;
-    for (const Rule* rule : way.rules) meant |= rule->mentioned;
-    if (kinds != kAllKinds || meant == 0) meant = kinds;
+  Choice shapes_of(const Conjunction& conjunction) {
+    const unsigned kinds = common_kinds(conjunction.rules);
+    unsigned generated_kinds = 0;
+    for (const Rule* rule : conjunction.rules) generated_kinds |= rule->mentioned;
+    if (kinds != kAllKinds || generated_kinds == 0) generated_kinds = kinds;
     Choice choice;
     for (int k = 0; k < kKinds; ++k) {
       const auto kind = static_cast<Kind>(k);
       if ((kinds & bit(kind)) == 0) continue;
-      const int shape = kind == Kind::kString ? string_for(way.rules) : add(make_shape(kind, way.rules));
-      ((meant & bit(kind)) != 0 ? choice.shapes : choice.unwritten).push_back(shape);
+      const int shape =
+          kind == Kind::kString ? string_for(conjunction.rules) : add_shape(make_shape(kind, conjunction.rules));
+      ((generated_kinds & bit(kind)) != 0 ? choice.shapes : choice.not_generated).push_back(shape);
     }
-    for (const auto& [branches, taken] : way.exclusive) {
+    for (const auto& [branches, taken] : conjunction.exclusive) {
       Exclusion exclusion{choice.shapes, {}, taken->path};
       for (const Rule* other : branches->rules) {
-        if (other != taken) exclusion.rivals.push_back(choice_for({other}));
+        if (other != taken) exclusion.other_branches.push_back(choice_for({other}));
       }
       exclusions_.push_back(std::move(exclusion));
     }
     return choice;
   }
 
-  int add(Shape shape) {
+  int add_shape(Shape shape) {
     budget_.spend(kShapeSteps);
     grammar_.shapes.push_back(std::move(shape));
     return static_cast<int>(grammar_.shapes.size()) - 1;
@@ -151,57 +158,63 @@ class Compiler {
     if (kind == Kind::kObject) return make_object(rules);
     Shape shape{.kind = kind};
     for (const Rule* rule : rules) shape.numbers = shape.numbers.intersect(rule->numbers);
-    shape.depth = kind == Kind::kNumber && shape.numbers.empty() ? kNever : 0;
+    shape.depth = kind == Kind::kNumber && shape.numbers.empty() ? kImpossibleDepth : 0;
     return shape;
   }
 
-  Text text_for(const Rule::Pattern& pattern) {
+  StringSet text_for(const Rule::Pattern& pattern) {
     budget_.spend(pattern.text.size() / 8);
-    Text& text = patterns_[pattern.text];
+    StringSet& text = patterns_[pattern.text];
     if (!text) text = std::make_shared<Automaton>(compile_regex(pattern.text, pattern.path, budget_));
     return text;
   }
 
-  Text text_for(const std::vector<std::string>& texts) {
+  StringSet text_for(const std::vector<std::string>& texts) {
     for (const std::string& one : texts) budget_.spend(1 + one.size());
-    Text& text = lists_of_texts_[texts];
+    StringSet& text = lists_of_texts_[texts];
     if (!text) text = std::make_shared<Automaton>(Automaton::one_of(texts, budget_));
     return text;
   }
 
-  Text both(const Text& a, const Text& b) {
+  StringSet intersect(const StringSet& a, const StringSet& b) {
     if (a == any_text_) return b;
-    Text& text = intersections_[{a, b}];
+    StringSet& text = intersections_[{a, b}];
     if (!text) text = std::make_shared<Automaton>(a->intersect(*b, budget_));
     return text;
   }
 
-  Text without(const Text& a, const Text& b) { return both(a, std::make_shared<Automaton>(b->complement(budget_))); }
+  StringSet subtract(const StringSet& a, const StringSet& b) {
+    return intersect(a, std::make_shared<Automaton>(b->complement(budget_)));
+  }
 
-  // Equal strings share a shape, so that alternatives with a common key are followed as one.
-  int string_for(const Text& text, Counts length, bool listed) {
-    const auto [entry, added] = strings_.try_emplace({text, length.least, length.most});
+  // Equal sets of strings share a shape, so the matcher tracks a key that several alternatives have only once.
+  int string_for(const StringSet& text, CountRange length, bool from_fixed_list) {
+    const auto [entry, added] = strings_.try_emplace({text, length.min, length.max});
     if (added) {
-      Lengths lengths(*text, length.least, length.most, budget_);
-      const int depth = lengths.can_end(0, 0) ? 0 : kNever;
-      entry->second = add({.kind = Kind::kString, .depth = depth, .text = text, .lengths = lengths, .listed = listed});
+      LengthLimits lengths(*text, length.min, length.max, budget_);
+      const int depth = lengths.can_end(0, 0) ? 0 : kImpossibleDepth;
+      entry->second = add_shape({.kind = Kind::kString,
+                                 .depth = depth,
+                                 .text = text,
+                                 .lengths = lengths,
+                                 .from_fixed_list = from_fixed_list});
     }
     return entry->second;
   }
 
   int string_for(const Rules& rules) {
-    Text text = any_text_;
-    bool listed = false;
+    StringSet text = any_text_;
+    bool from_fixed_list = false;
     for (const Rule* rule : rules) {
-      if (rule->texts) text = both(text, text_for(*rule->texts));
-      for (const Rule::Pattern& pattern : rule->patterns) text = both(text, text_for(pattern));
-      listed = listed || rule->texts.has_value();
+      if (rule->texts) text = intersect(text, text_for(*rule->texts));
+      for (const Rule::Pattern& pattern : rule->patterns) text = intersect(text, text_for(pattern));
+      from_fixed_list = from_fixed_list || rule->texts.has_value();
     }
-    return string_for(text, common(rules, &Rule::length), listed);
+    return string_for(text, intersect_counts(rules, &Rule::length), from_fixed_list);
   }
 
   Shape make_array(const Rules& rules) {
-    Shape array{.kind = Kind::kArray, .count = common(rules, &Rule::items)};
+    Shape array{.kind = Kind::kArray, .count = intersect_counts(rules, &Rule::items)};
     std::size_t longest = 0;
     for (const Rule* rule : rules) longest = std::max(longest, rule->prefix.size());
     for (std::size_t i = 0; i <= longest; ++i) {
@@ -212,7 +225,8 @@ class Compiler {
     return array;
   }
 
-  // What the value of a property must meet. `name` is null for an additional one, and `matches` is about its key.
+  // The choice for a property's value. `name` is null for an additional property. `matches` tells whether the key
+  // matches a pattern of patternProperties.
   template <typename Matches>
   int value_for(const Rules& rules, const std::string* name, const Matches& matches) {
     Rules value;
@@ -227,25 +241,28 @@ class Compiler {
     return choice_for(std::move(value));
   }
 
-  // The string that propertyNames asks for, or nothing if no key can meet it.
+  // The string shape that propertyNames requires of keys, or nothing if no key can satisfy it.
   std::optional<Shape> keys_for(const Rules& rules) {
     Rules names;
     for (const Rule* rule : rules) {
       if (rule->property_names != nullptr) names.push_back(rule->property_names);
     }
-    std::vector<Way> ways = ways_of(names);
-    std::erase_if(ways, [](const Way& way) { return (common_kinds(way.rules) & bit(Kind::kString)) == 0; });
-    if (ways.empty()) return std::nullopt;
-    if (ways.size() > 1 || !ways[0].exclusive.empty()) refuse(names[0]->path, "alternatives cannot be enforced here");
-    const int shape = string_for(ways[0].rules);
-    budget_.spend(static_cast<std::size_t>(grammar_.shapes[shape].lengths.least() + 1) *
+    std::vector<Conjunction> conjunctions = conjunctions_of(names);
+    std::erase_if(conjunctions, [](const Conjunction& conjunction) {
+      return (common_kinds(conjunction.rules) & bit(Kind::kString)) == 0;
+    });
+    if (conjunctions.empty()) return std::nullopt;
+    if (conjunctions.size() > 1 || !conjunctions[0].exclusive.empty())
+      refuse(names[0]->path, "alternatives cannot be enforced here");
+    const int shape = string_for(conjunctions[0].rules);
+    budget_.spend(static_cast<std::size_t>(grammar_.shapes[shape].lengths.min() + 1) *
                   grammar_.shapes[shape].text->size());
     return grammar_.shapes[shape];
   }
 
   static bool is_key(const std::optional<Shape>& keys, const std::string& name) {
     const auto length = std::ssize(characters_of(name));
-    return keys && keys->text->matches(name) && length >= keys->lengths.least() && length <= keys->lengths.most();
+    return keys && keys->text->matches(name) && length >= keys->lengths.min() && length <= keys->lengths.max();
   }
 
   Shape make_object(const Rules& rules) {
@@ -265,15 +282,16 @@ class Compiler {
       refuse(path_of(rules), "it has more than ", kMaxShapes - 1, " optional properties");
     }
 
-    Shape object{
-        .kind = Kind::kObject, .count = common(rules, &Rule::members), .named = static_cast<int>(names.size())};
-    // Additional keys are not remembered, so they may repeat and cannot be counted on.
-    if (object.count.least > std::max<int>(1, std::ssize(required))) {
+    Shape object{.kind = Kind::kObject,
+                 .count = intersect_counts(rules, &Rule::members),
+                 .named = static_cast<int>(names.size())};
+    // The matcher does not remember additional keys, so they may repeat and cannot count towards minProperties.
+    if (object.count.min > std::max<int>(1, std::ssize(required))) {
       refuse(path_of(rules), "minProperties cannot be enforced above 1 or the number of required properties");
     }
     const std::optional<Shape> keys = keys_for(rules);
     for (const std::string& name : names) {
-      const auto matches = [&](const Text& pattern) {
+      const auto matches = [&](const StringSet& pattern) {
         budget_.spend(8 + name.size());
         return pattern->matches(name);
       };
@@ -281,69 +299,71 @@ class Compiler {
       object.members.push_back(
           {string_for(text_for(std::vector{name}), {}, true), value, name, required.contains(name)});
     }
-    if (keys) add_additional(rules, *keys, names.empty() ? keys->text : without(keys->text, text_for(names)), object);
+    if (keys) add_additional(rules, *keys, names.empty() ? keys->text : subtract(keys->text, text_for(names)), object);
     return object;
   }
 
-  // A member for the keys that match each pattern alone, and one for those that match none.
-  void add_additional(const Rules& rules, const Shape& keys, const Text& unnamed, Shape& object) {
-    std::vector<Text> patterns;
-    bool listing = false;
-    bool invited = false;
+  // Adds a member for the keys that match exactly one pattern, for each pattern, and one for the keys that match none.
+  void add_additional(const Rules& rules, const Shape& keys, const StringSet& unnamed, Shape& object) {
+    std::vector<StringSet> patterns;
+    bool lists_properties = false;
+    bool has_additional_keyword = false;
     for (const Rule* rule : rules) {
       for (const auto& [pattern, schema] : rule->pattern_properties) {
         if (std::ranges::count(patterns, text_for(pattern)) == 0) patterns.push_back(text_for(pattern));
         if (patterns.size() == kMaxOpenStrings)
           refuse(pattern.path, "there are over ", kMaxOpenStrings - 1, " patterns");
       }
-      listing = listing || rule->names || !rule->pattern_properties.empty();
-      invited = invited || rule->additional != nullptr;
+      lists_properties = lists_properties || rule->names || !rule->pattern_properties.empty();
+      has_additional_keyword = has_additional_keyword || rule->additional != nullptr;
     }
-    patterns.emplace_back();
-    for (const Text& own : patterns) {
-      Text text = own ? both(unnamed, own) : unnamed;
-      for (const Text& other : patterns) {
-        if (other && other != own) text = without(text, other);
+    patterns.emplace_back();  // null stands for the keys that match no pattern
+    for (const StringSet& own_pattern : patterns) {
+      StringSet text = own_pattern ? intersect(unnamed, own_pattern) : unnamed;
+      for (const StringSet& other : patterns) {
+        if (other && other != own_pattern) text = subtract(text, other);
       }
-      object.members.push_back({.key = string_for(text, {keys.lengths.least(), keys.lengths.most()}, false),
-                                .value = value_for(rules, nullptr, [&](const Text& pattern) { return pattern == own; }),
-                                .written = own || invited || !listing});
+      object.members.push_back(
+          {.key = string_for(text, {keys.lengths.min(), keys.lengths.max()}, false),
+           .value = value_for(rules, nullptr, [&](const StringSet& pattern) { return pattern == own_pattern; }),
+           .generated = own_pattern || has_additional_keyword || !lists_properties});
     }
   }
 
-  void count_required(Shape& shape) const {
+  void count_required_members(Shape& shape) const {
     int left = 0;
     for (auto member = shape.members.rbegin(); member != shape.members.rend(); ++member) {
       member->required_left = left += member->required ? 1 : 0;
-      member->written = member->written && grammar_.shapes[member->key].depth == 0;
+      member->generated = member->generated && grammar_.shapes[member->key].depth == 0;
     }
   }
 
-  int depth_within(const Shape& shape) const {
-    if (shape.count.least > shape.count.most) return kNever;
+  int min_content_depth(const Shape& shape) const {
+    if (shape.count.min > shape.count.max) return kImpossibleDepth;
     int depth = 0;
     if (shape.kind == Kind::kArray) {
-      for (int i = 0; i < std::min<int>(shape.count.least, std::ssize(shape.prefix) + 1); ++i) {
+      for (int i = 0; i < std::min<int>(shape.count.min, std::ssize(shape.prefix) + 1); ++i) {
         depth = std::max(depth, grammar_.choices[shape.item(i)].depth);
       }
       return depth;
     }
-    int shallowest = kNever;
+    int shallowest = kImpossibleDepth;
     for (const Member& member : shape.members) {
-      if (member.required_left > shape.count.most) return kNever;
+      if (member.required_left > shape.count.max) return kImpossibleDepth;
       if (member.required) depth = std::max(depth, grammar_.choices[member.value].depth);
-      if (member.written) shallowest = std::min(shallowest, grammar_.choices[member.value].depth);
+      if (member.generated) shallowest = std::min(shallowest, grammar_.choices[member.value].depth);
     }
-    return shape.count.least > 0 ? std::max(depth, shallowest) : depth;
+    return shape.count.min > 0 ? std::max(depth, shallowest) : depth;
   }
 
-  // Depths only fall, and each round settles one more level.
+  // Finds the minimum nesting depth of every shape and choice. Depths only decrease, and each iteration fixes one more
+  // level, so the loop ends.
   void measure_depths() {
     for (bool changed = true; changed;) {
       changed = false;
       for (Shape& shape : grammar_.shapes) {
         budget_.spend(1 + shape.members.size() + shape.prefix.size());
-        if (shape.kind >= Kind::kArray) shape.depth = std::min(kNever, depth_within(shape) + 1);
+        if (shape.kind >= Kind::kArray) shape.depth = std::min(kImpossibleDepth, min_content_depth(shape) + 1);
       }
       for (Choice& choice : grammar_.choices) {
         budget_.spend(1 + choice.shapes.size());
@@ -355,13 +375,13 @@ class Compiler {
     }
   }
 
-  // The innermost choice that is to blame for an unsatisfiable schema.
-  int culprit() const {
+  // For the error message of an unsatisfiable schema: the innermost choice that makes it so.
+  int innermost_unsatisfiable_choice() const {
     int choice = 0;
     for (int depth = 0; depth < kMaxDepth && grammar_.choices[choice].shapes.size() == 1; ++depth) {
       const std::vector<Member>& members = grammar_.shapes[grammar_.choices[choice].shapes[0]].members;
       const auto found = std::find_if(members.begin(), members.end(), [&](const Member& member) {
-        return member.required && grammar_.choices[member.value].depth == kNever;
+        return member.required && grammar_.choices[member.value].depth == kImpossibleDepth;
       });
       if (found == members.end()) break;
       choice = found->value;
@@ -371,18 +391,18 @@ class Compiler {
 
   Budget budget_;
   Grammar grammar_;
-  std::vector<Rules> lists_;  // of each choice
+  std::vector<Rules> choice_rules_;  // the rules that each choice was made from
   std::vector<Exclusion> exclusions_;
   const Rule nothing_{.path = "#", .kinds = 0};
-  const Text any_text_ = std::make_shared<Automaton>(Automaton::any_text());
+  const StringSet any_text_ = std::make_shared<Automaton>(Automaton::any_text());
 
-  // What has been made, by what it was made from.
+  // Caches of the results, keyed by their inputs.
   std::map<Rules, int> choices_;
-  std::map<Way, Choice> by_way_;
-  std::map<std::string, Text> patterns_;
-  std::map<std::vector<std::string>, Text> lists_of_texts_;
-  std::map<std::pair<Text, Text>, Text> intersections_;
-  std::map<std::tuple<Text, int, int>, int> strings_;
+  std::map<Conjunction, Choice> by_conjunction_;
+  std::map<std::string, StringSet> patterns_;
+  std::map<std::vector<std::string>, StringSet> lists_of_texts_;
+  std::map<std::pair<StringSet, StringSet>, StringSet> intersections_;
+  std::map<std::tuple<StringSet, int, int>, int> strings_;
 };
 
 }  // namespace

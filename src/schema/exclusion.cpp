@@ -5,17 +5,19 @@
 namespace brinco::schema {
 namespace {
 
-// How far down two values are searched for a difference.
+// How many levels of nesting are searched for a difference between two shapes.
 constexpr int kSearchDepth = 4;
 
-// Throughout, "ours" stands for what is written, and "theirs" for all that is valid.
-class Separator {
+// Proves that shapes are disjoint, or narrows them until they are. `ours` means the values that one branch can
+// generate, and `theirs` all values that are valid under another branch, whether or not they would be generated.
+class BranchSeparator {
  public:
   // `grammar` is as it was before any narrowing.
-  Separator(const Grammar& grammar, Budget& budget) : grammar_(grammar), budget_(budget) {}
+  BranchSeparator(const Grammar& grammar, Budget& budget) : grammar_(grammar), budget_(budget) {}
 
-  bool separate(Shape& ours, int rival) {
-    return every_shape(rival, [&](const Shape& theirs) { return apart(ours, theirs, 0) || narrow(ours, theirs); });
+  bool separate(Shape& ours, int other_branch) {
+    return every_shape(other_branch,
+                       [&](const Shape& theirs) { return disjoint(ours, theirs, 0) || narrow(ours, theirs); });
   }
 
  private:
@@ -23,13 +25,13 @@ class Separator {
   bool every_shape(int choice, const Test& test) const {
     const auto passes = [&](int shape) { return test(grammar_.shapes[shape]); };
     const Choice& all = grammar_.choices[choice];
-    return std::ranges::all_of(all.shapes, passes) && std::ranges::all_of(all.unwritten, passes);
+    return std::ranges::all_of(all.shapes, passes) && std::ranges::all_of(all.not_generated, passes);
   }
 
-  bool choices_apart(int ours, int theirs, int depth) {
+  bool choices_disjoint(int ours, int theirs, int depth) {
     return depth < kSearchDepth && std::ranges::all_of(grammar_.choices[ours].shapes, [&](int shape) {
              return every_shape(theirs,
-                                [&](const Shape& other) { return apart(grammar_.shapes[shape], other, depth + 1); });
+                                [&](const Shape& other) { return disjoint(grammar_.shapes[shape], other, depth + 1); });
            });
   }
 
@@ -43,61 +45,63 @@ class Separator {
     return -1;
   }
 
-  bool gives_away(const Member& member, const Shape& theirs, int depth) {
+  bool discriminates(const Member& member, const Shape& theirs, int depth) {
     const int other = member_for(theirs, member.name);
-    return other >= 0 && choices_apart(member.value, theirs.members[other].value, depth);
+    return other >= 0 && choices_disjoint(member.value, theirs.members[other].value, depth);
   }
 
-  bool objects_apart(const Shape& ours, const Shape& theirs, int depth) {
-    const auto tells = [&](const Member& member) { return member.required && gives_away(member, theirs, depth); };
-    const auto unmet = [&](const Member& wanted) {
+  bool objects_disjoint(const Shape& ours, const Shape& theirs, int depth) {
+    const auto is_discriminator = [&](const Member& member) {
+      return member.required && discriminates(member, theirs, depth);
+    };
+    const auto cannot_satisfy = [&](const Member& wanted) {
       if (!wanted.required) return false;
       const int own = member_for(ours, wanted.name);
-      return own < 0 || !ours.members[own].written || choices_apart(ours.members[own].value, wanted.value, depth);
+      return own < 0 || !ours.members[own].generated || choices_disjoint(ours.members[own].value, wanted.value, depth);
     };
-    return std::ranges::any_of(ours.members, tells) || std::ranges::any_of(theirs.members, unmet);
+    return std::ranges::any_of(ours.members, is_discriminator) || std::ranges::any_of(theirs.members, cannot_satisfy);
   }
 
-  bool arrays_apart(const Shape& ours, const Shape& theirs, int depth) {
+  bool arrays_disjoint(const Shape& ours, const Shape& theirs, int depth) {
     const auto distinct = static_cast<int>(std::max(ours.prefix.size(), theirs.prefix.size())) + 1;
-    for (int i = 0; i < std::min(distinct, std::max(ours.count.least, theirs.count.least)); ++i) {
+    for (int i = 0; i < std::min(distinct, std::max(ours.count.min, theirs.count.min)); ++i) {
       budget_.spend(1);
-      if (choices_apart(ours.item(i), theirs.item(i), depth)) return true;
+      if (choices_disjoint(ours.item(i), theirs.item(i), depth)) return true;
     }
     return false;
   }
 
-  bool strings_apart(const Shape& ours, const Shape& theirs) {
-    const int least = std::max(ours.lengths.least(), theirs.lengths.least());
-    const int most = std::min(ours.lengths.most(), theirs.lengths.most());
-    return !Lengths(ours.text->intersect(*theirs.text, budget_), least, most, budget_).can_end(0, 0);
+  bool strings_disjoint(const Shape& ours, const Shape& theirs) {
+    const int min = std::max(ours.lengths.min(), theirs.lengths.min());
+    const int max = std::min(ours.lengths.max(), theirs.lengths.max());
+    return !LengthLimits(ours.text->intersect(*theirs.text, budget_), min, max, budget_).can_end(0, 0);
   }
 
-  // False if it cannot tell.
-  bool apart(const Shape& ours, const Shape& theirs, int depth) {
+  // True only if the shapes are proved disjoint. False means that they may overlap.
+  bool disjoint(const Shape& ours, const Shape& theirs, int depth) {
     budget_.spend(4 + ours.members.size() + theirs.members.size());
     if (ours.kind != theirs.kind) return true;
-    if (ours.count.most < theirs.count.least || theirs.count.most < ours.count.least) return true;
+    if (ours.count.max < theirs.count.min || theirs.count.max < ours.count.min) return true;
     if (ours.kind == Kind::kNumber) return ours.numbers.intersect(theirs.numbers).empty();
-    if (ours.kind == Kind::kString) return strings_apart(ours, theirs);
-    if (ours.kind == Kind::kArray) return arrays_apart(ours, theirs, depth);
-    return ours.kind == Kind::kObject && objects_apart(ours, theirs, depth);
+    if (ours.kind == Kind::kString) return strings_disjoint(ours, theirs);
+    if (ours.kind == Kind::kArray) return arrays_disjoint(ours, theirs, depth);
+    return ours.kind == Kind::kObject && objects_disjoint(ours, theirs, depth);
   }
 
   bool narrow(Shape& ours, const Shape& theirs) {
-    if (ours.kind == Kind::kArray && choices_apart(ours.item(0), theirs.item(0), 0)) {
-      ours.count.least = 1;
+    if (ours.kind == Kind::kArray && choices_disjoint(ours.item(0), theirs.item(0), 0)) {
+      ours.count.min = 1;
       return true;
     }
-    // A tag with a default, as in pydantic's unions.
+    // Make an optional discriminator required. pydantic's unions have these: a tag property with a default.
     for (Member& member : std::span(ours.members).first(ours.named)) {
-      const bool possible = member.written && !grammar_.choices[member.value].shapes.empty();
-      if (possible && gives_away(member, theirs, 0)) return member.required = true;
+      const bool possible = member.generated && !grammar_.choices[member.value].shapes.empty();
+      if (possible && discriminates(member, theirs, 0)) return member.required = true;
     }
     for (const Member& wanted : theirs.members) {
       const int own = wanted.required ? member_for(ours, wanted.name) : -1;
       if (own < 0 || ours.members[own].required) continue;
-      ours.members[own].written = false;
+      ours.members[own].generated = false;
       return true;
     }
     return false;
@@ -109,15 +113,15 @@ class Separator {
 
 }  // namespace
 
-void enforce(std::span<const Exclusion> exclusions, Grammar& grammar, Budget& budget) {
+void enforce_one_of(std::span<const Exclusion> exclusions, Grammar& grammar, Budget& budget) {
   if (exclusions.empty()) return;
   const Grammar before = grammar;
-  Separator separator(before, budget);
+  BranchSeparator separator(before, budget);
   for (const Exclusion& exclusion : exclusions) {
     budget.enter(exclusion.path);
     for (const int shape : exclusion.shapes) {
-      for (const int rival : exclusion.rivals) {
-        if (separator.separate(grammar.shapes[shape], rival)) continue;
+      for (const int other_branch : exclusion.other_branches) {
+        if (separator.separate(grammar.shapes[shape], other_branch)) continue;
         refuse(exclusion.path, "a value can meet both this and another branch, so oneOf cannot be enforced; anyOf can");
       }
     }

@@ -1,4 +1,4 @@
-// The "exactly one" of oneOf.
+// Enforces oneOf: a generated value must satisfy exactly one branch.
 #pragma once
 
 #include <span>
@@ -9,15 +9,16 @@
 
 namespace brinco::schema {
 
-// The shapes that come from one branch of a oneOf, and the choices that its other branches make.
+// The shapes that come from one branch of a oneOf, and the choices of all its other branches.
 struct Exclusion {
   std::vector<int> shapes;
-  std::vector<int> rivals;
+  std::vector<int> other_branches;
   std::string path;
 };
 
-// Makes sure that no shape writes a value of its rivals, by narrowing it if need be: an optional property becomes
-// required or is left out, or an array is never empty. Refuses the schema where that is not enough.
-void enforce(std::span<const Exclusion> exclusions, Grammar& grammar, Budget& budget);
+// Ensures that no shape generates a value that another branch accepts. Where necessary it narrows the shape: an
+// optional property becomes required or is never generated, or an array must be non-empty. Refuses the schema if that
+// is not enough.
+void enforce_one_of(std::span<const Exclusion> exclusions, Grammar& grammar, Budget& budget);
 
 }  // namespace brinco::schema

@@ -1,4 +1,7 @@
-// A schema compiled into the shapes that a reply may take.
+// A compiled schema. A Shape is a set of values of one JSON type, and a Choice is a union of shapes. Shapes refer to
+// choices for their items and property values. Both are identified by their index in the Grammar.
+//
+// The grammar describes what is valid, and marks the subset of it that is generated (docs/json-schema.md).
 #pragma once
 
 #include <memory>
@@ -10,57 +13,58 @@
 
 namespace brinco::schema {
 
-// Of arrays and objects in a reply. Brinco's own JSON reader takes no more.
+// The deepest nesting of arrays and objects in a reply. It equals the limit of Brinco's own JSON parser.
 inline constexpr int kMaxDepth = 64;
 
-// The shapes that one place in a reply may have at once, and the strings among them that are not from a fixed list.
-// These bound the time that a token takes.
+// Limits on the shapes that the matcher tracks at one position, and on the open-ended strings among them, which are
+// those not from a fixed list. They bound the time that a token takes.
 inline constexpr int kMaxShapes = 1024;
 inline constexpr int kMaxOpenStrings = 16;
 
-// A depth for what cannot be written at all.
-inline constexpr int kNever = kMaxDepth + 1;
+// The depth of a shape or choice that has no value that can be generated.
+inline constexpr int kImpossibleDepth = kMaxDepth + 1;
 
-// A property, or a class of additional ones.
+// A named property, or a class of additional properties.
 struct Member {
-  int key = 0;    // a string's shape
-  int value = 0;  // a choice
+  int key = 0;    // index of a string shape
+  int value = 0;  // index of a choice
   std::string name{};
   bool required = false;
-  bool written = true;    // false for what is valid but left out
-  int required_left = 0;  // among this member and those after it
+  bool generated = true;  // false if the property is valid but never generated
+  int required_left = 0;  // the number of required members from this one to the last
 };
 
-// Values of one kind.
+// A set of values of one kind. Only the fields for that kind are used.
 struct Shape {
   Kind kind = Kind::kNull;
-  int depth = kNever;  // the least nesting that one of them needs
+  int depth = kImpossibleDepth;  // the smallest nesting depth that any of the values needs
 
-  Numbers numbers{};
+  NumberSet numbers{};
 
   std::shared_ptr<const Automaton> text{};
-  Lengths lengths{};
-  bool listed = false;  // the strings come from an enum, a const or a property's name
+  LengthLimits lengths{};
+  bool from_fixed_list = false;  // the strings come from an enum, a const or a property's name
 
-  Counts count{};  // of items or members
+  CountRange count{};  // of items or members
 
-  std::vector<int> prefix{};  // choices
-  int rest = 0;
+  std::vector<int> prefix{};  // the choice for each leading item of an array
+  int rest = 0;               // the choice for every later item
 
-  std::vector<Member> members{};  // the named ones in order, then the additional ones; no key fits two
-  int named = 0;
+  std::vector<Member> members{};  // the named ones in order, then the additional ones; no key matches two
+  int named = 0;                  // how many members are named
 
   int item(int index) const { return index < std::ssize(prefix) ? prefix[index] : rest; }
 };
 
-// Values of any of some shapes.
+// A union of shapes.
 struct Choice {
   std::vector<int> shapes;
-  std::vector<int> unwritten;  // also valid, as a number is for a schema with `properties` and no `type`
-  int depth = kNever;
+  // Shapes that are valid but never generated, such as a number under a schema with `properties` and no `type`.
+  std::vector<int> not_generated;
+  int depth = kImpossibleDepth;
 };
 
-// Choice 0 is the reply's.
+// Choice 0 describes the whole reply.
 struct Grammar {
   std::vector<Shape> shapes;
   std::vector<Choice> choices;

@@ -1,4 +1,4 @@
-// Compiling a schema once for all the replies that follow it at the same time, such as a call's `n` choices.
+// Compiles a schema once for all concurrent replies that use it, such as the `n` choices of one request.
 #pragma once
 
 #include <cstdint>
@@ -12,7 +12,8 @@
 
 namespace brinco::schema {
 
-// Thread-safe. It keeps no grammar alive. Tenants share none, or the time of a call would show what others ask for.
+// Thread-safe. It holds only weak references. Tenants do not share grammars, because a fast compile would reveal that
+// another tenant uses the same schema.
 class GrammarCache {
  public:
   // Throws as compile() does.
@@ -23,7 +24,7 @@ class GrammarCache {
     if (const auto known = grammars_.find(key); known != grammars_.end()) {
       if (auto grammar = known->second.lock()) return grammar;
     }
-    lock.unlock();  // so that a slow schema holds up no other
+    lock.unlock();  // so that a slow compile does not block other threads
     auto grammar = std::make_shared<const Grammar>(compile(schema));
     lock.lock();
     grammars_[key] = grammar;

@@ -13,8 +13,8 @@
 namespace brinco::schema {
 
 // What the constraints of one model share.
-struct Lexicon {
-  Lexicon(const Vocabulary& tokens, int model_width, Encode encode)
+struct SharedModelState {
+  SharedModelState(const Vocabulary& tokens, int model_width, Encode encode)
       : vocabulary(tokens),
         width(model_width),
         codec(tokens, width, std::move(encode)),
@@ -29,20 +29,23 @@ struct Lexicon {
 
 namespace {
 
-constexpr std::size_t kKeptMasks = 24;
+constexpr std::size_t kCachedMasks = 24;
 constexpr std::size_t kMaxForcedBytes = 160;
 
 class JsonConstraint final : public Constraint {
  public:
-  JsonConstraint(std::shared_ptr<const Grammar> grammar, std::shared_ptr<Lexicon> lexicon, const std::string& after,
-                 std::vector<Token> eos)
-      : grammar_(std::move(grammar)), lexicon_(std::move(lexicon)), eos_(std::move(eos)), matcher_(*grammar_, after) {
+  JsonConstraint(std::shared_ptr<const Grammar> grammar, std::shared_ptr<SharedModelState> shared_state,
+                 const std::string& after, std::vector<Token> eos)
+      : grammar_(std::move(grammar)),
+        shared_(std::move(shared_state)),
+        eos_(std::move(eos)),
+        matcher_(*grammar_, after) {
     states_.reserve(kMaxGuesses + TokenIndex::kLongestToken + 2);
     states_.push_back(matcher_.start());
     layouts_.reserve(kMaxGuesses + 1);
     layouts_.emplace_back();
     path_.reserve(kMaxGuesses);
-    masks_.assign(kKeptMasks, {.mask = TokenMask(lexicon_->width)});
+    masks_.assign(kCachedMasks, {.mask = TokenMask(shared_->width)});
     text_.reserve(4 * kMaxForcedBytes);
     forced_.reserve(4 * kMaxForcedBytes);
   }
@@ -56,17 +59,17 @@ class JsonConstraint final : public Constraint {
 
   bool ended() override { return states_[0] == kDead || matcher_.ended(states_[0]); }
 
-  // Drafters ask about paths that differ only at their ends.
+  // Successive paths from a drafter mostly share a prefix, so only the part that differs is matched again.
   bool seek(std::span<const Token> path) override {
     const std::size_t shared = std::ranges::mismatch(path, path_).in1 - path.begin();
     path_.resize(shared);
     states_.resize(shared + 1);
     layouts_.resize(shared + 1);
     for (const Token token : path.subspan(shared)) {
-      tidy();
+      compact_states();
       Layout layout = layouts_.back();
       State state = states_.back();
-      const State next = after(state, token);
+      const State next = step_token(state, token);
       if (next != kDead && !is_eos(token)) observe(state, layout, bytes_of(token));
       path_.push_back(token);
       states_.push_back(next);
@@ -76,89 +79,93 @@ class JsonConstraint final : public Constraint {
   }
 
   bool allows(Token token) override {
-    tidy();
-    return after(states_.back(), token) != kDead;
+    compact_states();
+    return step_token(states_.back(), token) != kDead;
   }
 
   const TokenMask& mask() override {
-    auto kept = std::ranges::find(masks_, std::optional(states_.back()), &KeptMask::state);
-    if (kept == masks_.end()) {
-      kept = std::ranges::min_element(masks_, {}, &KeptMask::used);
-      fill(kept->mask);
-      kept->state = states_.back();
+    auto cached = std::ranges::find(masks_, std::optional(states_.back()), &CachedMask::state);
+    if (cached == masks_.end()) {
+      cached = std::ranges::min_element(masks_, {}, &CachedMask::last_used);
+      compute_mask(cached->mask);
+      cached->state = states_.back();
     }
-    kept->used = ++uses_;
-    return kept->mask;
+    cached->last_used = ++use_counter_;
+    return cached->mask;
   }
 
   std::span<const Token> forced() override {
-    tidy();
+    compact_states();
     text_.clear();
     State state = states_.back();
     Layout layout = layouts_.back();
     while (state != kDead && text_.size() < kMaxForcedBytes) {
-      const Place place = matcher_.place(state);
-      const auto [byte, only] = next_byte(state);
-      // The space before a value is likely even when the value is open.
-      if (!only && place.phase != Phase::kAfterColon) break;
-      const std::size_t known = text_.size();
-      layout.predict(place, byte, text_);
-      if (!only) {
-        if (!is_digit(byte) || !digits_stand_alone()) text_.resize(known);
+      const Position position = matcher_.position(state);
+      const auto [byte, is_forced] = next_byte(state);
+      // Stop where more than one byte is legal, except after a colon: the space before a value can still be predicted.
+      if (!is_forced && position.phase != Phase::kAfterColon) break;
+      const std::size_t old_size = text_.size();
+      layout.predict(position, byte, text_);
+      if (!is_forced) {
+        // Keep the space only before a number whose first token cannot contain it.
+        if (!is_digit(byte) || !space_never_merges_with_digit()) text_.resize(old_size);
         break;
       }
       text_ += byte;
-      observe(state, layout, std::string_view(text_).substr(known));
+      observe(state, layout, std::string_view(text_).substr(old_size));
     }
     forced_.clear();
-    if (!text_.empty()) lexicon_->codec.encode(text_, forced_);
+    if (!text_.empty()) shared_->codec.encode(text_, forced_);
     return forced_;
   }
 
  private:
-  struct KeptMask {
+  struct CachedMask {
     std::optional<State> state{};
-    std::uint64_t used = 0;
+    std::uint64_t last_used = 0;
     TokenMask mask;
   };
 
   static bool is_digit(char byte) { return byte >= '0' && byte <= '9'; }
-  bool digits_stand_alone() const { return lexicon_->codec.find(" 1") == TextCodec::kNone; }
+  bool space_never_merges_with_digit() const { return shared_->codec.find(" 1") == TextCodec::kNone; }
   bool is_eos(Token token) const { return std::find(eos_.begin(), eos_.end(), token) != eos_.end(); }
 
   std::string_view bytes_of(Token token) const {
-    return token >= 0 && token < lexicon_->vocabulary.size() ? lexicon_->vocabulary.bytes(token) : "";
+    return token >= 0 && token < shared_->vocabulary.size() ? shared_->vocabulary.bytes(token) : "";
   }
 
-  void tidy() {
-    if (!matcher_.crowded()) return;
-    matcher_.keep_only(states_);
-    for (KeptMask& kept : masks_) kept.state.reset();
+  // Frees the matcher's unused states. That renumbers the others, so the cached masks become invalid.
+  void compact_states() {
+    if (!matcher_.needs_compaction()) return;
+    matcher_.compact(states_);
+    for (CachedMask& cached : masks_) cached.state.reset();
   }
 
   void observe(State& state, Layout& layout, std::string_view bytes) {
     for (std::size_t at = 0; at < bytes.size() && state != kDead; ++at) {
-      layout.observe(matcher_.place(state), bytes[at]);
+      layout.observe(matcher_.position(state), bytes[at]);
       state = matcher_.step(state, static_cast<unsigned char>(bytes[at]));
     }
   }
 
-  State after(State state, Token token) {
-    if (state == kDead || token < 0 || token >= lexicon_->width) return kDead;
+  State step_token(State state, Token token) {
+    if (state == kDead || token < 0 || token >= shared_->width) return kDead;
     if (is_eos(token)) return matcher_.complete(state) ? state : kDead;
     const std::string_view bytes = bytes_of(token);
-    if (matcher_.place(state).phase == Phase::kPreamble) {
-      // The marker may be a special token, which is known by its spelling. That is no part of the value.
-      const State next = matcher_.step(state, lexicon_->codec.text(token));
-      return bytes.empty() && next != kDead && matcher_.place(next).phase > Phase::kRoot ? kDead : next;
+    if (matcher_.position(state).phase == Phase::kPreamble) {
+      // The marker may be a special token, so tokens are matched by their spelling here. A special token's spelling
+      // must not run on into the JSON value.
+      const State next = matcher_.step(state, shared_->codec.text(token));
+      const bool starts_value = next != kDead && matcher_.position(next).phase > Phase::kRoot;
+      return bytes.empty() && starts_value ? kDead : next;
     }
     return bytes.empty() || bytes.size() > TokenIndex::kLongestToken ? kDead : matcher_.step(state, bytes);
   }
 
-  // The last byte that may come next, white space between values aside, and whether it is the only one.
+  // Returns the highest byte that may come next, ignoring white space between values, and whether it is the only one.
   std::pair<char, bool> next_byte(State state) {
-    const Phase phase = matcher_.place(state).phase;
-    if (phase == Phase::kPreamble || matcher_.room(state).characters > 0) return {0, false};
+    const Phase phase = matcher_.position(state).phase;
+    if (phase == Phase::kPreamble || matcher_.free_run(state).characters > 0) return {0, false};
     const bool in_string = phase >= Phase::kString;
     char last = 0;
     int count = 0;
@@ -170,27 +177,29 @@ class JsonConstraint final : public Constraint {
     return {last, count == 1};
   }
 
-  void fill(TokenMask& mask) {
+  void compute_mask(TokenMask& mask) {
     mask.clear();
     if (states_.back() == kDead) return;
-    const TokenIndex& index = lexicon_->index;
-    const Matcher::Room room = matcher_.room(states_.back());
-    if (room.exact || room.characters >= TokenIndex::kLongestPlain) {
-      mask = index.plain(room.characters);
-      walk(index.not_plain(), mask);
+    const TokenIndex& index = shared_->index;
+    const Matcher::FreeRun free_run = matcher_.free_run(states_.back());
+    // Inside a string that takes any character, a precomputed mask covers the plain tokens.
+    if (free_run.exact || free_run.characters >= TokenIndex::kLongestPlain) {
+      mask = index.plain(free_run.characters);
+      walk_trie(index.not_plain(), mask);
     } else {
-      walk(index.all(), mask);
+      walk_trie(index.all(), mask);
     }
-    if (matcher_.place(states_.back()).phase == Phase::kPreamble) {
+    if (matcher_.position(states_.back()).phase == Phase::kPreamble) {
       for (const Token token : index.others()) mask.set(token, allows(token));
     }
     for (const Token token : eos_) {
-      if (token >= 0 && token < lexicon_->width) mask.set(token, allows(token));
+      if (token >= 0 && token < shared_->width) mask.set(token, allows(token));
     }
   }
 
-  // The states along the way go behind those of the path, where tidy() finds them.
-  void walk(std::span<const TokenIndex::Node> trie, TokenMask& mask) {
+  // Sets the bit of every token in `trie` that the matcher accepts. The states of the walk are appended to states_, so
+  // that compact_states() keeps them.
+  void walk_trie(std::span<const TokenIndex::Node> trie, TokenMask& mask) {
     const std::size_t base = states_.size() - 1;
     states_.resize(base + 1 + TokenIndex::kLongestToken, kDead);
     for (std::size_t at = 0; at < trie.size();) {
@@ -202,24 +211,24 @@ class JsonConstraint final : public Constraint {
       }
       states_[base + node.depth + 1] = next;
       if (node.token != TokenIndex::kNoToken) mask.set(node.token, true);
-      tidy();
+      compact_states();
       ++at;
     }
     states_.resize(base + 1);
   }
 
   std::shared_ptr<const Grammar> grammar_;
-  std::shared_ptr<Lexicon> lexicon_;
+  std::shared_ptr<SharedModelState> shared_;
   std::vector<Token> eos_;
   Matcher matcher_;
 
-  // The path of the last seek(), and what holds before it and after each of its tokens.
+  // The path of the last seek(), and the state and layout before it and after each of its tokens.
   std::vector<Token> path_;
   std::vector<State> states_;
   std::vector<Layout> layouts_;
 
-  std::vector<KeptMask> masks_;
-  std::uint64_t uses_ = 0;
+  std::vector<CachedMask> masks_;
+  std::uint64_t use_counter_ = 0;
   std::string text_;
   std::vector<Token> forced_;
 };
@@ -232,11 +241,11 @@ ConstraintMaker JsonConstraints::compile(const std::string& schema, const std::s
     throw InvalidArgument("json_after", cat("it has over ", kMaxMarkerBytes, " bytes"));
   {
     const std::lock_guard lock(mutex_);
-    if (!lexicon_) lexicon_ = std::make_shared<Lexicon>(vocabulary_, width_, encode_);
+    if (!shared_) shared_ = std::make_shared<SharedModelState>(vocabulary_, width_, encode_);
   }
-  const std::shared_ptr<const Grammar> grammar = lexicon_->grammars.get(schema, tenant);
-  return [grammar, lexicon = lexicon_, after, eos]() -> std::unique_ptr<Constraint> {
-    return std::make_unique<JsonConstraint>(grammar, lexicon, after, eos);
+  const std::shared_ptr<const Grammar> grammar = shared_->grammars.get(schema, tenant);
+  return [grammar, shared_state = shared_, after, eos]() -> std::unique_ptr<Constraint> {
+    return std::make_unique<JsonConstraint>(grammar, shared_state, after, eos);
   };
 }
 

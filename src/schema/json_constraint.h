@@ -1,4 +1,4 @@
-// Holding replies to JSON schemas, for one model.
+// Constrains one model's replies to JSON schemas.
 #pragma once
 
 #include <memory>
@@ -11,9 +11,9 @@
 
 namespace brinco::schema {
 
-struct Lexicon;
+struct SharedModelState;
 
-// Thread-safe. The constraints that it leads to must all be used on one thread.
+// compile() is thread-safe. The constraints that it creates share state, so they must all be used on one thread.
 class JsonConstraints {
  public:
   static constexpr std::size_t kMaxMarkerBytes = 1024;
@@ -22,8 +22,8 @@ class JsonConstraints {
   JsonConstraints(const Vocabulary& vocabulary, int width, Encode encode)
       : vocabulary_(vocabulary), width_(width), encode_(std::move(encode)) {}
 
-  // Takes Request::json_schema and json_after. A token of `eos` may come only after a whole value. The first call also
-  // indexes the vocabulary. Throws InvalidArgument.
+  // `schema` and `after` are Request::json_schema and json_after. Tokens in `eos` are allowed only after a complete
+  // value. The first call also indexes the vocabulary. Throws InvalidArgument.
   ConstraintMaker compile(const std::string& schema, const std::string& after, const std::vector<Token>& eos,
                           std::uint64_t tenant = 0) const;
 
@@ -32,7 +32,7 @@ class JsonConstraints {
   int width_;
   Encode encode_;
   mutable std::mutex mutex_;
-  mutable std::shared_ptr<Lexicon> lexicon_;
+  mutable std::shared_ptr<SharedModelState> shared_;
 };
 
 }  // namespace brinco::schema

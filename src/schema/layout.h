@@ -1,4 +1,4 @@
-// How a reply spaces its JSON, so that forced text can be guessed with the white space in it.
+// Learns how a reply formats its JSON, so that the guess for forced text can include the right white space.
 #pragma once
 
 #include <string>
@@ -9,14 +9,15 @@ namespace brinco::schema {
 
 class Layout {
  public:
-  // Takes each byte of the reply, with the place where it was written.
-  void observe(const Place& place, char byte);
+  // Call this for each byte of the reply, with the position just before it.
+  void observe(const Position& position, char byte);
 
   // Appends the white space that is still likely to come before `byte`.
-  void predict(const Place& place, char byte, std::string& text) const;
+  void predict(const Position& position, char byte, std::string& text) const;
 
  private:
-  // A model that writes "{" as a token of its own is about to break the line.
+  // Whether objects and arrays put each entry on a new line. They start out true, because a model that writes "{" as a
+  // token of its own usually breaks the line next.
   bool objects_break_ = true;
   bool arrays_break_ = true;
   bool space_after_comma_ = true;
@@ -25,7 +26,7 @@ class Layout {
   char indent_ = ' ';
   int indent_width_ = 2;
 
-  // Since the last byte that was not white space.
+  // The white space seen since the last other byte.
   bool line_broken_ = false;
   int blanks_ = 0;
 };

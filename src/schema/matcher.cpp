@@ -8,7 +8,7 @@
 namespace brinco::schema {
 namespace {
 
-// White space is one space, or a line break and an indent of so much for each level.
+// White space between values is one space, or a line break and up to this many indent characters for each level.
 constexpr int kIndentPerLevel = 4;
 constexpr int kLeadingSpace = 3;  // bytes of any white space before the reply's value
 
@@ -17,8 +17,8 @@ constexpr std::string_view kEscapes = "\"\\bfnrt/";
 constexpr std::string_view kEscaped = "\"\\\b\f\n\r\t/";
 constexpr char32_t kLastControl = 0x1F;
 
-// Readings of the states that have no shape.
-constexpr std::array<Reading, 1> kOutside{};
+// A placeholder for states outside any value, since a state without hypotheses would be dead.
+constexpr std::array<Hypothesis, 1> kNoHypothesis{};
 
 int hex_value(unsigned char byte) {
   if (byte >= '0' && byte <= '9') return byte - '0';
@@ -26,11 +26,11 @@ int hex_value(unsigned char byte) {
   return letter >= 0 && letter < 6 ? letter + 10 : -1;
 }
 
-Place with_phase(const Place& place, Phase phase) { return {place.parent, phase, place.depth}; }
+Position with_phase(const Position& position, Phase phase) { return {position.parent, phase, position.depth}; }
 
-// Counting stops where no limit can tell the difference, so that states repeat.
-int count_on(int count, int least, int most) {
-  return most == Lengths::kUnlimited ? std::min(count + 1, least) : count + 1;
+// Adds one to a count. Without a maximum it saturates at the minimum, so that states repeat and can be cached.
+int saturating_increment(int count, int min, int max) {
+  return max == LengthLimits::kUnlimited ? std::min(count + 1, min) : count + 1;
 }
 
 }  // namespace
@@ -39,9 +39,9 @@ Matcher::Matcher(const Grammar& grammar, std::string marker)
     : grammar_(grammar),
       marker_(std::move(marker)),
       fallbacks_(marker_.size()),
-      steps_(kSteps),
+      step_cache_(kStepCacheSize),
       marks_(grammar.shapes.size()) {
-  readings_.reserve(kMaxShapes);
+  hypotheses_.reserve(kMaxShapes);
   for (std::size_t length = 2; length < marker_.size(); ++length) {
     int shorter = fallbacks_[length - 1];
     while (shorter > 0 && marker_[shorter] != marker_[length - 1]) shorter = fallbacks_[shorter];
@@ -49,7 +49,9 @@ Matcher::Matcher(const Grammar& grammar, std::string marker)
   }
 }
 
-State Matcher::start() { return table_.intern({.phase = marker_.empty() ? Phase::kRoot : Phase::kPreamble}, kOutside); }
+State Matcher::start() {
+  return table_.intern({.phase = marker_.empty() ? Phase::kRoot : Phase::kPreamble}, kNoHypothesis);
+}
 
 State Matcher::step(State state, std::string_view bytes) {
   for (std::size_t at = 0; at < bytes.size() && state != kDead; ++at) {
@@ -58,51 +60,52 @@ State Matcher::step(State state, std::string_view bytes) {
   return state;
 }
 
-void Matcher::keep_only(std::span<State> states) {
-  table_.keep_only(states);
-  std::fill(steps_.begin(), steps_.end(), Step{});
+void Matcher::compact(std::span<State> states) {
+  table_.compact(states);
+  std::fill(step_cache_.begin(), step_cache_.end(), CachedStep{});
 }
 
 bool Matcher::complete(State state) const {
-  const Place& here = place(state);
+  const Position& here = position(state);
   if (here.phase != Phase::kNumber || here.depth > 0) return here.phase == Phase::kDone;
-  return std::ranges::any_of(table_.readings(state),
-                             [&](const Reading& one) { return shape(one).numbers.holds(here.numeral); });
+  return std::ranges::any_of(table_.hypotheses(state),
+                             [&](const Hypothesis& one) { return shape(one).numbers.contains(here.number_prefix); });
 }
 
 bool Matcher::ended(State state) {
-  const auto goes_on = [&](char byte) { return step(state, static_cast<unsigned char>(byte)) != kDead; };
-  return complete(state) && std::ranges::none_of(std::string_view("0123456789.e"), goes_on);
+  const auto can_follow = [&](char byte) { return step(state, static_cast<unsigned char>(byte)) != kDead; };
+  return complete(state) && std::ranges::none_of(std::string_view("0123456789.e"), can_follow);
 }
 
-Matcher::Room Matcher::room(State state) const {
-  Room room{.exact = place(state).phase == Phase::kString};
-  if (!room.exact) return room;
-  for (const Reading& reading : table_.readings(state)) {
-    if (is_free(reading)) {
-      room.characters = std::max(room.characters, shape(reading).lengths.most() - reading.count);
+Matcher::FreeRun Matcher::free_run(State state) const {
+  FreeRun run{.exact = position(state).phase == Phase::kString};
+  if (!run.exact) return run;
+  for (const Hypothesis& hypothesis : table_.hypotheses(state)) {
+    if (accepts_any_text(hypothesis)) {
+      run.characters = std::max(run.characters, shape(hypothesis).lengths.max() - hypothesis.count);
     } else {
-      room.exact = false;
+      run.exact = false;
     }
   }
-  return room;
+  return run;
 }
 
+// Fills hypotheses_ with the state's hypotheses that pass `test`, which may also update them.
 template <typename Test>
-void Matcher::select(State state, const Test& test) {
-  readings_.clear();
-  for (Reading reading : table_.readings(state)) {
-    if (test(reading)) readings_.push_back(reading);  // which the test may have changed
+void Matcher::filter_hypotheses(State state, const Test& test) {
+  hypotheses_.clear();
+  for (Hypothesis hypothesis : table_.hypotheses(state)) {
+    if (test(hypothesis)) hypotheses_.push_back(hypothesis);
   }
 }
 
-State Matcher::move(State state, const Place& place) {
-  select(state, [](const Reading&) { return true; });
-  return table_.intern(place, readings_);
+State Matcher::move(State state, const Position& position) {
+  filter_hypotheses(state, [](const Hypothesis&) { return true; });
+  return table_.intern(position, hypotheses_);
 }
 
 State Matcher::follow(State state, unsigned char byte) {
-  const Place here = place(state);
+  const Position here = position(state);
   switch (here.phase) {
     case Phase::kPreamble: return follow_preamble(here, byte);
     case Phase::kWord: return follow_word(state, here, byte);
@@ -119,268 +122,283 @@ State Matcher::follow(State state, unsigned char byte) {
   }
 }
 
-State Matcher::follow_preamble(Place place, unsigned char byte) {
-  const auto continues = [&] { return marker_[place.code] == static_cast<char>(byte); };
-  while (place.code > 0 && !continues()) place.code = fallbacks_[place.code];
-  if (continues()) ++place.code;
-  return table_.intern(place.code == marker_.size() ? Place{} : place, kOutside);
+State Matcher::follow_preamble(Position position, unsigned char byte) {
+  const auto continues = [&] { return marker_[position.code] == static_cast<char>(byte); };
+  while (position.code > 0 && !continues()) position.code = fallbacks_[position.code];
+  if (continues()) ++position.code;
+  return table_.intern(position.code == marker_.size() ? Position{} : position, kNoHypothesis);
 }
 
-State Matcher::follow_space(State state, Place place, unsigned char byte) {
+State Matcher::follow_space(State state, Position position, unsigned char byte) {
   const bool line_break = byte == '\n';
-  if (place.size > 0) {
-    if (place.left == 0 || (line_break && place.phase != Phase::kRoot)) return kDead;
-    --place.left;
-  } else if (place.phase == Phase::kRoot) {
-    place.left = kLeadingSpace - 1;
-  } else if (place.phase == Phase::kAfterKey || byte == '\t' || (line_break && place.phase == Phase::kAfterColon)) {
+  if (position.size > 0) {
+    if (position.left == 0 || (line_break && position.phase != Phase::kRoot)) return kDead;
+    --position.left;
+  } else if (position.phase == Phase::kRoot) {
+    position.left = kLeadingSpace - 1;
+  } else if (position.phase == Phase::kAfterKey || byte == '\t' ||
+             (line_break && position.phase == Phase::kAfterColon)) {
     return kDead;
   } else if (line_break) {
-    place.left = std::min(kIndentPerLevel * place.depth, 255);
+    position.left = std::min(kIndentPerLevel * position.depth, 255);
   }
-  place.size = 1;
-  // No comma follows white space, so here it promises the closing bracket.
-  const bool closing = place.phase == Phase::kAfterItem || place.phase == Phase::kAfterMember;
-  select(state, [&](const Reading& reading) { return !closing || can_close(reading); });
-  return table_.intern(place, readings_);
+  position.size = 1;
+  // A comma may not follow white space, so white space after an item commits to the closing bracket.
+  const bool closing = position.phase == Phase::kAfterItem || position.phase == Phase::kAfterMember;
+  filter_hypotheses(state, [&](const Hypothesis& hypothesis) { return !closing || can_close(hypothesis); });
+  return table_.intern(position, hypotheses_);
 }
 
 template <typename Visit>
-void Matcher::each_next_member(const Reading& reading, int depth, const Visit& visit) const {
-  const Shape& object = shape(reading);
-  for (int m = reading.at; m < std::ssize(object.members); ++m) {
+void Matcher::for_each_next_member(const Hypothesis& hypothesis, int depth, const Visit& visit) const {
+  const Shape& object = shape(hypothesis);
+  for (int m = hypothesis.at; m < std::ssize(object.members); ++m) {
     const Member& member = object.members[m];
-    const bool room = member.required || reading.count + member.required_left < object.count.most;
-    if (member.written && room && fits(member.value, depth)) visit(m, member);
+    const bool room = member.required || hypothesis.count + member.required_left < object.count.max;
+    if (member.generated && room && fits(member.value, depth)) visit(m, member);
     if (member.required) break;
   }
 }
 
-bool Matcher::can_go_on(const Reading& reading, int depth) const {
-  const Shape& own = shape(reading);
-  if (own.kind == Kind::kArray) return reading.count < own.count.most && fits(own.item(reading.count), depth);
+bool Matcher::can_continue(const Hypothesis& hypothesis, int depth) const {
+  const Shape& own = shape(hypothesis);
+  if (own.kind == Kind::kArray) return hypothesis.count < own.count.max && fits(own.item(hypothesis.count), depth);
   bool any = false;
-  each_next_member(reading, depth, [&](int, const Member&) { any = true; });
+  for_each_next_member(hypothesis, depth, [&](int, const Member&) { any = true; });
   return any;
 }
 
-bool Matcher::can_close(const Reading& reading) const {
-  const Shape& own = shape(reading);
-  return reading.count >= own.count.least && (reading.at >= own.named || own.members[reading.at].required_left == 0);
+bool Matcher::can_close(const Hypothesis& hypothesis) const {
+  const Shape& own = shape(hypothesis);
+  return hypothesis.count >= own.count.min &&
+         (hypothesis.at >= own.named || own.members[hypothesis.at].required_left == 0);
 }
 
-State Matcher::follow_structure(State state, Place place, unsigned char byte, bool spaced) {
-  const Phase phase = place.phase;
+State Matcher::follow_structure(State state, Position position, unsigned char byte, bool spaced) {
+  const Phase phase = position.phase;
   const bool in_array = phase == Phase::kArrayStart || phase == Phase::kAfterItem;
   const bool in_object = phase == Phase::kObjectStart || phase == Phase::kAfterMember;
   if ((in_array && byte == ']') || (in_object && byte == '}')) {
-    select(state, [&](const Reading& reading) { return can_close(reading); });
-    return finish(place);
+    filter_hypotheses(state, [&](const Hypothesis& hypothesis) { return can_close(hypothesis); });
+    return finish(position);
   }
   if (phase == Phase::kAfterItem || phase == Phase::kAfterMember) {
     if (byte != ',' || spaced) return kDead;
-    select(state, [&](const Reading& reading) { return can_go_on(reading, place.depth); });
-    return table_.intern(with_phase(place, in_array ? Phase::kArrayComma : Phase::kObjectComma), readings_);
+    filter_hypotheses(state, [&](const Hypothesis& hypothesis) { return can_continue(hypothesis, position.depth); });
+    return table_.intern(with_phase(position, in_array ? Phase::kArrayComma : Phase::kObjectComma), hypotheses_);
   }
-  if (phase == Phase::kAfterKey) return byte == ':' ? move(state, with_phase(place, Phase::kAfterColon)) : kDead;
+  if (phase == Phase::kAfterKey) return byte == ':' ? move(state, with_phase(position, Phase::kAfterColon)) : kDead;
   if (phase == Phase::kObjectStart || phase == Phase::kObjectComma)
-    return byte == '"' ? begin_key(state, place) : kDead;
-  return begin_value(state, place, byte);
+    return byte == '"' ? begin_key(state, position) : kDead;
+  return begin_value(state, position, byte);
 }
 
-// Past the limits a reading is left out, which narrows the reply and keeps it valid.
-void Matcher::offer(int shape, int& open_strings) {
-  if (std::exchange(marks_[shape], mark_) == mark_ || readings_.size() == kMaxShapes) return;
+// Adds a hypothesis for `shape` unless there is one. Over the limits it is dropped, which allows fewer replies, but no
+// invalid one.
+void Matcher::add_hypothesis(int shape, int& open_strings) {
+  if (std::exchange(marks_[shape], mark_) == mark_ || hypotheses_.size() == kMaxShapes) return;
   const Shape& offered = grammar_.shapes[shape];
-  if (offered.kind == Kind::kString && !offered.listed && ++open_strings > kMaxOpenStrings) return;
-  readings_.push_back({shape});
+  if (offered.kind == Kind::kString && !offered.from_fixed_list && ++open_strings > kMaxOpenStrings) return;
+  hypotheses_.push_back({shape});
 }
 
-State Matcher::begin_key(State state, Place place) {
-  const State parent = move(state, place);
+State Matcher::begin_key(State state, Position position) {
+  const State parent = move(state, position);
   ++mark_;
-  readings_.clear();
+  hypotheses_.clear();
   int open_strings = 0;
-  for (const Reading& reading : table_.readings(parent)) {
-    each_next_member(reading, place.depth, [&](int, const Member& member) { offer(member.key, open_strings); });
+  for (const Hypothesis& hypothesis : table_.hypotheses(parent)) {
+    for_each_next_member(hypothesis, position.depth,
+                         [&](int, const Member& member) { add_hypothesis(member.key, open_strings); });
   }
-  return table_.intern({parent, Phase::kString, place.depth}, readings_);
+  return table_.intern({parent, Phase::kString, position.depth}, hypotheses_);
 }
 
-// Or -1 if an array is full.
-int Matcher::next_choice(const Reading& reading, const Place& place) const {
-  if (place.phase == Phase::kRoot) return 0;
-  if (place.phase == Phase::kAfterColon) return shape(reading).members[reading.at].value;
-  return can_go_on(reading, place.depth) ? shape(reading).item(reading.count) : -1;
+// The choice for the next value, or -1 if the array is full.
+int Matcher::next_choice(const Hypothesis& hypothesis, const Position& position) const {
+  if (position.phase == Phase::kRoot) return 0;
+  if (position.phase == Phase::kAfterColon) return shape(hypothesis).members[hypothesis.at].value;
+  return can_continue(hypothesis, position.depth) ? shape(hypothesis).item(hypothesis.count) : -1;
 }
 
-State Matcher::begin_value(State state, Place place, unsigned char byte) {
-  // In the order of Kind; a number has more first bytes than this one.
+State Matcher::begin_value(State state, Position position, unsigned char byte) {
+  // The first byte of each Kind, in order. A digit is looked up as '-'.
   constexpr std::string_view kFirstBytes = "ntf-\"[{";
   constexpr std::array kPhases = {Phase::kWord,   Phase::kWord,       Phase::kWord,       Phase::kNumber,
                                   Phase::kString, Phase::kArrayStart, Phase::kObjectStart};
   const std::size_t index = kFirstBytes.find(byte >= '0' && byte <= '9' ? '-' : static_cast<char>(byte));
   if (index == std::string_view::npos) return kDead;
   const auto kind = static_cast<Kind>(index);
-  Place inner{move(state, place), kPhases[index], place.depth};
+  Position inner{move(state, position), kPhases[index], position.depth};
   if (kind >= Kind::kArray) ++inner.depth;
   if (inner.phase == Phase::kWord) inner.code = 1;
-  if (kind == Kind::kNumber) inner.numeral = Numeral{}.then(byte).value_or(Numeral{});
+  if (kind == Kind::kNumber) inner.number_prefix = NumberPrefix{}.append(byte).value_or(NumberPrefix{});
 
   ++mark_;
-  readings_.clear();
+  hypotheses_.clear();
   int open_strings = 0;
   int last_choice = -1;
-  for (const Reading& reading : table_.readings(inner.parent)) {
-    const int choice = next_choice(reading, place);
+  for (const Hypothesis& hypothesis : table_.hypotheses(inner.parent)) {
+    const int choice = next_choice(hypothesis, position);
     if (choice < 0 || choice == std::exchange(last_choice, choice)) continue;
     for (const int number : grammar_.choices[choice].shapes) {
       const Shape& one = grammar_.shapes[number];
-      if (one.kind != kind || one.depth + place.depth > kMaxDepth) continue;
-      if (kind != Kind::kNumber || one.numbers.can_begin_with(inner.numeral)) offer(number, open_strings);
+      if (one.kind != kind || one.depth + position.depth > kMaxDepth) continue;
+      if (kind != Kind::kNumber || one.numbers.can_begin_with(inner.number_prefix))
+        add_hypothesis(number, open_strings);
     }
   }
-  return table_.intern(inner, readings_);
+  return table_.intern(inner, hypotheses_);
 }
 
-// Ends a value or key that has the shapes in readings_, and goes back to what holds it.
-State Matcher::finish(const Place& place) {
-  if (readings_.empty()) return kDead;
+// Ends the current value or key, whose possible shapes are in hypotheses_, and returns to the enclosing level.
+State Matcher::finish(const Position& position) {
+  if (hypotheses_.empty()) return kDead;
   ++mark_;
-  for (const Reading& reading : readings_) marks_[reading.shape] = mark_;
+  for (const Hypothesis& hypothesis : hypotheses_) marks_[hypothesis.shape] = mark_;
   const auto marked = [&](int number) { return marks_[number] == mark_; };
-  const Place outer = table_.place(place.parent);
-  if (outer.phase == Phase::kRoot) return table_.intern({.phase = Phase::kDone}, kOutside);
+  const Position outer = table_.position(position.parent);
+  if (outer.phase == Phase::kRoot) return table_.intern({.phase = Phase::kDone}, kNoHypothesis);
 
   if (outer.phase == Phase::kObjectStart || outer.phase == Phase::kObjectComma) {
-    select(place.parent, [&](Reading& reading) {
+    filter_hypotheses(position.parent, [&](Hypothesis& hypothesis) {
       int found = -1;
-      each_next_member(reading, outer.depth,
-                       [&](int m, const Member& member) { found = marked(member.key) ? m : found; });
-      reading.at = found;
+      for_each_next_member(hypothesis, outer.depth,
+                           [&](int m, const Member& member) { found = marked(member.key) ? m : found; });
+      hypothesis.at = found;
       return found >= 0;
     });
-    return table_.intern(with_phase(outer, Phase::kAfterKey), readings_);
+    return table_.intern(with_phase(outer, Phase::kAfterKey), hypotheses_);
   }
-  select(place.parent, [&](Reading& reading) {
-    const int choice = next_choice(reading, outer);
+  filter_hypotheses(position.parent, [&](Hypothesis& hypothesis) {
+    const int choice = next_choice(hypothesis, outer);
     if (choice < 0 || std::ranges::none_of(grammar_.choices[choice].shapes, marked)) return false;
-    const Shape& own = shape(reading);
-    reading.at = std::min(reading.at + 1, own.named);
-    reading.count = count_on(reading.count, std::max<int>(own.count.least, std::ssize(own.prefix)), own.count.most);
+    const Shape& own = shape(hypothesis);
+    hypothesis.at = std::min(hypothesis.at + 1, own.named);
+    hypothesis.count =
+        saturating_increment(hypothesis.count, std::max<int>(own.count.min, std::ssize(own.prefix)), own.count.max);
     return true;
   });
   return table_.intern(with_phase(outer, outer.phase == Phase::kAfterColon ? Phase::kAfterMember : Phase::kAfterItem),
-                       readings_);
+                       hypotheses_);
 }
 
-State Matcher::follow_word(State state, Place place, unsigned char byte) {
-  const std::string_view word = kWords[static_cast<int>(shape(table_.readings(state)[0]).kind)];
-  if (word[place.code++] != static_cast<char>(byte)) return kDead;
-  select(state, [](const Reading&) { return true; });
-  return place.code == word.size() ? finish(place) : table_.intern(place, readings_);
+State Matcher::follow_word(State state, Position position, unsigned char byte) {
+  const std::string_view word = kWords[static_cast<int>(shape(table_.hypotheses(state)[0]).kind)];
+  if (word[position.code++] != static_cast<char>(byte)) return kDead;
+  filter_hypotheses(state, [](const Hypothesis&) { return true; });
+  return position.code == word.size() ? finish(position) : table_.intern(position, hypotheses_);
 }
 
-State Matcher::follow_number(State state, Place place, unsigned char byte) {
-  if (const std::optional<Numeral> longer = place.numeral.then(byte)) {
-    place.numeral = *longer;
-    select(state, [&](const Reading& reading) { return shape(reading).numbers.can_begin_with(place.numeral); });
-    return table_.intern(place, readings_);
+State Matcher::follow_number(State state, Position position, unsigned char byte) {
+  if (const std::optional<NumberPrefix> longer = position.number_prefix.append(byte)) {
+    position.number_prefix = *longer;
+    filter_hypotheses(state, [&](const Hypothesis& hypothesis) {
+      return shape(hypothesis).numbers.can_begin_with(position.number_prefix);
+    });
+    return table_.intern(position, hypotheses_);
   }
   if (std::string_view(",]} \n").find(static_cast<char>(byte)) == std::string_view::npos) return kDead;
-  select(state, [&](const Reading& reading) { return shape(reading).numbers.holds(place.numeral); });
-  const State after = finish(place);
-  // A reply that is only a number needs a way to end when there is no EOS.
-  if (place.depth == 0) return byte == ' ' || byte == '\n' ? after : kDead;
+  filter_hypotheses(
+      state, [&](const Hypothesis& hypothesis) { return shape(hypothesis).numbers.contains(position.number_prefix); });
+  const State after = finish(position);
+  // If the whole reply is a number, one white space may end it, because the model may have no EOS token.
+  if (position.depth == 0) return byte == ' ' || byte == '\n' ? after : kDead;
   return after == kDead ? kDead : follow(after, byte);
 }
 
-// Only a string that may go on in any way has escapes that it does not need. Elsewhere a text has one spelling, so
-// that it can be guessed.
-bool Matcher::is_free(const Reading& reading) const { return shape(reading).text->takes_anything(reading.at); }
-
-bool Matcher::takes(const Reading& reading, char32_t first, char32_t last) const {
-  const Shape& own = shape(reading);
-  const auto viable = [&](const Automaton::Edge& edge) { return own.lengths.can_end(edge.to, reading.count + 1); };
-  return first <= last && std::ranges::any_of(own.text->edges(reading.at, first, last), viable);
+// Whether the string may continue with any text. Only then are unnecessary escapes allowed. Other strings have a single
+// spelling, so that the schema drafter can predict them.
+bool Matcher::accepts_any_text(const Hypothesis& hypothesis) const {
+  return shape(hypothesis).text->accepts_everything(hypothesis.at);
 }
 
-State Matcher::add_character(State state, Place place, char32_t character, bool free_only) {
-  select(state, [&](Reading& reading) {
-    const Shape& own = shape(reading);
-    const auto edges = own.text->edges(reading.at, character, character);
-    if (edges.empty() || (free_only && !is_free(reading))) return false;
-    reading.at = edges[0].to;
-    reading.count = count_on(reading.count, own.lengths.least(), own.lengths.most());
-    return own.lengths.can_end(reading.at, reading.count);
+bool Matcher::accepts_range(const Hypothesis& hypothesis, char32_t first, char32_t last) const {
+  const Shape& own = shape(hypothesis);
+  const auto viable = [&](const Automaton::Edge& edge) { return own.lengths.can_end(edge.to, hypothesis.count + 1); };
+  return first <= last && std::ranges::any_of(own.text->edges(hypothesis.at, first, last), viable);
+}
+
+State Matcher::add_character(State state, Position position, char32_t character, bool only_if_unconstrained) {
+  filter_hypotheses(state, [&](Hypothesis& hypothesis) {
+    const Shape& own = shape(hypothesis);
+    const auto edges = own.text->edges(hypothesis.at, character, character);
+    if (edges.empty() || (only_if_unconstrained && !accepts_any_text(hypothesis))) return false;
+    hypothesis.at = edges[0].to;
+    hypothesis.count = saturating_increment(hypothesis.count, own.lengths.min(), own.lengths.max());
+    return own.lengths.can_end(hypothesis.at, hypothesis.count);
   });
-  return table_.intern(with_phase(place, Phase::kString), readings_);
+  return table_.intern(with_phase(position, Phase::kString), hypotheses_);
 }
 
-State Matcher::follow_string(State state, Place place, unsigned char byte) {
+State Matcher::follow_string(State state, Position position, unsigned char byte) {
   if (byte == '"') {
-    select(state, [&](const Reading& reading) {
-      return shape(reading).text->accepts(reading.at) && reading.count >= shape(reading).lengths.least();
+    filter_hypotheses(state, [&](const Hypothesis& hypothesis) {
+      return shape(hypothesis).text->accepts(hypothesis.at) && hypothesis.count >= shape(hypothesis).lengths.min();
     });
-    return finish(place);
+    return finish(position);
   }
   if (byte == '\\') {
-    select(state, [&](const Reading& one) {
-      return takes(one, 0, kLastControl) || takes(one, '"', '"') || takes(one, '\\', '\\');
+    filter_hypotheses(state, [&](const Hypothesis& one) {
+      return accepts_range(one, 0, kLastControl) || accepts_range(one, '"', '"') || accepts_range(one, '\\', '\\');
     });
-    return table_.intern(with_phase(place, Phase::kEscape), readings_);
+    return table_.intern(with_phase(position, Phase::kEscape), hypotheses_);
   }
-  if (byte < 0x80) return byte <= kLastControl ? kDead : add_character(state, place, byte, false);
+  if (byte < 0x80) return byte <= kLastControl ? kDead : add_character(state, position, byte, false);
   const int size = std::countl_one(byte);
   if (size < 2 || size > 4) return kDead;
-  place.phase = Phase::kCharacter;
-  place.size = place.left = size;
-  // The first byte's bits are added as those of any other.
-  return follow_character(state, place, 0x80 | (byte & (0x7F >> size)));
+  position.phase = Phase::kCharacter;
+  position.size = position.left = size;
+  // Pass the lead byte's payload on as if it were a continuation byte.
+  return follow_character(state, position, 0x80 | (byte & (0x7F >> size)));
 }
 
-State Matcher::follow_character(State state, Place place, unsigned char byte) {
+State Matcher::follow_character(State state, Position position, unsigned char byte) {
   constexpr std::array<char32_t, 5> kShortest = {0, 0, 0x80, 0x800, 0x10000};  // below these, a form is overlong
   if ((byte & 0xC0) != 0x80) return kDead;
-  place.code = place.code << 6 | (byte & 0x3F);
-  if (--place.left == 0) return add_character(state, place, place.code, false);
-  const char32_t first = std::max<char32_t>(place.code << 6 * place.left, kShortest[place.size]);
-  const char32_t last = ((place.code + 1) << 6 * place.left) - 1;
-  select(state, [&](const Reading& reading) { return takes(reading, first, last); });
-  return table_.intern(place, readings_);
+  position.code = position.code << 6 | (byte & 0x3F);
+  if (--position.left == 0) return add_character(state, position, position.code, false);
+  const char32_t first = std::max<char32_t>(position.code << 6 * position.left, kShortest[position.size]);
+  const char32_t last = ((position.code + 1) << 6 * position.left) - 1;
+  filter_hypotheses(state, [&](const Hypothesis& hypothesis) { return accepts_range(hypothesis, first, last); });
+  return table_.intern(position, hypotheses_);
 }
 
-State Matcher::follow_escape(State state, Place place, unsigned char byte) {
+State Matcher::follow_escape(State state, Position position, unsigned char byte) {
   if (byte == 'u') {
-    place.phase = Phase::kHex;
-    place.left = 4;
-    select(state, [&](const Reading& reading) { return takes(reading, 0, kLastControl); });
-    return table_.intern(place, readings_);
+    position.phase = Phase::kHex;
+    position.left = 4;
+    filter_hypotheses(state, [&](const Hypothesis& hypothesis) { return accepts_range(hypothesis, 0, kLastControl); });
+    return table_.intern(position, hypotheses_);
   }
   const std::size_t found = kEscapes.find(static_cast<char>(byte));
-  return found == std::string_view::npos ? kDead : add_character(state, place, kEscaped[found], byte == '/');
+  return found == std::string_view::npos ? kDead : add_character(state, position, kEscaped[found], byte == '/');
 }
 
-State Matcher::follow_hex(State state, Place place, unsigned char byte) {
-  --place.left;
-  if (place.left >= 4) return static_cast<char>(byte) == (place.left == 5 ? '\\' : 'u') ? move(state, place) : kDead;
+State Matcher::follow_hex(State state, Position position, unsigned char byte) {
+  --position.left;
+  // A low surrogate's escape starts with 6 bytes left: the backslash, the u and four digits.
+  if (position.left >= 4)
+    return static_cast<char>(byte) == (position.left == 5 ? '\\' : 'u') ? move(state, position) : kDead;
   if (hex_value(byte) < 0) return kDead;
-  place.code = place.code << 4 | hex_value(byte);
-  const char32_t first = place.code << 4 * place.left;
-  const char32_t last = ((place.code + 1) << 4 * place.left) - 1;
-  if (place.phase == Phase::kLowHalf) {
+  position.code = position.code << 4 | hex_value(byte);
+  const char32_t first = position.code << 4 * position.left;
+  const char32_t last = ((position.code + 1) << 4 * position.left) - 1;
+  if (position.phase == Phase::kLowHalf) {
     if (last < kFirstLowSurrogate || first > kLastSurrogate) return kDead;
-    // Only free strings are left, to which all characters are alike.
-    return place.left == 0 ? add_character(state, place, kLastCharacter, true) : move(state, place);
+    // Only strings that accept any text get here, so any character can stand in for the real one.
+    return position.left == 0 ? add_character(state, position, kLastCharacter, true) : move(state, position);
   }
   if (first >= kFirstLowSurrogate && last <= kLastSurrogate) return kDead;
-  if (place.left > 0) {
-    select(state, [&](const Reading& one) { return is_free(one) || takes(one, first, std::min(last, kLastControl)); });
-    return table_.intern(place, readings_);
+  if (position.left > 0) {
+    filter_hypotheses(state, [&](const Hypothesis& one) {
+      return accepts_any_text(one) || accepts_range(one, first, std::min(last, kLastControl));
+    });
+    return table_.intern(position, hypotheses_);
   }
   if (first < kFirstSurrogate || first > kLastSurrogate)
-    return add_character(state, place, first, first > kLastControl);
-  return move(state, {.parent = place.parent, .phase = Phase::kLowHalf, .depth = place.depth, .left = 6});
+    return add_character(state, position, first, first > kLastControl);
+  return move(state, {.parent = position.parent, .phase = Phase::kLowHalf, .depth = position.depth, .left = 6});
 }
 
 }  // namespace brinco::schema

@@ -1,7 +1,8 @@
-// Follows a text through a grammar, a byte at a time.
+// Matches text against a grammar, one byte at a time.
 //
-// JSON's brackets nest alike under every reading of a schema, so a state is one stack, with a set of readings at each
-// level. Alternatives add up, and never multiply with depth. Every state but kDead can be completed.
+// Brackets nest the same way whichever alternative of the schema applies. So a state is a single stack with a set of
+// hypotheses at each level, and the number of hypotheses is a sum over the levels, not a product. From every state but
+// kDead, the text can be completed to a valid value.
 #pragma once
 
 #include <string>
@@ -13,87 +14,89 @@
 
 namespace brinco::schema {
 
-// One thread at a time. What it answers never depends on what it has cached.
+// Not thread-safe. Results never depend on what is cached.
 class Matcher {
  public:
-  // The text is free until it has held `marker`, if there is one. The grammar must outlive this.
+  // If `marker` is not empty, any text is allowed until it has appeared. The grammar must outlive the matcher.
   Matcher(const Grammar& grammar, std::string marker);
 
   State start();
 
   State step(State state, unsigned char byte) {
     const std::uint32_t key = static_cast<std::uint32_t>(state) << 8 | byte;
-    Step& known = steps_[(state * kStride + byte) % kSteps];
+    CachedStep& known = step_cache_[(state * kStride + byte) % kStepCacheSize];
     if (known.key != key) known = {key, follow(state, byte)};
     return known.to;
   }
 
-  // Takes kDead too.
+  // Unlike the overload above, this accepts kDead as `state`.
   State step(State state, std::string_view bytes);
 
-  const Place& place(State state) const { return table_.place(state); }
+  const Position& position(State state) const { return table_.position(state); }
 
-  // Whether the text is a whole value, and whether nothing more can be added to that value.
+  // complete: the text is a whole value. ended: it is complete, and no further byte can extend that value.
   bool complete(State state) const;
   bool ended(State state);
 
-  // Within a string: how many characters may follow that need no escape, whichever they are. `exact` is whether no
-  // other run of such characters may.
-  struct Room {
+  // Inside a string: how many arbitrary characters that need no escape may follow. If `exact` is true, no longer run of
+  // such characters is legal; otherwise some longer runs may be.
+  struct FreeRun {
     int characters = 0;
     bool exact = false;
   };
-  Room room(State state) const;
+  FreeRun free_run(State state) const;
 
-  // Once it is crowded, the caller should soon name the states that it still needs. They get new numbers.
-  bool crowded() const { return table_.crowded(); }
-  void keep_only(std::span<State> states);
+  // When needs_compaction() is true, the caller should soon pass the states that it still needs to compact(), which
+  // renumbers them in place and frees the rest.
+  bool needs_compaction() const { return table_.needs_compaction(); }
+  void compact(std::span<State> states);
 
  private:
-  struct Step {
+  // An entry of a direct-mapped cache of transitions.
+  struct CachedStep {
     std::uint32_t key = ~0U;
     State to = kDead;
   };
-  static constexpr unsigned kSteps = 1 << 16;
-  static constexpr unsigned kStride = 263;
+  static constexpr unsigned kStepCacheSize = 1 << 16;
+  static constexpr unsigned kStride = 263;  // a prime just above 256, so that consecutive states do not collide
 
   State follow(State state, unsigned char byte);
-  State follow_preamble(Place place, unsigned char byte);
-  State follow_space(State state, Place place, unsigned char byte);
-  State follow_structure(State state, Place place, unsigned char byte, bool spaced);
-  State follow_word(State state, Place place, unsigned char byte);
-  State follow_number(State state, Place place, unsigned char byte);
-  State follow_string(State state, Place place, unsigned char byte);
-  State follow_character(State state, Place place, unsigned char byte);
-  State follow_escape(State state, Place place, unsigned char byte);
-  State follow_hex(State state, Place place, unsigned char byte);
+  State follow_preamble(Position position, unsigned char byte);
+  State follow_space(State state, Position position, unsigned char byte);
+  State follow_structure(State state, Position position, unsigned char byte, bool spaced);
+  State follow_word(State state, Position position, unsigned char byte);
+  State follow_number(State state, Position position, unsigned char byte);
+  State follow_string(State state, Position position, unsigned char byte);
+  State follow_character(State state, Position position, unsigned char byte);
+  State follow_escape(State state, Position position, unsigned char byte);
+  State follow_hex(State state, Position position, unsigned char byte);
 
-  State begin_value(State state, Place place, unsigned char byte);
-  State begin_key(State state, Place place);
-  State add_character(State state, Place place, char32_t character, bool free_only);
-  State finish(const Place& place);
-  State move(State state, const Place& place);
+  State begin_value(State state, Position position, unsigned char byte);
+  State begin_key(State state, Position position);
+  State add_character(State state, Position position, char32_t character, bool only_if_unconstrained);
+  State finish(const Position& position);
+  State move(State state, const Position& position);
   template <typename Test>
-  void select(State state, const Test& test);
-  void offer(int shape, int& open_strings);
+  void filter_hypotheses(State state, const Test& test);
+  void add_hypothesis(int shape, int& open_strings);
 
-  const Shape& shape(const Reading& reading) const { return grammar_.shapes[reading.shape]; }
+  const Shape& shape(const Hypothesis& hypothesis) const { return grammar_.shapes[hypothesis.shape]; }
   bool fits(int choice, int depth) const { return grammar_.choices[choice].depth + depth <= kMaxDepth; }
-  int next_choice(const Reading& reading, const Place& place) const;
+  int next_choice(const Hypothesis& hypothesis, const Position& position) const;
   template <typename Visit>
-  void each_next_member(const Reading& reading, int depth, const Visit& visit) const;
-  bool can_go_on(const Reading& reading, int depth) const;
-  bool can_close(const Reading& reading) const;
-  bool is_free(const Reading& reading) const;
-  bool takes(const Reading& reading, char32_t first, char32_t last) const;
+  void for_each_next_member(const Hypothesis& hypothesis, int depth, const Visit& visit) const;
+  bool can_continue(const Hypothesis& hypothesis, int depth) const;
+  bool can_close(const Hypothesis& hypothesis) const;
+  bool accepts_any_text(const Hypothesis& hypothesis) const;
+  bool accepts_range(const Hypothesis& hypothesis, char32_t first, char32_t last) const;
 
   const Grammar& grammar_;
   std::string marker_;
-  std::vector<int> fallbacks_;  // for each length of the marker that was matched, the next shorter one that is too
+  std::vector<int> fallbacks_;  // the marker's Knuth-Morris-Pratt failure function
   StateTable table_;
-  std::vector<Step> steps_;
-  std::vector<Reading> readings_;     // of the state being made
-  std::vector<std::uint64_t> marks_;  // of each shape; it is marked if this equals mark_
+  std::vector<CachedStep> step_cache_;
+  std::vector<Hypothesis> hypotheses_;  // of the state under construction
+  std::vector<std::uint64_t> marks_;    // a set of shapes: a shape is in it if its entry equals mark_
   std::uint64_t mark_ = 0;
 };
 

@@ -9,39 +9,42 @@
 namespace brinco::schema {
 namespace {
 
-using Part = Numeral::Part;
+using Part = NumberPrefix::Part;
 
 constexpr int kWholeDigits = 19;
 constexpr int kFractionDigits = 18;
-constexpr int kExponentDigits = 2;  // so that no reader overflows
+constexpr int kExponentDigits = 2;  // so that the number fits a double
 
-// From here on only whole numbers are written: a reader would round a fraction, perhaps past a bound.
-constexpr Fixed kWholeFrom = kOne * 1'000'000'000'000'000;
+// From this magnitude up, only integers are generated. A parser would round a fraction, possibly past a bound.
+constexpr Fixed kIntegersOnlyFrom = kOne * 1'000'000'000'000'000;
 
-// What the last of so many digits after the point counts.
+// The value of one unit in the last of `digits` digits after the point.
 Fixed unit_of(int digits) {
   std::int64_t unit = 1;
   for (int i = digits; i < kFractionDigits; ++i) unit *= 10;
   return unit;
 }
 
-// A result that is too large is cut to one that only 0 is a multiple of.
+// The least common multiple. If that is too large, returns a step whose only multiple in range is 0.
 Fixed common_multiple(Fixed a, Fixed b) {
   Fixed divisor = a;
   for (Fixed rest = b; rest != 0;) divisor = std::exchange(rest, divisor % rest);
-  return a / divisor > 2 * kLargest / b ? 2 * kLargest : a / divisor * b;
+  constexpr Fixed kOutOfRange = 2 * kLargest;
+  const Fixed factor = a / divisor;
+  return factor > kOutOfRange / b ? kOutOfRange : factor * b;
 }
 
-// Whether `numbers` has one of this sign with a magnitude from `low` to `high`. There is no negative zero.
-bool reaches(const Numbers& numbers, bool negative, Fixed low, Fixed high) {
-  const Fixed step = low >= kWholeFrom ? common_multiple(numbers.step, kOne) : numbers.step;
-  low = std::max(low, negative ? std::max<Fixed>(1, -numbers.most) : numbers.least);
-  high = std::min(high, negative ? -numbers.least : numbers.most);
+// Whether the set has a number of this sign with a magnitude from `low` to `high`. Negative zero is excluded.
+bool has_magnitude_in(const NumberSet& numbers, bool negative, Fixed low, Fixed high) {
+  const Fixed step = low >= kIntegersOnlyFrom ? common_multiple(numbers.step, kOne) : numbers.step;
+  low = std::max(low, negative ? std::max<Fixed>(1, -numbers.max) : numbers.min);
+  high = std::min(high, negative ? -numbers.min : numbers.max);
   return low <= high && high / step * step >= low;
 }
 
-bool reaches_any(const Numbers& numbers, bool negative) {
-  return reaches(numbers, negative, 0, kWholeFrom - 1) || reaches(numbers, negative, kWholeFrom, kLargest);
+bool has_sign(const NumberSet& numbers, bool negative) {
+  return has_magnitude_in(numbers, negative, 0, kIntegersOnlyFrom - 1) ||
+         has_magnitude_in(numbers, negative, kIntegersOnlyFrom, kLargest);
 }
 
 }  // namespace
@@ -60,8 +63,8 @@ Fixed to_fixed(double value, bool round_up) {
   return result + (round_up && at < end ? 1 : 0);
 }
 
-std::optional<Numeral> Numeral::then(unsigned char byte) const {
-  Numeral next = *this;
+std::optional<NumberPrefix> NumberPrefix::append(unsigned char byte) const {
+  NumberPrefix next = *this;
   const auto begin = [&](Part new_part) {
     next.part = new_part;
     next.digits = 0;
@@ -72,12 +75,12 @@ std::optional<Numeral> Numeral::then(unsigned char byte) const {
     return begin(Part::kSign);
   }
   if (byte == '.' && part == Part::kWhole) return begin(Part::kFraction);
-  if ((byte == 'e' || byte == 'E') && part < Part::kMark && digits > 0) return begin(Part::kMark);
-  if ((byte == '+' || byte == '-') && part == Part::kMark) return begin(Part::kExponent);
+  if ((byte == 'e' || byte == 'E') && part < Part::kExponentMark && digits > 0) return begin(Part::kExponentMark);
+  if ((byte == '+' || byte == '-') && part == Part::kExponentMark) return begin(Part::kExponent);
   if (byte < '0' || byte > '9') return std::nullopt;
 
   ++next.digits;
-  if (part >= Part::kMark) {
+  if (part >= Part::kExponentMark) {
     if (digits == kExponentDigits) return std::nullopt;
     next.part = Part::kExponent;
   } else if (part == Part::kFraction) {
@@ -91,35 +94,36 @@ std::optional<Numeral> Numeral::then(unsigned char byte) const {
   return next;
 }
 
-Numbers Numbers::intersect(const Numbers& other) const {
-  return {std::max(least, other.least), std::min(most, other.most), common_multiple(step, other.step),
+NumberSet NumberSet::intersect(const NumberSet& other) const {
+  return {std::max(min, other.min), std::min(max, other.max), common_multiple(step, other.step),
           bounded || other.bounded};
 }
 
-bool Numbers::empty() const { return !reaches_any(*this, false) && !reaches_any(*this, true); }
+bool NumberSet::empty() const { return !has_sign(*this, false) && !has_sign(*this, true); }
 
-bool Numbers::can_begin_with(const Numeral& numeral) const {
-  const Fixed magnitude = numeral.magnitude();
-  if (numeral.part == Part::kSign) return reaches_any(*this, true);
-  if (numeral.part >= Part::kMark) return !bounded && step == 1;
-  if (numeral.part == Part::kFraction) {
-    if (step % kOne == 0 || magnitude >= kWholeFrom) return false;
-    // Past the first, a digit that could only be a trailing zero is not written.
-    if (numeral.digits > 1 && step % unit_of(numeral.digits - 1) == 0) return false;
-    return reaches(*this, numeral.negative, magnitude, magnitude + unit_of(numeral.digits) - 1);
+bool NumberSet::can_begin_with(const NumberPrefix& number_prefix) const {
+  const Fixed magnitude = number_prefix.magnitude();
+  if (number_prefix.part == Part::kSign) return has_sign(*this, true);
+  if (number_prefix.part >= Part::kExponentMark) return !bounded && step == 1;
+  if (number_prefix.part == Part::kFraction) {
+    if (step % kOne == 0 || magnitude >= kIntegersOnlyFrom) return false;
+    // After the first digit of the fraction, forbid digits that could only be trailing zeros.
+    if (number_prefix.digits > 1 && step % unit_of(number_prefix.digits - 1) == 0) return false;
+    return has_magnitude_in(*this, number_prefix.negative, magnitude, magnitude + unit_of(number_prefix.digits) - 1);
   }
   Fixed low = magnitude;
   Fixed width = kOne;
-  for (int digits = numeral.digits; digits <= kWholeDigits; ++digits, low *= 10, width *= 10) {
-    if (reaches(*this, numeral.negative, low, low + width - 1)) return true;
-    if (numeral.whole == 0) break;
+  for (int digits = number_prefix.digits; digits <= kWholeDigits; ++digits, low *= 10, width *= 10) {
+    if (has_magnitude_in(*this, number_prefix.negative, low, low + width - 1)) return true;
+    if (number_prefix.whole == 0) break;
   }
   return false;
 }
 
-bool Numbers::holds(const Numeral& numeral) const {
-  if (numeral.digits == 0) return false;
-  return numeral.part == Part::kExponent || reaches(*this, numeral.negative, numeral.magnitude(), numeral.magnitude());
+bool NumberSet::contains(const NumberPrefix& number_prefix) const {
+  if (number_prefix.digits == 0) return false;
+  return number_prefix.part == Part::kExponent ||
+         has_magnitude_in(*this, number_prefix.negative, number_prefix.magnitude(), number_prefix.magnitude());
 }
 
 }  // namespace brinco::schema

@@ -1,4 +1,4 @@
-// Sets of JSON numbers, and whether a number that has been begun can still end up in one.
+// Sets of JSON numbers, and a test of whether a partly written number can still be completed to a member.
 #pragma once
 
 #include <cstdint>
@@ -6,25 +6,26 @@
 
 namespace brinco::schema {
 
-// A count of 10^-18, which holds every number that may be written without an exponent exactly.
+// A fixed-point number in units of 10^-18. It represents exactly every number that may be generated without an
+// exponent.
 using Fixed = __int128;
 
 inline constexpr Fixed kOne = 1'000'000'000'000'000'000;
 inline constexpr Fixed kLargest = INT64_MAX * kOne;
 
-// The shortest decimal that reads back as `value`, rounded up or down. Values far beyond kLargest are cut, but stay
-// beyond it.
+// Converts the shortest decimal that reads back as `value`, rounding up or down. Values far beyond kLargest are
+// clamped, but stay beyond it.
 Fixed to_fixed(double value, bool round_up);
 
-// The beginning of a number.
-struct Numeral {
-  enum class Part : std::uint8_t { kNothing, kSign, kWhole, kFraction, kMark, kExponent };
+// The part of a number that has been written so far.
+struct NumberPrefix {
+  enum class Part : std::uint8_t { kNothing, kSign, kWhole, kFraction, kExponentMark, kExponent };
 
-  // Nothing if JSON or the limits on digits forbid the byte.
-  std::optional<Numeral> then(unsigned char byte) const;
+  // The prefix with `byte` appended, or nothing if JSON's syntax or the limits on digits forbid that.
+  std::optional<NumberPrefix> append(unsigned char byte) const;
 
   Fixed magnitude() const { return whole * kOne + fraction; }
-  bool operator==(const Numeral&) const = default;
+  bool operator==(const NumberPrefix&) const = default;
 
   std::uint64_t whole = 0;
   std::uint64_t fraction = 0;  // in the units of Fixed
@@ -33,18 +34,18 @@ struct Numeral {
   bool negative = false;
 };
 
-// The multiples of `step` from `least` to `most`.
-struct Numbers {
-  Numbers intersect(const Numbers& other) const;
+// The multiples of `step` from `min` to `max`.
+struct NumberSet {
+  NumberSet intersect(const NumberSet& other) const;
   bool empty() const;
 
-  bool can_begin_with(const Numeral& numeral) const;
-  bool holds(const Numeral& numeral) const;
+  bool can_begin_with(const NumberPrefix& number_prefix) const;
+  bool contains(const NumberPrefix& number_prefix) const;
 
-  Fixed least = -kLargest;
-  Fixed most = kLargest;
+  Fixed min = -kLargest;
+  Fixed max = kLargest;
   Fixed step = 1;
-  bool bounded = false;  // only a number that nothing bounds may have an exponent
+  bool bounded = false;  // an exponent is allowed only if this is false
 };
 
 }  // namespace brinco::schema

@@ -11,15 +11,15 @@ namespace {
 
 constexpr int kMaxGroupDepth = 32;
 constexpr int kMaxRepeat = 100'000;
-constexpr int kEndless = -1;
-constexpr std::size_t kNodeSteps = 40;
+constexpr int kUnbounded = -1;
+constexpr std::size_t kNodeSteps = 40;  // what one NFA node costs in the compile budget
 
 // Inclusive ranges of characters.
-using Set = std::vector<std::pair<char32_t, char32_t>>;
+using CharSet = std::vector<std::pair<char32_t, char32_t>>;
 
-Set inverse(Set set) {
+CharSet inverse(CharSet set) {
   std::sort(set.begin(), set.end());
-  Set rest;
+  CharSet rest;
   char32_t next = 0;
   for (const auto& [first, last] : set) {
     if (next < first) rest.emplace_back(next, first - 1);
@@ -29,20 +29,20 @@ Set inverse(Set set) {
   return rest;
 }
 
-Set single(char32_t character) { return {{character, character}}; }
+CharSet single(char32_t character) { return {{character, character}}; }
 
 struct Term {
   enum class Kind { kSet, kSequence, kChoice, kRepeat, kStart, kEnd };
   Kind kind = Kind::kSequence;
-  Set set{};
+  CharSet set{};
   std::vector<Term> parts{};
-  int least = 0;
-  int most = 0;
+  int min = 0;
+  int max = 0;
 };
 
 struct Lookahead {
   Term term;
-  bool wanted;
+  bool positive;
 };
 
 class Parser {
@@ -53,19 +53,21 @@ class Parser {
   Term parse(std::vector<Lookahead>& lookaheads) {
     if (text_.starts_with(U"^(?=") || text_.starts_with(U"^(?!")) ++at_;
     while (at_ > 0 && (rest().starts_with(U"(?=") || rest().starts_with(U"(?!"))) {
-      const bool wanted = rest()[2] == '=';
+      const bool positive = rest()[2] == '=';
       at_ += 3;
-      lookaheads.push_back({group_body(0), wanted});
+      lookaheads.push_back({group_body(0), positive});
     }
     Term term = choice(0);
-    if (at_ < text_.size()) wrong("a ) has no (");
+    if (at_ < text_.size()) syntax_error("a ) has no (");
     if (lookaheads.empty()) return term;
-    if (term.parts.size() > 1) wrong("a lookahead beside a top-level | is not supported");
+    if (term.parts.size() > 1) syntax_error("a lookahead beside a top-level | is not supported");
     return {.parts = {{Term::Kind::kStart}, std::move(term)}};
   }
 
  private:
-  [[noreturn]] void wrong(const std::string& why) const { refuse(path_, why, " (character ", at_, " of the pattern)"); }
+  [[noreturn]] void syntax_error(const std::string& why) const {
+    refuse(path_, why, " (character ", at_, " of the pattern)");
+  }
   std::u32string_view rest() const { return std::u32string_view(text_).substr(at_); }
 
   bool take(std::u32string_view expected) {
@@ -75,7 +77,7 @@ class Parser {
   }
 
   char32_t next() {
-    if (at_ == text_.size()) wrong("it ends too soon");
+    if (at_ == text_.size()) syntax_error("it ends too soon");
     return text_[at_++];
   }
 
@@ -90,25 +92,25 @@ class Parser {
   }
 
   Term group_body(int depth) {
-    if (depth == kMaxGroupDepth) wrong(cat("groups are nested deeper than ", kMaxGroupDepth, " levels"));
+    if (depth == kMaxGroupDepth) syntax_error(cat("groups are nested deeper than ", kMaxGroupDepth, " levels"));
     Term body = choice(depth + 1);
-    if (!take(U")")) wrong("a ( has no )");
+    if (!take(U")")) syntax_error("a ( has no )");
     return body;
   }
 
   Term group(int depth) {
-    if (take(U"?=") || take(U"?!")) wrong("a lookahead is supported only right after the opening ^");
-    if (take(U"?<=") || take(U"?<!")) wrong("a lookbehind is not supported");
+    if (take(U"?=") || take(U"?!")) syntax_error("a lookahead is supported only right after the opening ^");
+    if (take(U"?<=") || take(U"?<!")) syntax_error("a lookbehind is not supported");
     if (take(U"?<") || take(U"?P<")) {
       while (next() != '>') continue;
     } else if (!take(U"?:") && take(U"?")) {
-      wrong("flags and special groups are not supported");
+      syntax_error("flags and special groups are not supported");
     }
     return group_body(depth);
   }
 
   Term atom(int depth) {
-    if (counts()) wrong("there is nothing to repeat");
+    if (quantifier()) syntax_error("there is nothing to repeat");
     if (take(U"^") || take(U"\\A")) return {Term::Kind::kStart};
     if (take(U"$") || take(U"\\Z") || take(U"\\z")) return {Term::Kind::kEnd};
     if (take(U"(")) return group(depth);
@@ -121,56 +123,56 @@ class Parser {
     std::optional<int> value;
     while (!rest().empty() && rest()[0] >= '0' && rest()[0] <= '9') {
       value = value.value_or(0) * 10 + static_cast<int>(next() - '0');
-      if (value > kMaxRepeat) wrong(cat("a count is above ", kMaxRepeat));
+      if (value > kMaxRepeat) syntax_error(cat("a count is above ", kMaxRepeat));
     }
     return value;
   }
 
-  // A brace that opens no count is an ordinary character.
-  std::optional<std::pair<int, int>> counts() {
-    if (take(U"*")) return {{0, kEndless}};
-    if (take(U"+")) return {{1, kEndless}};
+  // Parses a quantifier. A brace that does not start a valid one is an ordinary character.
+  std::optional<std::pair<int, int>> quantifier() {
+    if (take(U"*")) return {{0, kUnbounded}};
+    if (take(U"+")) return {{1, kUnbounded}};
     if (take(U"?")) return {{0, 1}};
     const std::size_t start = at_;
     if (!take(U"{")) return std::nullopt;
-    const std::optional<int> least = number();
-    const std::optional<int> most = take(U",") ? number() : least;
-    if ((!least && !most) || !take(U"}")) {
+    const std::optional<int> min = number();
+    const std::optional<int> max = take(U",") ? number() : min;
+    if ((!min && !max) || !take(U"}")) {
       at_ = start;
       return std::nullopt;
     }
-    if (most && least > most) wrong("the counts are out of order");
-    return {{least.value_or(0), most.value_or(kEndless)}};
+    if (max && min > max) syntax_error("the counts are out of order");
+    return {{min.value_or(0), max.value_or(kUnbounded)}};
   }
 
   Term repeated(Term term) {
-    const auto range = counts();
+    const auto range = quantifier();
     if (!range) return term;
     take(U"?");  // a lazy repeat matches the same strings
-    Term repeat{.kind = Term::Kind::kRepeat, .least = range->first, .most = range->second};
+    Term repeat{.kind = Term::Kind::kRepeat, .min = range->first, .max = range->second};
     repeat.parts.push_back(std::move(term));
     return repeat;
   }
 
-  Set bracket_item() {
+  CharSet bracket_item() {
     if (take(U"\\b")) return single('\b');
-    if (rest().starts_with(U"[:")) wrong("POSIX classes are not supported");
+    if (rest().starts_with(U"[:")) syntax_error("POSIX classes are not supported");
     return take(U"\\") ? escape() : single(next());
   }
 
-  Set bracket() {
-    const auto is_single = [](const Set& set) { return set.size() == 1 && set[0].first == set[0].second; };
+  CharSet bracket() {
+    const auto is_single = [](const CharSet& set) { return set.size() == 1 && set[0].first == set[0].second; };
     const bool negated = take(U"^");
-    Set set;
+    CharSet set;
     while (!take(U"]")) {
-      Set item = bracket_item();
+      CharSet item = bracket_item();
       if (is_single(item) && !rest().starts_with(U"-]") && take(U"-")) {
-        const Set last = bracket_item();
+        const CharSet last = bracket_item();
         if (!is_single(last)) {
           set.emplace_back('-', '-');
           set.insert(set.end(), last.begin(), last.end());
         } else if (item[0].second = last[0].first; item[0].second < item[0].first) {
-          wrong("a range is out of order");
+          syntax_error("a range is out of order");
         }
       }
       set.insert(set.end(), item.begin(), item.end());
@@ -183,7 +185,7 @@ class Parser {
     char32_t value = 0;
     for (int i = 0; i < digits; ++i) {
       const std::size_t found = std::u32string_view(U"0123456789abcdefABCDEF").find(next());
-      if (found == std::u32string_view::npos) wrong("a hexadecimal digit is missing");
+      if (found == std::u32string_view::npos) syntax_error("a hexadecimal digit is missing");
       value = value * 16 + (found < 16 ? found : found - 6);
     }
     return value;
@@ -192,36 +194,36 @@ class Parser {
   char32_t unicode_escape() {
     if (take(U"{")) {
       const char32_t value = hex(static_cast<int>(std::clamp<std::size_t>(rest().find('}'), 1, 6)));
-      if (!take(U"}") || value > kLastCharacter) wrong("\\u{...} is not a character");
+      if (!take(U"}") || value > kLastCharacter) syntax_error("\\u{...} is not a character");
       return value;
     }
     const char32_t value = hex(4);
     if (value < kFirstSurrogate || value >= kFirstLowSurrogate || !take(U"\\u")) return value;
     const char32_t low = hex(4);
-    if (low < kFirstLowSurrogate || low > kLastSurrogate) wrong("a surrogate has no partner");
+    if (low < kFirstLowSurrogate || low > kLastSurrogate) syntax_error("a surrogate has no partner");
     return 0x10000 + ((value - kFirstSurrogate) << 10) + (low - kFirstLowSurrogate);
   }
 
-  Set escape() {
-    static const std::map<char32_t, Set> classes = {{'d', {{'0', '9'}}},
-                                                    {'w', {{'0', '9'}, {'A', 'Z'}, {'_', '_'}, {'a', 'z'}}},
-                                                    {'s',
-                                                     {{9, 13},
-                                                      {32, 32},
-                                                      {0xA0, 0xA0},
-                                                      {0x1680, 0x1680},
-                                                      {0x2000, 0x200A},
-                                                      {0x2028, 0x2029},  //
-                                                      {0x202F, 0x202F},
-                                                      {0x205F, 0x205F},
-                                                      {0x3000, 0x3000}}}};
-    // Dialects disagree on whether these are spaces, so neither \s nor \S writes them.
-    static const Set disputed = {{0x1C, 0x1F}, {0x85, 0x85}, {0xFEFF, 0xFEFF}};
+  CharSet escape() {
+    static const std::map<char32_t, CharSet> classes = {{'d', {{'0', '9'}}},
+                                                        {'w', {{'0', '9'}, {'A', 'Z'}, {'_', '_'}, {'a', 'z'}}},
+                                                        {'s',
+                                                         {{9, 13},
+                                                          {32, 32},
+                                                          {0xA0, 0xA0},
+                                                          {0x1680, 0x1680},
+                                                          {0x2000, 0x200A},
+                                                          {0x2028, 0x2029},  //
+                                                          {0x202F, 0x202F},
+                                                          {0x205F, 0x205F},
+                                                          {0x3000, 0x3000}}}};
+    // Regex dialects disagree on whether these are spaces, so neither \s nor \S generates them.
+    static const CharSet ambiguous_spaces = {{0x1C, 0x1F}, {0x85, 0x85}, {0xFEFF, 0xFEFF}};
     const char32_t letter = next();
     if (letter == 'd' || letter == 'w' || letter == 's') return classes.at(letter);
     if (letter == 'D' || letter == 'W' || letter == 'S') {
-      Set set = classes.at(letter - 'A' + 'a');
-      if (letter == 'S') set.insert(set.end(), disputed.begin(), disputed.end());
+      CharSet set = classes.at(letter - 'A' + 'a');
+      if (letter == 'S') set.insert(set.end(), ambiguous_spaces.begin(), ambiguous_spaces.end());
       return inverse(std::move(set));
     }
     if (const std::size_t found = std::u32string_view(U"tnvfr").find(letter); found != std::u32string_view::npos) {
@@ -231,7 +233,7 @@ class Parser {
     if (letter == 'u') return single(unicode_escape());
     if (letter == '0' && !number()) return single(0);
     if (letter != '_' && letter < 0x80 && std::isalnum(static_cast<int>(letter)) != 0) {
-      wrong(cat("\\", static_cast<char>(letter), " is not supported"));
+      syntax_error(cat("\\", static_cast<char>(letter), " is not supported"));
     }
     return single(letter);
   }
@@ -241,11 +243,11 @@ class Parser {
   std::size_t at_ = 0;
 };
 
-// A nondeterministic automaton, which is built from its end backwards.
-class Graph {
+// A nondeterministic finite automaton, built backwards from its accepting node.
+class Nfa {
  public:
   // Any text may follow the match, and go before it unless it is `anchored`.
-  Graph(const Term& term, bool anchored, Budget& budget) : budget_(budget) {
+  Nfa(const Term& term, bool anchored, Budget& budget) : budget_(budget) {
     add({&anything_, {kMatched}});
     start_ = build(term, kMatched);
     if (!anchored) {
@@ -258,20 +260,20 @@ class Graph {
 
   Automaton determinise() {
     Automaton automaton;
-    // The start keeps a state of its own, since only there can ^ be passed.
+    // The subset construction. The start state is never merged with another, because ^ matches only there.
     std::vector<std::vector<int>> states{closure({start_}, true, false)};
-    std::map<std::vector<int>, int> numbers;
+    std::map<std::vector<int>, int> state_ids;
     for (std::size_t state = 0; state < states.size(); ++state) {
-      const std::vector<int> here = std::move(states[state]);
-      const std::vector<int> at_end = closure(here, state == 0, true);
+      const std::vector<int> current = std::move(states[state]);
+      const std::vector<int> at_end = closure(current, state == 0, true);
       automaton.add_state(!at_end.empty() && at_end[0] == kMatched);
-      const std::vector<char32_t> cuts = cuts_of(here);
-      for (std::size_t i = 0; i + 1 < cuts.size(); ++i) {
-        std::vector<int> there = closure(after(here, cuts[i]), false, false);
-        if (there.empty()) continue;
-        const auto [entry, added] = numbers.try_emplace(there, static_cast<int>(states.size()));
-        if (added) states.push_back(std::move(there));
-        automaton.add_edge(cuts[i], cuts[i + 1] - 1, entry->second);
+      const std::vector<char32_t> boundaries = range_boundaries(current);
+      for (std::size_t i = 0; i + 1 < boundaries.size(); ++i) {
+        std::vector<int> successors = closure(step(current, boundaries[i]), false, false);
+        if (successors.empty()) continue;
+        const auto [entry, added] = state_ids.try_emplace(successors, static_cast<int>(states.size()));
+        if (added) states.push_back(std::move(successors));
+        automaton.add_edge(boundaries[i], boundaries[i + 1] - 1, entry->second);
       }
     }
     return automaton;
@@ -281,7 +283,7 @@ class Graph {
   static constexpr int kMatched = 0;
 
   struct Node {
-    const Term* term;  // a set or an anchor; none for a free move
+    const Term* term;  // a character set or an anchor; null for an epsilon move
     std::vector<int> next;
   };
 
@@ -306,18 +308,18 @@ class Graph {
 
   int build_repeat(const Term& term, int next) {
     int entry = next;
-    if (term.most == kEndless) {
+    if (term.max == kUnbounded) {
       entry = add({nullptr, {next}});
       const int body = build(term.parts[0], entry);
       nodes_[entry].next.push_back(body);
     }
-    for (int count = term.least; count < term.most; ++count)
-      entry = add({nullptr, {build(term.parts[0], entry), next}});
-    for (int count = 0; count < term.least; ++count) entry = build(term.parts[0], entry);
+    for (int count = term.min; count < term.max; ++count) entry = add({nullptr, {build(term.parts[0], entry), next}});
+    for (int count = 0; count < term.min; ++count) entry = build(term.parts[0], entry);
     return entry;
   }
 
-  // The sets and the unpassed $ that free moves lead to, in order. Once there is a match, nothing else counts.
+  // The epsilon closure: the sorted nodes reachable from `pending` that wait for a character or for the end of the
+  // text. If it reaches a match, only that node is returned.
   std::vector<int> closure(std::vector<int> pending, bool at_start, bool at_end) {
     ++visit_;
     std::vector<int> reached;
@@ -338,27 +340,27 @@ class Graph {
     return reached;
   }
 
-  // Between two cuts, all characters lead to the same nodes.
-  std::vector<char32_t> cuts_of(const std::vector<int>& here) {
-    std::vector<char32_t> cuts;
-    for (const int number : here) {
+  // Splits the characters into ranges within which all characters lead to the same nodes, and returns the boundaries.
+  std::vector<char32_t> range_boundaries(const std::vector<int>& current) {
+    std::vector<char32_t> boundaries;
+    for (const int number : current) {
       budget_.spend(4 * nodes_[number].term->set.size());
-      for (const auto& [first, last] : nodes_[number].term->set) cuts.insert(cuts.end(), {first, last + 1});
+      for (const auto& [first, last] : nodes_[number].term->set) boundaries.insert(boundaries.end(), {first, last + 1});
     }
-    std::sort(cuts.begin(), cuts.end());
-    cuts.erase(std::unique(cuts.begin(), cuts.end()), cuts.end());
-    return cuts;
+    std::sort(boundaries.begin(), boundaries.end());
+    boundaries.erase(std::unique(boundaries.begin(), boundaries.end()), boundaries.end());
+    return boundaries;
   }
 
-  std::vector<int> after(const std::vector<int>& here, char32_t character) {
-    budget_.spend(here.size() + kNodeSteps / 4);
-    std::vector<int> there;
-    for (const int number : here) {
-      const Set& set = nodes_[number].term->set;
+  std::vector<int> step(const std::vector<int>& current, char32_t character) {
+    budget_.spend(current.size() + kNodeSteps / 4);
+    std::vector<int> successors;
+    for (const int number : current) {
+      const CharSet& set = nodes_[number].term->set;
       const auto range = std::partition_point(set.begin(), set.end(), [&](auto one) { return one.second < character; });
-      if (range != set.end() && range->first <= character) there.push_back(nodes_[number].next[0]);
+      if (range != set.end() && range->first <= character) successors.push_back(nodes_[number].next[0]);
     }
-    return there;
+    return successors;
   }
 
   Budget& budget_;
@@ -382,10 +384,10 @@ Automaton compile_regex(std::string_view pattern, const std::string& path, Budge
   budget.spend(kNodeSteps * pattern.size());
   std::vector<Lookahead> lookaheads;
   const Term term = Parser(pattern, path).parse(lookaheads);
-  Automaton automaton = Graph(term, begins_with_anchor(term), budget).determinise();
-  for (const auto& [ahead, wanted] : lookaheads) {
-    const Automaton condition = Graph(ahead, true, budget).determinise();
-    automaton = automaton.intersect(wanted ? condition : condition.complement(budget), budget);
+  Automaton automaton = Nfa(term, begins_with_anchor(term), budget).determinise();
+  for (const auto& [ahead, positive] : lookaheads) {
+    const Automaton condition = Nfa(ahead, true, budget).determinise();
+    automaton = automaton.intersect(positive ? condition : condition.complement(budget), budget);
   }
   return automaton;
 }

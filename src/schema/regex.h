@@ -1,4 +1,4 @@
-// The regular expressions of `pattern`, and the formats that are written as such.
+// Regular expressions for the `pattern` keyword, and the patterns that implement the `format` keyword.
 #pragma once
 
 #include <string>
@@ -8,14 +8,14 @@
 
 namespace brinco::schema {
 
-// The strings in which `pattern` finds a match. Refuses what is outside the subset in docs/json-schema.md, under
-// `path`.
+// Returns the set of strings in which `pattern` finds a match. Syntax outside the subset in docs/json-schema.md is
+// refused with an error that names `path`.
 Automaton compile_regex(std::string_view pattern, const std::string& path, Budget& budget);
 
 // A pattern whose strings all have the format, or an empty one if the format is not known.
 std::string format_pattern(std::string_view format);
 
-// Whether the format says nothing about a string's text, as "password" and "int32" do not.
-bool is_hint(std::string_view format);
+// Whether the format is only an annotation that does not constrain a string, such as "password" or "int32".
+bool is_annotation_format(std::string_view format);
 
 }  // namespace brinco::schema

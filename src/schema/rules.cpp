@@ -22,15 +22,15 @@ constexpr std::array<std::string_view, 10> kUnenforceable = {
     "if",          "contains",      "dependentRequired",     "dependentSchemas", "dependencies",
     "$dynamicRef", "$recursiveRef", "unevaluatedProperties", "unevaluatedItems", "not"};
 
-// Short, and on one line.
-std::string shown(const std::string& text) {
+// Shortens and escapes text for a one-line error message.
+std::string printable(const std::string& text) {
   const std::string quoted = Json(text.substr(0, kMaxShownBytes)).dump(-1, ' ', false, Json::error_handler_t::ignore);
   return quoted.substr(1, quoted.size() - 2) + (text.size() > kMaxShownBytes ? "..." : "");
 }
 
-std::string below(const std::string& path, const std::string& key) {
+std::string child_path(const std::string& path, const std::string& key) {
   if (path.size() > kMaxPathBytes) return path.ends_with("/...") ? path : path + "/...";
-  return path + "/" + shown(key);
+  return path + "/" + printable(key);
 }
 
 bool allows_all(const Json& schema) { return schema == true || (schema.is_object() && schema.empty()); }
@@ -52,7 +52,7 @@ const std::string& text_of(const Json& value, const std::string& path) {
 int count_of(const Json& value, const std::string& path) {
   const double count = value.is_number() ? value.get<double>() : -1;
   expect(count >= 0 && count == std::floor(count), path, "a whole number from 0 up");
-  return static_cast<int>(std::min<double>(count, Lengths::kUnlimited));
+  return static_cast<int>(std::min<double>(count, LengthLimits::kUnlimited));
 }
 
 Fixed fixed_of(const Json& number, bool round_up) {
@@ -60,18 +60,18 @@ Fixed fixed_of(const Json& number, bool round_up) {
   return number.is_number_integer() ? number.get<std::int64_t>() * kOne : to_fixed(number.get<double>(), round_up);
 }
 
-// An exclusive bound becomes the next double inside it, so that no reader rounds a number onto the bound.
-Numbers bound(const Json& limit, bool lower, bool exclusive, const std::string& path) {
+// An exclusive bound moves to the next double inside it, so that a parser cannot round a number onto the bound.
+NumberSet bound(const Json& limit, bool lower, bool exclusive, const std::string& path) {
   expect(limit.is_number(), path, "a number");
   Fixed value = fixed_of(limit, lower);
   if (exclusive) {
     const Fixed inside = to_fixed(std::nextafter(limit.get<double>(), lower ? HUGE_VAL : -HUGE_VAL), lower);
     value = lower ? std::min(inside, value + kOne) : std::max(inside, value - kOne);
   }
-  return lower ? Numbers{.least = value, .bounded = true} : Numbers{.most = value, .bounded = true};
+  return lower ? NumberSet{.min = value, .bounded = true} : NumberSet{.max = value, .bounded = true};
 }
 
-Fixed exact(const Json& number, const std::string& path) {
+Fixed exact_fixed(const Json& number, const std::string& path) {
   const Fixed value = fixed_of(number, false);
   if (value != fixed_of(number, true) || value > kLargest || value < -kLargest) {
     refuse(path, number.dump(), " cannot be written in 19 digits before the point and 18 after it");
@@ -79,7 +79,7 @@ Fixed exact(const Json& number, const std::string& path) {
   return value;
 }
 
-// One step of a JSON pointer in a URI's fragment.
+// Decodes one segment of a JSON pointer in a URI fragment.
 std::string unescape(std::string_view step) {
   std::string key;
   for (std::size_t at = 0; at < step.size(); ++at) {
@@ -103,7 +103,7 @@ class Reader {
 
   std::deque<Rule> read() {
     rule_for(root_, "#");
-    for (; !unread_.empty(); unread_.pop_front()) read_rule(*unread_.front().first, *unread_.front().second);
+    for (; !pending_.empty(); pending_.pop_front()) read_rule(*pending_.front().first, *pending_.front().second);
     return std::move(rules_);
   }
 
@@ -113,12 +113,12 @@ class Reader {
     return rules_.emplace_back(Rule{.path = path, .kinds = kinds});
   }
 
-  // It is filled in later, so that references may run in circles.
+  // The rule is only queued here and filled in later, which allows circular references.
   const Rule* rule_for(const Json& schema, const std::string& path) {
-    Rule*& rule = known_[&schema];
+    Rule*& rule = rule_of_schema_[&schema];
     if (rule == nullptr) {
       rule = &add(path);
-      unread_.emplace_back(&schema, rule);
+      pending_.emplace_back(&schema, rule);
     }
     return rule;
   }
@@ -126,14 +126,14 @@ class Reader {
   std::vector<const Rule*> rules_for(const Json& list, const std::string& path) {
     expect(list.is_array(), path, "a list of schemas");
     std::vector<const Rule*> rules;
-    for (const Json& schema : list) rules.push_back(rule_for(schema, below(path, std::to_string(rules.size()))));
+    for (const Json& schema : list) rules.push_back(rule_for(schema, child_path(path, std::to_string(rules.size()))));
     return rules;
   }
 
   const Rule* resolve(const std::string& reference, const std::string& path) {
     if (reference != "#" && !reference.starts_with("#/")) {
-      refuse(path, "only references within the schema, such as #/$defs/name, are supported, not \"", shown(reference),
-             "\"");
+      refuse(path, "only references within the schema, such as #/$defs/name, are supported, not \"",
+             printable(reference), "\"");
     }
     const Json* target = &root_;
     for (std::size_t at = 1, end = 0; at < reference.size(); at = end) {
@@ -142,19 +142,19 @@ class Reader {
       std::size_t index = target->size();
       if (std::from_chars(key.data(), key.data() + key.size(), index).ptr != key.data() + key.size()) index = -1;
       target = target->is_array() && index < target->size() ? &(*target)[index] : find(*target, key);
-      if (target == nullptr) refuse(path, "the schema has no \"", shown(reference), "\"");
+      if (target == nullptr) refuse(path, "the schema has no \"", printable(reference), "\"");
     }
-    return rule_for(*target, shown(reference));
+    return rule_for(*target, printable(reference));
   }
 
-  // The rule that this value alone meets.
+  // A rule that only this value satisfies.
   const Rule* constant(const Json& value, const std::string& path) {
     Rule& rule = add(path, bit(Kind::kNull));
     const auto size = static_cast<int>(value.size());
     if (value.is_boolean()) {
       rule.kinds = bit(value == true ? Kind::kTrue : Kind::kFalse);
     } else if (value.is_number()) {
-      const Fixed number = exact(value, path);
+      const Fixed number = exact_fixed(value, path);
       rule.kinds = bit(Kind::kNumber);
       rule.numbers = {number, number, kOne, true};
       while (number % rule.numbers.step != 0) rule.numbers.step /= 10;
@@ -201,9 +201,9 @@ class Reader {
     expect(type.is_string() || type.is_array(), path, "a type's name or a list of them");
     unsigned named = 0;
     bool fractions = false;
-    for (const Json& one : type) {  // a string is its own only element
+    for (const Json& one : type) {  // iterating over a string yields that string
       const std::string& name = text_of(one, path);
-      if (!kinds.contains(name)) refuse(path, "\"", shown(name), "\" is not a type");
+      if (!kinds.contains(name)) refuse(path, "\"", printable(name), "\" is not a type");
       named |= kinds.at(name);
       fractions = fractions || name == "number";
     }
@@ -211,10 +211,10 @@ class Reader {
     if (!fractions) rule.numbers = rule.numbers.intersect({.step = kOne});
   }
 
-  // Each of these four returns whether the keyword is about its kind of value.
+  // Each of the next four functions returns whether the keyword applies to its kind of value.
   static bool read_number(const Json& schema, const std::string& key, const Json& value, const std::string& path,
                           Rule& rule) {
-    Numbers numbers;
+    NumberSet numbers;
     if (key == "minimum" || key == "maximum") {
       const Json* exclusive = find(schema, key == "minimum" ? "exclusiveMinimum" : "exclusiveMaximum");  // draft 4
       numbers = bound(value, key == "minimum", exclusive != nullptr && *exclusive == true, path);
@@ -222,7 +222,7 @@ class Reader {
       if (!value.is_boolean()) numbers = bound(value, key == "exclusiveMinimum", true, path);
     } else if (key == "multipleOf") {
       expect(value.is_number() && value.get<double>() > 0, path, "a number above 0");
-      numbers = {.step = exact(value, path), .bounded = true};
+      numbers = {.step = exact_fixed(value, path), .bounded = true};
     } else {
       return false;
     }
@@ -233,19 +233,19 @@ class Reader {
   static bool read_string(const Json& schema, const std::string& key, const Json& value, const std::string& path,
                           Rule& rule) {
     if (key == "minLength") {
-      rule.length.least = count_of(value, path);
+      rule.length.min = count_of(value, path);
     } else if (key == "maxLength") {
-      rule.length.most = count_of(value, path);
+      rule.length.max = count_of(value, path);
     } else if (key == "pattern") {
       rule.patterns.push_back({text_of(value, path), path});
-    } else if (key == "format" && !is_hint(text_of(value, path))) {
+    } else if (key == "format" && !is_annotation_format(text_of(value, path))) {
       const std::string pattern = format_pattern(text_of(value, path));
       if (!pattern.empty()) rule.patterns.push_back({pattern, path});
       // A pattern beside an unknown format is taken to define it, as zod's do.
       if (!pattern.empty() || schema.contains("pattern")) return true;
       const Json* type = find(schema, "type");
       if (type != nullptr && type->is_string() && *type != "string") return false;
-      refuse(path, "the format \"", shown(text_of(value, path)), "\" cannot be enforced; a pattern can");
+      refuse(path, "the format \"", printable(text_of(value, path)), "\" cannot be enforced; a pattern can");
     } else {
       return false;
     }
@@ -254,9 +254,9 @@ class Reader {
 
   bool read_array(const Json& schema, const std::string& key, const Json& value, const std::string& path, Rule& rule) {
     if (key == "minItems") {
-      rule.items.least = count_of(value, path);
+      rule.items.min = count_of(value, path);
     } else if (key == "maxItems") {
-      rule.items.most = count_of(value, path);
+      rule.items.max = count_of(value, path);
     } else if (key == "prefixItems" || (key == "items" && value.is_array())) {
       rule.prefix = rules_for(value, path);
     } else if (key == "items" || (key == "additionalItems" && schema.contains("items") && schema["items"].is_array())) {
@@ -271,20 +271,21 @@ class Reader {
 
   bool read_object(const std::string& key, const Json& value, const std::string& path, Rule& rule) {
     if (key == "minProperties") {
-      rule.members.least = count_of(value, path);
+      rule.members.min = count_of(value, path);
     } else if (key == "maxProperties") {
-      rule.members.most = count_of(value, path);
+      rule.members.max = count_of(value, path);
     } else if (key == "properties") {
       expect(value.is_object(), path, "an object");
       std::vector<std::string>& names = rule.names.emplace();
       for (const auto& [name, member] : value.get_ref<const Json::object_t&>()) {
         names.push_back(name);
-        rule.properties[name] = rule_for(member, below(path, name));
+        rule.properties[name] = rule_for(member, child_path(path, name));
       }
     } else if (key == "patternProperties") {
       expect(value.is_object(), path, "an object");
       for (const auto& [pattern, member] : value.get_ref<const Json::object_t&>()) {
-        rule.pattern_properties.push_back({{pattern, below(path, pattern)}, rule_for(member, below(path, pattern))});
+        rule.pattern_properties.push_back(
+            {{pattern, child_path(path, pattern)}, rule_for(member, child_path(path, pattern))});
       }
     } else if (key == "required") {
       expect(value.is_array(), path, "a list of names");
@@ -328,7 +329,7 @@ class Reader {
     Rule& rule = nullable != nullptr && *nullable == true ? add(outer.path) : outer;
     if (&rule != &outer) outer.any_of.push_back({{&rule, &add(outer.path, bit(Kind::kNull))}});
     for (const auto& [key, value] : schema.get_ref<const Json::object_t&>()) {
-      const std::string path = below(rule.path, key);
+      const std::string path = child_path(rule.path, key);
       if (read_number(schema, key, value, path, rule)) rule.mentioned |= bit(Kind::kNumber);
       if (read_string(schema, key, value, path, rule)) rule.mentioned |= bit(Kind::kString);
       if (read_array(schema, key, value, path, rule)) rule.mentioned |= bit(Kind::kArray);
@@ -339,8 +340,8 @@ class Reader {
 
   const Json& root_;
   std::deque<Rule> rules_;
-  std::map<const Json*, Rule*> known_;
-  std::deque<std::pair<const Json*, Rule*>> unread_;
+  std::map<const Json*, Rule*> rule_of_schema_;
+  std::deque<std::pair<const Json*, Rule*>> pending_;
 };
 
 Json parse(std::string_view schema) {

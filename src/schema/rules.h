@@ -1,4 +1,4 @@
-// A JSON schema with its keywords checked and its references resolved.
+// The first stage of compiling: a JSON schema parsed into Rules, with its keywords validated and references resolved.
 #pragma once
 
 #include <deque>
@@ -21,16 +21,16 @@ inline constexpr unsigned kAllKinds = (1U << kKinds) - 1;
 
 constexpr unsigned bit(Kind kind) { return 1U << static_cast<int>(kind); }
 
-struct Counts {
-  int least = 0;
-  int most = Lengths::kUnlimited;
+struct CountRange {
+  int min = 0;
+  int max = LengthLimits::kUnlimited;
 };
 
-// One schema object. `enum`, `const` and `nullable` are spelled out in terms of the rest.
+// One schema object. `enum`, `const` and `nullable` are rewritten in terms of the other fields.
 struct Rule {
   struct Branches {
     std::vector<const Rule*> rules;
-    bool exclusive = false;
+    bool exclusive = false;  // true for oneOf, false for anyOf
   };
   struct Pattern {
     std::string text;
@@ -42,19 +42,19 @@ struct Rule {
   std::vector<Branches> any_of;
 
   unsigned kinds = kAllKinds;
-  unsigned mentioned = 0;  // the kinds that its keywords are about
+  unsigned mentioned = 0;  // the kinds that its keywords apply to, such as kObject for `properties`
 
-  Numbers numbers;
+  NumberSet numbers;
 
-  Counts length;
+  CountRange length;
   std::optional<std::vector<std::string>> texts;
   std::vector<Pattern> patterns;
 
-  Counts items;
+  CountRange items;
   std::vector<const Rule*> prefix;
   const Rule* rest = nullptr;
 
-  Counts members;
+  CountRange members;
   std::optional<std::vector<std::string>> names;  // of `properties`, in order
   std::map<std::string, const Rule*> properties;
   std::vector<std::string> required;
@@ -63,7 +63,7 @@ struct Rule {
   const Rule* property_names = nullptr;
 };
 
-// The first is the root. Definitions that nothing refers to are not read. Throws InvalidArgument.
+// The first rule is the root. Definitions that nothing refers to are not read. Throws InvalidArgument.
 std::deque<Rule> read_rules(std::string_view schema);
 
 }  // namespace brinco::schema

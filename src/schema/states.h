@@ -1,4 +1,4 @@
-// The states of a matcher, numbered as they turn up, so that what follows one is worked out only once.
+// The matcher's states. Each gets a number when it first occurs, so that its transitions can be cached.
 #pragma once
 
 #include <cstdint>
@@ -26,59 +26,59 @@ enum class Phase : std::uint8_t {
   kWord,  // null, true or false
   kNumber,
   kString,
-  kCharacter,  // within one of several bytes
+  kCharacter,  // inside a multi-byte character
   kEscape,
   kHex,      // the digits of \u
   kLowHalf,  // the escape that must follow a high surrogate
   kDone,
 };
 
-// What JSON's own syntax says of a place in the text. It is the same under every reading of the schema.
-struct Place {
-  State parent = kDead;  // where the text stood when this value or key began
+// A position in the text in terms of JSON's syntax alone, so it is the same under every hypothesis.
+struct Position {
+  State parent = kDead;  // the state in which this value or key began
   Phase phase = Phase::kRoot;
   std::uint8_t depth = 0;  // open arrays and objects
-  std::uint8_t left = 0;   // bytes until the character or escape is whole; between values, white space still allowed
+  std::uint8_t left = 0;   // bytes left of a character or escape; between values, white space still allowed
   std::uint8_t size = 0;   // bytes of the whole character; between values, 1 once there is white space
-  char32_t code = 0;       // the character so far; how much of a word or of the marker has been written
-  Numeral numeral{};
+  char32_t code = 0;       // the bits of the character so far, or the matched length of a word or the marker
+  NumberPrefix number_prefix{};
 
-  bool operator==(const Place&) const = default;
+  bool operator==(const Position&) const = default;
 };
 
-// One shape that the innermost value may still have.
-struct Reading {
+// One shape that the innermost value may still turn out to have, and the progress within it.
+struct Hypothesis {
   int shape = 0;
-  int at = 0;     // a string's state, or an object's member
-  int count = 0;  // of characters, items or members, as far as it matters
+  int at = 0;     // the state of a string's automaton, or the index of an object's member
+  int count = 0;  // characters, items or members so far; it saturates where no limit depends on it
 
-  bool operator==(const Reading&) const = default;
+  bool operator==(const Hypothesis&) const = default;
 };
 
-// Allocates nothing unless it is filled well past crowded().
+// Interns states. It does not allocate unless it is filled well past the point where needs_compaction() becomes true.
 class StateTable {
  public:
   StateTable();
 
-  // kDead if there is no reading.
-  State intern(const Place& place, std::span<const Reading> readings);
+  // Returns the state's number, or kDead if there are no hypotheses.
+  State intern(const Position& position, std::span<const Hypothesis> hypotheses);
 
-  // These last until the next intern().
-  const Place& place(State state) const { return entries_[state].place; }
-  std::span<const Reading> readings(State state) const {
-    return std::span(readings_).subspan(entries_[state].first, entries_[state].count);
+  // The results are valid until the next intern().
+  const Position& position(State state) const { return entries_[state].position; }
+  std::span<const Hypothesis> hypotheses(State state) const {
+    return std::span(hypotheses_).subspan(entries_[state].first, entries_[state].count);
   }
 
-  bool crowded() const { return entries_.size() > most_entries_ || readings_.size() > most_readings_; }
+  bool needs_compaction() const { return entries_.size() > max_entries_ || hypotheses_.size() > max_hypotheses_; }
 
   // Drops all but these states and their parents, and renumbers them.
-  void keep_only(std::span<State> states);
+  void compact(std::span<State> states);
 
  private:
   struct Entry {
-    Place place;
+    Position position;
     std::uint64_t hash;
-    int first;  // of its readings
+    int first;  // index of its first hypothesis
     int count;
   };
 
@@ -86,12 +86,12 @@ class StateTable {
   State carry_over(State old);
 
   std::vector<Entry> entries_;
-  std::vector<Reading> readings_;
+  std::vector<Hypothesis> hypotheses_;
   std::vector<State> slots_;  // a hash table of entries
-  std::size_t most_entries_;
-  std::size_t most_readings_;
+  std::size_t max_entries_;
+  std::size_t max_hypotheses_;
   std::vector<Entry> old_entries_;
-  std::vector<Reading> old_readings_;
+  std::vector<Hypothesis> old_hypotheses_;
 };
 
 }  // namespace brinco::schema

@@ -16,8 +16,8 @@ std::string uuid(const std::string& version, const std::string& variant) {
 
 // Eight groups, or fewer around one "::".
 std::string ipv6() {
-  const auto groups = [](int least, int most) {
-    return cat("[0-9a-fA-F]{1,4}(:[0-9a-fA-F]{1,4}){", least - 1, ",", most - 1, "}");
+  const auto groups = [](int min, int max) {
+    return cat("[0-9a-fA-F]{1,4}(:[0-9a-fA-F]{1,4}){", min - 1, ",", max - 1, "}");
   };
   std::string pattern = groups(8, 8);
   for (int before = 0; before < 8; ++before) {
@@ -29,9 +29,9 @@ std::string ipv6() {
 
 Patterns make_patterns() {
   const std::string year = R"((\d{3}[1-9]|\d\d[1-9]0|\d[1-9]00|[1-9]000))";
-  const std::string fourth = "(0[48]|[2468][048]|[13579][26])";
+  const std::string multiple_of_four = "(0[48]|[2468][048]|[13579][26])";
   const std::string day = R"(((0[1-9]|1[0-2])-(0[1-9]|1\d|2[0-8])|(0[13-9]|1[0-2])-(29|30)|(0[13578]|1[02])-31))";
-  const std::string date = cat("(", year, "-", day, R"(|(\d\d)", fourth, "|", fourth, "00)-02-29)");
+  const std::string date = cat("(", year, "-", day, R"(|(\d\d)", multiple_of_four, "|", multiple_of_four, "00)-02-29)");
   const std::string clock = R"(([01]\d|2[0-3]):[0-5]\d)";
   const std::string time = cat(clock, R"(:[0-5]\d(\.\d{1,9})?(Z|[+-])", clock, ")");
   const std::string n = R"(\d{1,9})";
@@ -42,12 +42,13 @@ Patterns make_patterns() {
   const std::string host = cat(label, R"((\.)", label, "){0,5}");
   const std::string atom = "[a-zA-Z0-9_%+'-]{1,32}";
   const std::string email = cat(atom, R"((\.)", atom, "){0,3}@(", label, R"(\.){1,4}[a-zA-Z]{2,24})");
-  const std::string unit = "([a-zA-Z0-9._~!$&'()*+,;=:@-]|%[0-9a-fA-F]{2})";
-  const std::string tail = cat(R"((\?()", unit, "|[/?])*)?(#(", unit, "|[/?])*)?");
-  const std::string path = cat("(/", unit, "*)*");
+  const std::string uri_char = "([a-zA-Z0-9._~!$&'()*+,;=:@-]|%[0-9a-fA-F]{2})";
+  const std::string query_and_fragment = cat(R"((\?()", uri_char, "|[/?])*)?(#(", uri_char, "|[/?])*)?");
+  const std::string path = cat("(/", uri_char, "*)*");
   const std::string uri = cat("([a-z][a-z0-9+.-]{0,15}://", host, R"((:\d{1,4}|:[1-5]\d{4})?)", path,
-                              "|(mailto|urn|tel):", unit, "+)", tail);
-  const std::string reference = cat(uri, "|([a-zA-Z0-9._~-]+", path, "|/(", unit, "+", path, ")?)?", tail);
+                              "|(mailto|urn|tel):", uri_char, "+)", query_and_fragment);
+  const std::string reference =
+      cat(uri, "|([a-zA-Z0-9._~-]+", path, "|/(", uri_char, "+", path, ")?)?", query_and_fragment);
   const std::string base64 = "[A-Za-z0-9+/]";
   const std::string bytes = cat("(", base64, "{4})*(", base64, "{2}==|", base64, "{3}=)?");
 
@@ -76,11 +77,11 @@ std::string format_pattern(std::string_view format) {
   return found == patterns.end() ? "" : "^(" + found->second + ")$";
 }
 
-bool is_hint(std::string_view format) {
-  constexpr std::array<std::string_view, 17> kHints = {
+bool is_annotation_format(std::string_view format) {
+  constexpr std::array<std::string_view, 17> kAnnotationFormats = {
       "binary", "password", "path",  "file-path", "directory-path", "enum",   "float",  "double", "int8",
       "int16",  "int32",    "int64", "uint",      "uint8",          "uint16", "uint32", "uint64"};
-  return std::find(kHints.begin(), kHints.end(), format) != kHints.end();
+  return std::find(kAnnotationFormats.begin(), kAnnotationFormats.end(), format) != kAnnotationFormats.end();
 }
 
 }  // namespace brinco::schema

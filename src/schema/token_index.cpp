@@ -47,7 +47,7 @@ TokenIndex::TokenIndex(const Vocabulary& vocabulary, int width, std::span<const 
     if (!indexed(token)) others_.push_back(token);
   }
 
-  // A token is plain if it leaves a free string as it found it.
+  // A plain token leaves the matcher's state unchanged inside an unconstrained string.
   const Grammar grammar = compile("{\"type\": \"string\"}");
   Matcher matcher(grammar, "");
   const State inside = matcher.step(matcher.start(), "\"");
@@ -61,7 +61,7 @@ TokenIndex::TokenIndex(const Vocabulary& vocabulary, int width, std::span<const 
     if (characters > kLongestPlain || bytes.find('\\') != bytes.npos || matcher.step(inside, bytes) != inside) {
       not_plain.push_back(token);
     } else {
-      for (auto most = characters; most <= kLongestPlain; ++most) plain_[most].set(token, true);
+      for (auto max = characters; max <= kLongestPlain; ++max) plain_[max].set(token, true);
     }
   }
   all_ = make_trie(vocabulary, all);

@@ -1,4 +1,4 @@
-// A vocabulary, arranged for finding all the tokens that a matcher takes.
+// An index of a vocabulary, for finding all the tokens that a matcher accepts.
 #pragma once
 
 #include <cstdint>
@@ -13,10 +13,10 @@ namespace brinco::schema {
 // Immutable, so thread-safe.
 class TokenIndex {
  public:
-  // In the order of their bytes, a trie laid flat: a walk skips from one that fails to its `end`.
+  // A node of a byte trie that is stored in preorder. When a node's byte is illegal, a walk jumps to its `end`.
   struct Node {
-    int end;      // of the nodes below it
-    Token token;  // that ends here, or kNoToken
+    int end;      // the index just past this node's subtree
+    Token token;  // the token that ends here, or kNoToken
     std::uint16_t depth;
     unsigned char byte;
   };
@@ -25,16 +25,16 @@ class TokenIndex {
   // Longer tokens are never legal within JSON.
   static constexpr int kLongestToken = 1024;
 
-  // A plain token is up to this many whole characters that need no escape in a JSON string.
+  // A token is plain if it has at most this many complete characters, none of which needs an escape in a JSON string.
   static constexpr int kLongestPlain = 24;
 
-  // `sorted` has the ids below `width` in the order of their bytes. Those without bytes may stand anywhere or nowhere.
+  // `sorted` holds the ids below `width`, sorted by their bytes. Ids without bytes may be anywhere in it, or absent.
   TokenIndex(const Vocabulary& vocabulary, int width, std::span<const Token> sorted);
 
   std::span<const Node> all() const { return all_; }
   std::span<const Node> not_plain() const { return not_plain_; }
 
-  // The plain tokens of at most so many characters.
+  // The plain tokens that have at most `characters` characters.
   const TokenMask& plain(int characters) const {
     return plain_[characters < kLongestPlain ? characters : kLongestPlain];
   }

@@ -1,4 +1,5 @@
-// The input is a JSON schema. Whatever is written under one that compiles must be JSON, and never meet a dead end.
+// The input is a JSON schema. If it compiles, random walks through its grammar must give valid JSON and never get
+// stuck.
 #include "formats/json.h"
 #include "fuzz/fuzz.h"
 #include "schema/wander.h"
@@ -13,7 +14,8 @@ void run(std::string_view text) {
   schema::Matcher matcher(*grammar, "");
   testing::Random random(text.size());
   for (int turn = 0; turn < 3; ++turn) {
-    if (const std::optional<std::string> value = testing::wander(matcher, random, 200)) parse_json(*value, "the value");
+    if (const std::optional<std::string> value = testing::generate_random_value(matcher, random, 200))
+      parse_json(*value, "the value");
   }
 }
 

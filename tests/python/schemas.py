@@ -1,4 +1,4 @@
-"""Schemas with values that they must take. The fuzzer starts from these too."""
+"""Schemas with values that they must accept. The fuzzer also uses them as seeds."""
 
 
 def record(required=None, **properties):

@@ -1,4 +1,4 @@
-"""What a JSON schema lets a reply be, against jsonschema, pydantic and Python's own parsers."""
+"""Which replies a JSON schema allows, checked against jsonschema, pydantic and Python's own parsers."""
 
 import datetime
 import email.headerregistry

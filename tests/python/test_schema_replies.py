@@ -15,7 +15,7 @@ SAMPLED = ["--temperature", 1, "--seed", 3]
 CLOSING = ["--logit-bias", f"{tm.tokenizer().convert_tokens_to_ids(chr(34))}=4"]
 
 
-def whole(results, schema):
+def count_valid_finished(results, schema):
     finished = [result for result in results if result["finish_reason"] == "stop"]
     for result in finished:
         jsonschema.Draft202012Validator(schema).validate(json.loads(result["text"]))
@@ -36,7 +36,7 @@ def test_a_random_model_meets_the_schema(brinco, padded, name):
     schema = CASES[name][0]
     flags = ["-t", 1, "-j", json.dumps(schema), *SAMPLED, *CLOSING, "--logprobs", 1]
     plain = brinco.generate_all(padded, PROMPTS, *flags, "--spec", "off")
-    assert whole(plain, schema) > 0
+    assert count_valid_finished(plain, schema) > 0
     assert outputs(brinco.generate_all(padded, PROMPTS, *flags, "-d", "self", "--parallel", 4)) == outputs(plain)
 
 
@@ -49,12 +49,15 @@ def test_a_random_model_meets_the_schema(brinco, padded, name):
 )
 def test_the_reply_ends_with_its_value(brinco, tiny, flags):
     for schema in (PERSON, {"type": "integer"}):
-        assert whole(brinco.generate_all(tiny, PROMPTS, "-t", 1, "-j", json.dumps(schema), *flags), schema) == 4
+        assert (
+            count_valid_finished(brinco.generate_all(tiny, PROMPTS, "-t", 1, "-j", json.dumps(schema), *flags), schema)
+            == 4
+        )
 
 
 def test_with_an_encoder(brinco, tmp_path):
     results = brinco.generate_all(test_t5.save(tmp_path), PROMPTS, "-t", 1, "-j", json.dumps(PERSON), *SAMPLED)
-    assert whole(results, PERSON) == 4
+    assert count_valid_finished(results, PERSON) == 4
 
 
 def test_logprobs_stay_the_models_own(brinco, tiny):
@@ -65,7 +68,7 @@ def test_logprobs_stay_the_models_own(brinco, tiny):
 def test_a_schema_from_a_file_in_chat_and_bench(brinco, tiny, tmp_path):
     file = tmp_path / "schema.json"
     file.write_bytes(b"\xef\xbb\xbf" + json.dumps(PERSON, indent=1).replace("\n", "\r\n").encode())
-    assert whole(brinco.lines("chat", "-m", tiny, "--json-schema", file, stdin="Hello\n"), PERSON) == 1
+    assert count_valid_finished(brinco.lines("chat", "-m", tiny, "--json-schema", file, stdin="Hello\n"), PERSON) == 1
     brinco.run("bench", "-m", tiny, "-t", 1, "--json-schema", file, "--prompts", "-", stdin="Hello\n")
     assert brinco.generate(tiny, "Hello", "--json-object", "-n", 6)["text"].lstrip().startswith("{")
 
@@ -95,10 +98,10 @@ def test_errors_name_the_flag(brinco, tiny, tmp_path):
 
 
 @pytest.mark.parametrize("flags", [[], pytest.param(["-d", "self", *SAMPLED], marks=pytest.mark.slow)])
-def test_a_real_model_gets_its_keys_for_free(brinco, flags):
+def test_the_schema_drafter_guesses_a_real_models_keys(brinco, flags):
     common = ["generate", "-m", SMOL_135M, "-t", 1, "-p", "Describe Ada Lovelace in JSON.", "-j", json.dumps(PERSON)]
     guessed = brinco.lines(*common, *flags)
-    assert whole(guessed, PERSON) == 1
+    assert count_valid_finished(guessed, PERSON) == 1
     assert outputs(guessed) == outputs(brinco.lines(*common, *flags, "--spec", "off"))
     (chained,) = brinco.lines(*common, *flags, "--drafters", "schema", "--draft-tokens", 16)
     assert chained["tokens"] == guessed[0]["tokens"]

@@ -22,7 +22,8 @@ void run(long count) {
   std::cout << '\n';
   Random random(1);
   for (long i = 0; i < count; ++i) {
-    if (const std::optional<std::string> value = wander(matcher, random, 2000)) std::cout << *value << '\0';
+    if (const std::optional<std::string> value = generate_random_value(matcher, random, 2000))
+      std::cout << *value << '\0';
   }
 }
 

@@ -1,4 +1,4 @@
-// JSON schemas in the engine, and the masks that they make. tests/python/test_schema.py has what a schema means.
+// Tests of token masks and of schemas in the engine. tests/python/test_schema.py tests the meaning of the keywords.
 #include <gmock/gmock.h>
 #include <gtest/gtest.h>
 
@@ -59,9 +59,9 @@ class Schema : public ::testing::Test {
     return job;
   }
 
-  std::string forced(const std::string& schema, std::string_view written) const {
+  std::string forced(const std::string& schema, std::string_view generated) const {
     const auto own = constraint(schema);
-    EXPECT_TRUE(own->seek(encode(written)));
+    EXPECT_TRUE(own->seek(encode(generated)));
     std::string text;
     for (const Token token : own->forced()) text += tokenizer_.bytes(token);
     return text;
@@ -82,7 +82,8 @@ class Schema : public ::testing::Test {
   RigOptions options_{.pieces = pieces()};
 };
 
-// The mask takes short cuts and is cached, and the long string makes the matcher drop its states many times.
+// Masks use shortcuts and a cache, so compare them with allows(). The long string forces many compactions of the
+// states.
 TEST_F(Schema, TheMaskHoldsJustTheTokensThatAreAllowed) {
   const std::vector<std::pair<std::string, std::string>> cases = {
       {kPerson, ""},
@@ -192,7 +193,7 @@ TEST_F(Schema, EveryDrafterGivesPlainDecodingsReply) {
   EXPECT_GT(by_model, 0);
 }
 
-// Few of a random model's favourites are legal, so it has to look past them.
+// Few of a random model's top tokens are legal, so the draft model has to search beyond them.
 TEST_F(Schema, ACopyOfTheTargetGuessesEveryToken) {
   Job one = job(R"({"enum": ["zzzzzzzzzzzzzzzzzzzzzzzzzzzzzz", "qqqqqqqqqqqqqqqqqqqqqqqqqqqqqqqq"]})");
   one.speculation.draft_tokens = 63;
@@ -221,7 +222,7 @@ TEST_F(Schema, TheRejectionRuleKeepsTheDistributionOverLegalTokens) {
     double chi_square = 0;
     for (int i = 0; i < 3; ++i)
       chi_square += std::pow(counts[digits[i]] - kDraws * chances[i], 2) / (kDraws * chances[i]);
-    EXPECT_LT(chi_square, 13.8);  // one time in a thousand
+    EXPECT_LT(chi_square, 13.8);  // the 99.9th percentile for 2 degrees of freedom
   }
 }
 

@@ -1,4 +1,4 @@
-// Writing at random within a grammar.
+// Generates random values from a grammar.
 #pragma once
 
 #include <optional>
@@ -11,29 +11,30 @@
 
 namespace brinco::testing {
 
-// A whole value, or nothing if it grew past `most_bytes`. Throws std::logic_error at a dead end.
-inline std::optional<std::string> wander(schema::Matcher& matcher, Random& random, std::size_t most_bytes) {
-  // Left to chance, strings would hardly ever end, and all escapes would be rare.
-  constexpr std::string_view kFavourites = "\"\"\"]},\\udD09";
+// Returns a complete value, or nothing if it grew past `max_bytes`. Throws std::logic_error if no byte is legal.
+inline std::optional<std::string> generate_random_value(schema::Matcher& matcher, Random& random,
+                                                        std::size_t max_bytes) {
+  // These bytes get extra weight. With uniform sampling, strings would rarely end and escapes would be rare.
+  constexpr std::string_view kBoostedBytes = "\"\"\"]},\\udD09";
   std::string text;
   std::vector<char> legal;
-  std::vector<char> favourites;
-  for (schema::State state = matcher.start(); text.size() < most_bytes;) {
-    if (matcher.crowded()) matcher.keep_only({&state, 1});
+  std::vector<char> boosted;
+  for (schema::State state = matcher.start(); text.size() < max_bytes;) {
+    if (matcher.needs_compaction()) matcher.compact({&state, 1});
     if (matcher.ended(state) || (matcher.complete(state) && random.chance(0.2))) return text;
-    const auto takes = [&](char byte) {
+    const auto is_legal = [&](char byte) {
       return matcher.step(state, static_cast<unsigned char>(byte)) != schema::kDead;
     };
     legal.clear();
-    favourites.clear();
-    for (const char byte : kFavourites) {
-      if (takes(byte)) favourites.push_back(byte);
+    boosted.clear();
+    for (const char byte : kBoostedBytes) {
+      if (is_legal(byte)) boosted.push_back(byte);
     }
     for (int byte = 0; byte < 0x100; ++byte) {
-      if (takes(static_cast<char>(byte))) legal.push_back(static_cast<char>(byte));
+      if (is_legal(static_cast<char>(byte))) legal.push_back(static_cast<char>(byte));
     }
     if (legal.empty()) throw std::logic_error("a dead end after " + text);
-    text += random.one_of(!favourites.empty() && random.chance(0.4) ? favourites : legal);
+    text += random.one_of(!boosted.empty() && random.chance(0.4) ? boosted : legal);
     state = matcher.step(state, static_cast<unsigned char>(text.back()));
   }
   return std::nullopt;
