@@ -16,7 +16,8 @@ namespace {
 constexpr std::string_view kNameLetters = "abcdefghijklmnopqrstuvwxyz0123456789.-_";
 constexpr std::string_view kSchemeLetters = "abcdefghijklmnopqrstuvwxyz0123456789.-+";
 
-// Nobody on the internet can make these lead anywhere. The last two are how a container names its host.
+// No public DNS server controls these names, so they cannot be used for DNS rebinding. The last two are the names by
+// which a container reaches its host.
 constexpr std::array kLocalHosts = {
     "localhost", "*.localhost", "[::1]", "0.0.0.0", "[::]", "host.docker.internal", "host.containers.internal"};
 
@@ -57,7 +58,7 @@ struct Origin {
   std::string scheme;
   Authority authority;
 
-  const char* usual_port() const { return scheme == "http" ? "80" : scheme == "https" ? "443" : ""; }
+  const char* default_port() const { return scheme == "http" ? "80" : scheme == "https" ? "443" : ""; }
 };
 
 std::optional<Origin> parse_origin(std::string_view text) {
@@ -67,19 +68,20 @@ std::optional<Origin> parse_origin(std::string_view text) {
   if (!authority) return std::nullopt;
   Origin origin{lower_case(text.substr(0, scheme_end)), *authority};
   if (!consists_of(origin.scheme, kSchemeLetters)) return std::nullopt;
-  if (origin.authority.port == origin.usual_port()) origin.authority.port.clear();
+  if (origin.authority.port == origin.default_port()) origin.authority.port.clear();
   return origin;
 }
 
-// Whether a page from `origin` came from the server that it now calls as `asked`. TLS may end at a proxy in between.
-bool is_own_origin(std::string_view text, Authority asked) {
+// Whether the Origin header `text` names the same server as the Host header `requested`. Either scheme is accepted,
+// because a proxy may terminate TLS.
+bool is_own_origin(std::string_view text, Authority requested) {
   std::optional<Origin> origin = parse_origin(text);
   if (!origin || (origin->scheme != "http" && origin->scheme != "https")) return false;
-  if (asked.port == origin->usual_port()) asked.port.clear();
-  for (std::string* host : {&asked.host, &origin->authority.host}) {
+  if (requested.port == origin->default_port()) requested.port.clear();
+  for (std::string* host : {&requested.host, &origin->authority.host}) {
     if (*host == "127.0.0.1" || *host == "[::1]") *host = "localhost";
   }
-  return origin->authority == asked;
+  return origin->authority == requested;
 }
 
 }  // namespace
@@ -119,16 +121,16 @@ Guard::Guard(const Access& access, bool exposed) : origins_(access.origins), hos
 }
 
 std::optional<Refusal> Guard::check_site(const Head& head) const {
-  // Every browser names a host, so an HTTP/1.0 client that does not is none.
-  const std::optional<Authority> asked =
-      parse_authority(head.authority().value_or(head.old_version ? "localhost" : ""));
-  if (!asked) return Refusal{400, "invalid_host", "The request needs one Host header, with a name or an address."};
-  if (!allows_host(asked->host)) {
+  // Browsers always send a Host header, so an HTTP/1.0 request without one cannot come from a web page.
+  const std::optional<Authority> requested =
+      parse_authority(head.authority().value_or(head.is_http_1_0 ? "localhost" : ""));
+  if (!requested) return Refusal{400, "invalid_host", "The request needs one Host header, with a name or an address."};
+  if (!allows_host(requested->host)) {
     return Refusal{403, "host_not_allowed",
                    "The Host header does not name this machine. Start the server with --allow-host to allow a name."};
   }
   const std::optional<std::string> origin = head.header("origin");
-  if (origin && !is_own_origin(*origin, *asked) && !allows_origin(*origin)) {
+  if (origin && !is_own_origin(*origin, *requested) && !allows_origin(*origin)) {
     return Refusal{403, "origin_not_allowed",
                    "The Origin header names another site. Start the server with --allow-origin to allow one."};
   }
@@ -158,12 +160,12 @@ std::optional<std::string> Guard::tenant(const Head& head) const {
   if (lower_case(authorization.substr(0, kScheme.size())) == kScheme && key_start != std::string::npos) {
     if (auto found = tenant_of(authorization.substr(key_start))) return found;
   }
-  // Some clients send this beside a stand-in for the other.
+  // Some clients send the real key here, and a placeholder in Authorization.
   const std::optional<std::string> key = head.header("x-api-key");
   return key ? tenant_of(*key) : std::nullopt;
 }
 
-// Digests all have one length, so comparing them tells nothing of a key's.
+// Keys are compared by their digests, which all have one length, so timing does not reveal a key's length.
 Guard::Digest Guard::digest(std::string_view key) {
   Digest bytes{};
   if (EVP_Digest(key.data(), key.size(), bytes.data(), nullptr, EVP_sha256(), nullptr) != 1) {
@@ -174,6 +176,7 @@ Guard::Digest Guard::digest(std::string_view key) {
 
 std::optional<std::string> Guard::tenant_of(std::string_view key) const {
   const Digest given = digest(key);
+  // Every key is compared, without an early exit. Tenants are numbered from 1.
   std::size_t number = 0;
   for (std::size_t at = 0; at < keys_.size(); ++at) {
     const bool equal = CRYPTO_memcmp(given.data(), keys_[at].data(), given.size()) == 0;

@@ -12,24 +12,26 @@
 
 namespace brinco::server {
 
-// "*", "*.example.com" or a host, in lower case and without its port. Empty if `text` is none of these.
+// Normalises a value of --allow-host to "*", "*.example.com" or a host, in lower case and without a port. Empty if
+// `text` is none of these.
 std::optional<std::string> canonical_host(std::string_view text);
 
-// "*", "null", "scheme://*" or an origin as a browser would send it. Empty if `text` is none of these.
+// Normalises a value of --allow-origin to "*", "null", "scheme://*" or an origin as a browser would send it. Empty if
+// `text` is none of these.
 std::optional<std::string> canonical_origin(std::string_view text);
 
-// The name that this machine gives itself, in lower case.
+// This machine's host name, in lower case.
 std::string machine_name();
 
 class Guard {
  public:
-  // `exposed` is whether other machines can connect, and so may name this one by any of its addresses.
+  // `exposed` is whether other machines can connect. If so, the Host header may be any IP address.
   Guard(const Access& access, bool exposed);
 
-  // Refuses what a foreign web page could have sent: from its own origin, or through a name that it points here.
+  // Refuses requests that another site's page could have sent: cross-origin requests, and those through DNS rebinding.
   std::optional<Refusal> check_site(const Head& head) const;
 
-  // The tenant that the request's key stands for, or none if it lacks a valid one. Time does not depend on the keys.
+  // The tenant of the request's API key, or nothing if it has no valid key. Keys are compared in constant time.
   std::optional<std::string> tenant(const Head& head) const;
 
  private:
@@ -46,16 +48,16 @@ class Guard {
   bool exposed_;
 };
 
-// For a request without a valid key. Only a query of /health needs none.
+// Refuses a request that has no valid key, unless it is a GET or HEAD of /health.
 std::optional<Refusal> check_keyless(const Head& head);
 
-// The headers that go with the page's own files.
+// The security headers for the chat page's files.
 Headers page_headers();
 
 // The headers that let a page read the response to a request that passed check_site().
 Headers cors_headers(const Head& head);
 
-// For OPTIONS, by which a browser asks whether it may send a request, the further headers that say yes.
+// For an OPTIONS request (a CORS preflight), the additional headers that allow the real request. Otherwise empty.
 std::optional<Headers> preflight_headers(const Head& head);
 
 }  // namespace brinco::server

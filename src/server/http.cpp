@@ -39,7 +39,7 @@ std::string date_now() {
   return {text.data(), std::strftime(text.data(), text.size(), "%a, %d %b %Y %H:%M:%S GMT", &parts)};
 }
 
-// A target such as http://host/path, which proxies send, has an authority. Any other has none.
+// Only an absolute target such as http://host/path, which proxies send, has an authority.
 struct Target {
   std::optional<std::string_view> authority;
   std::string_view path;

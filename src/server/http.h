@@ -1,4 +1,4 @@
-// HTTP messages as plain values, and the bytes that responses are sent as.
+// HTTP messages as plain values, and the formatting of responses.
 #pragma once
 
 #include <cstdint>
@@ -15,19 +15,19 @@ struct Header {
 };
 using Headers = std::vector<Header>;
 
-// A request up to its body.
+// The request line and headers of a request.
 struct Head {
   std::string method;
   std::string target;
   Headers headers;           // with names in lower case
-  bool old_version = false;  // HTTP/1.0
+  bool is_http_1_0 = false;  // HTTP/1.0
   bool keep_alive = false;
   bool chunked = false;
   std::uint64_t content_length = 0;
 
   bool has_body() const { return chunked || content_length > 0; }
 
-  // Whether the service answers it at once.
+  // A GET or HEAD without a body. The service answers these immediately.
   bool is_query() const { return (method == "GET" || method == "HEAD") && !has_body(); }
 
   // The values of a repeated header are joined by commas.
@@ -36,11 +36,11 @@ struct Head {
   // The target without a scheme, host, query, doubled slash or trailing slash.
   std::string path() const;
 
-  // The host and port that the client asked for, if it said.
+  // The host and port from an absolute target, or else from the Host header.
   std::optional<std::string> authority() const;
 };
 
-// Why the host turns a request away. No part of it comes from the client, so it may be logged.
+// Why the server rejects a request. It contains no text from the client, so it is safe to log.
 struct Refusal {
   int status;
   const char* code;

@@ -20,7 +20,7 @@
 namespace brinco::server {
 namespace {
 
-// A port that is free for one address may be taken for the next.
+// With port 0, the port picked for the first address may be in use on the next, so binding is retried.
 constexpr int kPortAttempts = 16;
 
 void set_option(int descriptor, int level, int name, int value) {
@@ -57,7 +57,7 @@ struct Listener::Address {
 };
 
 std::vector<Listener::Address> Listener::resolve(const std::string& host) {
-  // Clients take this name for both, whatever the machine's own table says.
+  // Clients may resolve this name to either address, whatever /etc/hosts says.
   if (lower_case(host) == "localhost") return {resolve("127.0.0.1").front(), resolve("::1").front()};
   const bool bracketed = host.starts_with('[') && host.ends_with(']');
   const std::string name = bracketed ? host.substr(1, host.size() - 2) : host;
@@ -86,11 +86,11 @@ Listener::Listener(const std::string& host, int port) {
     std::string failed;
     for (const Address& address : addresses) {
       const int error = add(address);
-      const bool absent = error == EAFNOSUPPORT || error == EADDRNOTAVAIL;  // such as IPv6 in a container
-      if (error == 0 || (absent && code != 0)) continue;
+      const bool unavailable = error == EAFNOSUPPORT || error == EADDRNOTAVAIL;  // such as IPv6 in a container
+      if (error == 0 || (unavailable && code != 0)) continue;
       code = error;
       failed = cat(address.host(), ":", port_);
-      if (absent) continue;
+      if (unavailable) continue;
       close();
       break;
     }
@@ -109,8 +109,8 @@ int Listener::add(Address address) {
   address.port() = htons(static_cast<in_port_t>(port_));
   socklen_t size = address.size();
 
-  // SO_REUSEADDR would let a second server bind the port while this one loads. So it comes second, for a port that
-  // only the last run's closed connections still hold.
+  // With SO_REUSEADDR, a second server could bind the port while this one loads. So it is used only as a fallback, for
+  // a port that the previous run's closed connections still hold.
   int result = ::bind(descriptor, &address.any, size);
   if (result != 0 && errno == EADDRINUSE) {
     set_option(descriptor, SOL_SOCKET, SO_REUSEADDR, 1);
@@ -142,7 +142,7 @@ std::string Listener::url() const {
 
 std::vector<int> Listener::listen() {
   for (std::size_t at = 0; at < descriptors_.size(); ++at) {
-    set_option(descriptors_[at], SOL_SOCKET, SO_REUSEADDR, 1);  // for its connections to inherit
+    set_option(descriptors_[at], SOL_SOCKET, SO_REUSEADDR, 1);  // accepted sockets inherit this
     if (::listen(descriptors_[at], SOMAXCONN) != 0) fail_to_listen(addresses_[at], errno);
   }
   return std::exchange(descriptors_, {});

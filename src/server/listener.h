@@ -1,4 +1,4 @@
-// The sockets that a server listens on. They are bound first, so that a taken port is known before the models load.
+// The server's listening sockets. They are bound before the models load, so that a port in use is reported early.
 #pragma once
 
 #include <string>
@@ -8,8 +8,8 @@ namespace brinco::server {
 
 class Listener {
  public:
-  // Binds every address of `host`, which for "localhost" are IPv4's and IPv6's. Port 0 picks a free one. Throws with
-  // the address and the system's reason.
+  // Binds every address of `host`; "localhost" means both 127.0.0.1 and ::1. Port 0 picks a free port. Errors name the
+  // address and the system's reason.
   Listener(const std::string& host, int port);
   Listener(const Listener&) = delete;
   Listener& operator=(const Listener&) = delete;
@@ -26,7 +26,7 @@ class Listener {
   // Where a client on this machine finds the server.
   std::string url() const;
 
-  // Until this, clients are refused, as they are by a server that has not started. The caller owns the descriptors.
+  // Starts listening; until then, connections are refused. The caller takes ownership of the descriptors.
   std::vector<int> listen();
 
  private:

@@ -16,14 +16,14 @@ struct RequestReader::Parser : http::request_parser<http::string_body> {};
 
 RequestReader::RequestReader(const Limits& limits) : limits_(limits), parser_(std::make_unique<Parser>()) {
   parser_->header_limit(static_cast<std::uint32_t>(limits.header_bytes));
-  // Until the head is whole, since even a body that is too large gets its answer from the head.
+  // The body limit is set only after the head is parsed, because the response to an oversized body needs the headers.
   parser_->body_limit(std::numeric_limits<std::uint64_t>::max());
 }
 
 RequestReader::~RequestReader() = default;
 
 RequestReader::Progress RequestReader::read(std::string_view input) {
-  // Some clients end a body with a line break that they do not count.
+  // Some clients send a line break after a body that Content-Length does not count. Skip it.
   const std::size_t blank = started() ? 0 : std::min(input.find_first_not_of("\r\n"), input.size());
   input.remove_prefix(blank);
   if (input.empty() || done()) return {blank};
@@ -34,15 +34,15 @@ RequestReader::Progress RequestReader::read(std::string_view input) {
   try {
     used = parser_->put(boost::asio::const_buffer(input.data(), input.size()), error);
   } catch (const std::length_error&) {
-    return {blank, large_head()};  // a trailer of 64 KiB
+    return {blank, headers_too_large()};  // Beast throws this for a trailer of 64 KiB or more
   }
 
   // Beast's own limit applies to each call, and not at all to the lines between chunks.
   const bool unfinished = error == http::error::need_more;
   if (in_head) head_bytes_ += used;
   const std::size_t line_bytes = (in_head ? head_bytes_ : 0) + (unfinished ? input.size() - used : 0);
-  if (error == http::error::header_limit || line_bytes > limits_.header_bytes) return {blank, large_head()};
-  if (error == http::error::body_limit) return {blank, large_body()};
+  if (error == http::error::header_limit || line_bytes > limits_.header_bytes) return {blank, headers_too_large()};
+  if (error == http::error::body_limit) return {blank, body_too_large()};
   if (error && !unfinished) {
     return {blank, Refusal{400, "invalid_http", cat("The request is not valid HTTP/1.1: ", error.message(), ".")}};
   }
@@ -62,7 +62,7 @@ Head RequestReader::head() const {
   const auto copy = [](boost::beast::string_view text) { return std::string(text.data(), text.size()); };
   Head head{.method = copy(request.method_string()),
             .target = copy(request.target()),
-            .old_version = request.version() < 11,
+            .is_http_1_0 = request.version() < 11,
             .keep_alive = parser_->keep_alive(),
             .chunked = parser_->chunked(),
             .content_length = parser_->content_length().value_or(0)};
@@ -72,11 +72,11 @@ Head RequestReader::head() const {
 }
 
 std::optional<Refusal> RequestReader::check_body(const Head& head) const {
-  // Beast takes a coding that it does not know for no body at all, and would read the body as the next request.
+  // Beast treats an unknown transfer coding as no body, and would then parse the body as the next request.
   if (const auto coding = head.header("transfer-encoding"); coding && lower_case(*coding) != "chunked") {
     return Refusal{400, "invalid_http", "The only Transfer-Encoding that the server reads is chunked."};
   }
-  if (head.content_length > limits_.body_bytes) return large_body();
+  if (head.content_length > limits_.body_bytes) return body_too_large();
   const std::string coding = lower_case(head.header("content-encoding").value_or(""));
   if (head.has_body() && !coding.empty() && coding != "identity") {
     return Refusal{415, "unsupported_encoding", "The server reads no Content-Encoding. Send the body uncompressed."};
@@ -88,12 +88,12 @@ std::size_t RequestReader::body_size() const { return parser_->get().body().size
 
 std::string RequestReader::take_body() { return std::move(parser_->get().body()); }
 
-Refusal RequestReader::large_head() const {
+Refusal RequestReader::headers_too_large() const {
   return {431, "headers_too_large",
           cat("The headers are larger than the limit of ", limits_.header_bytes, " bytes (--max-header-size).")};
 }
 
-Refusal RequestReader::large_body() const {
+Refusal RequestReader::body_too_large() const {
   return {413, "request_too_large",
           cat("The body is larger than the limit of ", limits_.body_bytes, " bytes (--max-body-size).")};
 }

@@ -15,8 +15,8 @@ namespace brinco::server {
 class RequestReader {
  public:
   struct Progress {
-    std::size_t used = 0;              // the rest of the input must be offered again
-    std::optional<Refusal> refusal{};  // after one, the place of the next request is unknown
+    std::size_t used = 0;              // bytes consumed; pass the rest again in the next call
+    std::optional<Refusal> refusal{};  // after a refusal, the start of the next request is unknown
   };
 
   explicit RequestReader(const Limits& limits);
@@ -42,8 +42,8 @@ class RequestReader {
  private:
   struct Parser;
 
-  Refusal large_head() const;
-  Refusal large_body() const;
+  Refusal headers_too_large() const;
+  Refusal body_too_large() const;
 
   const Limits& limits_;
   std::unique_ptr<Parser> parser_;

@@ -27,26 +27,27 @@ namespace {
 
 namespace asio = boost::asio;
 using Socket = asio::posix::stream_descriptor;
-using Failure = boost::system::error_code;
+using ErrorCode = boost::system::error_code;
 
-// Connections beyond the limit, so that /health is answered and others can be told why they are not.
+// Connections accepted beyond the limit, so that /health still answers and other requests get a 429.
 constexpr std::size_t kSpareConnections = 64;
 
-// What one connection may do before the others have their turn.
+// The most work that one connection does before the others get a turn.
 constexpr std::size_t kBytesPerTurn = std::size_t{64} << 10;
 constexpr int kWritesPerTurn = 8;
 
 constexpr double kAcceptPauseSeconds = 0.05;
 
-// A system that lacks one of these serves all the same.
-void tune(int descriptor) {
+// Errors are ignored, because the server works without any of these options.
+void set_socket_options(int descriptor) {
   const auto set = [descriptor](int level, int name, int value) {
     ::setsockopt(descriptor, level, name, &value, sizeof value);
   };
   set(IPPROTO_TCP, TCP_NODELAY, 1);
-  // Else the kernel takes megabytes for a slow reader, and tells of its progress only a third of those at a time.
+  // Without this, the kernel buffers megabytes for a slow reader, and reports the socket writable only after a third of
+  // them have been read.
   set(IPPROTO_TCP, TCP_NOTSENT_LOWAT, 64 << 10);
-  // Finds a client whose machine vanished while it waited.
+  // Detects a client whose machine went away while it was waiting.
   set(SOL_SOCKET, SO_KEEPALIVE, 1);
   set(IPPROTO_TCP, TCP_KEEPIDLE, 30);
   set(IPPROTO_TCP, TCP_KEEPINTVL, 10);
@@ -65,38 +66,39 @@ bool is_transient(int code) { return code == EAGAIN || code == EINTR; }
 // Moves bytes between a socket and its session. Its pending operations do not keep it alive.
 class Connection : public std::enable_shared_from_this<Connection> {
  public:
-  // `on_turn` follows each turn, and may drop a connection that has closed.
+  // `on_turn` is called after each turn, and may destroy the connection if it has closed.
   Connection(asio::io_context& io, Socket socket, std::function<void()> on_turn)
       : io_(io), socket_(std::move(socket)), timer_(io), on_turn_(std::move(on_turn)) {}
 
-  void start(Shared& shared) {
-    log_ = shared.options.log;
-    session_ = std::make_unique<Session>(shared, [this, self = weak_from_this()] { wake(io_, self); });
+  void start(ServerState& server) {
+    log_ = server.options.log;
+    session_ = std::make_unique<Session>(server, [this, self = weak_from_this()] { wake(io_, self); });
     take_turn(&Connection::read);
   }
 
   const Session& session() const { return *session_; }
 
-  // The reason goes out only if the socket takes it at once.
-  void dismiss(const Refusal& reason) {
-    session_->dismiss(reason);
+  // Closes the connection. The reason is sent only if the socket accepts it without blocking.
+  void close_with_reason(const Refusal& reason) {
+    session_->close_with_reason(reason);
     if (!session_->unsent().empty()) write();
   }
 
  private:
   using Step = void (Connection::*)();
 
-  // From any thread. It takes no share in the connection there, which must end on its own thread.
+  // Callable from any thread. It locks the weak pointer only on the server's thread, where the connection must be
+  // destroyed.
   static void wake(asio::io_context& io, const std::weak_ptr<Connection>& self) {
     asio::post(io, [self] {
       if (const auto connection = self.lock()) connection->take_turn(nullptr);
     });
   }
 
-  auto then(Step step) {
-    return [self = weak_from_this(), step](const Failure& failure) {
+  auto handler_for(Step step) {
+    return [self = weak_from_this(), step](const ErrorCode& error_code) {
       const auto connection = self.lock();
-      if (connection && failure != asio::error::operation_aborted) connection->take_turn(step);
+      if (connection && error_code != asio::error::operation_aborted) connection->take_turn(step);
     };
   }
 
@@ -125,7 +127,7 @@ class Connection : public std::enable_shared_from_this<Connection> {
     }
   }
 
-  // Whether the socket took everything.
+  // Returns whether all pending output was written.
   bool write() {
     const std::string_view bytes = session_->unsent();
     const ssize_t count = ::send(socket_.native_handle(), bytes.data(), bytes.size(), MSG_NOSIGNAL);
@@ -140,7 +142,7 @@ class Connection : public std::enable_shared_from_this<Connection> {
   void flush() {
     for (int writes = 0; writes < kWritesPerTurn; ++writes) {
       session_->advance();
-      if (session_->closed() || session_->unsent().empty() || awaits_room_ || !write()) return;
+      if (session_->closed() || session_->unsent().empty() || awaits_writable_ || !write()) return;
     }
     wake(io_, weak_from_this());
   }
@@ -148,23 +150,23 @@ class Connection : public std::enable_shared_from_this<Connection> {
   void wait() {
     if (session_->has_sent_all() && !std::exchange(shut_down_, true)) ::shutdown(socket_.native_handle(), SHUT_WR);
     if (session_->wants_input() && !std::exchange(awaits_input_, true)) {
-      socket_.async_wait(Socket::wait_read, then(&Connection::read));
+      socket_.async_wait(Socket::wait_read, handler_for(&Connection::read));
     }
-    if (!session_->unsent().empty() && !std::exchange(awaits_room_, true)) {
-      socket_.async_wait(Socket::wait_write, then(&Connection::on_room));
+    if (!session_->unsent().empty() && !std::exchange(awaits_writable_, true)) {
+      socket_.async_wait(Socket::wait_write, handler_for(&Connection::on_writable));
     }
-    // Deadlines mostly move later, and then the timer is left to ring and be set again.
-    if (session_->deadline() < alarm_) {
-      alarm_ = session_->deadline();
-      timer_.expires_at(alarm_);
-      timer_.async_wait(then(&Connection::on_alarm));
+    // The timer is reset only for an earlier deadline. If the deadline moved later, the timer fires and is set again.
+    if (session_->deadline() < timer_deadline_) {
+      timer_deadline_ = session_->deadline();
+      timer_.expires_at(timer_deadline_);
+      timer_.async_wait(handler_for(&Connection::on_timer));
     }
   }
 
-  void on_room() { awaits_room_ = false; }
+  void on_writable() { awaits_writable_ = false; }
 
-  void on_alarm() {
-    alarm_ = Time::max();
+  void on_timer() {
+    timer_deadline_ = Time::max();
     if (session_->deadline() <= Time::clock::now()) session_->expire();
   }
 
@@ -174,20 +176,20 @@ class Connection : public std::enable_shared_from_this<Connection> {
   std::function<void()> on_turn_;
   std::function<void(const std::string&)> log_;
   std::unique_ptr<Session> session_;
-  Time alarm_ = Time::max();
+  Time timer_deadline_ = Time::max();
   bool awaits_input_ = false;
-  bool awaits_room_ = false;
+  bool awaits_writable_ = false;
   bool shut_down_ = false;
 };
 
 class Server {
  public:
   Server(Listener& listener, service::Service& service, const ServerOptions& options)
-      : shared_{service, options, Guard(options.access, listener.exposed())} {
+      : server_{service, options, Guard(options.access, listener.exposed())} {
     raise_descriptor_limit();
     await_signal();
     for (const int descriptor : listener.listen()) {
-      await_client(doors_.emplace_back(Door{Socket(io_, descriptor), asio::steady_timer(io_)}));
+      await_connection(acceptors_.emplace_back(Acceptor{Socket(io_, descriptor), asio::steady_timer(io_)}));
     }
   }
 
@@ -195,94 +197,97 @@ class Server {
     io_.run();
     const Refusal reason{503, "shutting_down", "The server stopped before it could answer."};
     for (const auto& connection : connections_) {
-      if (connection->session().owes_answer() || connection->session().busy()) connection->dismiss(reason);
+      if (connection->session().has_pending_response() || connection->session().busy())
+        connection->close_with_reason(reason);
     }
   }
 
  private:
-  struct Door {
+  struct Acceptor {
     Socket socket;
     asio::steady_timer pause;
   };
   using Connections = std::list<std::shared_ptr<Connection>>;
 
-  void await_client(Door& door) {
-    door.socket.async_wait(Socket::wait_read, [this, &door](const Failure&) {
-      if (accept(door)) return await_client(door);
-      door.pause.expires_at(seconds_from_now(kAcceptPauseSeconds));
-      door.pause.async_wait([this, &door](const Failure&) { await_client(door); });
+  void await_connection(Acceptor& acceptor) {
+    acceptor.socket.async_wait(Socket::wait_read, [this, &acceptor](const ErrorCode&) {
+      if (accept(acceptor)) return await_connection(acceptor);
+      acceptor.pause.expires_at(seconds_from_now(kAcceptPauseSeconds));
+      acceptor.pause.async_wait([this, &acceptor](const ErrorCode&) { await_connection(acceptor); });
     });
   }
 
-  // False if the system is out of something, in which case trying again at once would spin.
-  bool accept(Door& door) {
-    const int descriptor = ::accept4(door.socket.native_handle(), nullptr, nullptr, SOCK_CLOEXEC | SOCK_NONBLOCK);
-    if (descriptor < 0) return is_transient(errno) || errno == ECONNABORTED || (errno == EMFILE && make_room());
+  // Returns false if the system is out of descriptors or memory, in which case an immediate retry would busy-loop.
+  bool accept(Acceptor& acceptor) {
+    const int descriptor = ::accept4(acceptor.socket.native_handle(), nullptr, nullptr, SOCK_CLOEXEC | SOCK_NONBLOCK);
+    if (descriptor < 0)
+      return is_transient(errno) || errno == ECONNABORTED || (errno == EMFILE && evict_idle_connection());
     Socket socket(io_);
-    Failure failure;
-    socket.assign(descriptor, failure);  // NOLINT(bugprone-unused-return-value)
-    if (failure) {
+    ErrorCode error_code;
+    socket.assign(descriptor, error_code);  // NOLINT(bugprone-unused-return-value)
+    if (error_code) {
       ::close(descriptor);
       return false;
     }
-    tune(descriptor);
-    if (connections_.size() >= shared_.options.limits.connections + kSpareConnections) make_room();
-    const auto place = connections_.emplace(connections_.end());
-    const auto connection = std::make_shared<Connection>(io_, std::move(socket), [this, place] { after_turn(place); });
-    *place = connection;
-    connection->start(shared_);
+    set_socket_options(descriptor);
+    if (connections_.size() >= server_.options.limits.connections + kSpareConnections) evict_idle_connection();
+    const auto entry = connections_.emplace(connections_.end());
+    const auto connection = std::make_shared<Connection>(io_, std::move(socket), [this, entry] { after_turn(entry); });
+    *entry = connection;
+    connection->start(server_);
     return true;
   }
 
-  // Closes the connection that has been quiet for longest, unless all are busy.
-  bool make_room() {
-    const auto quietest = std::ranges::find_if(connections_, [](auto& one) { return !one->session().busy(); });
-    if (quietest == connections_.end()) return false;
-    (*quietest)->dismiss({429, "too_many_connections", "Too many connections are open (--max-connections)."});
-    connections_.erase(quietest);
+  // Closes the least recently active connection that is not busy. Returns false if all are busy.
+  bool evict_idle_connection() {
+    const auto oldest_idle = std::ranges::find_if(connections_, [](auto& one) { return !one->session().busy(); });
+    if (oldest_idle == connections_.end()) return false;
+    (*oldest_idle)
+        ->close_with_reason({429, "too_many_connections", "Too many connections are open (--max-connections)."});
+    connections_.erase(oldest_idle);
     return true;
   }
 
-  void after_turn(Connections::iterator place) {
-    if ((*place)->session().closed()) {
-      connections_.erase(place);
+  void after_turn(Connections::iterator entry) {
+    if ((*entry)->session().closed()) {
+      connections_.erase(entry);
     } else {
-      connections_.splice(connections_.end(), connections_, place);
+      connections_.splice(connections_.end(), connections_, entry);
     }
-    if (shared_.draining && owed_answers() == 0) io_.stop();
+    if (server_.draining && pending_responses() == 0) io_.stop();
   }
 
-  std::ptrdiff_t owed_answers() const {
-    return std::ranges::count_if(connections_, [](auto& one) { return one->session().owes_answer(); });
+  std::ptrdiff_t pending_responses() const {
+    return std::ranges::count_if(connections_, [](auto& one) { return one->session().has_pending_response(); });
   }
 
   void await_signal() {
-    signals_.async_wait([this](const Failure&, int) { shared_.draining ? stop("at the second signal") : drain(); });
+    signals_.async_wait([this](const ErrorCode&, int) { server_.draining ? stop("at the second signal") : drain(); });
   }
 
   void drain() {
-    shared_.draining = true;
-    shared_.service.drain();
-    const std::ptrdiff_t owed = owed_answers();
-    if (owed == 0) return io_.stop();
-    shared_.options.log(
-        cat("Finishing ", owed, owed == 1 ? " request" : " requests", ". Another signal stops at once."));
-    drain_timer_.expires_at(seconds_from_now(shared_.options.limits.drain_seconds));
-    drain_timer_.async_wait([this](const Failure&) { stop("at the time limit (--drain-timeout)"); });
+    server_.draining = true;
+    server_.service.drain();
+    const std::ptrdiff_t pending = pending_responses();
+    if (pending == 0) return io_.stop();
+    server_.options.log(
+        cat("Finishing ", pending, pending == 1 ? " request" : " requests", ". Another signal stops at once."));
+    drain_timer_.expires_at(seconds_from_now(server_.options.limits.drain_seconds));
+    drain_timer_.async_wait([this](const ErrorCode&) { stop("at the time limit (--drain-timeout)"); });
     await_signal();
   }
 
   void stop(const char* when) {
-    shared_.options.log(cat("Stopping ", when, ", with ", owed_answers(), " unfinished."));
+    server_.options.log(cat("Stopping ", when, ", with ", pending_responses(), " unfinished."));
     io_.stop();
   }
 
-  Shared shared_;
+  ServerState server_;
   asio::io_context io_{1};
   asio::signal_set signals_{io_, SIGINT, SIGTERM};
   asio::steady_timer drain_timer_{io_};
-  std::list<Door> doors_;
-  Connections connections_;  // the quietest first
+  std::list<Acceptor> acceptors_;
+  Connections connections_;  // least recently active first
 };
 
 }  // namespace

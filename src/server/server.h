@@ -1,4 +1,4 @@
-// The HTTP host of a Service: every connection on one thread, which never waits for a client or for the engine.
+// Serves a Service over HTTP. One thread handles all connections, and never blocks on a client or on the engine.
 #pragma once
 
 #include <functional>

@@ -10,13 +10,13 @@
 namespace brinco::server {
 namespace {
 
-// Of requests that wait behind the one at hand.
-constexpr std::size_t kMostUnreadBytes = std::size_t{1} << 20;
+// The most input that is buffered for pipelined requests behind the current one.
+constexpr std::size_t kMaxPipelinedBytes = std::size_t{1} << 20;
 
-// All bodies together may take this many times what one may.
+// The bodies of all requests together may take this many times the limit for one.
 constexpr int kBodiesAtOnce = 32;
 
-// Each byte of a body buys this much time, so one that trickles in at under 1 kB a second runs out of it.
+// Each byte of a body extends the deadline by this much, so a body slower than 1 kB a second times out.
 constexpr std::chrono::milliseconds kTimePerByte{1};
 
 }  // namespace
@@ -28,18 +28,18 @@ Time seconds_from_now(double seconds) {
 void ByteQueue::pop(std::size_t count) {
   start_ += count;
   if (2 * start_ < bytes_.size()) return;
-  std::string(bytes()).swap(bytes_);  // which also gives the memory back
+  std::string(bytes()).swap(bytes_);  // the swap also frees the memory
   start_ = 0;
 }
 
-Session::Session(Shared& shared, std::function<void()> wake)
-    : shared_(shared), limits_(shared.options.limits), wake_(std::move(wake)) {
+Session::Session(ServerState& server, std::function<void()> wake)
+    : server_(server), limits_(server.options.limits), wake_(std::move(wake)) {
   start_request();
 }
 
 Session::~Session() { close(); }
 
-bool Session::wants_input() const { return !closed() && !input_ended_ && input_.bytes().size() < kMostUnreadBytes; }
+bool Session::wants_input() const { return !closed() && !input_ended_ && input_.bytes().size() < kMaxPipelinedBytes; }
 
 void Session::receive(std::string_view bytes) {
   if (state_ != State::kLingering) input_.push(bytes);
@@ -47,21 +47,21 @@ void Session::receive(std::string_view bytes) {
 
 void Session::advance() {
   if (state_ == State::kSending && unsent().empty()) {
-    release();
+    release_slot();
     answered_before_ = true;
     if (keep_alive_) {
       start_request();
     } else {
       state_ = State::kLingering;
       input_.pop(input_.bytes().size());
-      wait_for_client();
+      restart_idle_timer();
     }
   }
   if (state_ == State::kHead) read_head();
   if (state_ == State::kBody) read_body();
-  if (state_ == State::kWaiting) collect();
+  if (state_ == State::kWaiting) poll_service();
 
-  // TCP does not tell a client that has gone from one that has only stopped sending.
+  // TCP cannot distinguish a client that has disconnected from one that has only closed its sending side.
   if (!input_ended_ || state_ == State::kSending || closed()) return;
   if (reader_ && reader_->started()) {
     refuse({400, "invalid_http", "The connection ended within the request."});
@@ -72,7 +72,7 @@ void Session::advance() {
 
 void Session::sent(std::size_t count) {
   output_.pop(count);
-  if (owes_answer()) wait_for_client();
+  if (has_pending_response()) restart_idle_timer();
 }
 
 Time Session::deadline() const { return state_ == State::kWaiting && unsent().empty() ? Time::max() : deadline_; }
@@ -82,13 +82,13 @@ void Session::expire() {
     refuse({408, "request_timeout", "The request took too long to arrive (--idle-timeout)."});
     return;
   }
-  if (owes_answer()) shared_.options.log("Dropped a client that stopped reading (--idle-timeout).");
+  if (has_pending_response()) server_.options.log("Dropped a client that stopped reading (--idle-timeout).");
   close();
 }
 
-void Session::dismiss(const Refusal& reason) {
+void Session::close_with_reason(const Refusal& reason) {
   head_.keep_alive = false;
-  if (state_ == State::kWaiting) collect();
+  if (state_ == State::kWaiting) poll_service();
   if (state_ == State::kWaiting && streaming_) {
     stream(cat("data: ", service::error_response(reason.status, reason.message, reason.code).body, "\n\n"));
     end_stream();
@@ -101,7 +101,7 @@ void Session::dismiss(const Refusal& reason) {
 void Session::close() {
   state_ = State::kClosed;
   end_exchange();
-  release();
+  release_slot();
 }
 
 void Session::start_request() {
@@ -110,7 +110,7 @@ void Session::start_request() {
   head_ = {};
   headers_.clear();
   streaming_ = false;
-  wait_for_client();
+  restart_idle_timer();
 }
 
 // False if the request was refused.
@@ -124,15 +124,16 @@ bool Session::parse() {
 void Session::read_head() {
   const bool was_idle = !reader_->started();
   if (!parse()) return;
-  if (was_idle && reader_->started()) wait_for_client();  // once for the whole head, however it trickles in
+  // One deadline covers the whole head, however slowly it arrives.
+  if (was_idle && reader_->started()) restart_idle_timer();
   if (!reader_->has_head()) return;
   head_ = reader_->head();
   route();
 }
 
-// Answers what needs no service, and otherwise goes on to the body.
+// Answers refusals, preflights and the page's files directly. Any other request proceeds to reading its body.
 void Session::route() {
-  std::optional<Refusal> refusal = shared_.guard.check_site(head_);
+  std::optional<Refusal> refusal = server_.guard.check_site(head_);
   if (!refusal) {
     headers_ = cors_headers(head_);
     refusal = reader_->check_body(head_);
@@ -155,24 +156,24 @@ void Session::route() {
   refusal = admit();
   if (refusal) return refuse(*refusal);
   state_ = State::kBody;
-  wait_for_client();
-  if (head_.header("expect") && head_.has_body() && !head_.old_version) queue("HTTP/1.1 100 Continue\r\n\r\n");
+  restart_idle_timer();
+  if (head_.header("expect") && head_.has_body() && !head_.is_http_1_0) queue("HTTP/1.1 100 Continue\r\n\r\n");
 }
 
 std::optional<Refusal> Session::admit() {
-  const std::optional<std::string> tenant = shared_.guard.tenant(head_);
+  const std::optional<std::string> tenant = server_.guard.tenant(head_);
   if (std::optional<Refusal> refusal = tenant ? std::nullopt : check_keyless(head_)) return refusal;
   tenant_ = tenant.value_or("");
   if (const auto expected = head_.header("expect"); expected && lower_case(*expected) != "100-continue") {
     return Refusal{417, "expectation_failed", "The only Expect header that the server knows is 100-continue."};
   }
   if (head_.is_query()) return std::nullopt;
-  if (shared_.busy_sessions >= limits_.connections) {
+  if (server_.busy_sessions >= limits_.connections) {
     return Refusal{429, "too_many_connections",
                    cat("All ", limits_.connections, " connections are in use (--max-connections). Try again soon.")};
   }
   busy_ = true;
-  ++shared_.busy_sessions;
+  ++server_.busy_sessions;
   return std::nullopt;
 }
 
@@ -180,10 +181,10 @@ void Session::read_body() {
   if (!parse()) return;
   const std::uint64_t arrived = reader_->body_size() - body_bytes_;
   body_bytes_ += arrived;
-  shared_.body_bytes += arrived;
-  const Time bought = deadline_ + static_cast<int>(arrived) * kTimePerByte;
-  deadline_ = std::min(bought, seconds_from_now(limits_.idle_seconds));
-  if (arrived > 0 && shared_.body_bytes / kBodiesAtOnce > limits_.body_bytes) {
+  server_.body_bytes += arrived;
+  const Time extended_deadline = deadline_ + static_cast<int>(arrived) * kTimePerByte;
+  deadline_ = std::min(extended_deadline, seconds_from_now(limits_.idle_seconds));
+  if (arrived > 0 && server_.body_bytes / kBodiesAtOnce > limits_.body_bytes) {
     refuse({429, "too_many_bodies", "The requests in progress hold all the memory for bodies. Try again soon."});
   } else if (reader_->done()) {
     call_service();
@@ -195,14 +196,14 @@ void Session::call_service() {
   reader_.reset();
   state_ = State::kWaiting;
   mailbox_ = std::make_shared<service::Mailbox>(wake_);
-  exchange_ = shared_.service.handle(std::move(call), mailbox_);
+  exchange_ = server_.service.handle(std::move(call), mailbox_);
 }
 
-void Session::collect() {
+void Session::poll_service() {
   const service::Mailbox::Mail mail = mailbox_->take();
   if (mail.response) return respond(*mail.response);
   if (!mail.events.empty() && unsent().size() > limits_.backlog_bytes) {
-    shared_.options.log("Dropped a client that fell too far behind its stream (--max-backlog).");
+    server_.options.log("Dropped a client that fell too far behind its stream (--max-backlog).");
     return close();
   }
   if (!mail.events.empty() || mail.finished) stream(mail.events);
@@ -214,26 +215,26 @@ void Session::stream(std::string_view events) {
   if (!std::exchange(streaming_, true)) {
     headers_.push_back({"Content-Type", "text/event-stream"});
     headers_.push_back({"X-Accel-Buffering", "no"});
-    if (head_.old_version) {
+    if (head_.is_http_1_0) {
       head_.keep_alive = false;
     } else {
       headers_.push_back({"Transfer-Encoding", "chunked"});
     }
     send_head(200);
   }
-  if (!events.empty()) queue(head_.old_version ? std::string(events) : format_chunk(events));
+  if (!events.empty()) queue(head_.is_http_1_0 ? std::string(events) : format_chunk(events));
 }
 
 void Session::end_stream() {
-  if (!head_.old_version) queue(format_chunk(""));
+  if (!head_.is_http_1_0) queue(format_chunk(""));
   end_exchange();
   state_ = State::kSending;
-  if (unsent().empty()) wake_();  // since no write will bring the next step about
+  if (unsent().empty()) wake_();  // no write will follow to trigger advance()
 }
 
 void Session::refuse(const Refusal& refusal) {
-  shared_.service.count_refusal(refusal.status);
-  shared_.options.log(cat("Refused with ", refusal.status, ": ", refusal.message));
+  server_.service.count_refusal(refusal.status);
+  server_.options.log(cat("Refused with ", refusal.status, ": ", refusal.message));
   respond(service::error_response(refusal.status, refusal.message, refusal.code));
 }
 
@@ -255,9 +256,9 @@ void Session::respond(const service::Response& response) {
 
 void Session::send_head(int status) {
   const bool body_unread = reader_ && (!reader_->done() || head_.header("transfer-encoding"));
-  keep_alive_ = head_.keep_alive && !body_unread && !shared_.draining;
+  keep_alive_ = head_.keep_alive && !body_unread && !server_.draining;
   headers_.push_back({"Connection", keep_alive_ ? "keep-alive" : "close"});
-  // Clients that read this stop short of it, and so never send on a connection that is being closed.
+  // Clients that honour this close an idle connection first, so they never send on one that the server is closing.
   if (keep_alive_) headers_.push_back({"Keep-Alive", cat("timeout=", static_cast<int>(limits_.idle_seconds))});
   headers_.push_back({"Cache-Control", streaming_ ? "no-cache, no-store, no-transform" : "no-store"});
   headers_.push_back({"X-Content-Type-Options", "nosniff"});
@@ -268,19 +269,19 @@ void Session::end_exchange() {
   if (mailbox_) mailbox_->close();
   mailbox_.reset();
   exchange_.reset();
-  shared_.body_bytes -= std::exchange(body_bytes_, 0);
+  server_.body_bytes -= std::exchange(body_bytes_, 0);
 }
 
-void Session::release() {
-  if (std::exchange(busy_, false)) --shared_.busy_sessions;
+void Session::release_slot() {
+  if (std::exchange(busy_, false)) --server_.busy_sessions;
 }
 
-// Adding to what a client has not taken gives it no more time.
+// The deadline restarts only if the client has read everything so far.
 void Session::queue(std::string_view bytes) {
-  if (unsent().empty()) wait_for_client();
+  if (unsent().empty()) restart_idle_timer();
   output_.push(bytes);
 }
 
-void Session::wait_for_client() { deadline_ = seconds_from_now(limits_.idle_seconds); }
+void Session::restart_idle_timer() { deadline_ = seconds_from_now(limits_.idle_seconds); }
 
 }  // namespace brinco::server

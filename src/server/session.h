@@ -1,4 +1,4 @@
-// What one connection does with the bytes that it gets, and what it has to send. It has no socket and no timer.
+// The HTTP state machine of one connection. It consumes and produces bytes, and has no socket or timer of its own.
 #pragma once
 
 #include <chrono>
@@ -19,17 +19,17 @@ using Time = std::chrono::steady_clock::time_point;
 
 Time seconds_from_now(double seconds);
 
-// What the sessions of a server have in common. It outlives them.
-struct Shared {
+// State that all sessions of a server share. It outlives them.
+struct ServerState {
   service::Service& service;
   ServerOptions options;
   Guard guard;
   bool draining = false;
   int busy_sessions = 0;
-  std::uint64_t body_bytes = 0;  // of the requests that those are reading or answering
+  std::uint64_t body_bytes = 0;  // the total of the bodies that busy sessions hold
 };
 
-// Bytes that join at the back and leave from the front.
+// A first-in, first-out buffer of bytes.
 class ByteQueue {
  public:
   std::string_view bytes() const { return std::string_view(bytes_).substr(start_); }
@@ -44,29 +44,29 @@ class ByteQueue {
 // Requests are answered one at a time, in order. All methods belong to one thread.
 class Session {
  public:
-  // `wake` asks for a call of advance(). It comes from any thread, but never once the session has closed.
-  Session(Shared& shared, std::function<void()> wake);
+  // The session calls `wake` when it needs a call of advance(). That may happen on any thread, but never after close().
+  Session(ServerState& server, std::function<void()> wake);
   Session(const Session&) = delete;
   Session& operator=(const Session&) = delete;
   ~Session();
 
-  // Also while a reply is being made, since only reading shows that the client has gone.
+  // This stays true while a reply is generated, because only a read reveals that the client has disconnected.
   bool wants_input() const;
   void receive(std::string_view bytes);
   void end_input() { input_ended_ = true; }
 
-  // Does what the input and the service allow, up to the next thing to send.
+  // Processes the input received and the service's output, until there is something to send or nothing to do.
   void advance();
 
   std::string_view unsent() const { return output_.bytes(); }
   void sent(std::size_t count);
 
-  // When to call expire(). There is none while the client is the one who waits.
+  // When to call expire(). There is no deadline while the client is waiting for the server.
   Time deadline() const;
   void expire();
 
-  // Closes, with the reason in unsent() if the client has one coming.
-  void dismiss(const Refusal& reason);
+  // Closes the session. If the client expects a response, unsent() then holds the reason.
+  void close_with_reason(const Refusal& reason);
 
   // Cancels the work in progress.
   void close();
@@ -74,10 +74,10 @@ class Session {
   bool has_sent_all() const { return state_ == State::kLingering; }
   bool closed() const { return state_ == State::kClosed; }
 
-  // Whether a request that arrived whole still waits for some of its answer.
-  bool owes_answer() const { return state_ == State::kWaiting || state_ == State::kSending; }
+  // Whether a complete request has arrived and its response is not yet fully sent.
+  bool has_pending_response() const { return state_ == State::kWaiting || state_ == State::kSending; }
 
-  // Whether it counts against Limits::connections. Any other may be dismissed to make room.
+  // Whether the session counts against Limits::connections. Other sessions may be evicted to make room.
   bool busy() const { return busy_; }
 
  private:
@@ -85,8 +85,8 @@ class Session {
     kHead,
     kBody,
     kWaiting,    // for the service
-    kSending,    // the end of an answer
-    kLingering,  // dropping input, since closing on it would reset the connection and lose the answer
+    kSending,    // the rest of a finished response
+    kLingering,  // discarding input; closing with input unread would reset the connection and lose the response
     kClosed,
   };
 
@@ -97,18 +97,18 @@ class Session {
   std::optional<Refusal> admit();
   void read_body();
   void call_service();
-  void collect();
+  void poll_service();
   void stream(std::string_view events);
   void end_stream();
   void refuse(const Refusal& refusal);
   void respond(const service::Response& response);
   void send_head(int status);
   void end_exchange();
-  void release();
+  void release_slot();
   void queue(std::string_view bytes);
-  void wait_for_client();
+  void restart_idle_timer();
 
-  Shared& shared_;
+  ServerState& server_;
   const Limits& limits_;
   std::function<void()> wake_;
   State state_ = State::kHead;
@@ -118,7 +118,7 @@ class Session {
   bool input_ended_ = false;
   bool answered_before_ = false;
 
-  // Of the request at hand.
+  // The state of the current request.
   std::unique_ptr<RequestReader> reader_;
   Head head_;
   Headers headers_;  // for its response

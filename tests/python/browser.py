@@ -8,11 +8,11 @@ from selenium.webdriver import ActionChains, Chrome, ChromeOptions, ChromeServic
 from selenium.webdriver.common.by import By
 from selenium.webdriver.support.wait import WebDriverWait
 
-PATIENCE = 120  # only a hang takes this long
+PATIENCE = 120  # the timeout in seconds, which only a hang reaches
 NARROW, WIDE = 360, 1400
 FLAGS = (
     "--headless",
-    "--no-sandbox",  # which cannot start as root, or in most containers
+    "--no-sandbox",  # the sandbox cannot start as root, or in most containers
     "--disable-gpu",
     "--disable-dev-shm-usage",
     "--disable-background-networking",
@@ -59,7 +59,7 @@ class Browser:
         return self.driver.find_elements(By.CSS_SELECTOR, selector)
 
     def find(self, selector):
-        """The last match, once there is one and it shows."""
+        """Waits for a visible match, and returns the last one."""
         script = (
             "const last = [...document.querySelectorAll(arguments[0])].pop(); return last?.checkVisibility() && last"
         )
@@ -72,7 +72,7 @@ class Browser:
         return self.find(selector).value_of_css_property(name)
 
     def brightness(self, selector):
-        """Of its background, from 0 to 1."""
+        """The brightness of an element's background, from 0 to 1."""
         return sum(map(int, re.findall(r"\d+", self.style(selector, "background-color"))[:3])) / (3 * 255)
 
     def press(self, *keys):
@@ -80,11 +80,11 @@ class Browser:
         ActionChains(self.driver, duration=0).send_keys(*keys).perform()
 
     def complaints(self):
-        """What the console has shown since the last call: exceptions, failed loads and breaches of policy."""
+        """Console messages since the last call: exceptions, failed loads and content security policy violations."""
         return [entry["message"] for entry in self.driver.get_log("browser")]
 
     def requests(self):
-        """What the page has asked for since the last call, each with `url`, `headers` and perhaps `postData`."""
+        """The page's network requests since the last call, each with `url`, `headers` and perhaps `postData`."""
         events = [json.loads(entry["message"])["message"] for entry in self.driver.get_log("performance")]
         return [event["params"]["request"] for event in events if event["method"] == "Network.requestWillBeSent"]
 

@@ -11,7 +11,7 @@ import tempfile
 import time
 from pathlib import Path
 
-PATIENCE = 120  # only a hang takes this long
+PATIENCE = 120  # the timeout in seconds, which only a hang reaches
 SANITIZER_REPORT = re.compile(r"Sanitizer|runtime error:")
 CHAT, COMPLETIONS = "/v1/chat/completions", "/v1/completions"
 SHORT = {"prompt": "The hare", "max_tokens": 4, "ignore_eos": True, "temperature": 0}
@@ -19,7 +19,7 @@ ENDLESS = {"prompt": "The hare", "max_tokens": 500_000, "ignore_eos": True, "tem
 
 
 def wait_until(condition):
-    """The first true value of condition()."""
+    """Polls condition() and returns its first true value."""
     deadline = time.monotonic() + PATIENCE
     while not (value := condition()):
         assert time.monotonic() < deadline, "it never happened"
@@ -63,7 +63,7 @@ def raw_request(method, path, body=None, headers=None, version="1.1"):
 
 
 class Wire:
-    """One connection, for tests that choose every byte and when it is read."""
+    """A raw connection, for tests that control which bytes are sent and when the response is read."""
 
     def __init__(self, port, address="127.0.0.1", receive_buffer=None):
         self.socket = socket.socket(socket.AF_INET6 if ":" in address else socket.AF_INET)
@@ -90,7 +90,7 @@ class Wire:
 
     def response(self, method="GET"):
         """The next response, with its body still unread."""
-        response = http.client.HTTPResponse(_Borrowed(self.file), method=method)
+        response = http.client.HTTPResponse(_SharedReadBuffer(self.file), method=method)
         response.begin()
         return response
 
@@ -102,8 +102,8 @@ class Wire:
         return self.file.peek(1) == b""
 
 
-class _Borrowed:
-    """Lends http.client one buffer for all of a connection's responses, where it would open and close one for each."""
+class _SharedReadBuffer:
+    """Makes http.client use one buffer for all of a connection's responses, instead of a new one for each."""
 
     def __init__(self, file):
         self.read, self.read1, self.readline, self.readinto = file.read, file.read1, file.readline, file.readinto
@@ -119,7 +119,7 @@ class _Borrowed:
 
 
 class Server:
-    """Leaving the `with` block stops it, and fails unless it exits with 0 and no sanitizer has spoken."""
+    """Leaving the `with` block stops it, and fails unless it exits with 0 and no sanitizer reported an error."""
 
     def __init__(self, brinco, model, *flags, env=None, under=(), **popen):
         self._log = tempfile.NamedTemporaryFile()  # noqa: SIM115
@@ -199,7 +199,7 @@ class Server:
         wait_until(lambda: [self.metric(name) for name in names] == [running, waiting])
 
     def wait_until_idle(self):
-        """No request is left, and neither model's cache has a page in use."""
+        """Waits until no request is left and neither model's KV cache has a page in use."""
         self.wait_for_requests(0)
         wait_until(lambda: self.metric("kv_cache_used_pages") == 0)
 

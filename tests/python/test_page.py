@@ -187,7 +187,7 @@ def test_a_race_runs_only_the_other_side_and_only_once(browser, sampler):
     assert posted(browser) == []
 
 
-def test_a_plain_reply_races_speculation_that_has_not_seen_it(browser, sampler):
+def test_a_speculative_rerun_cannot_look_up_the_plain_reply(browser, sampler):
     visit(browser, sampler.url)
     fill(browser, seed=3)
     browser.find("#speculation").click()
@@ -293,7 +293,7 @@ def test_it_works_under_a_prefix_and_notices_a_cut_stream(browser, reciter):
         proxy.shutdown()
 
 
-def test_nothing_overflows_and_dark_is_dark(browser, reciter):
+def test_nothing_overflows_and_dark_mode_is_dark(browser, reciter):
     visit(browser, reciter.url, width=NARROW, height=640)
     assert browser.overflowing() == []
     browser.find("#show-settings").click()

@@ -91,7 +91,7 @@ def test_the_connection_closes_when_asked(server, options):
         assert wire.ended()
 
 
-def test_a_client_that_stops_sending_still_gets_what_needs_no_work(server):
+def test_a_half_closed_connection_still_gets_immediate_responses(server):
     with server.connect() as wire:
         wire.send(raw_request("GET", "/health") * 100 + raw_request("POST", COMPLETIONS, SHORT)[:-1])
         wire.socket.shutdown(socket.SHUT_WR)
@@ -184,7 +184,7 @@ def test_bodies_together_are_limited(server):
         assert all(wire.send(b" ").reply().status == 200 for wire in wires if wire is not refused)
 
 
-def test_the_page_is_open_and_confined(guarded):
+def test_the_page_needs_no_key_and_has_security_headers(guarded):
     reply = guarded.get("/?a=b")
     assert reply.status == 200 and reply.headers["Content-Type"].startswith("text/html")
     policy = reply.headers["Content-Security-Policy"]
@@ -259,7 +259,7 @@ def test_origins(guarded, server):
             )
 
 
-def test_an_allowed_page_may_ask_first_and_can_read_errors(guarded):
+def test_an_allowed_origin_gets_preflights_and_can_read_errors(guarded):
     asked = {"Access-Control-Request-Method": "POST", "Access-Control-Request-Headers": "authorization,x-stainless-os"}
     reply = guarded.request("OPTIONS", COMPLETIONS, headers={"Origin": APP} | asked)
     assert reply.status == 204 and "POST" in reply.headers["Access-Control-Allow-Methods"]
@@ -298,7 +298,7 @@ def test_a_full_server_says_429_and_is_still_healthy(serve, roomy, flag):
     assert server.post(COMPLETIONS, SHORT).status == 200
 
 
-def test_silent_connections_give_way(serve, tiny):
+def test_idle_connections_are_evicted(serve, tiny):
     server = serve(tiny, "--max-connections", 1)
     before = server.descriptors()
     with contextlib.ExitStack() as stack:
@@ -309,7 +309,7 @@ def test_silent_connections_give_way(serve, tiny):
         assert wires[-1].send(raw_request("GET", "/health")).reply().status == 200
 
 
-def test_running_out_of_descriptors_neither_spins_nor_kills(serve, tiny, sanitizers):
+def test_running_out_of_descriptors_causes_no_busy_loop_or_crash(serve, tiny, sanitizers):
     if "undefined" in sanitizers:
         pytest.skip("UBSan's own checks need descriptors")
     server = serve(tiny)

@@ -160,8 +160,8 @@ def test_32_requests_in_too_small_a_cache_equal_their_solo_runs(serve, tiny):
 MALFORMED = [b"", b"{", b"[]", b"null", b"\xff\xfe", b"[" * 5000, b'{"prompt": 1e999}', b'{"prompt": "\\ud800"}']
 
 
-def visit(server, seed, expected):
-    """One client of the soak. Two in five behave."""
+def run_soak_client(server, seed, expected):
+    """One client of the soak test. Two in five complete a valid request; the rest send bad input or disconnect."""
     pick = random.Random(seed)
     number = seed % len(expected)
     path, body = mixed_request(number)
@@ -197,7 +197,7 @@ def test_soak(serve, tiny, sanitizers, count):
     resident = []
     with ThreadPoolExecutor(8) as pool:
         for start in range(0, count, count // 4):
-            list(pool.map(lambda seed: visit(server, seed, expected), range(start, start + count // 4)))
+            list(pool.map(lambda seed: run_soak_client(server, seed, expected), range(start, start + count // 4)))
             server.wait_until_idle()
             wait_until(lambda: server.descriptors() == descriptors)
             status = Path(f"/proc/{server.process.pid}/status").read_text()

@@ -148,7 +148,7 @@ def test_a_signal_finishes_what_runs_and_refuses_what_is_new(serve, roomy, numbe
 @pytest.mark.parametrize("cause", ["time limit", "second signal"])
 def test_a_drain_can_be_cut_short(serve, roomy, cause):
     server = serve(roomy, "--drain-timeout", 0.1 if cause == "time limit" else 1000)
-    # The short prompt begins the stream and the long one keeps it quiet, so that its socket has room for the error.
+    # The short prompt starts the stream. The long one produces no output yet, so the socket has room for the error.
     quiet = {"prompt": [[5], [6] * 400_000], "max_tokens": 2, "stream": True}
     with server.begin(ENDLESS) as whole, contextlib.ExitStack() as stack:
         server.wait_for_requests(1)

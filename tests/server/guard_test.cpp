@@ -1,4 +1,4 @@
-// What the tests of the running server cannot reach from loopback.
+// Cases that the tests of the running server cannot reach, because they connect over loopback.
 #include "server/guard.h"
 
 #include <gtest/gtest.h>

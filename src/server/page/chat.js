@@ -1,4 +1,4 @@
-// The conversation, its settings and the API key. The page starts here.
+// The page's entry point: the conversation, its settings and the API key.
 
 import { KeyNeeded, fetchModel, hasKey, setKey } from "./api.js";
 import { byId, counted, element } from "./dom.js";
@@ -23,7 +23,7 @@ function messagesFor(question) {
   return [...messages, { role: "user", content: question }];
 }
 
-// The seed is chosen here, since a race needs it and a stopped reply never hears the server's.
+// The page picks the seed, because a race needs it and a stopped reply never receives the server's.
 function requestFor(question) {
   const number = (id) => (byId(id).value === "" ? undefined : byId(id).valueAsNumber);
   return {

@@ -3,7 +3,7 @@
 import { counted, duration, element, fixed, percent } from "./dom.js";
 import { tokenSpan } from "./prose.js";
 
-const MAKERS = {
+const SOURCE_LABELS = {
   model: "Draft model",
   lookup: "Lookup",
   prediction: "Prediction",
@@ -11,7 +11,7 @@ const MAKERS = {
   target: "Not guessed",
 };
 
-// Each pass is a column. The model's own token lies at its foot, so all that stands above is speculation's gain.
+// Draws each pass as a column of tokens. The target's own token is at the bottom, and accepted guesses are above it.
 function drawPasses(svg, tokens) {
   const passes = [];
   for (const token of tokens) (passes[token.round] ??= []).unshift(token.by);
@@ -37,7 +37,7 @@ function drawPasses(svg, tokens) {
 }
 
 function legendItems(tokens) {
-  return Object.entries(MAKERS).flatMap(([by, name]) => {
+  return Object.entries(SOURCE_LABELS).flatMap(([by, name]) => {
     const count = tokens.filter((token) => token.by === by).length;
     if (count === 0) return [];
     const share = element("b", {}, percent(count / tokens.length));
@@ -45,7 +45,7 @@ function legendItems(tokens) {
   });
 }
 
-// How many guesses were checked is known only at the end. Until then the accepted ones are counted.
+// The number of guesses checked arrives only with the last event. Until then, show the number accepted.
 function acceptance({ request, timings, tokens }) {
   if (!request.speculation) return ["Off", "speculation"];
   if (!timings) return [tokens.filter((token) => token.by !== "target").length, "guesses accepted"];

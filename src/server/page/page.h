@@ -1,5 +1,5 @@
-// The page at / of `brinco serve`: this folder's HTML, CSS, JavaScript and SVG files, built into the program. They have
-// no inline script or style, and name each other and the API by relative URLs alone.
+// The chat page of `brinco serve`: this folder's HTML, CSS, JavaScript and SVG files, compiled into the program. They
+// have no inline script or style, and refer to each other and to the API only by relative URLs.
 #pragma once
 
 #include <optional>

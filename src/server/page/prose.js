@@ -1,5 +1,5 @@
-// Shows a reply with its tokens coloured. Of Markdown it knows fenced code, headings, `code` and **bold**; the rest
-// reads well enough as it is written. Links and images stay text, so a reply cannot make the page load anything.
+// Renders a reply with its tokens coloured by drafter. It supports fenced code, headings, `code` and **bold**, and
+// shows other Markdown as text. That includes links and images, so a reply cannot make the page load anything.
 
 import { element, makeCopyButton } from "./dom.js";
 
@@ -44,7 +44,8 @@ function findBlocks(text) {
 export class Prose {
   #container;
   #markdown;
-  #keys = []; // of the blocks on show, so that finished ones stay put and can be selected while the rest streams
+  // Identifies the rendered blocks. Unchanged ones are not redrawn, so their text can be selected during streaming.
+  #keys = [];
   #text = "";
   #tokens = [];
   #offset = -1;
@@ -92,12 +93,12 @@ export class Prose {
     return nodes;
   }
 
-  // A span for each stretch that one drafter gave in one pass. The space before its first word stays outside, so that
-  // the mark does not cling to the word before.
+  // Makes a span for each run of tokens that one drafter guessed in one pass. Leading white space stays outside the
+  // span, so that the highlight does not touch the previous word.
   #paint(start, end) {
-    const stretches = this.#offset < 0 ? [{ by: "target", from: start, to: end }] : this.#stretches(start, end);
+    const segments = this.#offset < 0 ? [{ by: "target", from: start, to: end }] : this.#segments(start, end);
     const nodes = new DocumentFragment();
-    for (const { by, from, to } of stretches) {
+    for (const { by, from, to } of segments) {
       const text = this.#text.slice(from, to);
       const marked = text.trimStart() || text;
       nodes.append(text.slice(0, text.length - marked.length), tokenSpan(by, marked));
@@ -105,17 +106,17 @@ export class Prose {
     return nodes;
   }
 
-  #stretches(start, end) {
-    const stretches = [];
+  #segments(start, end) {
+    const segments = [];
     for (const token of this.#tokens) {
       const from = Math.max(start, token.start - this.#offset);
       const to = Math.min(end, token.end - this.#offset);
       if (from >= end) break;
       if (from >= to) continue;
-      const last = stretches.at(-1);
+      const last = segments.at(-1);
       if (last?.by === token.by && last.round === token.round) last.to = to;
-      else stretches.push({ by: token.by, round: token.round, from, to });
+      else segments.push({ by: token.by, round: token.round, from, to });
     }
-    return stretches;
+    return segments;
   }
 }

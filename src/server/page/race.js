@@ -1,4 +1,4 @@
-// The race: a reply is run once more with speculation the other way, and the two runs are replayed side by side.
+// The race: runs a request again with speculation toggled, and replays the two runs side by side.
 
 import { byId, counted, duration, fixed, followEnd } from "./dom.js";
 import { Prose } from "./prose.js";
@@ -19,7 +19,7 @@ class Lane {
     this.#prose = new Prose(this.#text, run.isChat);
   }
 
-  // Shows the run as it stood `ms` after its first token, on a track of `length` tokens.
+  // Shows the run as it was `ms` after its first token. The progress bar is full at `length` tokens.
   showAt(ms, length) {
     const run = this.#run;
     const due = run.tokens.filter((token) => run.timeOf(token) <= ms);
@@ -35,10 +35,10 @@ const dialog = byId("race");
 const playButton = byId("race-play");
 const slider = byId("race-time");
 const lanes = { plain: new Lane(byId("plain-lane")), speculative: new Lane(byId("speculative-lane")) };
-const rivals = new WeakMap(); // a reply's run -> its opposite, which is measured only once
+const reruns = new WeakMap();  // maps a reply's run to its rerun, so that each is measured only once
 
 let runs = null; // {plain, speculative} in the dialog
-let measuring = null; // aborts the opposite run
+let measuring = null;  // aborts the rerun
 let frame = 0; // not 0 while the replay plays
 let position = 0; // in the replay, from 0 to 1
 
@@ -94,18 +94,18 @@ function announceResult() {
   }
 }
 
-// Returns whether `rival` ran to its end.
-async function measure(run, rival) {
+// Returns whether `rerun` ran to its end.
+async function measure(run, rerun) {
   const [own, other] = run.request.speculation ? ["speculative", "plain"] : ["plain", "speculative"];
   const showProgress = () => lanes[other].showAt(Infinity, run.tokens.length);
-  const setting = rival.request.speculation ? "on" : "off";
+  const setting = rerun.request.speculation ? "on" : "off";
   announce("measuring", `Timing ${other} decoding…`, `The same request and seed, with speculation ${setting}.`);
   lanes[own].showAt(Infinity, run.tokens.length);
   showProgress();
   measuring = new AbortController();
   const { signal } = measuring;
   try {
-    await rival.fetch(signal, showProgress);
+    await rerun.fetch(signal, showProgress);
   } catch (error) {
     announce("failed", "The race could not be run", error.message);
     return false;
@@ -116,14 +116,14 @@ async function measure(run, rival) {
 // Opens the race of `run`. Resolves to {plain, speculative} once both are measured, or to null if that did not happen.
 export async function openRace(run) {
   measuring?.abort();
-  const rival = rivals.get(run) ?? run.opposite();
-  runs = run.request.speculation ? { plain: rival, speculative: run } : { plain: run, speculative: rival };
+  const rerun = reruns.get(run) ?? run.opposite();
+  runs = run.request.speculation ? { plain: rerun, speculative: run } : { plain: run, speculative: rerun };
   for (const name in lanes) lanes[name].load(runs[name]);
   position = slider.value = 0;
   pause();
   dialog.showModal();
-  if (!rivals.has(run) && !(await measure(run, rival))) return null;
-  rivals.set(run, rival);
+  if (!reruns.has(run) && !(await measure(run, rerun))) return null;
+  reruns.set(run, rerun);
 
   announceResult();
   seek(1);

@@ -1,4 +1,4 @@
-// One request and all that has come back for it.
+// One request and everything that the server has returned for it.
 
 import { streamReply } from "./api.js";
 
@@ -49,7 +49,7 @@ export class Run {
     }
   }
 
-  // Milliseconds from the first token to this one. Reading the prompt is left out, since a second run finds it cached.
+  // Milliseconds from the first token to this one. Prefill is excluded, because a second run finds the prompt cached.
   timeOf(token) {
     return token.ms - this.tokens[0].ms;
   }
@@ -66,8 +66,8 @@ export class Run {
     return (this.tokens.length - 1) / this.tokens.at(-1).round;
   }
 
-  // The same request with speculation the other way. A speculative rerun gets a new salt, or lookup would remember
-  // this very reply and guess all of it.
+  // The same request with speculation toggled. A speculative rerun gets a new cache salt, or else lookup would remember
+  // this reply and guess all of it.
   opposite() {
     const request = { ...this.request, speculation: !this.request.speculation };
     if (request.speculation) request.cache_salt = randomSalt();
@@ -75,7 +75,7 @@ export class Run {
     return new Run(request);
   }
 
-  // The index of the first token at which two runs part, or -1 if they are identical.
+  // The index of the first token at which two runs differ, or -1 if they are identical.
   firstDifference(other) {
     const count = Math.max(this.tokens.length, other.tokens.length);
     for (let i = 0; i < count; ++i) {

@@ -43,7 +43,7 @@ export class Turn {
     this.root.ariaBusy = "false";
   }
 
-  // A race beside another reply would time both.
+  // A race must not overlap another reply, which would skew its timings.
   allowRace(allowed) {
     this.#part("race").disabled = !allowed || this.error !== null || this.run.tokens.length < 2;
   }
@@ -57,7 +57,7 @@ export class Turn {
     this.#frame = 0;
     const { raw, reasoning, content, tokens, finishReason } = this.run;
     followEnd(byId("scroller"), () => {
-      // The server has taken the tags out, so each part is looked for in the raw text to find its tokens.
+      // The server strips the reasoning tags, so find each part in the raw text to get its tokens.
       this.#part("reasoning").hidden = reasoning === "";
       this.#reasoning.show(reasoning, tokens, raw.indexOf(reasoning));
       this.#answer.show(content, tokens, raw.lastIndexOf(content));
