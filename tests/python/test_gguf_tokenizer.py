@@ -36,7 +36,7 @@ def write(tmp_path):
 
 @pytest.fixture(scope="module")
 def greedy_merges():
-    """Trained with no cuts, so that its merges cross any cut that is missed."""
+    """Trained without pre-tokenization, so that a missed word boundary changes the ids."""
     tokenizer = Tokenizer(models.BPE())
     tokenizer.pre_tokenizer = pre.ByteLevel(False, use_regex=False)
     alphabet = pre.ByteLevel.alphabet()

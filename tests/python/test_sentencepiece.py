@@ -167,7 +167,7 @@ def test_settings_beside_a_model_file(driver, tmp_path):
 
 
 def random_unigram(seed, **options):
-    """Few letters and few scores, so that paths often tie, and pieces whose letters are no pieces."""
+    """Few letters and scores, so that segmentations often tie. Some letters occur only inside longer pieces."""
     rng = random.Random(seed)
     pieces = {"a", *("".join(rng.choices("abcé你▁", k=rng.randint(1, 4))) for _ in range(150))} - {"é", "你"}
     vocab = [(piece, rng.choice([-0.1, -0.2, -0.3, -1e-7, -7.0, -rng.random()])) for piece in sorted(pieces)]

@@ -50,7 +50,7 @@ def real(name):
 
 @functools.cache
 def trained(byte_level):
-    """Trained with no cuts between words, so that a misplaced cut changes the ids."""
+    """Trained without pre-tokenization, so that a misplaced word boundary changes the ids."""
     tokenizer = Tokenizer(models.BPE(unk_token=None if byte_level else "<unk>"))
     if byte_level:
         tokenizer.pre_tokenizer = pre.ByteLevel(add_prefix_space=False, use_regex=False)
@@ -317,7 +317,7 @@ def test_runaway_pattern_is_an_error(driver, tmp_path):
     assert "pattern cannot be applied" in driver.lines(tmp_path, "encode", [b"a" * 60])[0]
 
 
-def test_steps_cannot_double_a_text_without_end(driver, tmp_path):
+def test_the_growth_of_a_text_across_steps_is_limited(driver, tmp_path):
     double = {"type": "Replace", "pattern": {"String": "a"}, "content": "aa"}
     byte_level = {"type": "ByteLevel", "add_prefix_space": False}
     for stage, key, step in [("normalizer", "normalizers", double), ("pre_tokenizer", "pretokenizers", byte_level)]:

@@ -59,7 +59,7 @@ def write(folder, **files):
 
 
 def revealing(step=None, normalizer=None):
-    """A tokenizer whose ids show every byte and every cut: each word gets a leading 0xFF, which no text holds."""
+    """A tokenizer whose ids show every byte and word boundary: each word starts with 0xFF, which UTF-8 never has."""
     vocab = {piece: i for i, piece in enumerate(sorted(pre.ByteLevel.alphabet()))}
     tokenizer = Tokenizer(models.BPE(vocab, []))
     tokenizer.normalizer = normalizer

@@ -6,17 +6,17 @@
 namespace brinco::jinja {
 
 inline constexpr std::size_t kMaxSourceBytes = std::size_t{1} << 20;
-inline constexpr int kMaxSyntaxDepth = 64;        // blocks and brackets inside one another
-inline constexpr int kMaxExpressionHeight = 200;  // operators applied to one another's results
-inline constexpr int kMaxRenderDepth = 1000;      // statements and expressions under way, through macro calls
+inline constexpr int kMaxSyntaxDepth = 64;        // nested blocks and brackets
+inline constexpr int kMaxExpressionHeight = 200;  // the height of an expression's tree
+inline constexpr int kMaxRenderDepth = 1000;      // the interpreter's recursion, including macro calls
 inline constexpr int kMaxValueDepth = 100;
-inline constexpr std::size_t kMaxStringBytes = std::size_t{16} << 20;  // of the output too
+inline constexpr std::size_t kMaxStringBytes = std::size_t{16} << 20;  // also limits the output
 inline constexpr std::size_t kMaxItems = 1'000'000;
 inline constexpr std::size_t kMaxRangeItems = 100'000;  // as in Jinja's sandbox
 inline constexpr std::size_t kMaxLiveBytes = std::size_t{256} << 20;
 inline constexpr std::size_t kMaxSteps = 20'000'000;
 
-// Meters the work and memory of this thread for as long as it lives. Without one, nothing is counted.
+// Counts this thread's work and memory against the limits while it exists. Without one, nothing is counted.
 class Budget {
  public:
   Budget();
@@ -52,11 +52,11 @@ void spend(std::size_t steps);
 inline void spend_on_scan(std::size_t bytes) { spend(bytes / 8); }
 inline void spend_on_copy(std::size_t bytes) { spend(bytes / 256); }
 
-// Call these before a result grows, so that one too large is never built.
+// Call these before growing a result, so that an oversized one is never built.
 void check_string_size(std::size_t bytes);
 void check_item_count(std::size_t items);
 
-// One level of a recursion that may go `limit` deep.
+// Counts one level of recursion while it exists, and throws beyond `limit` levels.
 class Nesting {
  public:
   Nesting(int& depth, int limit);

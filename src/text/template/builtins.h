@@ -17,12 +17,12 @@ void require_test(std::string_view name);
 Value apply_filter(std::string_view name, const Value& value, Arguments&& arguments);
 bool apply_test(std::string_view name, const Value& value, Arguments&& arguments);
 
-// The bound method, if Python's type has one of this name. One that changes its object is undefined, as in the sandbox.
+// The bound method, if the Python type has one of this name. Mutating methods are undefined, as in Jinja's sandbox.
 std::optional<Value> find_method(const Value& value, std::string_view name);
 
 std::optional<Value> find_global(std::string_view name);
 
-// A function that refuses any arguments that `body` does not take.
+// Wraps `body` as a callable value that throws if `body` leaves any argument unused.
 Value make_function(std::string name, std::function<Value(Arguments&)> body);
 
 // {% set space.name = value %}

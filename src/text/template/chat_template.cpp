@@ -94,12 +94,12 @@ Value prepare_message(const Value& message) {
 Value prepare_variable(const std::string& name, const Json& json) {
   int depth = 0;
   Value value = to_value(json, depth);
-  const bool listed = (name == "tools" || name == "documents") && !value.is(Kind::kNone);
-  if (name != "messages" && !listed) return value;
+  const bool is_object_list = (name == "tools" || name == "documents") && !value.is(Kind::kNone);
+  if (name != "messages" && !is_object_list) return value;
   jinja::Items items = value.items();
   for (Value& item : items) {
     if (!item.is(Kind::kDict)) item.reject("a list of objects");
-    if (!listed) item = prepare_message(item);
+    if (!is_object_list) item = prepare_message(item);
   }
   return Value::list(std::move(items));
 }
@@ -125,7 +125,7 @@ Entries prepare_variables(const Json& variables, const ChatTemplate::SpecialToke
   return entries;
 }
 
-// The JSON text at `place` within a field of Chat.
+// Parses the JSON text in a field of Chat. `place` says where in the field it is, for errors.
 Json parse_field(const char* field, const std::string& place, const std::string& text, bool must_be_object) {
   try {
     Json json = parse_ordered_json(text, place);
@@ -173,8 +173,8 @@ Json to_variables(const Chat& chat) {
 }  // namespace
 
 struct ChatTemplate::Program {
-  // A cause may quote the template's or a user's text, and must stay one line.
-  std::string locate(int line, const Error& cause) const {
+  // Adds the file and line to an error. Control characters become spaces, because the error may quote any text.
+  std::string describe_error(int line, const Error& cause) const {
     std::string reason = cause.what();
     for (char& c : reason) c = static_cast<unsigned char>(c) < ' ' ? ' ' : c;
     return cat(origin, ", line ", line, ": ", reason);
@@ -182,7 +182,7 @@ struct ChatTemplate::Program {
 
   std::string origin;
   jinja::Block root;
-  std::string error;  // why there is no tree
+  std::string error;  // set if the template failed to parse
 };
 
 std::optional<ChatTemplate> ChatTemplate::load(const fs::path& folder) {
@@ -199,7 +199,7 @@ std::optional<ChatTemplate> ChatTemplate::load(const fs::path& folder) {
   if (result.programs_.empty()) return std::nullopt;
 
   add_tokens(config, config_file, result.special_tokens_);
-  // transformers reads the older file only beside a config of the older kind, and then prefers it.
+  // transformers reads special_tokens_map.json only if the config has no added_tokens_decoder, and then prefers it.
   const fs::path map_file = folder / "special_tokens_map.json";
   if (!config.contains("added_tokens_decoder") && is_present(map_file)) {
     add_tokens(read_json_object(map_file), map_file, result.special_tokens_);
@@ -220,14 +220,14 @@ void ChatTemplate::add(const std::string& name, std::string_view source, const s
     program->root = jinja::parse(source, line);
     jinja::check_scopes(program->root, line);
   } catch (const Error& error) {
-    program->error = program->locate(line, error);
+    program->error = program->describe_error(line, error);
   }
   programs_[name] = std::move(program);
 }
 
 void ChatTemplate::add_files(const fs::path& folder) {
   const auto add_file = [this](const std::string& name, const fs::path& file) {
-    // Reads past the limit on templates, so that a long one fails when rendered like any other bad one.
+    // The size limit for templates is not applied here, so an oversized one fails when rendered, like any bad template.
     std::string source = read_file(file, kMaxJsonBytes);
     if (source.starts_with("\xEF\xBB\xBF")) source.erase(0, 3);
     add(name, source, file.string());
@@ -277,7 +277,7 @@ std::string ChatTemplate::render(const Json& variables) const {
   try {
     return jinja::render(program.root, entries, line);
   } catch (const Error& error) {
-    fail(program.locate(line, error));
+    fail(program.describe_error(line, error));
   }
 }
 

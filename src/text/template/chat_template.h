@@ -1,4 +1,4 @@
-// Turns a conversation into a model's prompt, with the bytes of transformers' apply_chat_template().
+// Turns a conversation into a model's prompt, byte for byte as transformers' apply_chat_template() does.
 #pragma once
 
 #include <filesystem>
@@ -14,11 +14,11 @@
 
 namespace brinco {
 
-// Immutable, so any number of threads may render at once. A template that does not parse, or uses something that is not
-// supported, fails in render() with its file and line; making one succeeds, so that raw prompts still work.
+// Immutable, so any number of threads may render at once. A template with a syntax error or an unsupported feature can
+// still be constructed, so that raw prompts work. render() then throws, naming the file and line.
 class ChatTemplate {
  public:
-  // From a variable's name, such as "bos_token", to its text.
+  // Maps a variable's name, such as "bos_token", to its text.
   using SpecialTokens = std::map<std::string, std::string>;
 
   // The template of a Hugging Face model folder, or nullopt if it has none. Throws if a file cannot be read, is not
@@ -28,11 +28,11 @@ class ChatTemplate {
   // `origin` names the source in errors.
   ChatTemplate(std::string_view source, const std::string& origin, SpecialTokens special_tokens = {});
 
-  // Adds or replaces the template of that name. Only before the object is shared.
+  // Adds or replaces the template of that name. Call it only before the object is shared between threads.
   void add(const std::string& name, std::string_view source, const std::string& origin);
 
-  // The prompt for the assistant's next turn. It holds the BOS token if the model wants one, so tokenise it without
-  // adding special tokens. Throws InvalidArgument for a field of `chat` that is not the JSON it should be.
+  // The prompt for the assistant's next turn. It already contains BOS if the model needs that, so tokenise it without
+  // adding special tokens. Throws InvalidArgument if a JSON field of `chat` is invalid.
   std::string render(const Chat& chat) const;
 
   // `variables` is an object with "messages", and whatever else the template reads, such as "tools" and

@@ -86,22 +86,22 @@ Expression ExpressionParser::expression() {
   const Nesting level = nest();
   Expression value = disjunction();
   while (skip("if")) {
-    value = wrap(Expression::kChoice, std::move(value));
+    value = wrap(Expression::kInlineIf, std::move(value));
     add_operand(value, disjunction());
     if (skip("else")) add_operand(value, expression());
   }
   return value;
 }
 
-Expression ExpressionParser::expressions(bool choices) {
-  Expression first = choices ? expression() : disjunction();
+Expression ExpressionParser::expressions(bool allow_inline_if) {
+  Expression first = allow_inline_if ? expression() : disjunction();
   if (!at(",")) return first;
   Expression tuple = wrap(Expression::kTuple, std::move(first));
-  while (skip(",") && !at_any({"}}", "%}", ")"})) add_operand(tuple, choices ? expression() : disjunction());
+  while (skip(",") && !at_any({"}}", "%}", ")"})) add_operand(tuple, allow_inline_if ? expression() : disjunction());
   return tuple;
 }
 
-Expression ExpressionParser::target(bool attributes) {
+Expression ExpressionParser::target(bool allow_attributes) {
   const Nesting level = nest();
   Expression tuple = make(Expression::kTuple);
   bool several = false;
@@ -112,7 +112,7 @@ Expression ExpressionParser::target(bool attributes) {
     } else {
       Expression name = primary();
       if (name.type != Expression::kVariable) fail("only a name can be assigned to");
-      if (attributes && skip(".")) name = wrap(Expression::kAttribute, std::move(name), expect_name());
+      if (allow_attributes && skip(".")) name = wrap(Expression::kAttribute, std::move(name), expect_name());
       add_operand(tuple, std::move(name));
     }
     several |= at(",");

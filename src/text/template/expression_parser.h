@@ -11,7 +11,7 @@
 
 namespace brinco::jinja {
 
-// A cursor over lexemes that reads expressions with Jinja's precedence. It keeps `line` at the current lexeme.
+// Parses expressions from lexemes, with Jinja's precedence. It keeps `line` set to the current lexeme's line.
 class ExpressionParser {
  public:
   ExpressionParser(std::vector<Lexeme> lexemes, int& line);
@@ -28,10 +28,10 @@ class ExpressionParser {
   Nesting nest() { return {depth_, kMaxSyntaxDepth}; }
 
   Expression expression();
-  // One expression, or a tuple of several. Without `choices`, an `if` ends it.
-  Expression expressions(bool choices = true);
-  // What can be assigned to: a name, a namespace's attribute, or a tuple of them.
-  Expression target(bool attributes);
+  // One expression, or a tuple of several. If `allow_inline_if` is false, an `if` ends the expression.
+  Expression expressions(bool allow_inline_if = true);
+  // The target of an assignment: a name, a namespace's attribute, or a tuple of those.
+  Expression target(bool allow_attributes);
   // Applies the filter whose name comes next.
   Expression filter(Expression value);
 

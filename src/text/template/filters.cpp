@@ -19,7 +19,7 @@ Value generator(Items items) { return Value::list(std::move(items), Kind::kGener
 
 // Text.
 
-// Filters that change a safe string's letters leave it safe.
+// A string of the same kind as `value`, so that a safe string stays safe.
 Value text_like(Input value, std::string text) {
   return Value::string(std::move(text), value.is(Kind::kMarkup) ? Kind::kMarkup : Kind::kString);
 }
@@ -112,14 +112,14 @@ Value tojson(Input value, Arguments& arguments) {
 // Numbers.
 
 template <typename Number>
-bool read_whole(std::string_view text, Number& number) {
+bool parse_entire(std::string_view text, Number& number) {
   const auto [end, error] = std::from_chars(text.data(), text.data() + text.size(), number);
   if (error == std::errc::invalid_argument || end != text.data() + text.size()) return false;
   if (error != std::errc()) fail("a number beyond 64 bits is not supported");
   return true;
 }
 
-// The number that Python would read from the value, or none.
+// The number that Python would parse from the value, or none.
 Value to_number(Input value, bool integers) {
   value.require_defined();
   if (!value.is_text()) return value.is_number() ? value : Value();
@@ -130,8 +130,8 @@ Value to_number(Input value, bool integers) {
   }
   std::string_view text = strip(value.text());
   if (text.starts_with('+') && !text.starts_with("+-")) text.remove_prefix(1);
-  if (std::int64_t integer = 0; integers && read_whole(text, integer)) return Value::integer(integer);
-  if (double real = 0; read_whole(text, real)) return Value::real(real);
+  if (std::int64_t integer = 0; integers && parse_entire(text, integer)) return Value::integer(integer);
+  if (double real = 0; parse_entire(text, real)) return Value::real(real);
   return {};
 }
 
@@ -155,7 +155,7 @@ Value absolute(Input value, Arguments&) { return apply_sign(std::signbit(value.a
 // Lists.
 
 // Follows an `attribute` argument such as "function.name" or "0". None selects the item itself.
-Value follow(Value item, const Value& path, const Value& fallback = Value()) {
+Value resolve_attribute(Value item, const Value& path, const Value& fallback = Value()) {
   spend(1);
   if (path.is(Kind::kNone)) return item;
   const auto descend = [&](const Value& key) {
@@ -168,7 +168,7 @@ Value follow(Value item, const Value& path, const Value& fallback = Value()) {
   }
   for (const std::string_view part : split(path.text(), ".")) {
     std::int64_t index = 0;
-    const bool number = !part.starts_with('-') && read_whole(part, index);
+    const bool number = !part.starts_with('-') && parse_entire(part, index);
     descend(number ? Value::integer(index) : Value::string(std::string(part)));
   }
   return item;
@@ -181,7 +181,7 @@ struct SortKey {
   SortKey(bool sensitive, Value attribute) : case_sensitive(sensitive), path(std::move(attribute)) {}
 
   Value operator()(const Value& item) const {
-    const Value key = follow(item, path);
+    const Value key = resolve_attribute(item, path);
     return key.is_text() && !case_sensitive ? Value::string(to_lower(key.text())) : key;
   }
 
@@ -206,7 +206,7 @@ Value sort(Input value, Arguments& arguments) {
   if (key.path.is_text() && key.path.text().find(',') != std::string::npos) {
     fail("sorting by several attributes is not supported");
   }
-  // Jinja compares keys inside lists, so equal ones need not have an order.
+  // Jinja wraps each key in a list, so keys that are equal do not need to be orderable.
   return sorted(
       value.iterate().items(), [&](Input item) { return Value::list({key(item)}); }, descending);
 }
@@ -252,7 +252,7 @@ Value sum(Input value, Arguments& arguments) {
   Value total = arguments.take("start", Value::integer(0));
   if (total.is_text()) fail("strings cannot be summed");
   const Value all = value.iterate();
-  for (const Value& item : all.items()) total = apply_operator("+", total, follow(item, path));
+  for (const Value& item : all.items()) total = apply_operator("+", total, resolve_attribute(item, path));
   // Python's rounding of such sums changed in 3.12, so there is no one right answer.
   if (total.is(Kind::kFloat)) fail("summing floats is not supported");
   return total;
@@ -265,7 +265,7 @@ Value join(Input value, Arguments& arguments) {
   std::string out;
   for (const Value& item : all.items()) {
     if (&item != all.items().data()) append(out, separator);
-    append(out, to_text(follow(item, path)));
+    append(out, to_text(resolve_attribute(item, path)));
   }
   return Value::string(std::move(out));
 }
@@ -301,7 +301,7 @@ Value map(Input value, Arguments& arguments) {
     const Value path = rest.take("attribute");
     const Value fallback = rest.take("default", Value());
     rest.finish("map");
-    for (const Value& item : all.items()) results.push_back(follow(item, path, fallback));
+    for (const Value& item : all.items()) results.push_back(resolve_attribute(item, path, fallback));
   }
   return generator(std::move(results));
 }
@@ -317,7 +317,7 @@ Value select(Input value, Arguments& arguments) {
   const Value all = value.iterate();
   Items kept;
   for (const Value& item : all.items()) {
-    const Value subject = follow(item, path);
+    const Value subject = resolve_attribute(item, path);
     if ((tested ? apply_test(name.text(), subject, Arguments(passed)) : subject.truthy()) == kKeep)
       kept.push_back(item);
   }

@@ -72,7 +72,7 @@ Value make_namespace(Arguments& arguments) {
 
 Value raise_exception(Arguments& arguments) {
   std::string message = to_text(arguments.take("message"));
-  std::replace(message.begin(), message.end(), '\0', ' ');  // what() would end there
+  std::replace(message.begin(), message.end(), '\0', ' ');  // a zero byte would truncate what()
   fail("the template raised: ", message);
 }
 
@@ -90,7 +90,7 @@ Value strftime_now(Arguments& arguments) {
     }
     const bool unpadded = format[at + 1] == '-';
     at += 1 + unpadded;
-    // Python leaves these to the C library, and treats others (%f, %z, %Z) in its own way.
+    // Python passes these directives to the C library, but implements others (%f, %z, %Z) itself.
     if (std::string_view("aAbBcCdDeFgGhHIjklmMnpPrRStTuUVwWxXyY%").find(format[at]) == std::string_view::npos) {
       fail("strftime_now: a directive of the format is not supported");
     }

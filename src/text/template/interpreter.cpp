@@ -21,11 +21,11 @@ struct Scope {
   }
 
   ScopePtr parent;
-  std::map<std::string_view, Value> variables;  // The names lie in the tree or in the caller's variables.
+  std::map<std::string_view, Value> variables;  // The names are views into the syntax tree or the caller's variables.
   Reservation memory;
 };
 
-// Text being written, counted as memory in use: a recursive macro has one of these at each level.
+// An output buffer. It counts against the memory limit, because a recursive macro has one at each level.
 struct Output {
   void write(std::string_view part) {
     append(text, part);
@@ -41,10 +41,10 @@ enum class Flow { kNext, kBreak, kContinue };
 Value undefined_name(const std::string& name) { return Value::undefined("'" + name + "' is undefined"); }
 
 ScopePtr open_scope(const ScopePtr& parent, const Block& block) {
-  spend(1 + block.hidden.size());
+  spend(1 + block.undefined_at_start.size());
   auto scope = std::make_shared<Scope>();
   scope->parent = parent;
-  for (const std::string& name : block.hidden) scope->set(name, undefined_name(name));
+  for (const std::string& name : block.undefined_at_start) scope->set(name, undefined_name(name));
   return scope;
 }
 
@@ -121,7 +121,7 @@ class Interpreter {
       };
     }
     const auto loop = std::make_shared<Loop>(evaluate(parts[1], scope), std::move(accept));
-    bool completed = false;  // Jinja runs `else` unless some pass reached the end of the body.
+    bool completed = false;  // Jinja runs `else` unless some iteration reached the end of the body.
     while (loop->advance()) {
       line_ = statement.line;
       const ScopePtr inner = open_scope(scope, statement.blocks[0]);
@@ -149,16 +149,16 @@ class Interpreter {
     return Flow::kNext;
   }
 
-  // A function cannot outlive the scope that defines it, and holding that scope would make a cycle.
+  // The macro holds its defining scope weakly. It cannot outlive that scope, and a strong reference would be a cycle.
   void define_macro(const Statement& macro, const ScopePtr& scope) {
-    const auto body = [this, &macro, home = std::weak_ptr(scope)](Arguments& arguments) {
-      return call_macro(macro, ScopePtr(home), arguments);
+    const auto body = [this, &macro, defining_scope = std::weak_ptr(scope)](Arguments& arguments) {
+      return call_macro(macro, ScopePtr(defining_scope), arguments);
     };
     scope->set(macro.names[0], make_function(macro.names[0], body));
   }
 
-  Value call_macro(const Statement& macro, const ScopePtr& home, Arguments& arguments) {
-    const ScopePtr scope = open_scope(home, macro.blocks[0]);
+  Value call_macro(const Statement& macro, const ScopePtr& defining_scope, Arguments& arguments) {
+    const ScopePtr scope = open_scope(defining_scope, macro.blocks[0]);
     const std::size_t first_default = macro.names.size() - macro.expressions.size();
     std::vector<std::size_t> defaulted;
     spend(macro.names.size());
@@ -177,7 +177,7 @@ class Interpreter {
   }
 
   Value evaluate(const Expression& expression, const ScopePtr& scope) {
-    // An error skips the second assignment, and so leaves the line of the innermost expression.
+    // An exception skips the restore below, so the error gets the line of the innermost expression.
     const int outer_line = std::exchange(line_, expression.line);
     const Nesting level(depth_, kMaxRenderDepth);
     spend(1);
@@ -198,7 +198,7 @@ class Interpreter {
         const Value left = operand(0);
         return left.truthy() == (expression.type == Expression::kOr) ? left : operand(1);
       }
-      case Expression::kChoice:
+      case Expression::kInlineIf:
         if (operand(1).truthy()) return operand(0);
         return expression.operands.size() > 2 ? operand(2)
                                               : Value::undefined("an inline 'if' is false and has no 'else'");

@@ -16,7 +16,7 @@ bool is_digit(char c) { return c >= '0' && c <= '9'; }
 
 bool is_name_start(char c) { return (c >= 'a' && c <= 'z') || (c >= 'A' && c <= 'Z') || c == '_'; }
 
-// Jinja reads every line ending as \n, and drops the last.
+// Like Jinja, turns every line ending into \n, and drops a final one.
 std::string normalize(std::string_view source, int& line) {
   if (source.size() > kMaxSourceBytes) fail("the template is longer than ", kMaxSourceBytes >> 20, " MiB");
   std::string text = replace(replace(source, "\r\n", "\n"), "\r", "\n");
@@ -116,10 +116,11 @@ class Lexer {
   void close_tag(std::size_t at, bool trims_newline) {
     const char sign = source_[at];
     const std::size_t end = at + 2 + is_one_of(at, "+-");
-    move_to(sign == '-' ? after_spaces(end) : end + (trims_newline && sign != '+' && is_one_of(end, "\n")));
+    const bool skips_newline = trims_newline && sign != '+' && is_one_of(end, "\n");
+    move_to(sign == '-' ? after_spaces(end) : end + skips_newline);
   }
 
-  // Where the closing delimiter starts, if the block tag at `open` holds `word` alone.
+  // If the block tag at `open` contains only `word`, returns where its closing delimiter starts. Otherwise npos.
   std::size_t match_tag(std::size_t open, std::string_view word) const {
     const std::size_t start = after_spaces(after_opening(open));
     if (source_[open + 1] != '%' || !source_.substr(start).starts_with(word)) return source_.npos;
@@ -149,7 +150,7 @@ class Lexer {
     const int first_line = line_;
     add(Lexeme::kSymbol, source_.substr(at_, 2));
     move_to(after_opening(at_));
-    int brackets = 0;  // Inside these, }} closes two dicts.
+    int brackets = 0;  // Inside brackets, }} closes two dicts and not the tag.
     for (move_to(after_spaces(at_)); at_ < source_.size(); move_to(after_spaces(at_))) {
       const char c = source_[at_];
       if (brackets == 0 && closes_at(at_, close)) {

@@ -15,7 +15,7 @@ struct Lexeme {
   int line;
 };
 
-// The last lexeme is kEnd. After an error, `line` is where it lies.
+// The last lexeme is kEnd. After an exception, `line` is the line of the error.
 std::vector<Lexeme> lex(std::string_view source, int& line);
 
 }  // namespace brinco::jinja

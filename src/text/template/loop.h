@@ -23,7 +23,7 @@ class Loop : public Object {
 
  private:
   // Whether the loop has at least `count` items.
-  bool reaches(std::size_t count);
+  bool has_at_least(std::size_t count);
 
   Value source_;
   std::function<bool(const Value&)> accept_;

@@ -12,7 +12,8 @@ namespace {
 using Self = const Value&;
 using Method = Value (*)(Self, Arguments&);
 
-// Every public attribute of one Python type, since any of them hides a key of the same name or is `defined`.
+// All public attributes of one Python type. Even unsupported ones must be listed, because an attribute hides a dict key
+// of the same name, and passes the `defined` test.
 struct Type {
   std::map<std::string_view, Method> methods;
   std::string_view unsupported;  // Names, each with a space on either side.
@@ -213,13 +214,14 @@ const Type* type_of(const Value& value) {
 
 std::optional<Value> find_method(const Value& value, std::string_view name) {
   // The public attributes of numbers, ranges, dict views and generators.
-  constexpr std::string_view kOfOthers =
+  constexpr std::string_view kOtherTypesAttributes =
       " as_integer_ratio bit_count bit_length conjugate denominator from_bytes fromhex hex imag is_integer numerator"
       " real to_bytes count index start step stop isdisjoint mapping close send throw gi_running gi_suspended"
       " gi_yieldfrom ";
   const Type* type = type_of(value);
   if (!type) {
-    if (value.is(Kind::kNone) || (!value.is(Kind::kMarkup) && !listed(kOfOthers, name))) return std::nullopt;
+    if (value.is(Kind::kNone) || (!value.is(Kind::kMarkup) && !listed(kOtherTypesAttributes, name)))
+      return std::nullopt;
     fail("this attribute of ", value.type_name(), " is not supported");
   }
   if (const auto found = type->methods.find(name); found != type->methods.end()) {

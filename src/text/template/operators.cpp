@@ -22,7 +22,7 @@ Value integer_operator(std::string_view op, std::int64_t a, std::int64_t b) {
   } else if (op == "*") {
     overflow = __builtin_mul_overflow(a, b, &result);
   } else if (op == "**") {
-    // Jinja's own answer for a negative base depends on whether it is written as a constant.
+    // In Jinja, the result for a negative base depends on whether it is written as a constant.
     if (a < 0 || b < 0) fail("'**' on negative numbers is not supported");
     const std::int64_t rounds = std::min<std::int64_t>(b, 64);  // More would overflow, or change nothing.
     for (std::int64_t done = 0; done < rounds && !overflow; ++done)

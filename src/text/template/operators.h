@@ -14,7 +14,7 @@ Value apply_sign(std::string_view op, const Value& value);
 // `op` is one of == != < <= > >= in, or "not in".
 bool apply_comparison(std::string_view op, const Value& a, const Value& b);
 
-// value.name prefers a method to a key, and value[key] the key. Either gives an undefined value if there is neither.
+// value.name tries a method before a key, and value[key] the reverse. If neither exists, the result is undefined.
 Value get_attribute(const Value& value, std::string_view name);
 Value get_item(const Value& value, const Value& key);
 Value get_slice(const Value& value, const Value& start, const Value& stop, const Value& step);

@@ -1,4 +1,4 @@
-// Statements.
+// Parses statements. Expressions are parsed by ExpressionParser.
 #include <algorithm>
 #include <set>
 

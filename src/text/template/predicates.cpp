@@ -19,7 +19,7 @@ Test comparison(std::string_view op) {
   return [op](const Value& value, Arguments& arguments) { return apply_comparison(op, value, arguments.take()); };
 }
 
-bool leaves(const Value& value, const Value& divisor, int remainder) {
+bool has_remainder(const Value& value, const Value& divisor, int remainder) {
   return equal(apply_operator("%", value, divisor), Value::integer(remainder));
 }
 
@@ -53,9 +53,10 @@ const Test& find_test(std::string_view name) {
       {"callable", is_kind<Kind::kFunction, Kind::kLoop, Kind::kUndefined>},
       {"sequence", is_sequence},
       {"iterable", is_iterable},
-      {"even", [](const Value& value, Arguments&) { return leaves(value, Value::integer(2), 0); }},
-      {"odd", [](const Value& value, Arguments&) { return leaves(value, Value::integer(2), 1); }},
-      {"divisibleby", [](const Value& value, Arguments& arguments) { return leaves(value, arguments.take("num"), 0); }},
+      {"even", [](const Value& value, Arguments&) { return has_remainder(value, Value::integer(2), 0); }},
+      {"odd", [](const Value& value, Arguments&) { return has_remainder(value, Value::integer(2), 1); }},
+      {"divisibleby",
+       [](const Value& value, Arguments& arguments) { return has_remainder(value, arguments.take("num"), 0); }},
       {"sameas", [](const Value& value, Arguments& arguments) { return is_same(value, arguments.take("other")); }},
       {"in", comparison("in")},
       {"==", comparison("==")},

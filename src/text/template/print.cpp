@@ -10,7 +10,7 @@
 namespace brinco::jinja {
 namespace {
 
-// The shortest digits that read back, with an exponent only where Python uses one.
+// The shortest decimal that parses back to `value`, with an exponent only where Python uses one.
 std::string float_text(double value) {
   const double size = std::abs(value);
   const bool plain = size == 0 || (size >= 1e-4 && size < 1e16);

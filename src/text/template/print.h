@@ -1,4 +1,4 @@
-// Values as text, spelled as Python spells them.
+// Formats values as Python does.
 #pragma once
 
 #include <optional>

@@ -1,6 +1,7 @@
-// Jinja settles when it compiles which variable a name means. Looking names up from the innermost scope outward gives
-// the same answers but for one case: a name that a scope assigns before any other use, outside any `if`, and that no
-// enclosing scope mentions, is undefined from the start of that scope, even if the caller passed it.
+// Jinja resolves names at compile time, while our interpreter looks them up at run time from the innermost scope
+// outward. The two agree except in one case, which this pass records in Block::undefined_at_start. If a scope assigns a
+// name before any other use and outside any `if`, and no enclosing scope mentions it, then the name is undefined from
+// the start of that scope, even if the caller passed it.
 #include <set>
 
 #include "base/fail.h"
@@ -29,7 +30,7 @@ class ScopeChecker {
 
   bool binds(const std::string& name) const { return bound_.contains(name) || (parent_ && parent_->binds(name)); }
 
-  // Under a condition, Jinja lets an unknown filter or test pass until it is reached.
+  // Inside a conditional, Jinja reports an unknown filter or test only if it is executed.
   void use(const Expression& expression, bool conditional) {
     line_ = expression.line;
     const std::string& name = expression.name;
@@ -41,12 +42,12 @@ class ScopeChecker {
     if (expression.type == Expression::kFilter && !conditional) require_filter(name);
     if (expression.type == Expression::kTest && !conditional) require_test(name);
     for (const Expression& operand : expression.operands)
-      use(operand, conditional || expression.type == Expression::kChoice);
+      use(operand, conditional || expression.type == Expression::kInlineIf);
   }
 
   void assign(const std::string& name, bool conditional) {
     if (in_loop_ && name == "loop") fail("'loop' cannot be assigned to inside a loop");
-    if (!conditional && !mentions(name)) block_.hidden.push_back(name);
+    if (!conditional && !mentions(name)) block_.undefined_at_start.push_back(name);
     names_.insert(name);
   }
 
@@ -56,7 +57,7 @@ class ScopeChecker {
     for (const Expression& part : target.operands) assign(part, conditional);
   }
 
-  // A parameter or a loop's variable has its value from the start, so it is never hidden.
+  // A parameter or loop variable has a value from the start of its scope, so it is never undefined there.
   void declare(const Expression& target) { assign(target, true); }
 
   void visit(Block& block, bool conditional) {

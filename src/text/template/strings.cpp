@@ -26,9 +26,9 @@ char32_t previous_code_point(std::string_view text, std::size_t& at) {
   return next_code_point(text, start);
 }
 
-class Stripped {
+class StripSet {
  public:
-  explicit Stripped(std::optional<std::string_view> characters) : spaces_(!characters) {
+  explicit StripSet(std::optional<std::string_view> characters) : spaces_(!characters) {
     if (!characters) return;
     spend(characters->size());
     codes_ = decode(*characters);
@@ -84,8 +84,8 @@ void append_lower(std::string& out, const std::u32string& codes, std::size_t fro
   }
 }
 
-// The letters that stand for `code` in upper case: itself, or several for a ligature or a sharp s.
-std::u32string spell_out(char32_t code) {
+// The letters that `code` expands to in upper case: itself, or several for a ligature or a sharp s.
+std::u32string expand_ligature(char32_t code) {
   utf8proc_int32_t folded[4];
   int boundary = 0;
   const auto count = utf8proc_decompose_char(code, folded, 4, UTF8PROC_CASEFOLD, &boundary);
@@ -150,7 +150,7 @@ bool is_ascii(std::string_view text) {
 }
 
 std::string_view strip_left(std::string_view text, std::optional<std::string_view> characters) {
-  const Stripped stripped(characters);
+  const StripSet stripped(characters);
   std::size_t start = 0;
   for (std::size_t at = 0; at < text.size() && stripped.has(next_code_point(text, at));) start = at;
   spend_on_scan(start);
@@ -158,7 +158,7 @@ std::string_view strip_left(std::string_view text, std::optional<std::string_vie
 }
 
 std::string_view strip_right(std::string_view text, std::optional<std::string_view> characters) {
-  const Stripped stripped(characters);
+  const StripSet stripped(characters);
   std::size_t end = text.size();
   for (std::size_t at = end; at > 0 && stripped.has(previous_code_point(text, at));) end = at;
   spend_on_scan(text.size() - end);
@@ -258,7 +258,7 @@ std::string to_upper(std::string_view text) {
   spend(text.size() / 2);
   std::string out;
   for (const char32_t code : decode(text)) {
-    for (const char32_t letter : spell_out(code)) append_code_point(out, utf8proc_toupper(letter));
+    for (const char32_t letter : expand_ligature(code)) append_code_point(out, utf8proc_toupper(letter));
   }
   return out;
 }
@@ -267,7 +267,7 @@ std::string capitalize(std::string_view text) {
   if (text.empty()) return {};
   spend(text.size() / 2);
   const std::u32string codes = decode(text);
-  if (spell_out(codes[0]).size() > 1) fail("capitalising a ligature is not supported");
+  if (expand_ligature(codes[0]).size() > 1) fail("capitalising a ligature is not supported");
   std::string out;
   append_code_point(out, utf8proc_totitle(codes[0]));
   append_lower(out, codes, 1);

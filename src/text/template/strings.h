@@ -10,13 +10,13 @@
 
 namespace brinco::jinja {
 
-// The code point that starts at `at`, which moves past it.
+// Returns the code point at `at`, and advances `at` past it.
 char32_t next_code_point(std::string_view text, std::size_t& at);
 void append_code_point(std::string& out, char32_t code);
 std::u32string decode(std::string_view text);
 std::size_t count_code_points(std::string_view text);
 
-// Appends within kMaxStringBytes.
+// Appends, or throws if the result would exceed kMaxStringBytes.
 void append(std::string& out, std::string_view text);
 
 bool is_space(char32_t code);
@@ -32,7 +32,7 @@ std::string_view strip(std::string_view text, std::optional<std::string_view> ch
 // A byte offset or npos, in linear time.
 std::size_t find_text(std::string_view text, std::string_view part, std::size_t from = 0);
 
-// A negative `limit` means none.
+// A negative `limit` means no limit.
 std::vector<std::string_view> split(std::string_view text, std::string_view separator, std::int64_t limit = -1);
 std::vector<std::string_view> split_words(std::string_view text, std::int64_t limit);
 std::vector<std::string_view> split_lines(std::string_view text, bool keep_ends);

@@ -1,5 +1,5 @@
-// The tree of a parsed template, and the passes that make and run it. Each pass keeps `line` at the place it works on,
-// so that its caller can say where an error lies.
+// The syntax tree of a template, and the functions that build, check and run it. Each keeps `line` set to the line that
+// it is working on, so that the caller can locate an error.
 #pragma once
 
 #include <string>
@@ -10,6 +10,7 @@
 
 namespace brinco::jinja {
 
+// The comment on each type lists its operands, and then any other fields that it uses.
 struct Expression {
   enum Type {
     kConstant,   // value
@@ -30,7 +31,7 @@ struct Expression {
     kNot,        // value
     kAnd,        // left, right
     kOr,         // left, right
-    kChoice,     // value, condition, and optionally the alternative
+    kInlineIf,   // value, condition, and optionally the alternative
   };
 
   Type type = kConstant;
@@ -47,7 +48,7 @@ struct Statement;
 struct Block {
   std::vector<Statement> statements;
   // Names that are undefined from the start of this block, whatever the caller passed. See check_scopes().
-  std::vector<std::string> hidden;
+  std::vector<std::string> undefined_at_start;
 };
 
 struct Statement {
@@ -74,7 +75,7 @@ struct Statement {
 
 Block parse(std::string_view source, int& line);
 
-// Refuses what Jinja refuses when it compiles, and fills Block::hidden.
+// Refuses what Jinja refuses when it compiles, and fills Block::undefined_at_start.
 void check_scopes(Block& root, int& line);
 
 // `variables` has strings for keys. Needs a Budget on this thread. Many threads may render one tree.

@@ -18,14 +18,14 @@ struct Text : Object {
 
 struct Sequence : Object {
   Items items;
-  bool used = false;  // of a generator
+  bool used = false;  // whether a generator has been consumed
 };
 
 struct Dict : Object {
   Entries entries;
 };
 
-void hold(Object& container, const Value& item) {
+void account_for_item(Object& container, const Value& item) {
   container.depth = std::max(container.depth, item.require_storable() + 1);
   if (container.depth > kMaxValueDepth) fail("a value nested deeper than ", kMaxValueDepth, " levels");
 }
@@ -88,7 +88,7 @@ Value Value::list(Items items, Kind kind) {
   spend(items.size());
   auto object = std::make_shared<Sequence>();
   object->memory.add(kObjectOverhead + items.capacity() * sizeof(Value));
-  for (const Value& item : items) hold(*object, item);
+  for (const Value& item : items) account_for_item(*object, item);
   object->items = std::move(items);
   return {kind, std::move(object)};
 }
@@ -98,8 +98,8 @@ Value Value::dict(Entries entries) {
   auto object = std::make_shared<Dict>();
   object->memory.add(kObjectOverhead + entries.capacity() * 2 * sizeof(Value));
   for (const auto& [key, value] : entries) {
-    hold(*object, key);
-    hold(*object, value);
+    account_for_item(*object, key);
+    account_for_item(*object, value);
   }
   object->entries = std::move(entries);
   return {Kind::kDict, std::move(object)};

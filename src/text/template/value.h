@@ -25,9 +25,9 @@ enum class Kind {
   kTuple,
   kRange,
   kView,       // from a dict's items(), keys() or values()
-  kGenerator,  // from `map`, `select` and the like: always true, without a length, and good for one pass
+  kGenerator,  // from `map`, `select` and the like: always true, has no length, and can be read once
   kDict,
-  // Nothing may hold the kinds from here on but a variable, so values never form a cycle.
+  // The kinds below can be stored only in variables, never in containers, so values cannot form a cycle.
   kNamespace,
   kLoop,
   kFunction,
@@ -50,7 +50,7 @@ struct Object {
   int depth = 0;
 };
 
-// Cheap to copy, and immutable but for namespaces, loops and generators. Making one enforces the limits on size.
+// Cheap to copy, and immutable except for namespaces, loops and generators. Creating one checks the size limits.
 class Value {
  public:
   Value() = default;  // None
@@ -91,7 +91,7 @@ class Value {
 
   bool truthy() const;
   std::size_t length() const;
-  // A value with the items() that a `for` loop would see. Uses a generator up.
+  // A value whose items() are what a `for` loop would see. This consumes a generator.
   Value iterate() const;
 
  private:

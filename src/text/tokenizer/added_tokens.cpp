@@ -5,7 +5,7 @@
 namespace brinco::text {
 namespace {
 
-bool stands_alone(std::string_view text, std::size_t begin, std::size_t end) {
+bool is_whole_word(std::string_view text, std::size_t begin, std::size_t end) {
   return (begin == 0 || !is_word_character(last_character(text.substr(0, begin)).code)) &&
          (end == text.size() || !is_word_character(first_character(text.substr(end)).code));
 }
@@ -58,17 +58,18 @@ const AddedTokenFinder::Entry* AddedTokenFinder::longest_prefix(std::string_view
 std::vector<AddedTokenFinder::Section> AddedTokenFinder::split(std::string_view text) const {
   std::vector<Section> sections;
   std::size_t done = 0;
-  std::size_t stripped = 0;  // Remembered, so that tokens made of whitespace do not each skip the same run.
+  // The end of the last whitespace absorbed, so that tokens made of whitespace do not each scan the same run.
+  std::size_t stripped = 0;
   for (std::size_t at = 0; at < text.size();) {
     const Entry* entry = longest_prefix(text.substr(at));
     if (entry == nullptr) {
       ++at;
       continue;
     }
-    // As in `tokenizers`, the search goes on from the token's own end, even through whitespace that it takes.
+    // As in `tokenizers`, the search resumes at the end of the token itself, not after the whitespace that it absorbs.
     std::size_t begin = at;
     std::size_t end = at += entry->size;
-    if (entry->single_word && !stands_alone(text, begin, end)) continue;
+    if (entry->single_word && !is_whole_word(text, begin, end)) continue;
     if (entry->lstrip) begin = std::max(done, skip_whitespace_back(text, begin, done));
     if (entry->rstrip) end = stripped = skip_whitespace(text, std::max(end, stripped));
     if (begin >= end) continue;

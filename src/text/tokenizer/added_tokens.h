@@ -20,17 +20,17 @@ struct AddedToken {
 
   std::string content;
   bool special = false;      // adds nothing to a reply
-  bool normalized = false;   // looked for after normalization, in its own normal form
-  bool single_word = false;  // not inside a word
-  bool lstrip = false;       // takes the whitespace before it
-  bool rstrip = false;       // and after it
+  bool normalized = false;   // matched in the normalized text, by its normalized spelling
+  bool single_word = false;  // never matched inside a word
+  bool lstrip = false;       // absorbs the whitespace before it
+  bool rstrip = false;       // absorbs the whitespace after it
 };
 
-// Numbers added tokens as `tokenizers` does: by the model's id for the same spelling, or else by the next free one.
+// Assigns ids to added tokens as `tokenizers` does: the model's id for the same spelling, or else the next free id.
 class AddedTokens {
  public:
-  // Returns the id. Replaces the options of a token with the same content, which stays special if it was. Throws if
-  // the content is too long or its id is taken; empty content is no token.
+  // Returns the token's id, or nothing if its content is empty. Adding the same content again replaces the options, but
+  // a special token stays special. Throws if the content is too long or the id is in use.
   std::optional<Token> add(AddedToken token, const PieceTable& model_pieces);
 
   const PieceTable& pieces() const { return pieces_; }
@@ -41,7 +41,7 @@ class AddedTokens {
   std::map<Token, AddedToken> tokens_;
 };
 
-// Finds added tokens in a text: the leftmost, and of those the longest.
+// Splits a text at its added tokens, choosing the leftmost longest match.
 class AddedTokenFinder {
  public:
   struct Section {

@@ -60,10 +60,10 @@ void Bpe::encode(std::string_view word, std::vector<Token>& out) const {
 }
 
 void Bpe::append_characters(std::string_view word, std::vector<Token>& out) const {
-  // As in `tokenizers`, an unknown token waits for the next known character, so byte tokens can overtake it.
-  const std::string* waiting = nullptr;
+  // As in `tokenizers`, an unknown token is held back until the next known character, so byte tokens can come first.
+  const std::string* pending_unknown = nullptr;
   const auto flush = [&] {
-    if (waiting != nullptr) out.push_back(require(pieces_, *std::exchange(waiting, nullptr)));
+    if (pending_unknown != nullptr) out.push_back(require(pieces_, *std::exchange(pending_unknown, nullptr)));
   };
   while (!word.empty()) {
     const auto [code, size] = first_character(word);
@@ -74,7 +74,7 @@ void Bpe::append_characters(std::string_view word, std::vector<Token>& out) cons
       out.push_back(*id);
     } else if (!byte_tokens_.append(character, out) && options_.unknown_piece) {
       if (!options_.fuse_unknown) flush();
-      waiting = &*options_.unknown_piece;
+      pending_unknown = &*options_.unknown_piece;
     }
   }
   flush();
@@ -89,7 +89,7 @@ const Bpe::Merge* Bpe::find_merge(Token left, Token right, std::string& scratch)
 
 // Merges tokens[first...] in place. They form a linked list, and a heap holds its pairs by rank, then by position.
 void Bpe::merge_tail(std::vector<Token>& tokens, std::size_t first) const {
-  constexpr Token kGone = -1;
+  constexpr Token kMergedAway = -1;
   struct Link {
     std::uint32_t previous, next;
     const Merge* merge;  // of this token with the next
@@ -117,16 +117,16 @@ void Bpe::merge_tail(std::vector<Token>& tokens, std::size_t first) const {
     heap.pop();
     const auto at = static_cast<std::uint32_t>(top);
     Link& link = links[at];
-    if (link.merge == nullptr || link.merge->rank != top >> 32) continue;  // The pair has changed since.
+    if (link.merge == nullptr || link.merge->rank != top >> 32) continue;  // a stale heap entry
     word[at] = link.merge->result;
-    word[link.next] = kGone;
+    word[link.next] = kMergedAway;
     links[link.next].merge = nullptr;
     link.next = links[link.next].next;
     if (link.next < size) links[link.next].previous = at;
     update(at);
     if (at > 0) update(link.previous);
   }
-  tokens.resize(std::remove(word, word + size, kGone) - tokens.data());
+  tokens.resize(std::remove(word, word + size, kMergedAway) - tokens.data());
 }
 
 }  // namespace brinco::text

@@ -11,7 +11,8 @@
 
 namespace brinco::text {
 
-// A character that the vocabulary lacks becomes its bytes, or else the unknown token, or else nothing.
+// A character that is not in the vocabulary is encoded with byte tokens if possible, or else as the unknown token. If
+// there is none, it is dropped.
 struct BpeOptions {
   bool byte_fallback = false;
   std::optional<std::string> unknown_piece;
@@ -26,15 +27,15 @@ class Bpe final : public WordModel {
 
   Bpe(PieceTable pieces, BpeOptions options);
 
-  // Earlier merges apply first; a repeated one takes its last place.
-  // Throws if either part or their join is not in the vocabulary.
+  // Merges that are added earlier apply first. A repeated merge gets its later rank. Throws if either part or their
+  // concatenation is not in the vocabulary.
   void add_merge(std::string_view left, std::string_view right);
 
   // The same from a line such as "a b". A line that starts with "#version" is a header.
   void add_merge(std::string_view line);
 
-  // SentencePiece's rule, in place of a list: two ranked pieces merge if their join is ranked, the lowest rank first
-  // and then the leftmost. `ranks` go by id.
+  // Uses SentencePiece's rule instead of a list of merges: two ranked pieces merge if their concatenation is ranked.
+  // The lowest rank merges first, and the leftmost pair in a tie. `ranks` is indexed by id.
   void merge_by_rank(const std::vector<std::uint32_t>& ranks);
 
   const PieceTable& pieces() const override { return pieces_; }
@@ -52,10 +53,12 @@ class Bpe final : public WordModel {
 
   PieceTable pieces_;
   BpeOptions options_;
-  std::array<std::optional<Token>, 384> low_characters_;  // Spares byte-level vocabularies a hash for each character.
+  // The tokens of the first code points, which cover the byte-level alphabet. This saves a hash lookup for each.
+  std::array<std::optional<Token>, 384> low_characters_;
   ByteTokens byte_tokens_;
   FlatTable<Merge> merges_;
-  std::vector<Merge> ranked_;  // by result. Listing every pair instead would take most of the loading time.
+  // For merge_by_rank, indexed by the merged token. Listing every pair instead would take most of the loading time.
+  std::vector<Merge> ranked_;
   std::uint32_t next_rank_ = 0;
 };
 

@@ -22,13 +22,13 @@ struct Cell {
   bool is_edge() const { return bits >> 31 == 0; }
   bool is_edge_for(unsigned char byte) const { return is_edge() && (bits & 0xFF) == byte; }
   bool ends_key() const { return (bits & 0x100) != 0; }
-  std::uint32_t jump() const { return (bits >> 10) << ((bits & 0x200) != 0 ? 8 : 0); }
+  std::uint32_t child_offset() const { return (bits >> 10) << ((bits & 0x200) != 0 ? 8 : 0); }
   std::uint32_t value() const { return bits & 0x7FFFFFFF; }
 
   std::uint32_t bits;
 };
 
-// The trie's size in bytes, the trie, then the replacements, each ended by a zero byte.
+// A charsmap holds the trie's size in bytes, the trie, and then the replacement strings, each ended by a zero byte.
 class Charsmap {
  public:
   explicit Charsmap(std::string_view bytes) {
@@ -38,23 +38,24 @@ class Charsmap {
     replacements_ = bytes.substr(4 + size);
     if (!is_utf8(replacements_)) refuse("a replacement is not valid UTF-8");
     for (std::size_t at = 0; at < cells_.size(); ++at) {
-      if (cells_[at].is_edge() && cells_[at].ends_key()) check_leaf(at ^ cells_[at].jump());
+      if (cells_[at].is_edge() && cells_[at].ends_key()) check_leaf(at ^ cells_[at].child_offset());
     }
   }
 
-  // Unlike SentencePiece, which takes the longest key, `tokenizers` replaces a whole short grapheme by what its
-  // shortest key gives, and looks up the characters of other graphemes one by one.
+  // This follows `tokenizers`, not SentencePiece, which takes the longest match. A short grapheme is replaced as a
+  // whole by the replacement of the shortest key that it starts with. Otherwise its characters are looked up one by
+  // one.
   Fragment apply(const Fragment& fragment) const {
-    constexpr std::size_t kMostGraphemeBytes = 5;
+    constexpr std::size_t kMaxGraphemeBytes = 5;
     Fragment out;
     const auto append = [&](std::string_view part) {
-      if (out.text.empty() && fragment.at_start()) out.lead = part.size();
+      if (out.text.empty() && fragment.at_start()) out.start_bytes = part.size();
       out.text += part;
     };
     for (std::string_view text = fragment.text; !text.empty();) {
       std::string_view grapheme = text.substr(0, first_grapheme_size(text));
       text.remove_prefix(grapheme.size());
-      if (const auto whole = grapheme.size() <= kMostGraphemeBytes ? find(grapheme) : std::nullopt) {
+      if (const auto whole = grapheme.size() <= kMaxGraphemeBytes ? find(grapheme) : std::nullopt) {
         append(*whole);
         continue;
       }
@@ -81,12 +82,12 @@ class Charsmap {
 
   // The replacement for the shortest key that `text` starts with.
   std::optional<std::string_view> find(std::string_view text) const {
-    std::size_t at = cells_[0].jump();
+    std::size_t at = cells_[0].child_offset();
     for (const unsigned char byte : text) {
       at ^= byte;
       if (byte == 0 || at >= cells_.size() || !cells_[at].is_edge_for(byte)) break;
       const Cell edge = cells_[at];
-      at ^= edge.jump();
+      at ^= edge.child_offset();
       if (edge.ends_key()) return replacements_.c_str() + cells_[at].value();
     }
     return std::nullopt;

@@ -7,8 +7,8 @@
 
 namespace brinco::text {
 
-// A hash table in one array. With std::unordered_map, chasing nodes took half of a tokenizer's loading time.
-// A key is below 2^63 and may occur several times, so it can be the hash of something longer.
+// An open-addressing hash table. With std::unordered_map, pointer chasing took half of a tokenizer's loading time. Keys
+// must be below 2^63. A key may occur several times, so it can be the hash of a longer value.
 template <typename Value>
 class FlatTable {
  public:
@@ -24,7 +24,7 @@ class FlatTable {
 
   template <typename Accept>
   const Value* find(std::uint64_t key, const Accept& accept) const {
-    for (std::size_t at = home(key); slots_[at].key != kFree; at = next(at)) {
+    for (std::size_t at = first_slot(key); slots_[at].key != kFree; at = next(at)) {
       if (slots_[at].key == key && accept(slots_[at].value)) return &slots_[at].value;
     }
     return nullptr;
@@ -47,11 +47,11 @@ class FlatTable {
   };
 
   // Multiplying by the golden ratio spreads keys that differ little, such as pairs of ids.
-  std::size_t home(std::uint64_t key) const { return ((key * 0x9E3779B97F4A7C15) >> 32) * slots_.size() >> 32; }
+  std::size_t first_slot(std::uint64_t key) const { return ((key * 0x9E3779B97F4A7C15) >> 32) * slots_.size() >> 32; }
   std::size_t next(std::size_t at) const { return (at + 1) & (slots_.size() - 1); }
 
   void place(const Slot& slot) {
-    std::size_t at = home(slot.key);
+    std::size_t at = first_slot(slot.key);
     while (slots_[at].key != kFree) at = next(at);
     slots_[at] = slot;
   }

@@ -33,8 +33,8 @@ double to_double(std::string_view spelling) {
 
 }  // namespace
 
-// The file's values in the order they are written, filled by nlohmann's event parser. Its own tree, with an ordered map
-// and an allocation for every token, takes twice the time on a vocabulary.
+// The file's values in document order, filled in by nlohmann's SAX parser. Building nlohmann's own tree, with an
+// ordered map and an allocation for every token, takes twice as long for a vocabulary.
 struct JsonField::Document {
   struct Text {
     std::uint32_t begin = 0, size = 0;
@@ -118,7 +118,7 @@ JsonField JsonField::read(const std::filesystem::path& file) {
   document->name = file.string();
   if (!nlohmann::json::sax_parse(read_file(file, kMaxJsonBytes), document.get()) ||
       document->nodes[0].kind != kObject) {
-    read_json_object(file);  // Throws, in the same words as for any other JSON file.
+    read_json_object(file);  // Throws the same error as for any other invalid JSON file.
     fail(file.string(), ": changed while it was being read");
   }
   return {document, 0};
@@ -153,31 +153,32 @@ bool JsonField::is_zero() const {
   return spelling.substr(0, spelling.find_first_of("eE")).find_first_of("123456789") == std::string_view::npos;
 }
 
-int JsonField::whole_number(int most) const {
+int JsonField::whole_number(int max) const {
   const std::string_view digits = is(kNumber) ? text(kNumber) : "?";
   int value = -1;
   const char* end = digits.data() + digits.size();
-  if (std::from_chars(digits.data(), end, value).ptr != end || value < 0 || value > most) {
-    refuse_value(cat("a whole number from 0 to ", most));
+  if (std::from_chars(digits.data(), end, value).ptr != end || value < 0 || value > max) {
+    refuse_value(cat("a whole number from 0 to ", max));
   }
   return value;
 }
 
-// Its parser divides the digits by a power of ten, and so rounds twice. The last bit decides between equal paths.
+// The JSON parser of `tokenizers` divides the digits by a power of ten, and so rounds twice. We must match it, because
+// the last bit of a score can decide between two Unigram segmentations.
 double JsonField::score() const {
   const std::string_view spelling = text(kNumber);
   const std::size_t mark = std::min(spelling.find_first_of("eE"), spelling.size());
   std::uint64_t digits = 0;
   double exponent = mark < spelling.size() ? to_double(spelling.substr(mark + 1)) : 0;
-  bool fraction = false, full = false;
+  bool fraction = false, overflowed = false;
   for (const char c : spelling.substr(0, mark)) {
     if (c < '0' || c > '9') {
       fraction = c != '-';
       continue;
     }
-    full = full || digits > (UINT64_MAX - (c - '0')) / 10;
-    if (!full) digits = digits * 10 + (c - '0');
-    exponent += int{full} - int{fraction};
+    overflowed = overflowed || digits > (UINT64_MAX - (c - '0')) / 10;
+    if (!overflowed) digits = digits * 10 + (c - '0');
+    exponent += int{overflowed} - int{fraction};
   }
   if (std::abs(exponent) > 308) return to_double(spelling);
   const double power = to_double("1e" + std::to_string(static_cast<int>(std::abs(exponent))));

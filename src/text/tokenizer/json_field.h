@@ -14,8 +14,8 @@
 
 namespace brinco::text {
 
-// A place in a JSON file. An absent value reads as null. Every getter throws on a value of the wrong type, naming the
-// file and the path to the value.
+// A value in a JSON file that knows its own path. An absent value reads as null. Every getter throws on a value of the
+// wrong type, naming the file and the path.
 class JsonField {
  public:
   static JsonField read(const std::filesystem::path& file);
@@ -28,9 +28,9 @@ class JsonField {
 
   bool flag(std::optional<bool> fallback = {}) const;
   bool is_zero() const;
-  int whole_number(int most) const;  // from 0
-  double score() const;              // rounded as `tokenizers` does it, which is not always to the nearest
-  std::string_view string() const;   // valid as long as any field of the file
+  int whole_number(int max) const;  // from 0 to `max`
+  double score() const;             // rounded as `tokenizers` rounds it, not always to the nearest double
+  std::string_view string() const;  // valid as long as any field of the file
 
   // Every member of null is null.
   JsonField operator[](std::string_view key) const;
@@ -40,12 +40,12 @@ class JsonField {
   void for_items(const std::function<void(const JsonField&)>& visit) const;
   void for_members(const std::function<void(std::string_view, const JsonField&)>& visit) const;
 
-  // Refuses any other member, since it may be an option that changes the ids.
+  // Throws if the object has any other member, which might be an option that changes the token ids.
   void allow_only(std::initializer_list<std::string_view> keys) const;
 
   [[noreturn]] void refuse(const std::string& reason) const;
 
-  // Runs `action`, and puts this place in front of any error. The action must not itself read fields.
+  // Runs `action`, and prefixes any error with the file and path. The action must not read fields itself.
   template <typename Action>
   auto blame(const Action& action) const {
     try {
@@ -72,7 +72,7 @@ class JsonField {
   std::optional<std::string> missing_;  // For an absent value, the path to it from node_.
 };
 
-// Whether the name exists. A link to nothing counts, so that reading it gives the reason.
+// Whether the path exists. A dangling link counts, so that reading it produces an error that names it.
 bool is_present(const std::filesystem::path& file);
 
 }  // namespace brinco::text

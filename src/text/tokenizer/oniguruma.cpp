@@ -9,7 +9,8 @@
 namespace brinco::text {
 namespace {
 
-// The insides of character classes. PCRE2's own \s also takes U+180E, and its \w has no marks but every number.
+// Oniguruma's \s, \S and \w, as the contents of character classes. PCRE2's own differ: its \s also matches U+180E, and
+// its \w matches every number but no combining marks.
 constexpr std::string_view kSpace =
     R"(\t-\r \x{85}\x{a0}\x{1680}\x{2000}-\x{200a}\x{2028}\x{2029}\x{202f}\x{205f}\x{3000})";
 constexpr std::string_view kNotSpace =
@@ -17,7 +18,7 @@ constexpr std::string_view kNotSpace =
     R"(\x{202a}-\x{202e}\x{2030}-\x{205e}\x{2060}-\x{2fff}\x{3001}-\x{10ffff})";
 constexpr std::string_view kWord = R"(\p{L}\p{M}\p{Nd}\p{Nl}\x{24b6}-\x{24e9}\x{1f130}-\x{1f149}\x{1f150}-\x{1f169})"
                                    R"(\x{1f170}-\x{1f189}\p{Pc})";
-// Outside a class, Oniguruma's \w takes Latin-1's superscripts and fractions too.
+// Outside a class, Oniguruma's \w also matches Latin-1's superscripts and fractions.
 constexpr std::string_view kLatin1Numbers = R"(\x{b2}\x{b3}\x{b9}\x{bc}-\x{be})";
 
 class Translator {
@@ -25,7 +26,8 @@ class Translator {
   explicit Translator(std::string_view pattern) : rest_(pattern) {}
 
   std::string run() {
-    if (rest_.starts_with("(?i)")) copy(4);  // Further in, the two disagree on how far it reaches.
+    // (?i) is allowed only at the start. Elsewhere the two engines disagree about its scope.
+    if (rest_.starts_with("(?i)")) copy(4);
     while (!rest_.empty()) {
       if (rest_[0] == '\\') {
         escape();
@@ -68,10 +70,11 @@ class Translator {
       case 'u': return replace(6, cat(R"(\x{)", rest_.substr(2, 4), '}'));
       case 'x':
         if (rest_.starts_with(R"(\x{)")) return copy(braced_size());
-        return rest_.size() > 3 && rest_[2] >= '0' && rest_[2] <= '7' ? copy(4) : refuse(4);  // Higher ones are bytes.
+        // From \x80 up, Oniguruma reads a raw byte instead of a character.
+        return rest_.size() > 3 && rest_[2] >= '0' && rest_[2] <= '7' ? copy(4) : refuse(4);
       case 'p':
       case 'P':
-        // General categories only: for a script, newer PCRE2 takes its extensions as well.
+        // Only general categories are supported. For a script, newer versions of PCRE2 also match its extensions.
         return braced_size() <= 6 && std::string_view("LMNPSZC").find(rest_[3]) != std::string_view::npos
                    ? copy(braced_size())
                    : refuse(braced_size());
@@ -82,14 +85,14 @@ class Translator {
     }
   }
 
-  // Of an escape such as \p{Lu}.
+  // The length of an escape with braces, such as \p{Lu}.
   std::size_t braced_size() const {
     const std::size_t close = rest_.find('}');
     if (close == std::string_view::npos || rest_[2] != '{') refuse(3);
     return close + 1;
   }
 
-  // A class inside another adds its members, so its brackets can go.
+  // A nested class only adds its members to the outer one, so its brackets are dropped.
   void open_class() {
     const bool negated = rest_.starts_with("[^");
     if (class_depth_++ == 0) {

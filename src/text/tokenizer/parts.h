@@ -10,15 +10,15 @@
 
 namespace brinco {
 
-// A tokenizer, whatever file described it. Another format is another function that fills this in, and another
-// algorithm is another WordModel. Steps run in the order of their lists.
+// The components of a tokenizer, independent of the file format. To add a format, write a function that fills this in.
+// To add an algorithm, implement WordModel. Steps run in the order of their lists.
 struct Tokenizer::Parts {
   text::AddedTokens added;
   std::vector<text::Normalizer> normalizers;
-  std::vector<Token> whole_pieces;  // of the model; taken out of the normalized text as they are spelled
+  std::vector<Token> whole_pieces;  // pieces of the model that are matched literally in the normalized text
   std::vector<text::PreTokenizer> pre_tokenizers;
   std::unique_ptr<const text::WordModel> model;
-  std::vector<Token> prefix, suffix;  // put around a text on request
+  std::vector<Token> prefix, suffix;  // added around the text if add_special_tokens is set
   std::vector<text::Decoder> decoders;
 };
 

@@ -26,7 +26,7 @@ Owned<T> own(T* object, void (*release)(T*)) {
   return {object, release};
 }
 
-// What one thread needs to match. The stack is address space until a repeated group uses it.
+// Each thread's PCRE2 state. The JIT stack is only reserved address space until a repeated group uses it.
 struct Scratch {
   static constexpr std::size_t kStackBytes = std::size_t{64} << 20;
 
@@ -34,7 +34,7 @@ struct Scratch {
 
   Owned<pcre2_match_data> match = own(pcre2_match_data_create(1, nullptr), pcre2_match_data_free);
   Owned<pcre2_match_context> context = own(pcre2_match_context_create(nullptr), pcre2_match_context_free);
-  // Null where PCRE2 was built without its compiler.
+  // Null if PCRE2 was built without JIT support.
   Owned<pcre2_jit_stack> stack{pcre2_jit_stack_create(1 << 15, kStackBytes, nullptr), pcre2_jit_stack_free};
 };
 
@@ -44,7 +44,7 @@ std::string describe(int error) {
   return reinterpret_cast<const char*>(message.data());
 }
 
-PCRE2_SPTR units(std::string_view text) { return reinterpret_cast<PCRE2_SPTR>(text.data()); }
+PCRE2_SPTR as_pcre2_string(std::string_view text) { return reinterpret_cast<PCRE2_SPTR>(text.data()); }
 
 bool mentions_categories(std::string_view source) {
   const auto escapes = {R"(\p)", R"(\P)", R"(\d)", R"(\D)"};
@@ -70,9 +70,11 @@ Pattern::Pattern(std::string_view source, bool is_regex) : uses_categories_(is_r
   const std::uint32_t options = PCRE2_UTF | (is_regex ? PCRE2_UCP | PCRE2_MULTILINE : PCRE2_LITERAL);
   int error = 0;
   PCRE2_SIZE offset = 0;
-  code_.reset(pcre2_compile(units(source), source.size(), options, &error, &offset, context.get()), pcre2_code_free);
+  code_.reset(pcre2_compile(as_pcre2_string(source), source.size(), options, &error, &offset, context.get()),
+              pcre2_code_free);
   if (!code_) fail("not a valid pattern: ", describe(error));
-  pcre2_jit_compile(code_.get(), PCRE2_JIT_COMPLETE);  // If the system forbids it, the interpreter finds the same.
+  // If JIT compilation fails, PCRE2's interpreter gives the same matches.
+  pcre2_jit_compile(code_.get(), PCRE2_JIT_COMPLETE);
 }
 
 std::vector<Span> Pattern::spans(std::string_view text) const {
@@ -80,14 +82,14 @@ std::vector<Span> Pattern::spans(std::string_view text) const {
   if (substitute) text = *substitute;
 
   thread_local const Scratch scratch;
-  // The usual patterns back out of a run of spaces or capitals once, which takes a few steps for each byte.
+  // Common patterns backtrack once over a run of spaces or capitals, so the limit allows a few steps for each byte.
   pcre2_set_match_limit(scratch.context.get(), std::min<std::size_t>(10'000'000 + 16 * text.size(), UINT32_MAX));
 
   std::vector<Span> spans;
   std::size_t done = 0;
   for (std::size_t from = 0; from <= text.size();) {
-    const int result = pcre2_match(code_.get(), units(text), text.size(), from, PCRE2_NO_UTF_CHECK, scratch.match.get(),
-                                   scratch.context.get());
+    const int result = pcre2_match(code_.get(), as_pcre2_string(text), text.size(), from, PCRE2_NO_UTF_CHECK,
+                                   scratch.match.get(), scratch.context.get());
     if (result == PCRE2_ERROR_NOMATCH) break;
     if (result < 0) fail("the tokenizer's pattern cannot be applied to this text: ", describe(result));
     const PCRE2_SIZE* found = pcre2_get_ovector_pointer(scratch.match.get());

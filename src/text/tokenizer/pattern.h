@@ -23,8 +23,8 @@ class Pattern {
   static Pattern literal(std::string_view text);
   static Pattern regex(std::string_view oniguruma_pattern);
 
-  // Cuts valid UTF-8 into the matches and the gaps between them, in order. A match may be empty. Throws if the pattern
-  // backtracks out of proportion to the text.
+  // Splits valid UTF-8 into the matches and the gaps between them, in order. A match may be empty. Throws if the
+  // pattern backtracks too much for the text's length.
   std::vector<Span> spans(std::string_view text) const;
 
  private:

@@ -23,19 +23,22 @@ constexpr std::string_view kQwen2Pattern =
 constexpr std::array<std::string_view, 7> kRoles = {"bos_token", "eos_token", "unk_token", "sep_token",
                                                     "pad_token", "cls_token", "mask_token"};
 
-// tokenizer_config.json, and the two older files that count only when it has no added_tokens_decoder.
+// tokenizer_config.json, plus special_tokens_map.json and added_tokens.json. Those two older files are read only if the
+// config has no added_tokens_decoder.
 class Settings {
  public:
   explicit Settings(const fs::path& folder)
       : config_(JsonField::read_if_present(folder / "tokenizer_config.json")),
-        listed_(config_["added_tokens_decoder"]),
-        older_roles_(listed_.is_null() ? JsonField::read_if_present(folder / "special_tokens_map.json") : config_),
-        older_listed_(listed_.is_null() ? JsonField::read_if_present(folder / "added_tokens.json") : listed_) {
+        added_tokens_decoder_(config_["added_tokens_decoder"]),
+        special_tokens_map_(
+            added_tokens_decoder_.is_null() ? JsonField::read_if_present(folder / "special_tokens_map.json") : config_),
+        added_token_list_(added_tokens_decoder_.is_null() ? JsonField::read_if_present(folder / "added_tokens.json")
+                                                          : added_tokens_decoder_) {
     if (config_["split_special_tokens"].flag(false)) config_["split_special_tokens"].refuse("not supported");
   }
 
   JsonField operator[](std::string_view key) const {
-    return older_roles_[key].is_null() ? config_[key] : older_roles_[key];
+    return special_tokens_map_[key].is_null() ? config_[key] : special_tokens_map_[key];
   }
 
   // The token for a role such as eos_token, given as a string or an object.
@@ -46,8 +49,8 @@ class Settings {
   }
 
   struct Rules {
-    bool plain_roles = false;  // A token that has a role loses its options.
-    bool raw = false;          // No token is looked for after normalization.
+    bool plain_roles = false;  // Tokens with a role, such as eos_token, lose their options.
+    bool raw = false;          // All added tokens are matched before normalization.
   };
 
   void add_tokens(Tokenizer::Parts& parts, Rules rules) const {
@@ -61,7 +64,7 @@ class Settings {
 
     for (const auto& [id, entry] : listed_tokens()) {
       const auto& [key, field] = entry;
-      if (!listed_.is_null()) {
+      if (!added_tokens_decoder_.is_null()) {
         AddedToken token = read_added_token(field, false);
         if (!parts.added.pieces().find(token.content)) token.special |= names.contains(token.content);
         add(field, token);
@@ -80,21 +83,21 @@ class Settings {
     }
   }
 
-  // Fine-tunes give new names to pieces that were kept in reserve. The names last as long as these settings.
+  // Fine-tuned models rename reserved pieces. The new names are views that are valid as long as this object.
   void rename_pieces(std::vector<SentencePieceModel::Piece>& pieces) const {
-    listed_.for_members([&](std::string_view key, const JsonField& field) {
+    added_tokens_decoder_.for_members([&](std::string_view key, const JsonField& field) {
       const Token id = parse_id(key, field);
       if (id < std::ssize(pieces)) pieces[id].text = field["content"].string();
     });
   }
 
  private:
-  // By id, the keys and values of added_tokens_decoder or of added_tokens.json.
+  // The entries of added_tokens_decoder, or else of added_tokens.json, ordered by id.
   std::multimap<Token, std::pair<std::string, JsonField>> listed_tokens() const {
     std::multimap<Token, std::pair<std::string, JsonField>> tokens;
-    older_listed_.for_members([&](std::string_view key, const JsonField& field) {
-      tokens.insert(
-          {listed_.is_null() ? field.whole_number(kMaxTokenId) : parse_id(key, field), {std::string(key), field}});
+    added_token_list_.for_members([&](std::string_view key, const JsonField& field) {
+      tokens.insert({added_tokens_decoder_.is_null() ? field.whole_number(kMaxTokenId) : parse_id(key, field),
+                     {std::string(key), field}});
     });
     return tokens;
   }
@@ -127,7 +130,7 @@ class Settings {
     return fields;
   }
 
-  JsonField config_, listed_, older_roles_, older_listed_;
+  JsonField config_, added_tokens_decoder_, special_tokens_map_, added_token_list_;
 };
 
 void read_merges(const fs::path& file, Bpe& bpe) {
@@ -146,8 +149,8 @@ void read_merges(const fs::path& file, Bpe& bpe) {
   }
 }
 
-// Files other than tokenizer.json do not say all about the steps. The tokenizer's class does, or else the model's type.
-// The first choice holds where there is neither.
+// Only tokenizer.json describes all the steps. With other files, they follow from tokenizer_class, or else from
+// model_type. If neither is given, the first choice applies.
 template <typename Family>
 Family choose_family(const fs::path& folder, const Settings& settings,
                      std::initializer_list<std::pair<std::string_view, Family>> choices) {
@@ -162,9 +165,10 @@ Family choose_family(const fs::path& folder, const Settings& settings,
   field.refuse(cat('"', escaped(field.string()), "\" is not supported without tokenizer.json"));
 }
 
-// Makes the token that has a role an added one, if it is not yet. `usual` holds where the settings leave the role open.
-std::optional<Token> fill_role(const JsonField& role, std::string_view usual, Tokenizer::Parts& parts) {
-  const AddedToken token = role.is_null() ? AddedToken{std::string(usual), true} : Settings::special_token(role);
+// Returns the id of a role's token, adding it if necessary. `default_token` applies if the settings name none.
+std::optional<Token> fill_role(const JsonField& role, std::string_view default_token, Tokenizer::Parts& parts) {
+  const AddedToken token =
+      role.is_null() ? AddedToken{std::string(default_token), true} : Settings::special_token(role);
   if (const std::optional<Token> id = parts.added.pieces().find(token.content)) return id;
   return role.blame([&] { return parts.added.add(token, parts.model->pieces()); });
 }
@@ -186,7 +190,7 @@ Tokenizer::Parts read_vocab_and_merges(const fs::path& folder, const Settings& s
   parts.decoders.push_back(byte_level_decoder());
   settings.add_tokens(parts, {.plain_roles = qwen2});
 
-  // Both classes give the end-of-text token to the roles that the settings leave open.
+  // Both tokenizer classes use the end-of-text token for roles that the settings do not fill.
   const auto bos = fill_role(settings["bos_token"], qwen2 ? "" : kEndOfText, parts);
   const auto eos = fill_role(settings["eos_token"], kEndOfText, parts);
   fill_role(settings["unk_token"], kEndOfText, parts);
@@ -197,9 +201,9 @@ Tokenizer::Parts read_vocab_and_merges(const fs::path& folder, const Settings& s
 
 // T5's sentinels follow its pieces, from the highest number down.
 std::vector<std::string> sentinels(const JsonField& extra_ids) {
-  constexpr int kUsual = 100, kMost = 10'000;
+  constexpr int kDefaultCount = 100, kMaxCount = 10'000;
   std::vector<std::string> names;
-  for (int i = extra_ids.is_null() ? kUsual : extra_ids.whole_number(kMost); i-- > 0;) {
+  for (int i = extra_ids.is_null() ? kDefaultCount : extra_ids.whole_number(kMaxCount); i-- > 0;) {
     names.push_back("<extra_id_" + std::to_string(i) + '>');
   }
   return names;
@@ -238,18 +242,19 @@ Tokenizer::Parts read_sentencepiece(const fs::path& file, const Settings& settin
   if (model.dummy_prefix == kEverySection && !settings["legacy"].flag(true)) model.dummy_prefix = kFirstSection;
 
   Tokenizer::Parts parts = in_file([&] { return build_sentencepiece(model); });
-  settings.add_tokens(parts, {.raw = family != kT5});  // Else the prefix would become part of a token's spelling.
-  const auto put_around = [&](const char* role, const char* usual, std::vector<Token>& side) {
-    if (settings[role].is_null() && !parts.model->pieces().find(usual)) {
-      settings[role].refuse(cat("missing, and ", file.filename().string(), " has no ", usual));
+  // Normalizing an added token would put the dummy prefix into its spelling, so match them in the raw text.
+  settings.add_tokens(parts, {.raw = family != kT5});
+  const auto add_boundary_token = [&](const char* role, const char* default_token, std::vector<Token>& side) {
+    if (settings[role].is_null() && !parts.model->pieces().find(default_token)) {
+      settings[role].refuse(cat("missing, and ", file.filename().string(), " has no ", default_token));
     }
-    if (const auto id = fill_role(settings[role], usual, parts)) side.push_back(*id);
+    if (const auto id = fill_role(settings[role], default_token, parts)) side.push_back(*id);
   };
   if (family != kT5 && settings["add_bos_token"].flag(true)) {
-    put_around("bos_token", family == kGemma ? "<bos>" : "<s>", parts.prefix);
+    add_boundary_token("bos_token", family == kGemma ? "<bos>" : "<s>", parts.prefix);
   }
   if (family == kT5 || settings["add_eos_token"].flag(false)) {
-    put_around("eos_token", family == kGemma ? "<eos>" : "</s>", parts.suffix);
+    add_boundary_token("eos_token", family == kGemma ? "<eos>" : "</s>", parts.suffix);
   }
   return parts;
 }

@@ -24,36 +24,36 @@ constexpr char kScores[] = "tokenizer.ggml.scores";
 constexpr char kMerges[] = "tokenizer.ggml.merges";
 constexpr char kCharsmapKey[] = "tokenizer.ggml.precompiled_charsmap";
 
-// Finding them in a text takes a hundred times their size in memory. Speech models, with the most, have under 1 MiB.
+// The trie of added tokens takes about 100 times their size in memory. Speech models have the most, under 1 MiB.
 constexpr std::size_t kMaxAddedBytes = std::size_t{2} << 20;
 
-// A file holds one EOS id where transformers has a list, so the others are known by their spelling, as in llama.cpp.
-constexpr std::string_view kEnds[] = {"<|eot_id|>", "<|eom_id|>",    "<|end_of_text|>",
-                                      "<|im_end|>", "<|endoftext|>", "<|end|>",
-                                      "<|EOT|>",    "<end_of_turn>", "<｜end▁of▁sentence｜>"};
-constexpr std::string_view kEndsIfControl[] = {"</s>", "<eos>"};  // plain text to Qwen and Gemma
+// GGUF stores one EOS id where transformers has a list. As in llama.cpp, the others are recognised by their spelling.
+constexpr std::string_view kEndTokens[] = {"<|eot_id|>", "<|eom_id|>",    "<|end_of_text|>",
+                                           "<|im_end|>", "<|endoftext|>", "<|end|>",
+                                           "<|EOT|>",    "<end_of_turn>", "<｜end▁of▁sentence｜>"};
+constexpr std::string_view kEndTokensIfControl[] = {"</s>", "<eos>"};  // these are ordinary text in Qwen and Gemma
 
-// Some files type these as text, Gemma 3's first quantisation-aware ones among them.
-constexpr std::string_view kStarts[] = {"<start_of_turn>", "<|im_start|>"};
+// Some files mark these as normal tokens, including the first quantisation-aware Gemma 3 files.
+constexpr std::string_view kTurnStartTokens[] = {"<start_of_turn>", "<|im_start|>"};
 
-// A file names the steps of its byte-level tokenizer, and does not describe them. These are the makers' own.
+// GGUF gives only a name for a byte-level tokenizer's pre-processing. These steps follow each model's tokenizer.json.
 struct Scheme {
   std::vector<std::string_view> names;
-  std::vector<std::string> patterns;  // none for GPT-2's
-  bool digits = false;                // are cut apart, after the patterns but before GPT-2's
+  std::vector<std::string> patterns;  // if empty, GPT-2's pattern is used
+  bool digits = false;                // split into single digits, after `patterns` but before GPT-2's pattern
   bool nfc = false;
   bool ignore_merges = false;
-  bool bos = false;  // if the file does not say
+  bool bos = false;  // the default for add_bos_token
 };
 
 std::vector<Scheme> schemes() {
-  const std::string endings = R"((?i:'s|'t|'re|'ve|'m|'ll|'d))";
+  const std::string contractions = R"((?i:'s|'t|'re|'ve|'m|'ll|'d))";
   const std::string lead = R"([^\r\n\p{L}\p{N}]?)";
   const std::string upper = R"([\p{Lu}\p{Lt}\p{Lm}\p{Lo}\p{M}])";
   const std::string lower = R"([\p{Ll}\p{Lm}\p{Lo}\p{M}])";
   const std::string spaces = R"(|\s*[\r\n]+|\s+(?!\S)|\s+)";
   const auto by_letters = [&](const char* number) {
-    return cat(endings, "|", lead, R"(\p{L}+|)", number, R"(| ?[^\s\p{L}\p{N}]+[\r\n]*)", spaces);
+    return cat(contractions, "|", lead, R"(\p{L}+|)", number, R"(| ?[^\s\p{L}\p{N}]+[\r\n]*)", spaces);
   };
   const auto by_case = [&](const std::string& tail, const char* number) {
     return cat(lead, upper, "*", lower, "+", tail, "|", lead, upper, "+", lower, "*", tail, "|", number,
@@ -69,7 +69,7 @@ std::vector<Scheme> schemes() {
       {.names = {"dbrx", "smaug-bpe"}, .patterns = {by_letters(three)}},
       {.names = {"qwen2", "deepseek-r1-qwen"}, .patterns = {by_letters(one)}, .nfc = true},
       {.names = {"tekken", "pixtral"}, .patterns = {by_case("", one)}, .ignore_merges = true, .bos = true},
-      {.names = {"gpt-4o"}, .patterns = {by_case(endings + "?", three)}},
+      {.names = {"gpt-4o"}, .patterns = {by_case(contractions + "?", three)}},
       {.names = {"smollm", "starcoder", "refact"}, .digits = true},
       {.names = {"gpt-2", "phi-2"}},
       {.names = {"olmo", "mpt"}, .nfc = true},
@@ -92,12 +92,12 @@ class Reader {
       metadata_.refuse(key, "is not supported");
     }
     read_pieces();
-    // Without ids, those of SentencePiece and of T5.
+    // If the file gives no ids, use the defaults of SentencePiece and of T5.
     const std::optional<Token> bos = read_role("bos", model == "llama" ? 1 : -1);
     const std::optional<Token> eos = read_role("eos", model == "llama" ? 2 : (model == "t5" ? 1 : -1));
-    read_ends(eos);
+    read_end_tokens(eos);
     for (const auto& [stored, role] : {std::pair("unknown", "unk_token"), std::pair("padding", "pad_token")}) {
-      // Only templates see these, and some files have a padding id past the vocabulary.
+      // Only chat templates use these, so an invalid id is ignored. Some files have a padding id past the vocabulary.
       const double id = metadata_.number(cat("tokenizer.ggml.", stored, "_token_id"), -1);
       if (is_token(id)) result_.by_role[role] = pieces_[static_cast<Token>(id)].text;
     }
@@ -123,7 +123,7 @@ class Reader {
     }
   }
 
-  std::vector<float> one_for_each(const char* key) const {
+  std::vector<float> per_token_numbers(const char* key) const {
     std::vector<float> numbers = metadata_.numbers(key);
     if (numbers.size() != pieces_.size()) {
       metadata_.refuse(key, cat("has ", numbers.size(), " items for ", pieces_.size(), " tokens"));
@@ -136,7 +136,7 @@ class Reader {
     pieces_.reserve(texts.size());
     for (const std::string_view text : texts) pieces_.push_back({text});
     if (!metadata_.has(kTypes)) return;
-    const std::vector<float> types = one_for_each(kTypes);
+    const std::vector<float> types = per_token_numbers(kTypes);
     std::size_t added_bytes = 0;
     for (std::size_t id = 0; id < types.size(); ++id) {
       if (!(types[id] >= 1 && types[id] <= static_cast<int>(Type::kByte))) {
@@ -172,7 +172,7 @@ class Reader {
     return static_cast<Token>(id);
   }
 
-  // Old converters left such tokens typed as text.
+  // Reads the token of a role and marks it as a control token, which old converters failed to do.
   std::optional<Token> read_role(const char* role, Token fallback) {
     const std::optional<Token> id = read_id(role, fallback);
     if (!id) return {};
@@ -185,7 +185,7 @@ class Reader {
     if (pieces_[id].type != Type::kUnknown) pieces_[id].type = Type::kControl;
   }
 
-  void read_ends(std::optional<Token> eos) {
+  void read_end_tokens(std::optional<Token> eos) {
     std::vector<Token>& ends = result_.eos;
     const auto add = [&](std::optional<Token> id) {
       if (!id || std::find(ends.begin(), ends.end(), *id) != ends.end()) return;
@@ -193,18 +193,19 @@ class Reader {
       make_control(*id);
     };
     for (const std::optional<Token> id : {eos, read_id("eot", -1), read_id("eom", -1)}) add(id);
-    std::set<std::string_view> seen;  // A repeated piece is refused later, and must not take long until then.
+    // Duplicate pieces are refused later. Until then, this keeps them from taking quadratic time.
+    std::set<std::string_view> seen;
     for (Token id = 0; id < std::ssize(pieces_); ++id) {
       const Piece& piece = pieces_[id];
       const auto among = [&](const auto& list) { return std::count(std::begin(list), std::end(list), piece.text) > 0; };
       if (!piece.text.starts_with('<')) continue;
-      const bool ends_reply = among(kEnds) || (piece.type == Type::kControl && among(kEndsIfControl));
-      if (among(kStarts)) make_control(id);
+      const bool ends_reply = among(kEndTokens) || (piece.type == Type::kControl && among(kEndTokensIfControl));
+      if (among(kTurnStartTokens)) make_control(id);
       if (ends_reply && seen.insert(piece.text).second) add(id);
     }
   }
 
-  // Files from before May 2024 have no such key, and llama.cpp's "default" is no model's tokenizer.
+  // Files from before May 2024 lack the key, and llama.cpp's "default" matches no real model, so infer the scheme.
   Scheme read_scheme() const {
     std::string name = metadata_.text(kPre, "default");
     if (name == "default") {
@@ -260,24 +261,25 @@ class Reader {
       parts.pre_tokenizers.push_back(split_pre_tokenizer(Pattern::regex(pattern), SplitBehavior::kIsolated, false));
     }
     if (scheme.digits) parts.pre_tokenizers.push_back(digits_pre_tokenizer(true));
-    // add_space_prefix may be there, copied from a setting that these tokenizers do not heed.
+    // add_space_prefix is ignored: the converter may copy it from a setting that these tokenizers do not use.
     parts.pre_tokenizers.push_back(byte_level_pre_tokenizer(false, scheme.patterns.empty()));
     parts.decoders.push_back(byte_level_decoder());
     return parts;
   }
 
-  // From a tokenizer.json the converter gives all pieces one score. Their ids then tell the order of the merges.
+  // When it converts a tokenizer.json, the converter gives all pieces the same score. The ids then give the merge
+  // order.
   void read_scores() {
-    const std::vector<float> scores = one_for_each(kScores);
+    const std::vector<float> scores = per_token_numbers(kScores);
     const bool same = std::adjacent_find(scores.begin(), scores.end(), std::not_equal_to<>()) == scores.end();
     for (std::size_t id = 0; id < scores.size(); ++id) pieces_[id].score = same ? -static_cast<float>(id) : scores[id];
   }
 
-  // The converter spells Gemma's runs of the mark as spaces.
+  // The converter turns Gemma's runs of U+2581 into spaces. This turns them back.
   void restore_space_marks() {
     constexpr std::size_t kLongest = 64;
     for (std::size_t i = 0; i < kLongest; ++i) marks_ += kSpaceMark;
-    std::map<std::size_t, Piece*> runs;  // by their bytes in marks
+    std::map<std::size_t, Piece*> runs;  // keyed by their size in bytes after the change
     for (Piece& piece : pieces_) {
       if (piece.type != Type::kUserDefined || piece.text.empty() || piece.text.size() > kLongest ||
           piece.text.find_first_not_of(' ') != std::string_view::npos) {
@@ -290,7 +292,8 @@ class Reader {
     }
   }
 
-  // In Phi-3's tokenizer.json, added tokens take the whitespace after them. Its first files call themselves llama.
+  // In Phi-3's tokenizer.json, added tokens absorb the whitespace after them. Early Phi-3 files have the architecture
+  // "llama", and are recognised by a placeholder token.
   void strip_like_phi3(Tokenizer::Parts& parts) const {
     if (metadata_.text("general.architecture") != "phi3" && !has_piece("<|placeholder1|>")) return;
     for (auto [id, token] : std::map(parts.added.by_id())) {
@@ -324,7 +327,7 @@ class Reader {
 
   const Metadata& metadata_;
   std::vector<Piece> pieces_;
-  std::string marks_;  // which some pieces point into
+  std::string marks_;  // storage for the text of the restored pieces
   GgufTokenizer result_;
 };
 

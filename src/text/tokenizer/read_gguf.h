@@ -14,7 +14,7 @@ namespace brinco::text {
 
 struct GgufTokenizer {
   std::unique_ptr<Tokenizer> tokenizer;
-  std::optional<Token> bos;                    // only if it goes in front of every text
+  std::optional<Token> bos;                    // set only if BOS is added to every text
   std::vector<Token> eos;                      // every id that ends a reply
   std::map<std::string, std::string> by_role;  // for chat templates: the spelling of bos_token and the like
 };

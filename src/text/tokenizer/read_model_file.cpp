@@ -1,4 +1,4 @@
-// SentencePiece's .model file: a protocol buffer, of which few fields bear on encoding.
+// Reads SentencePiece's .model file. It is a protocol buffer, and only a few of its fields affect encoding.
 #include <bit>
 #include <cstdint>
 
@@ -111,9 +111,9 @@ void read_normalizer_spec(std::string_view message, Model& model) {
 
 Model read_model_file(std::string_view bytes) {
   enum { kPiece = 1, kTrainerSpec, kNormalizerSpec, kDenormalizerSpec = 5 };
-  // A model starts with a piece. Llama 3's file of the same name is a list in base64.
+  // A model starts with a piece, whose tag byte is '\n'. Llama 3's tokenizer.model is a different, base64 format.
   if (!bytes.starts_with('\n')) fail("not a SentencePiece model; the folder needs a tokenizer.json");
-  // The defaults of the format, which leaves out a field that has its default.
+  // The file omits fields that have their default value, so start from those defaults.
   Model model{.algorithm = Model::Algorithm::kUnigram, .byte_fallback = false, .remove_extra_whitespaces = true};
   model.inline_user_defined = true;
   bool complete = false;

@@ -24,7 +24,7 @@ Value choose(const JsonField& field, std::initializer_list<std::pair<std::string
   step["type"].refuse(cat('"', escaped(step["type"].string()), "\" is not supported"));
 }
 
-// A step, or those of a Sequence, whose list is under `list_key`.
+// Appends a step to `out`, or for a Sequence, the steps listed under `list_key`.
 void flatten(const JsonField& step, std::string_view list_key, std::vector<JsonField>& out) {
   if (step["type"].string() != "Sequence") {
     if (out.size() == kMaxSteps) step.refuse(cat("more than ", kMaxSteps, " steps"));
@@ -111,7 +111,7 @@ PrependScheme read_prepend_scheme(const JsonField& step) {
   return choose<PrependScheme>(step["prepend_scheme"], {{"always", kAlways}, {"first", kFirst}, {"never", kNever}});
 }
 
-// Of these, only the pre-tokenizer's first two change ids or bytes; the rest move offsets.
+// Only add_prefix_space and use_regex matter, and only in a pre-tokenizer. Otherwise the options affect only offsets.
 void check_byte_level(const JsonField& step) {
   step.allow_only({"type", "add_prefix_space", "use_regex", "trim_offsets"});
 }
@@ -234,7 +234,7 @@ void read_post_processor(const JsonField& stage, Tokenizer::Parts& parts) {
   }
 }
 
-// A reply continues its prompt, so the space that decoders take off the start of a whole text is kept.
+// Decoders normally strip a text's leading space. We keep it, because a reply continues its prompt.
 std::vector<Decoder> read_decoders(const JsonField& stage) {
   if (stage.is_null()) return {[](const std::string& piece) { return ' ' + piece; }};
   std::vector<Decoder> decoders;
@@ -302,7 +302,7 @@ AddedToken read_added_token(const JsonField& token, bool special) {
 
 Tokenizer::Parts read_tokenizer_json(const std::filesystem::path& file) {
   const JsonField root = JsonField::read(file);
-  // Truncation and padding are left from training. transformers also switches them off unless a call asks for them.
+  // Truncation and padding are training settings, and are ignored. transformers also ignores them unless asked.
   root.allow_only({"version", "truncation", "padding", "added_tokens", "normalizer", "pre_tokenizer", "model",
                    "post_processor", "decoder"});
   if (!root["version"].is_null()) choose<bool>(root["version"], {{"1.0", true}});
@@ -310,7 +310,7 @@ Tokenizer::Parts read_tokenizer_json(const std::filesystem::path& file) {
   Tokenizer::Parts parts;
   parts.model = read_model(root["model"]);
   root["added_tokens"].for_items([&](const JsonField& field) {
-    field["id"].whole_number(kMaxTokenId);  // Checked for damage only: AddedTokens does the numbering.
+    field["id"].whole_number(kMaxTokenId);  // Only validated, since AddedTokens assigns the ids.
     const AddedToken token = read_added_token(field, false);
     field.blame([&] { parts.added.add(token, parts.model->pieces()); });
   });

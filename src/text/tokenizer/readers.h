@@ -9,18 +9,18 @@
 
 namespace brinco::text {
 
-// The main file or files, and the added tokens that the files beside them list.
+// Reads the folder's tokenizer, with the added tokens that its other files list.
 Tokenizer::Parts read_folder(const std::filesystem::path& folder);
 
 Tokenizer::Parts read_tokenizer_json(const std::filesystem::path& file);
 
-// The content of a .model file, into which the result points. Errors do not name the file.
+// Parses the content of a .model file. The result points into `bytes`. Errors do not name the file.
 SentencePieceModel read_model_file(std::string_view bytes);
 
-// An object from spellings to ids.
+// Reads an object that maps spellings to ids.
 PieceTable read_pieces(const JsonField& vocabulary);
 
-// An object with `content` and options. `special` holds where the object does not say.
+// Reads an object with `content` and options. `special` is the default for its "special" member.
 AddedToken read_added_token(const JsonField& token, bool special);
 
 }  // namespace brinco::text

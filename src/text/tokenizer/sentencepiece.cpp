@@ -40,7 +40,7 @@ PieceTable list_pieces(const SentencePieceModel& model) {
   return pieces;
 }
 
-// By id: 0 for the highest score, and one rank for equal scores. Only normal pieces take part in merges.
+// The merge rank of each id. The highest score has rank 0, and equal scores share a rank. Only normal pieces merge.
 std::vector<std::uint32_t> rank_by_score(const SentencePieceModel& model) {
   std::vector<std::pair<float, Token>> order;
   for_pieces(model, [&](Token id, const Piece& piece) {
@@ -116,12 +116,12 @@ Tokenizer::Parts build_sentencepiece(const SentencePieceModel& model) {
     }
   });
   add_steps(model, parts);
-  const auto put_around = [&](const char* name, std::optional<Token> id, std::vector<Token>& side) {
+  const auto add_boundary_token = [&](const char* name, std::optional<Token> id, std::vector<Token>& side) {
     if (id && !pieces.has(*id)) fail("the ", name, " token's id is ", *id, ", and no piece has that id");
     if (id) side.push_back(*id);
   };
-  put_around("BOS", model.bos, parts.prefix);
-  put_around("EOS", model.eos, parts.suffix);
+  add_boundary_token("BOS", model.bos, parts.prefix);
+  add_boundary_token("EOS", model.eos, parts.suffix);
   return parts;
 }
 

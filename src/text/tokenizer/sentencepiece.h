@@ -34,17 +34,18 @@ struct SentencePieceModel {
 
   Algorithm algorithm = Algorithm::kBpe;
   std::vector<Piece> pieces;  // by id
-  bool byte_fallback = true;  // Else, or without the byte pieces, a missing character is the kUnknown piece.
+  // If false, or if there are no byte pieces, a character outside the vocabulary becomes the kUnknown piece.
+  bool byte_fallback = true;
   DummyPrefix dummy_prefix = DummyPrefix::kEverySection;
   bool remove_extra_whitespaces = false;
   std::string_view charsmap;      // precompiled_charsmap; may be empty
-  std::optional<Token> bos, eos;  // only those that go around every text
+  std::optional<Token> bos, eos;  // set only if they are added to every text
 
-  // T5's way in transformers: the text is cut at any whitespace, and each word gets the prefix. Overrides dummy_prefix.
+  // What transformers does for T5: split the text at whitespace, and give each word the prefix. Overrides dummy_prefix.
   bool split_words = false;
 
-  // SentencePiece finds user-defined pieces in the normalized text, and puts no prefix after them. Without this option
-  // they are added tokens, as in a tokenizer.json, unless they hold the mark for a space.
+  // If true, user-defined pieces are matched in the normalized text and no prefix follows them, as in SentencePiece. If
+  // false, they are added tokens, as in a tokenizer.json, unless they contain the space mark.
   bool inline_user_defined = false;
 };
 

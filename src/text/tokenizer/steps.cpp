@@ -64,7 +64,7 @@ bool joins(SplitBehavior behavior, bool left_matched, bool right_matched) {
 Normalizer unicode_normalizer(NormalForm form) {
   return [form](Fragment& fragment) {
     if (fragment.at_start())
-      fragment.lead = normalize(fragment.text.substr(0, first_character(fragment.text).size), form).size();
+      fragment.start_bytes = normalize(fragment.text.substr(0, first_character(fragment.text).size), form).size();
     fragment.text = normalize(fragment.text, form);
   };
 }
@@ -78,11 +78,11 @@ Normalizer replace_normalizer(Pattern pattern, std::string content) {
     const std::string_view text = fragment.text;
     Fragment out;
     for (const Span& span : pattern.spans(text)) {
-      if (!span.matched && span.begin < fragment.lead)
-        out.lead = out.text.size() + std::min(fragment.lead, span.end) - span.begin;
+      if (!span.matched && span.begin < fragment.start_bytes)
+        out.start_bytes = out.text.size() + std::min(fragment.start_bytes, span.end) - span.begin;
       out.text += span.matched ? content : text.substr(span.begin, span.end - span.begin);
-      // A replacement stands where the last character of its match stood.
-      if (span.matched && fragment.at_start() && span.end <= fragment.lead) out.lead = out.text.size();
+      // `tokenizers` aligns a replacement with the last character of its match.
+      if (span.matched && fragment.at_start() && span.end <= fragment.start_bytes) out.start_bytes = out.text.size();
     }
     fragment = std::move(out);
   };
@@ -119,37 +119,37 @@ PreTokenizer whitespace_pre_tokenizer() {
 
 PreTokenizer digits_pre_tokenizer(bool individual_digits) {
   const SplitBehavior behavior = individual_digits ? SplitBehavior::kIsolated : SplitBehavior::kContiguous;
-  // Unlike its patterns, this step of `tokenizers` knows the numbers of Unicode 17.
+  // This step of `tokenizers` uses Unicode 17, unlike its regex engine, so the numbers added in 17 are listed too.
   return split_pre_tokenizer(Pattern::regex(R"([\p{N}\x{11de0}-\x{11de9}\x{16ff4}-\x{16ff6}])"), behavior, false);
 }
 
 PreTokenizer byte_level_pre_tokenizer(bool add_prefix_space, bool use_regex) {
-  PreTokenizer cut;
-  if (use_regex) cut = split_pre_tokenizer(Pattern::regex(kGpt2Pattern), SplitBehavior::kIsolated, false);
-  return [add_prefix_space, cut = std::move(cut)](Fragment&& fragment, std::vector<Fragment>& out) {
+  PreTokenizer splitter;
+  if (use_regex) splitter = split_pre_tokenizer(Pattern::regex(kGpt2Pattern), SplitBehavior::kIsolated, false);
+  return [add_prefix_space, splitter = std::move(splitter)](Fragment&& fragment, std::vector<Fragment>& out) {
     if (add_prefix_space && !fragment.text.starts_with(' ')) fragment.prepend(" ");
     const std::size_t first = out.size();
-    if (cut) {
-      cut(std::move(fragment), out);
+    if (splitter) {
+      splitter(std::move(fragment), out);
     } else {
       out.push_back(std::move(fragment));
     }
     for (std::size_t i = first; i < out.size(); ++i) {
-      out[i] = {spell_bytes(out[i].text), spell_bytes(out[i].text.substr(0, out[i].lead)).size()};
+      out[i] = {spell_bytes(out[i].text), spell_bytes(out[i].text.substr(0, out[i].start_bytes)).size()};
     }
   };
 }
 
 PreTokenizer metaspace_pre_tokenizer(std::string replacement, PrependScheme scheme, bool split) {
-  PreTokenizer cut;
-  if (split) cut = split_pre_tokenizer(Pattern::literal(replacement), SplitBehavior::kMergedWithNext, false);
-  return [mark = std::move(replacement), scheme, cut = std::move(cut)](Fragment&& fragment,
-                                                                       std::vector<Fragment>& out) {
-    fragment.lead = replace_all(fragment.text.substr(0, fragment.lead), " ", mark).size();
+  PreTokenizer splitter;
+  if (split) splitter = split_pre_tokenizer(Pattern::literal(replacement), SplitBehavior::kMergedWithNext, false);
+  return [mark = std::move(replacement), scheme, splitter = std::move(splitter)](Fragment&& fragment,
+                                                                                 std::vector<Fragment>& out) {
+    fragment.start_bytes = replace_all(fragment.text.substr(0, fragment.start_bytes), " ", mark).size();
     fragment.text = replace_all(fragment.text, " ", mark);
     const bool prepend = scheme == PrependScheme::kAlways || (scheme == PrependScheme::kFirst && fragment.at_start());
     if (prepend && !fragment.text.starts_with(mark)) fragment.prepend(mark);
-    if (cut) return cut(std::move(fragment), out);
+    if (splitter) return splitter(std::move(fragment), out);
     out.push_back(std::move(fragment));
   };
 }

@@ -11,24 +11,25 @@
 
 namespace brinco::text {
 
-// A stretch of the text, in valid UTF-8, and not empty when a step receives it.
+// A part of the text. It is valid UTF-8, and never empty when a step receives it.
 struct Fragment {
-  bool at_start() const { return lead > 0; }
+  bool at_start() const { return start_bytes > 0; }
 
   Fragment part(std::size_t begin, std::size_t end) const {
-    return {text.substr(begin, end - begin), std::clamp(lead, begin, end) - begin};
+    return {text.substr(begin, end - begin), std::clamp(start_bytes, begin, end) - begin};
   }
 
   void prepend(std::string_view prefix) {
     text.insert(0, prefix);
-    if (at_start()) lead += prefix.size();
+    if (at_start()) start_bytes += prefix.size();
   }
 
   std::string text;
-  std::size_t lead = 0;  // How many of its first bytes stem from the first character of the whole text.
+  // The number of leading bytes that came from the first character of the whole text. It is 0 in later fragments.
+  std::size_t start_bytes = 0;
 };
 
-// The most that a step may put in the place of one match or character.
+// The longest replacement that a step may insert for one match or character.
 inline constexpr std::size_t kMaxContentBytes = 256;
 
 // Rewrites the text between added tokens.
@@ -39,7 +40,7 @@ Normalizer prepend_normalizer(std::string prefix);
 Normalizer replace_normalizer(Pattern pattern, std::string content);
 Normalizer strip_normalizer(bool left, bool right);
 
-// Cuts a fragment into words, across which the model never merges, and appends them.
+// Splits a fragment into words and appends them. The model never merges tokens across words.
 using PreTokenizer = std::function<void(Fragment&&, std::vector<Fragment>&)>;
 
 enum class SplitBehavior { kRemoved, kIsolated, kMergedWithPrevious, kMergedWithNext, kContiguous };

@@ -14,10 +14,10 @@ using text::Fragment;
 
 namespace {
 
-// What all steps together may make of a text. Each could double it, and a file may list dozens.
-class Allowance {
+// Limits the total output of all steps for one text. Each step could double the text, and a file may list dozens.
+class ExpansionLimit {
  public:
-  explicit Allowance(std::string_view source) : left_(kFactor * (source.size() + kSlack)) {}
+  explicit ExpansionLimit(std::string_view source) : left_(kFactor * (source.size() + kSlack)) {}
 
   void spend(std::string_view result) {
     if (result.size() > left_) fail("the tokenizer's steps make a text more than ", kFactor, " times as long");
@@ -57,25 +57,25 @@ struct Tokenizer::State {
       bytes = token.normalized ? normal_form(token) : token.content;
     }
     if (bytes.empty()) return {};
-    Allowance allowance(bytes);
-    for (const text::Decoder& decoder : parts.decoders) allowance.spend(bytes = decoder(std::move(bytes)));
+    ExpansionLimit limit(bytes);
+    for (const text::Decoder& decoder : parts.decoders) limit.spend(bytes = decoder(std::move(bytes)));
     return bytes;
   }
 
-  Fragment normalize(Fragment fragment, Allowance& allowance) const {
+  Fragment normalize(Fragment fragment, ExpansionLimit& limit) const {
     for (const text::Normalizer& normalizer : parts.normalizers) {
       if (!fragment.text.empty()) normalizer(fragment);
-      allowance.spend(fragment.text);
+      limit.spend(fragment.text);
     }
     return fragment;
   }
 
   std::string normal_form(const text::AddedToken& token) const {
-    Allowance allowance(token.content);
-    return normalize({token.content}, allowance).text;
+    ExpansionLimit limit(token.content);
+    return normalize({token.content}, limit).text;
   }
 
-  // Appends the added tokens of a text, and has `between` deal with the rest.
+  // Appends the added tokens of a text, and calls `between` for each part between them.
   template <typename Between>
   static void encode_sections(const text::AddedTokenFinder& finder, const Fragment& whole, std::vector<Token>& out,
                               const Between& between) {
@@ -89,12 +89,12 @@ struct Tokenizer::State {
   }
 
   // Runs the pre-tokenizers from `step` on, then the model.
-  void encode_words(Fragment fragment, std::size_t step, Allowance& allowance, std::vector<Token>& out) const {
-    allowance.spend(fragment.text);
+  void encode_words(Fragment fragment, std::size_t step, ExpansionLimit& limit, std::vector<Token>& out) const {
+    limit.spend(fragment.text);
     if (step == parts.pre_tokenizers.size()) return parts.model->encode(fragment.text, out);
     std::vector<Fragment> words;
     parts.pre_tokenizers[step](std::move(fragment), words);
-    for (Fragment& word : words) encode_words(std::move(word), step + 1, allowance, out);
+    for (Fragment& word : words) encode_words(std::move(word), step + 1, limit, out);
   }
 
   Parts parts;
@@ -120,12 +120,12 @@ std::vector<Token> Tokenizer::encode(std::string_view text, bool add_special_tok
   const State& state = *state_;
   std::vector<Token> out;
   if (add_special_tokens) out = state.parts.prefix;
-  Allowance allowance(text);
+  ExpansionLimit limit(text);
   const Fragment whole{std::string(text), text.empty() ? 0 : text::first_character(text).size};
   State::encode_sections(state.raw_finder, whole, out, [&](Fragment raw) {
-    const Fragment normal = state.normalize(std::move(raw), allowance);
+    const Fragment normal = state.normalize(std::move(raw), limit);
     State::encode_sections(state.normalized_finder, normal, out,
-                           [&](Fragment plain) { state.encode_words(std::move(plain), 0, allowance, out); });
+                           [&](Fragment plain) { state.encode_words(std::move(plain), 0, limit, out); });
   });
   if (add_special_tokens) out.insert(out.end(), state.parts.suffix.begin(), state.parts.suffix.end());
   return out;

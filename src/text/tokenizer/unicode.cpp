@@ -29,12 +29,13 @@ const CodeRange* find_range(std::span<const CodeRange> ranges, char32_t code) {
   return range != ranges.end() && range->first <= code ? &*range : nullptr;
 }
 
-// Normalization leaves such a character as it is, and moves nothing across it.
+// Whether `tokenizers` treats the character as unassigned when it normalizes: it stays unchanged, and no mark moves
+// across it.
 bool is_inert(char32_t code) {
   constexpr char32_t kHangulTrailBase = 0x11A7;  // Not a trailing consonant, yet utf8proc before 2.11 swallows it.
-  constexpr char32_t kMovedNotAdded = 0x1171E;
+  constexpr char32_t kOldCharacterWithNewCategory = 0x1171E;
   return code == kHangulTrailBase || find_range(kNormalizedSinceUnicode10, code) != nullptr ||
-         (code != kMovedNotAdded && find_range(kNewerThanUnicode14, code) != nullptr);
+         (code != kOldCharacterWithNewCategory && find_range(kNewerThanUnicode14, code) != nullptr);
 }
 
 int combining_class(utf8proc_int32_t code) { return utf8proc_get_property(code)->combining_class; }
@@ -62,7 +63,7 @@ Character last_character(std::string_view text) {
 }
 
 std::size_t first_grapheme_size(std::string_view text) {
-  const auto known = [](char32_t code) {
+  const auto known_to_utf8proc = [](char32_t code) {
     const CodeRange* newer = find_range(kNewerThanUnicode14, code);
     if (newer == nullptr) newer = find_range(kMarksOfUnicode17, code);
     return static_cast<utf8proc_int32_t>(newer != nullptr ? newer->stand_in : code);
@@ -70,7 +71,7 @@ std::size_t first_grapheme_size(std::string_view text) {
   auto [last, at] = first_character(text);
   for (utf8proc_int32_t state = 0; at < text.size();) {
     const auto [code, size] = first_character(text.substr(at));
-    if (utf8proc_grapheme_break_stateful(known(last), known(code), &state)) break;
+    if (utf8proc_grapheme_break_stateful(known_to_utf8proc(last), known_to_utf8proc(code), &state)) break;
     last = code;
     at += size;
   }
@@ -166,10 +167,10 @@ std::string normalize(std::string_view text, NormalForm form) {
 }
 
 std::string escaped(std::string_view text) {
-  constexpr std::size_t kMostBytes = 120;
+  constexpr std::size_t kMaxShownBytes = 120;
   constexpr std::string_view kHex = "0123456789abcdef";
   std::string out;
-  while (!text.empty() && out.size() < kMostBytes) {
+  while (!text.empty() && out.size() < kMaxShownBytes) {
     const auto [code, size] = try_character(text);
     if (code < ' ' || code == 0x7F) {
       const auto byte = static_cast<unsigned char>(text[0]);

@@ -21,18 +21,18 @@ void append_utf8(char32_t code, std::string& out);
 bool is_whitespace(char32_t code);
 bool is_word_character(char32_t code);
 
-// The other end of the whitespace that starts, or ends, at the offset `at`. Going back stops at `floor`.
+// Return the offset after, or before, the run of whitespace at `at`. skip_whitespace_back stops at `floor`.
 std::size_t skip_whitespace(std::string_view text, std::size_t at);
 std::size_t skip_whitespace_back(std::string_view text, std::size_t at, std::size_t floor);
 
-// The text with each character that PCRE2 may be too old to know replaced by one of the same category and length.
-// Nothing if it has no such character.
+// Replaces each character that PCRE2 may be too old to know by an older one of the same category and length. Returns
+// nothing if the text has no such character.
 std::optional<std::string> with_stand_ins(std::string_view text);
 
 enum class NormalForm { kNfc, kNfd, kNfkc, kNfkd };
 std::string normalize(std::string_view text, NormalForm form);
 
-// Text from a file, made safe for a one-line message: control characters and stray bytes escaped, a long tail cut.
+// Makes text safe for a one-line message: escapes control characters and invalid bytes, and truncates it.
 std::string escaped(std::string_view text);
 
 }  // namespace brinco::text

@@ -1,4 +1,5 @@
-// Where the Unicode versions inside `tokenizers` differ from 14, the oldest that PCRE2 and utf8proc may bring.
+// The differences between the Unicode versions that `tokenizers` uses and Unicode 14, the oldest version that the
+// system's PCRE2 and utf8proc may have.
 #pragma once
 
 namespace brinco::text {
@@ -9,8 +10,8 @@ struct CodeRange {
   char32_t stand_in = 0;
 };
 
-// Its patterns know Unicode 16. These are the characters that 15 and 16 added or moved, each with an older one of the
-// same general category and UTF-8 length. Sorted.
+// Regexes in `tokenizers` use Unicode 16. These are the characters that versions 15 and 16 added or recategorised, each
+// with an older stand-in of the same general category and UTF-8 length. Sorted.
 inline constexpr CodeRange kNewerThanUnicode14[] = {
     {0x897, 0x897, 0x898},       {0xCF3, 0xCF3, 0xD02},       {0xECE, 0xECE, 0xECD},       {0x1B4E, 0x1B4F, 0x1B5A},
     {0x1B7F, 0x1B7F, 0x1B7E},    {0x1C89, 0x1C89, 0x1C90},    {0x1C8A, 0x1C8A, 0x1C88},    {0x2427, 0x2429, 0x2426},
@@ -46,10 +47,10 @@ inline constexpr CodeRange kNewerThanUnicode14[] = {
     {0x2B739, 0x2B739, 0x2B738}, {0x2EBF0, 0x2EE5D, 0x2EBE0}, {0x31350, 0x323AF, 0x3134A},
 };
 
-// Its graphemes know Unicode 17. Only marks of up to three bytes can change what a charsmap does.
+// Its grapheme segmentation uses Unicode 17. Only marks of up to three bytes can change a charsmap's result.
 inline constexpr CodeRange kMarksOfUnicode17[] = {{0x1ACF, 0x1ADD, 0x1ACE}, {0x1AE0, 0x1AEB, 0x1ACE}};
 
-// Its normalizers know Unicode 9. These are the characters of 10 to 14 that reorder, compose or decompose. Sorted.
+// Its normalizers use Unicode 9. These are the characters of versions 10 to 14 that normalization affects. Sorted.
 inline constexpr CodeRange kNormalizedSinceUnicode10[] = {
     {0x7FD, 0x7FD},     {0x898, 0x89F},     {0x8CA, 0x8D3},     {0x9FE, 0x9FE},     {0xC3C, 0xC3C},
     {0xD3B, 0xD3C},     {0xEBA, 0xEBA},     {0x1715, 0x1715},   {0x1ABF, 0x1ACE},   {0x1DF6, 0x1DFA},

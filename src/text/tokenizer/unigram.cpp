@@ -42,15 +42,15 @@ Unigram::Unigram(PieceTable pieces, std::vector<double> scores, std::optional<To
 std::vector<Unigram::Step> Unigram::best_paths(std::string_view word) const {
   std::vector<Step> best(word.size() + 1);
   for (std::size_t begin = 0; begin < word.size();) {
-    // Of equal paths the first stays, which is the one with the longest last piece.
-    const auto offer = [&](std::size_t end, Token token, double score) {
+    // In a tie the first path wins, which is the one with the longest last piece.
+    const auto relax = [&](std::size_t end, Token token, double score) {
       const double total = score + best[begin].total;
       if (best[end].size == 0 || total > best[end].total) {
         best[end] = {total, static_cast<std::uint32_t>(end - begin), token};
       }
     };
     const std::size_t next = begin + first_character(word.substr(begin)).size;
-    bool spelled = false;
+    bool has_single_character_piece = false;
     std::uint32_t node = 0;
     for (std::size_t end = begin; end < word.size();) {
       const auto [code, size] = first_character(word.substr(end));
@@ -59,11 +59,11 @@ std::vector<Unigram::Step> Unigram::best_paths(std::string_view word) const {
       node = *child;
       end += size;
       if (const Token token = node_tokens_[node]; token != kNone) {
-        offer(end, token, scores_[token]);
-        spelled |= end == next;
+        relax(end, token, scores_[token]);
+        has_single_character_piece |= end == next;
       }
     }
-    if (!spelled) offer(next, unknown_.value_or(kNone), unknown_score_);
+    if (!has_single_character_piece) relax(next, unknown_.value_or(kNone), unknown_score_);
     begin = next;
   }
   return best;
@@ -72,7 +72,7 @@ std::vector<Unigram::Step> Unigram::best_paths(std::string_view word) const {
 void Unigram::encode(std::string_view word, std::vector<Token>& out) const {
   const std::vector<Step> best = best_paths(word);
   const Token unknown = unknown_.value_or(kNone);
-  std::vector<std::size_t> ends;  // backwards, with one for a whole run of unknown tokens
+  std::vector<std::size_t> ends;  // token ends in reverse order; a run of unknown tokens has only one
   for (std::size_t end = word.size(); end > 0; end -= best[end].size) {
     if (ends.empty() || best[end].token != unknown || best[ends.back()].token != unknown) ends.push_back(end);
   }

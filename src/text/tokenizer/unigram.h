@@ -9,11 +9,11 @@
 
 namespace brinco::text {
 
-// The cut of a word whose scores add up highest, in time proportional to its length. A run of characters that no piece
-// spells becomes its bytes, or else one unknown token; encode() throws if there is none.
+// Finds the segmentation of a word with the highest total score (Viterbi), in linear time. A run of characters that no
+// piece covers becomes byte tokens, or else one unknown token. encode() throws if there is no such token.
 class Unigram final : public WordModel {
  public:
-  // `scores` go by id. Throws if a piece is longer than kMaxPieceBytes, or no piece has the id `unknown`.
+  // `scores` is indexed by id. Throws if a piece is longer than kMaxPieceBytes, or if no piece has the id `unknown`.
   Unigram(PieceTable pieces, std::vector<double> scores, std::optional<Token> unknown, bool byte_fallback);
 
   const PieceTable& pieces() const override { return pieces_; }

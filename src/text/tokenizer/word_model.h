@@ -18,7 +18,7 @@ namespace brinco::text {
 // Eight times the largest vocabularies in use, and small enough that a wrong id cannot exhaust memory.
 inline constexpr Token kMaxTokenId = (1 << 21) - 1;
 
-// For pieces with scores. Bounds the work at each position of the text.
+// Applies to pieces with scores. It bounds the work at each position of the text.
 inline constexpr std::size_t kMaxPieceBytes = 1024;
 
 // Spellings and their ids, one to one. Ids may have gaps.
@@ -64,10 +64,10 @@ class PieceTable {
   FlatTable<Token> ids_;
 };
 
-// The pieces <0x00> to <0xFF>, which spell what the others cannot.
+// The byte-fallback pieces <0x00> to <0xFF>, which encode characters that have no piece of their own.
 class ByteTokens {
  public:
-  ByteTokens() = default;  // with none
+  ByteTokens() = default;  // has no byte tokens
 
   explicit ByteTokens(const PieceTable& pieces) {
     constexpr std::string_view kHex = "0123456789ABCDEF";

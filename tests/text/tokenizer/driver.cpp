@@ -1,5 +1,5 @@
-// Shows a tokenizer to the Python tests. Texts travel in hexadecimal, so any bytes fit on a line.
-// FOLDER may be a GGUF file.
+// Runs a tokenizer for the Python tests. Texts are written in hexadecimal, so that any bytes fit on a line. FOLDER may
+// also be a GGUF file.
 //
 //   tokenizer_driver FOLDER encode|encode-special   for each line of input: the ids, a comma, their bytes joined
 //   tokenizer_driver FOLDER vocabulary              for each id from -1 to size(): piece, bytes and find(piece)
