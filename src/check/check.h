@@ -1,7 +1,7 @@
-// Shows on given models that nothing but the prompt, the settings and the seed decides the output.
+// Verifies, on given models, that the output depends only on the prompt, the settings and the seed.
 //
-// Each prompt is answered plainly, and then again in every way that must not matter. Nothing is timed, so a check takes
-// the same passes each time, and a difference that they cause can be had again.
+// Each prompt is first decoded plainly, as a baseline, and then again in each way that must not change the output.
+// Nothing depends on timing, so a check runs the same passes each time and its failures are reproducible.
 #pragma once
 
 #include <functional>
@@ -23,7 +23,7 @@ struct NamedPrompt {
 };
 
 struct Options {
-  // Answered greedily and with `sampling` by turns. A single one is answered both ways.
+  // The prompts alternate between greedy decoding and `sampling`. A single prompt is run both ways.
   std::vector<NamedPrompt> prompts;
   SamplerSettings sampling{.temperature = 0.8F, .top_k = 40, .top_p = 0.95F};
   int reply_tokens = 16;  // EOS does not end a reply
@@ -32,8 +32,7 @@ struct Options {
   std::function<void(const std::string& step)> on_progress;  // before each step
 };
 
-// Holds the weights on one platform at a time. Throws if the plain replies cannot be had; what goes wrong after that is
-// in the report.
+// Loads the weights on one platform at a time. Throws if the baseline fails. Later errors are recorded in the report.
 Report run_check(const Subject& subject, const Options& options);
 
 }  // namespace brinco::check

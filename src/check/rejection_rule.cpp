@@ -14,11 +14,11 @@ namespace {
 
 constexpr int kDrawsPerJob = 500;
 constexpr int kChain = 2;
-constexpr int kContext = 2048;
-constexpr RunnerOptions kRunner{.pages = 2 * kContext / kPageTokens, .max_rows = 32};
+constexpr int kStubContext = 2048;
+constexpr RunnerOptions kStubRunnerOptions{.pages = 2 * kStubContext / kPageTokens, .max_rows = 32};
 
-// A bridged drafter calls a tokenizer for every candidate, so it gets this much fewer draws.
-constexpr int kBridgedShare = 5;
+// A bridged drafter is slow, because it calls a tokenizer for every candidate. Its draws are divided by this.
+constexpr int kBridgedDrawDivisor = 5;
 
 struct Setting {
   const char* name;
@@ -27,12 +27,12 @@ struct Setting {
   double top_p;
 };
 
-// The first cuts off much of both distributions, which shows up a q that was taken before the cut.
+// The first setting truncates both distributions heavily, which exposes a q that was computed before truncation.
 constexpr Setting kSettings[] = {{"rejection rule, top-k", 1.5F, 4, 1}, {"rejection rule, top-p", 0.8F, 40, 0.9}};
 
-class FrozenModel final : public Model {
+class ConstantLogitsModel final : public Model {
  public:
-  FrozenModel(Backend& backend, std::span<const float> logits) : logits_(backend.allocate(logits.size())) {
+  ConstantLogitsModel(Backend& backend, std::span<const float> logits) : logits_(backend.allocate(logits.size())) {
     shape_.vocab = static_cast<int>(logits.size());
     backend.write(logits, *logits_);
   }
@@ -44,7 +44,7 @@ class FrozenModel final : public Model {
   }
 
  private:
-  ModelShape shape_{.layers = 1, .width = 1, .context = kContext};
+  ModelShape shape_{.layers = 1, .width = 1, .context = kStubContext};
   std::unique_ptr<Buffer> logits_;
 };
 
@@ -58,7 +58,7 @@ struct Counter final : Listener {
   std::optional<std::string> error;
 };
 
-// Not the sampler's own code, which is what is being tested.
+// The `count` best tokens. This does not use top_k(), which is part of the code under test.
 std::vector<Candidate> likeliest(std::span<const float> logits, int count) {
   std::vector<Candidate> all;
   for (Token token = 0; token < std::ssize(logits); ++token) {
@@ -69,17 +69,17 @@ std::vector<Candidate> likeliest(std::span<const float> logits, int count) {
   return {all.begin(), end};
 }
 
-float sureness(const Moment& moment) {
-  const std::vector<Candidate> best = likeliest(moment.target, kSettings[0].top_k);
+float confidence(const LogitSnapshot& snapshot) {
+  const std::vector<Candidate> best = likeliest(snapshot.target, kSettings[0].top_k);
   return best.front().logit - best.back().logit;
 }
 
 struct Expectation {
   SamplerSettings sampling;
-  std::map<Token, double> chances;
+  std::map<Token, double> probabilities;
 };
 
-Expectation expect(std::span<const float> logits, const Setting& setting) {
+Expectation expected_distribution(std::span<const float> logits, const Setting& setting) {
   const std::vector<Candidate> best = likeliest(logits, setting.top_k);
   const auto weight = [&](const Candidate& candidate) {
     return std::exp((static_cast<double>(candidate.logit) - best[0].logit) / setting.temperature);
@@ -90,30 +90,31 @@ Expectation expect(std::span<const float> logits, const Setting& setting) {
   Expectation expectation{{.temperature = setting.temperature, .top_k = setting.top_k}};
   double kept = 0;
   for (const Candidate& candidate : best) {
-    kept += expectation.chances[candidate.token] = weight(candidate);
+    kept += expectation.probabilities[candidate.token] = weight(candidate);
     if (setting.top_p == 1 || kept < setting.top_p * total) continue;
-    // The cut goes through the middle of this token, so that rounding cannot move it to another.
+    // Put the top-p threshold in the middle of this token's mass, so that rounding cannot move it to another token.
     expectation.sampling.top_p = static_cast<float>((kept - weight(candidate) / 2) / total);
     break;
   }
-  for (auto& [token, chance] : expectation.chances) chance /= kept;
+  for (auto& [token, probability] : expectation.probabilities) probability /= kept;
   return expectation;
 }
 
-// The relative entropy of two coins.
+// The Kullback-Leibler divergence between two Bernoulli distributions.
 double divergence(double observed, double expected) {
   const auto term = [](double a, double b) { return a > 0 ? a * std::log(a / b) : 0; };
   return term(observed, expected) + term(1 - observed, 1 - expected);
 }
 
-// By Chernoff's bound, a frequency strays this far to one side with a chance of at most exp(-draws * divergence).
-// Unlike chi-square it holds for rare tokens too, so the false-alarm rate is a true bound.
-Frequency most_surprising(std::map<Token, double> chances, std::map<Token, int> counts, int draws) {
-  const auto sides = static_cast<double>(2 * chances.size());
-  for (const auto& [token, count] : counts) chances.try_emplace(token, 0);
+// By Chernoff's bound, a frequency deviates this far in one direction with probability at most exp(-draws *
+// divergence). Unlike chi-square, that also holds for rare tokens, so the false-alarm rate is a true bound. The p-value
+// is a union bound over both directions for every token.
+Frequency most_surprising(std::map<Token, double> probabilities, std::map<Token, int> counts, int draws) {
+  const auto sides = static_cast<double>(2 * probabilities.size());
+  for (const auto& [token, count] : counts) probabilities.try_emplace(token, 0);
   Frequency worst;
   double furthest = -1;
-  for (const auto& [token, expected] : chances) {
+  for (const auto& [token, expected] : probabilities) {
     const double observed = static_cast<double>(counts[token]) / draws;
     const double distance = divergence(observed, expected);
     if (distance <= furthest) continue;
@@ -123,16 +124,16 @@ Frequency most_surprising(std::map<Token, double> chances, std::map<Token, int> 
   return worst;
 }
 
-void draw(const Subject& subject, const Moment& moment, Job job, int draws, Counter& counter, Run& run) {
+void draw(const Subject& subject, const LogitSnapshot& snapshot, Job job, int draws, Counter& counter, Run& run) {
   const std::unique_ptr<Backend> backend = make_reference_backend();
-  const FrozenModel target(*backend, moment.target);
-  Runner target_runner(*backend, target, kRunner);
-  std::optional<FrozenModel> draft;
+  const ConstantLogitsModel target(*backend, snapshot.target);
+  Runner target_runner(*backend, target, kStubRunnerOptions);
+  std::optional<ConstantLogitsModel> draft;
   std::optional<Runner> draft_runner;
-  if (subject.draft) draft_runner.emplace(*backend, draft.emplace(*backend, moment.draft), kRunner);
+  if (subject.draft) draft_runner.emplace(*backend, draft.emplace(*backend, snapshot.draft), kStubRunnerOptions);
   Drafters drafters;
   drafters.push_back(subject.draft ? subject.make_drafter(*draft_runner) : make_lookup_drafter());
-  Harness harness(target_runner, *subject.vocabulary, kContext, std::move(drafters));
+  Harness harness(target_runner, *subject.vocabulary, kStubContext, std::move(drafters));
 
   while (run.tokens < draws) {
     job.sampling.seed = mix(job.sampling.seed, run.tokens);
@@ -146,21 +147,21 @@ void draw(const Subject& subject, const Moment& moment, Job job, int draws, Coun
   }
 }
 
-Run test(const Subject& subject, const Options& options, const Moment& moment, const Setting& setting) {
-  const Expectation expectation = expect(moment.target, setting);
-  Job job{.prompt = moment.lead,
+Run test(const Subject& subject, const Options& options, const LogitSnapshot& snapshot, const Setting& setting) {
+  const Expectation expectation = expected_distribution(snapshot.target, setting);
+  Job job{.prompt = snapshot.preceding,
           .sampling = expectation.sampling,
           .speculation = {.draft_tokens = kChain, .accept = Accept::kRejection}};
   job.sampling.seed = mix(options.sampling.seed, setting.top_k);
   Run run{setting.name};
   Counter counter;
   try {
-    draw(subject, moment, job, subject.bridged ? options.draws / kBridgedShare : options.draws, counter, run);
+    draw(subject, snapshot, job, subject.bridged ? options.draws / kBridgedDrawDivisor : options.draws, counter, run);
   } catch (const Error& error) {
     return {.name = setting.name, .outcome = Outcome::kError, .note = error.what()};
   }
-  run.frequency = most_surprising(expectation.chances, counter.counts, run.tokens);
-  run.frequency->position = moment.position;
+  run.frequency = most_surprising(expectation.probabilities, counter.counts, run.tokens);
+  run.frequency->position = snapshot.position;
   if (run.drafted == 0) run.outcome = Outcome::kNoGuesses;
   if (run.frequency->p_value < kFalseAlarmRate / std::size(kSettings)) run.outcome = Outcome::kDifferent;
   return run;
@@ -168,17 +169,19 @@ Run test(const Subject& subject, const Options& options, const Moment& moment, c
 
 }  // namespace
 
-std::vector<Run> test_rejection_rule(const Subject& subject, const Options& options, std::span<const Moment> moments) {
+std::vector<Run> test_rejection_rule(const Subject& subject, const Options& options,
+                                     std::span<const LogitSnapshot> snapshots) {
   std::vector<std::pair<float, std::size_t>> order;
-  order.reserve(moments.size());
-  for (std::size_t i = 0; i < moments.size(); ++i) order.emplace_back(sureness(moments[i]), i);
+  order.reserve(snapshots.size());
+  for (std::size_t i = 0; i < snapshots.size(); ++i) order.emplace_back(confidence(snapshots[i]), i);
   std::sort(order.begin(), order.end());
 
   std::vector<Run> runs;
   for (const Setting& setting : kSettings) {
     if (options.on_progress) options.on_progress(setting.name);
-    runs.push_back(order.empty() ? Run{setting.name, Outcome::kNoGuesses}
-                                 : test(subject, options, moments[order[runs.size() % order.size()].second], setting));
+    runs.push_back(order.empty()
+                       ? Run{setting.name, Outcome::kNoGuesses}
+                       : test(subject, options, snapshots[order[runs.size() % order.size()].second], setting));
   }
   return runs;
 }

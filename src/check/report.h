@@ -10,26 +10,26 @@
 
 namespace brinco::check {
 
-// Where a run first departs from the plain reply.
+// Where a run first differs from the baseline, which is the reply under plain decoding.
 struct Difference {
   std::string prompt;  // its name
   bool sampled = false;
   int position = 0;  // in the reply, from 0
 
-  // If any logits differ there: how many, and the one of the lowest token.
+  // The number of logits that differ there, and the values for the lowest such token id.
   int logits = 0;
   Token token = 0;
   float expected = 0;
   float actual = 0;
 
-  // What was picked; kNoToken if the reply had ended.
+  // The tokens that were sampled, or kNoToken if the reply had ended.
   Token expected_pick = 0;
   Token actual_pick = 0;
 
   static constexpr Token kNoToken = -1;
 };
 
-// Of many draws at one position, the token whose frequency is hardest to put down to chance.
+// In a test of the rejection rule, the token whose observed frequency is least likely under the target's distribution.
 struct Frequency {
   int position = 0;  // in the first prompt's reply
   Token token = 0;
@@ -42,7 +42,7 @@ enum class Outcome {
   kSame,
   kDifferent,
   kError,      // it could not run to its end
-  kNoGuesses,  // meant to speculate, but the target checked no guess, so it shows nothing
+  kNoGuesses,  // the run should have speculated, but the target verified no guess
   kSkipped,
 };
 
@@ -63,13 +63,13 @@ enum class Verdict {
   kIncomplete,  // nothing differed, but a speculative run checked no guess
 };
 
-// The most often that a correct rejection rule fails a check, over all seeds.
+// An upper bound on the fraction of seeds for which a correct rejection rule fails a check.
 inline constexpr double kFalseAlarmRate = 1e-6;
 
 struct Report {
-  std::string backend;  // the one that gave the plain replies
+  std::string backend;  // the backend that produced the baseline
   int replies = 0;
-  int tokens = 0;                   // of all those
+  int tokens = 0;                   // in all baseline replies
   std::uint64_t prompt_digest = 0;  // of the prompts' tokens
   std::uint64_t digest = 0;         // of those, and of every logit and token of the plain replies
   std::vector<Run> runs;

@@ -24,10 +24,10 @@ Platform reference_platform(const Description& target, bool asked) {
   const std::string name = "reference backend";
   const auto parameters = static_cast<double>(target.parameters);
   if (!asked && parameters * kFewestSlowRows > kSlowWork) {
-    return {.name = name, .why_left_out = "slow on a model of this size; --reference runs it"};
+    return {.name = name, .skip_reason = "slow on a model of this size; --reference runs it"};
   }
   if (parameters * sizeof(float) > static_cast<double>(available_memory())) {
-    return {.name = name, .why_left_out = "its weights, as floats, do not fit in memory"};
+    return {.name = name, .skip_reason = "its weights, as floats, do not fit in memory"};
   }
   return {name, make_reference_backend, true};
 }
@@ -37,15 +37,15 @@ std::vector<Platform> host_platforms(const EngineOptions& options, const Descrip
   const std::vector<std::string> sets = supported_instruction_sets();
   const bool on_cpu = options.device == "cpu";
   const std::string forced = environment("BRINCO_ISA");
-  const std::string usual = forced.empty() ? sets.front() : forced;
+  const std::string default_set = forced.empty() ? sets.front() : forced;
 
   std::vector<Platform> platforms;
-  // One thread fewer cuts the work elsewhere, and takes hardly longer.
-  if (threads > 2) platforms.push_back(cpu_platform(cat(threads - 1, " threads"), threads - 1, usual, false));
-  if (threads > 1) platforms.push_back(cpu_platform("1 thread", 1, usual, threads > 2));
-  if (threads == 1) platforms.push_back(cpu_platform("2 threads", 2, usual, false));
+  // One thread fewer partitions the work differently, and is nearly as fast.
+  if (threads > 2) platforms.push_back(cpu_platform(cat(threads - 1, " threads"), threads - 1, default_set, false));
+  if (threads > 1) platforms.push_back(cpu_platform("1 thread", 1, default_set, threads > 2));
+  if (threads == 1) platforms.push_back(cpu_platform("2 threads", 2, default_set, false));
   for (const std::string& set : sets) {
-    if (!on_cpu || set != usual) platforms.push_back(cpu_platform(set + " kernels", threads, set, false));
+    if (!on_cpu || set != default_set) platforms.push_back(cpu_platform(set + " kernels", threads, set, false));
   }
   if (on_cpu) platforms.push_back(reference_platform(target, reference));
   return platforms;
@@ -63,7 +63,7 @@ Subject open_subject(const Checkpoint& target, const EngineOptions& options, boo
   Subject subject{.vocabulary = &target.vocabulary(),
                   .context = options.context > 0 ? options.context : longest,
                   .target = loadable(borrowed, about, options.context),
-                  .home = {options.device, [options] { return make_backend(options); }}};
+                  .baseline_platform = {options.device, [options] { return make_backend(options); }}};
 
   if (!options.draft.empty()) {
     Pairing pairing = pair_with_draft(target, about.shape, options);
@@ -81,7 +81,7 @@ Subject open_subject(const Checkpoint& target, const EngineOptions& options, boo
   }
   const std::string why = cat(options.device, " promises the same bits only against itself");
   if (reference) throw InvalidArgument("reference", why);
-  subject.others = {{"loaded again", subject.home.make}, {.name = "the processor", .why_left_out = why}};
+  subject.others = {{"loaded again", subject.baseline_platform.make}, {.name = "the processor", .skip_reason = why}};
   return subject;
 }
 

@@ -1,4 +1,4 @@
-// The models that a check is about, and the backends to load them on.
+// The models under test, and the platforms (a backend with a thread count and instruction set) to load them on.
 #pragma once
 
 #include <functional>
@@ -20,9 +20,9 @@ struct Loadable {
 
 struct Platform {
   std::string name;
-  std::function<std::unique_ptr<Backend>()> make;  // empty if it is left out
-  bool slow = false;                               // then it gets only a few tokens of a large model
-  std::string why_left_out;
+  std::function<std::unique_ptr<Backend>()> make;  // empty if the platform is skipped
+  bool slow = false;                               // if so, it runs only a few tokens of a large model
+  std::string skip_reason;
 };
 
 struct Subject {
@@ -32,16 +32,16 @@ struct Subject {
   std::optional<Loadable> draft;
   DrafterMaker make_drafter;  // if there is a draft
   bool bridged = false;
-  Platform home;                 // where the plain replies come from
-  std::vector<Platform> others;  // which must give the same bits
+  Platform baseline_platform;    // produces the baseline replies
+  std::vector<Platform> others;  // must give the same bits
 };
 
-// What a slow platform is given to do, in rows times parameters, unless that is less than the fewest rows.
+// The work that a slow platform gets, in rows times parameters. It always gets at least kFewestSlowRows rows.
 inline constexpr double kSlowWork = 1.5e9;
 inline constexpr int kFewestSlowRows = 3;
 
-// Opens the draft but loads no weights. The result refers to `target`. The reference backend is among the others if its
-// fewest rows are within kSlowWork, or if `reference` asks for it.
+// Opens the draft model, but loads no weights. The result refers to `target`. The reference backend is included if
+// kFewestSlowRows rows are within kSlowWork, or if `reference` is true.
 Subject open_subject(const Checkpoint& target, const EngineOptions& options, bool reference);
 
 }  // namespace brinco::check

@@ -22,10 +22,10 @@ struct Transcript final : Listener {
   std::optional<std::string> error;
 };
 
-// Whether `actual` is the first `length` tokens of `expected`, bit for bit. The result does not name the prompt.
+// Compares `actual` with the first `length` tokens of `expected`, bit for bit. The caller fills in Difference::prompt.
 std::optional<Difference> first_difference(const Transcript& expected, const Transcript& actual, int length);
 
-// Folds tokens, or every bit of a reply, into `digest`.
+// Hashes tokens, or every logit and token of a reply, into `digest`.
 std::uint64_t fold(std::uint64_t digest, std::span<const Token> tokens);
 std::uint64_t fold(std::uint64_t digest, const Transcript& transcript);
 

@@ -1,4 +1,4 @@
-// A check must pass on what is right, and fail on each fault that is planted here.
+// A check must pass on a correct engine, and fail on each fault that these tests inject.
 #include "check/check.h"
 
 #include <gmock/gmock.h>
@@ -51,7 +51,7 @@ const Run& find_run(const Report& report, const std::string& name) {
 // A real draft model, whose guesses are tampered with before the target sees them.
 class TamperedDrafter final : public Drafter {
  public:
-  // Gets the distribution that a guess was drawn from, as the rule will be told of it, and the draft's logits.
+  // May change `q`, the distribution that the rejection rule is told the guess came from. `logits` are the draft's.
   using Tamper = std::function<void(std::vector<TokenChance>& q, std::span<const float> logits, const Draft& draft)>;
 
   TamperedDrafter(Runner& runner, Tamper tamper)
@@ -96,7 +96,7 @@ class Check : public ::testing::Test {
                .draft = loadable(draft),
                .make_drafter =
                    [vocab](Runner& runner) { return std::make_unique<ModelDrafter>(runner, TokenMap(vocab, vocab)); },
-               .home = faulty("home", 1, {}),
+               .baseline_platform = faulty("home", 1, {}),
                .others = {faulty("2 threads", 2, {}), {"reference", make_reference_backend, true}}};
   }
 
@@ -148,7 +148,8 @@ TEST_F(Check, SpeculatesWithoutADraftModel) {
 }
 
 TEST_F(Check, FindsOneBitThatFlipsOnlyInPassesOfSeveralRows) {
-  subject.home = faulty("home", 1, {.flips = [](const Batch&, int outputs) { return outputs > 1; }, .token = 40});
+  subject.baseline_platform =
+      faulty("home", 1, {.flips = [](const Batch&, int outputs) { return outputs > 1; }, .token = 40});
   const Report report = run();
   EXPECT_EQ(report.verdict, Verdict::kFailed);
   EXPECT_THAT(runs_with(report, Outcome::kDifferent),
@@ -170,14 +171,15 @@ TEST_F(Check, FindsOneBitThatFlipsOnlyUnderAnotherThreadCount) {
 }
 
 TEST_F(Check, FindsOneBitThatFlipsOnlyBesideAnotherRequest) {
-  subject.home = faulty("home", 1, {.flips = [](const Batch& batch, int) { return batch.segments.size() > 1; }});
+  subject.baseline_platform =
+      faulty("home", 1, {.flips = [](const Batch& batch, int) { return batch.segments.size() > 1; }});
   EXPECT_THAT(runs_with(run(), Outcome::kDifferent), ElementsAre("batched with guesses", "batched"));
 }
 
 TEST_F(Check, FindsOneBitThatFlipsOnlyAtTheEndOfAChunkedPrompt) {
   // The last 3 of the 45 tokens of the second prompt, which is sampled.
   const auto tail = [](const Batch& batch, int outputs) { return batch.size() == 3 && outputs == 1; };
-  subject.home = faulty("home", 1, {.flips = tail});
+  subject.baseline_platform = faulty("home", 1, {.flips = tail});
   const Difference at = find_run(run(), "chunked prompts").difference.value();
   EXPECT_EQ(at.prompt, "prompt 1");
   EXPECT_TRUE(at.sampled);
@@ -190,7 +192,7 @@ TEST_F(Check, FindsKeysThatAreNotMovedAfterATree) {
 }
 
 TEST_F(Check, FindsACachedPageThatIsNotCopied) {
-  subject.home = faulty("home", 1, {.drops_copies_of = kPageTokens});
+  subject.baseline_platform = faulty("home", 1, {.drops_copies_of = kPageTokens});
   EXPECT_THAT(runs_with(run(), Outcome::kDifferent), Contains("cached prompts"));
 }
 
@@ -209,7 +211,7 @@ TEST_F(Check, GivesASlowPlatformAFewRowsOfALargeModel) {
 TEST_F(Check, ChecksEveryPromptOfMany) {
   for (const int length : {11, 12, 13, 14, 15, 100}) add_prompt(length);
   const auto last = [](const Batch& batch, int outputs) { return outputs > 1 && batch.positions.back() > 100; };
-  subject.home = faulty("home", 1, {.flips = last});
+  subject.baseline_platform = faulty("home", 1, {.flips = last});
   const Report report = run();
   EXPECT_EQ(report.tokens, 9 * 16);
   EXPECT_EQ(find_run(report, "trees").difference.value().prompt, "prompt 8");
@@ -251,7 +253,7 @@ TEST_F(Check, FailsARuleThatTakesQBeforeTopK) {
   EXPECT_LT(biased.frequency.value().p_value, kFalseAlarmRate);
 }
 
-TEST_F(Check, FailsARuleThatTakesTheLikeliestGuessForCertain) {
+TEST_F(Check, FailsARuleThatTreatsTheLikeliestGuessAsDeterministic) {
   const Report report = run_with_rule([](std::vector<TokenChance>& q, auto, const Draft& draft) {
     const Token guess = draft.tree[draft.tree.size() - 1].token;
     if (!q.empty() && guess == q.front().token) q.clear();
@@ -297,7 +299,7 @@ TEST_F(Check, ReportsAPlatformThatCannotLoad) {
 TEST_F(Check, HoldsOneBackendAtATime) {
   const auto alive = std::make_shared<int>();
   std::vector<long> holders;
-  for (Platform* platform : {&subject.home, &subject.others[0], &subject.others[1]}) {
+  for (Platform* platform : {&subject.baseline_platform, &subject.others[0], &subject.others[1]}) {
     platform->make = [&] {
       holders.push_back(alive.use_count() - 1);
       return std::make_unique<FaultyBackend>(make_cpu_backend(1), Fault{[alive](const Batch&, int) { return !alive; }});
@@ -310,12 +312,13 @@ TEST_F(Check, HoldsOneBackendAtATime) {
 TEST_F(Check, DigestFollowsEveryBitAndNothingElse) {
   const Report usual = run();
   subject.draft.reset();
-  subject.home.make = make_reference_backend;
+  subject.baseline_platform.make = make_reference_backend;
   options.chain = 2;
   EXPECT_EQ(run().digest, usual.digest);
 
   // The last logits of the second reply.
-  subject.home = faulty("home", 1, {.flips = [](const Batch& batch, int) { return batch.positions.back() == 59; }});
+  subject.baseline_platform =
+      faulty("home", 1, {.flips = [](const Batch& batch, int) { return batch.positions.back() == 59; }});
   const Report flipped = run();
   EXPECT_NE(flipped.digest, usual.digest);
   EXPECT_EQ(flipped.prompt_digest, usual.prompt_digest);
@@ -354,7 +357,7 @@ TEST(CheckReport, NamesTheTokenThatABiasedRuleFavours) {
   EXPECT_THAT(printed(cli::print_check_table, report), HasSubstr("BIASED"));
 }
 
-TEST(FirstDifference, TellsOfAnotherPickAndOfAnEarlyEnd) {
+TEST(FirstDifference, ReportsADifferentTokenAndAnEarlyEnd) {
   Transcript expected;
   expected.rows = {{0.0F, 1}, {1, 1}};
   expected.tokens = {1, 0};

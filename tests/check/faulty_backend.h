@@ -16,7 +16,7 @@ struct Fault {
   std::size_t drops_copies_of = 0;  // KV copies of up to this many slots do nothing
 };
 
-// Another backend, but for its fault. It tells a pass's end by the first logits that are read.
+// Wraps a backend and injects a fault.
 class FaultyBackend final : public Backend {
  public:
   FaultyBackend(std::unique_ptr<Backend> inner, Fault fault) : inner_(std::move(inner)), fault_(std::move(fault)) {}

@@ -103,7 +103,7 @@ def test_the_table_goes_to_standard_output_and_progress_to_standard_error(brinco
         assert f"\n{name} " in done.stdout and f"checking: {name}\n" in done.stderr
 
 
-def test_no_guess_is_no_pass(brinco, tiny):
+def test_a_check_without_guesses_is_incomplete(brinco, tiny):
     crowded = json.dumps({"prompt": tm.random_ids(254)})
     done = brinco.run("check", "-m", tiny, "-t", 1, "--prompts", "-", "--json", stdin=crowded, status=1)
     report = json.loads(done.stdout)
