@@ -24,7 +24,7 @@ class RandomStore final : public TensorStore {
   std::string origin() const override { return "the tiny model"; }
 
   void add(const std::string& name, std::vector<std::int64_t> shape, double mean, double deviation) {
-    // As in GGUF files: a row that is not whole blocks has a simpler type, and values another than queries and keys.
+    // As in GGUF files, the value projection has its own type, and rows that are not whole blocks get a simpler type.
     DType type = is_quantised(model_.stored) && name.ends_with("v_proj.weight") ? DType::kQ6_K : model_.stored;
     if (shape.back() % stored_block(type) != 0) type = DType::kQ5_0;
     if (shape.back() % stored_block(type) != 0 || (is_quantised(type) && shape.size() == 1)) type = DType::kF32;
@@ -119,7 +119,7 @@ void make_t5(const TinyModel& model, ConfigValues& config, RandomStore& store) {
   }
 }
 
-// Each family with Llama's names takes what it knows of these keys and tensors.
+// These keys and tensors serve every family with Llama's names. Each reads only those that it knows.
 void make_llama(const TinyModel& model, ConfigValues& config, RandomStore& store) {
   const TinyShape& shape = model.shape;
   config.values.insert({{"num_hidden_layers", 1.0 * shape.layers},
@@ -181,6 +181,20 @@ void add_phi3(const TinyModel& model, ConfigValues& config, RandomStore& store) 
     store.add_linear(layer + "self_attn.qkv_proj", (shape.heads + 2 * shape.kv_heads) * shape.head_dim, shape.width);
     store.add_linear(layer + "mlp.gate_up_proj", 2 * shape.feed_forward, shape.width);
   }
+}
+
+ConfigValues make_config_and_tensors(const TinyModel& model, RandomStore& store) {
+  ConfigValues config{"the tiny config", {{"model_type", model.family}, {"vocab_size", 1.0 * model.shape.vocab}}};
+  if (model.family == "gpt2") {
+    make_gpt2(model.shape, config, store);
+  } else if (model.family == "t5") {
+    make_t5(model, config, store);
+  } else {
+    make_llama(model, config, store);
+  }
+  if (model.family.starts_with("gemma3")) add_gemma3(model, config, store);
+  if (model.family == "phi3") add_phi3(model, config, store);
+  return config;
 }
 
 }  // namespace
@@ -256,14 +270,18 @@ TinyModel TinyModel::random(std::string_view family, Random& random) {
   return model;
 }
 
-std::unique_ptr<Model> TinyModel::load(Backend& backend) const {
-  ConfigValues config{"the tiny config", {{"model_type", family}, {"vocab_size", 1.0 * shape.vocab}}};
+ConfigValues TinyModel::config() const {
   RandomStore store(*this);
-  family == "gpt2" ? make_gpt2(shape, config, store) : (family == "t5" ? make_t5 : make_llama)(*this, config, store);
-  if (family.starts_with("gemma3")) add_gemma3(*this, config, store);
-  if (family == "phi3") add_phi3(*this, config, store);
+  return make_config_and_tensors(*this, store);
+}
+
+std::unique_ptr<Model> TinyModel::load(Backend& backend, WeightTotals* totals) const {
+  RandomStore store(*this);
+  const ConfigValues settings = make_config_and_tensors(*this, store);
   Weights weights(store, &backend, format);
-  return load_model(config, weights, shape.context);
+  std::unique_ptr<Model> model = load_model(settings, weights, shape.context);
+  if (totals != nullptr) *totals = weights.totals();
+  return model;
 }
 
 std::string TinyModel::describe() const {

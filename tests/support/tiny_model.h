@@ -13,6 +13,7 @@
 #include "base/config_values.h"
 #include "base/tensor.h"
 #include "model/model.h"
+#include "model/weights.h"
 #include "support/random.h"
 
 namespace brinco::testing {
@@ -25,7 +26,7 @@ class MemoryTensor final : public Tensor {
   MemoryTensor(DType stored, std::vector<std::int64_t> dimensions, const std::vector<float>& values);
   void read(std::size_t first, std::size_t count, void* out) const override;
 
-  // A quantised matrix whose bytes come from `draw`, but for scales that keep its values within about `magnitude`.
+  // A quantised matrix whose bytes come from `draw`, except for scales that keep its values within about `magnitude`.
   static MemoryTensor random_blocks(DType stored, std::vector<std::int64_t> dimensions, double magnitude,
                                     const std::function<std::uint64_t()>& draw);
 
@@ -66,7 +67,11 @@ struct TinyModel {
   // Ragged sizes and every option of the family.
   static TinyModel random(std::string_view family, Random& random);
 
-  std::unique_ptr<Model> load(Backend& backend) const;
+  ConfigValues config() const;
+
+  // Also reports what was loaded, if `totals` is not null.
+  std::unique_ptr<Model> load(Backend& backend, WeightTotals* totals = nullptr) const;
+
   std::string describe() const;
 };
 
