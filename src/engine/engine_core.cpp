@@ -32,10 +32,7 @@ EngineCore::EngineCore(Runner& target, Speculator& speculator, const Vocabulary&
       clock_(clock),
       options_(options),
       scratch_(target.shape().vocab) {
-  // A source does not share its last page with the reply.
-  if (target.kv().pool().capacity() < ceil_div(options.context, kPageTokens) + (target.shape().has_encoder() ? 1 : 0)) {
-    fail("the KV cache is too small for a context of ", options.context);
-  }
+  if (!target.kv().fits_context(options.context)) fail("the KV cache is too small for a context of ", options.context);
   if (options_.chunk == 0) options_.chunk = target.max_rows();
   for (int d = 0; d < speculator.size(); ++d) {
     const bool lookup = d == speculator.find("lookup");

@@ -27,24 +27,24 @@ int admit(std::span<Demand> demands, KvCache& cache, int max_rows) {
   int passed_over = 0;
   for (Demand& demand : demands) {
     if (!demand.kv->holds_pages()) {
-      const auto reusable = demand.tokens.first(demand.reusable);
-      const int pages = ceil_div(static_cast<int>(demand.source.size()), kPageTokens) +
-                        ceil_div(demand.unread() + demand.sure_guesses + 1, kPageTokens);
+      const int pages = KvCache::pages_needed(demand.source, demand.unread() + demand.sure_guesses + 1);
       if (rows > 0 && pages > cache.pool().available() - promised_pages) break;
       if (rows >= max_rows) {
-        if (!demand.source.empty() || overtaking_rows >= max_rows || passed_over == kLookAhead) break;
-        if (!overtakes(demand.unread() - cache.cached_prefix(reusable, {}, demand.kv->tenant()), ahead, max_rows)) {
+        if (overtaking_rows >= max_rows || passed_over == kLookAhead) break;
+        const int uncached = cache.prefill_rows(demand.tokens, demand.reusable, demand.source, demand.kv->tenant());
+        if (!overtakes(uncached, ahead, max_rows)) {
           ++passed_over;
           continue;
         }
       }
-      if (!cache.open(*demand.kv, reusable, demand.source)) break;
+      if (!cache.open(*demand.kv, demand.tokens.first(demand.reusable), demand.source)) break;
       if (!cache.reserve(*demand.kv, 1) && !demand.kv->holds_pages()) break;
       demand.reused = demand.kv->depth() - demand.kv->unencoded();
     }
-    if (!demand.decoding() && overtakes(demand.unread(), ahead, max_rows)) overtaking_rows += demand.unread();
+    const int pending = demand.kv->unencoded() + demand.unread();
+    if (!demand.decoding() && overtakes(pending, ahead, max_rows)) overtaking_rows += pending;
     if (!demand.decoding() && ahead == 0) ahead = demand.unread();
-    rows += demand.kv->unencoded() + demand.unread() + demand.sure_guesses;
+    rows += pending + demand.sure_guesses;
     promised_pages += demand.unread() / kPageTokens;
   }
   return ahead;
