@@ -7,10 +7,10 @@
 
 namespace brinco {
 
-// Rows of the longest pass. Past this, reading a prompt gets no faster, and other requests wait longer.
+// The rows of the longest pass. Longer passes make prefill no faster, and make other requests wait longer.
 inline constexpr int kMaxRows = 128;
 
-// How an engine's memory is shared out. It is fixed before any weight is converted.
+// How an engine's memory is divided. It is fixed before any weight is converted.
 struct MemoryPlan {
   int context = 0;
   int pages = 0;       // of each model's cache

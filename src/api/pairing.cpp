@@ -6,10 +6,10 @@
 namespace brinco {
 namespace {
 
-// Below this share of the target's tokens, a draft that took them one for one could not follow the text.
+// Mapping token by token needs the draft to have this share of the target's tokens, or it cannot follow the text.
 constexpr int kLeastPercent = 90;
 
-// A tokenizer that changes this, or lacks a part of it, changes most texts.
+// A tokenizer that cannot encode and decode this text unchanged would damage most texts.
 constexpr std::string_view kOrdinaryText = "Pack my box with 12 jugs (or so),\nand  quiz: \"Who fled over it?\"";
 
 using SharedCheckpoint = std::shared_ptr<const Checkpoint>;

@@ -1,4 +1,4 @@
-// How a draft model fits a target. Loading and `brinco inspect` both go by this.
+// How a draft model fits a target. Loading and `brinco inspect` both use this.
 #pragma once
 
 #include <functional>
@@ -18,7 +18,7 @@ enum class Fit { kSameIds, kMapped, kBridged, kUnusable };
 // "same_ids", "mapped", "bridged" or "unusable".
 const char* fit_name(Fit fit);
 
-// Takes the draft model's runner. The drafter and the maker both refer to the target's checkpoint.
+// Makes a drafter on the draft model's runner. The target's checkpoint must outlive both the maker and the drafter.
 using DrafterMaker = std::function<std::unique_ptr<Drafter>(Runner&)>;
 
 struct Pairing {

@@ -6,10 +6,11 @@
 
 #include "backend/cpu/cpu_backend.h"
 #include "base/fail.h"
+#include "base/hash.h"
+#include "core/scenes.h"
 #include "model/families.h"
 #include "model/loading.h"
 #include "model/runner.h"
-#include "support/rig.h"
 
 namespace brinco::testing {
 namespace {
@@ -117,7 +118,8 @@ void rotate(Floats& qkv, const AttentionSizes& sizes, int position) {
 // The query is that of the last token in `qkv`.
 Floats attend(const States& qkv, const MixedLayer& layer) {
   const AttentionSizes& sizes = layer.attention;
-  const auto seen = std::span(qkv).last(layer.window > 0 ? std::min<std::size_t>(layer.window, qkv.size()) : qkv.size());
+  const auto seen =
+      std::span(qkv).last(layer.window > 0 ? std::min<std::size_t>(layer.window, qkv.size()) : qkv.size());
   Floats out(sizes.query_width());
   for (int head = 0; head < sizes.heads; ++head) {
     const float* query = &qkv.back()[head * sizes.head_dim];
@@ -190,14 +192,16 @@ Outputs run_in_chunks(Backend& backend, const Model& model, const std::vector<To
 void expect_near(const States& actual, const States& expected, const std::string& what) {
   ASSERT_EQ(actual.size(), expected.size()) << what;
   for (std::size_t row = 0; row < actual.size(); ++row) {
-    ASSERT_THAT(actual[row], ::testing::Pointwise(::testing::FloatNear(1e-3F), expected[row])) << what << ", row " << row;
+    ASSERT_THAT(actual[row], ::testing::Pointwise(::testing::FloatNear(1e-3F), expected[row]))
+        << what << ", row " << row;
   }
 }
 
 TEST(MixedLayers, LogitsAndTapsFollowTheFormulas) {
   const std::vector<Token> tokens = random_tokens(70, kMixedVocab, 1);
   const auto backend = make_reference_backend();
-  const Outputs outputs = run_in_chunks(*backend, *load_mixed_model(*backend), tokens, 9, 9, {0, 1, 2, 3, kFinalStateTap});
+  const Outputs outputs =
+      run_in_chunks(*backend, *load_mixed_model(*backend), tokens, 9, 9, {0, 1, 2, 3, kFinalStateTap});
 
   const Floats embedding = named_values("embedding", kMixedVocab, kMixedWidth);
   States states;

@@ -33,7 +33,8 @@ TEST(CacheGroups, GemmaDeclaresItsWindowLayersApart) {
 TEST(CacheGroups, T5sSourceAndEncoderTakeNoMemoryBeyondTheDecodersPages) {
   ModelShape shape = shape_without_tensors(TinyModel{.family = "t5", .seed = 2}.config());
   ASSERT_EQ(shape.encoder_layers, 3);
-  EXPECT_THAT(shape.cache.groups(), ElementsAre(group_is(CacheKind::kAllPositions, 2), group_is(CacheKind::kSource, 2)));
+  EXPECT_THAT(shape.cache.groups(),
+              ElementsAre(group_is(CacheKind::kAllPositions, 2), group_is(CacheKind::kSource, 2)));
   EXPECT_EQ(shape.cache.pages_for_context(2 * kPageTokens), 3);
   constexpr std::size_t kValuesPerToken = std::size_t{2} * 2 * 4 * 32;  // keys and values, layers, heads, padded size
   EXPECT_EQ(shape.work.cache_bytes_per_token, kValuesPerToken * 4);
@@ -96,7 +97,8 @@ TEST(ConfigOnly, IgnoresUnsupportedOptionsThatChangeNoSize) {
 
 TEST(ConfigOnly, ReadsAnUnknownDenseTypeAsALlamaAndRefusesExperts) {
   ConfigValues config{
-      "config.json", {{"model_type", "other"}, {"n_layer", 3.0}, {"n_embd", 64.0}, {"n_head", 2.0}, {"vocab_size", 100.0}}};
+      "config.json",
+      {{"model_type", "other"}, {"n_layer", 3.0}, {"n_embd", 64.0}, {"n_head", 2.0}, {"vocab_size", 100.0}}};
   const ModelShape shape = shape_without_tensors(config);
   EXPECT_EQ(shape.context, 4096);
   EXPECT_EQ(shape.work.row_parameters, 3 * (4 * 64 * 64 + 3 * 64 * 256) + 64 * 100);
