@@ -93,6 +93,23 @@ TEST(Allocation, SeveralRequests) { expect_no_allocation(3, kSampled, {}); }
 TEST(Allocation, Bridged) { expect_no_allocation(3, kSampled, {}, "llama", true); }
 TEST(Allocation, WithAnEncoder) { expect_no_allocation(3, kSampled, {}, "t5"); }
 
+TEST(Allocation, APassWithTaps) {
+  const auto backend = make_cpu_backend(1);
+  const auto model = TinyModel().load(*backend);
+  Runner runner(*backend, *model, {.pages = 2});
+  const std::vector<int> taps = {0, kFinalStateTap};
+  const std::vector<Token> tokens(20);
+  KvSequence sequence(64);
+  runner.set_taps(taps);
+  const auto before = allocations.load();
+  runner.set_taps({});
+  runner.read(sequence, tokens);
+  runner.set_taps(taps);
+  runner.read(sequence, tokens);
+  EXPECT_EQ(allocations.load(), before);
+  runner.kv().close(sequence);
+}
+
 // Every place in a string with a limit on its length is a new state, with a mask of its own.
 TEST(Allocation, UnderASchema) {
   std::vector<std::string> pieces(0x100);

@@ -68,7 +68,7 @@ Bits products(Backend& backend, const Tensor& tensor, DType type, const std::fun
   return bits;
 }
 
-// Of weights that are made as the activations are.
+// Products whose weights are generated in the same way as the activations.
 Bits products(Backend& backend, DType type, int outputs, int inputs,
               const std::function<std::vector<float>(int)>& make) {
   const MemoryTensor tensor(is_quantised(type) ? DType::kF32 : type, {outputs, inputs}, make(outputs * inputs));

@@ -1,4 +1,4 @@
-// As much of a test framework as these programs need, since a machine with a GPU may have none.
+// A minimal test framework, since a machine with a GPU may not have GoogleTest.
 #pragma once
 
 #include <cstdio>
@@ -11,7 +11,7 @@
 
 namespace brinco::testing {
 
-// It fails by throwing.
+// A check fails by throwing.
 struct Check {
   std::string name;
   std::function<void()> run;

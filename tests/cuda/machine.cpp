@@ -47,7 +47,7 @@ void Machine::release(const std::byte* address) {
 
 void Machine::fault(const char* what) {
   if (!in_fiber_) fail("emulated GPU: ", what);
-  // A kernel's frames have no destructors, so its fibers can simply be left.
+  // A kernel's frames have no destructors, so its fibers can be abandoned.
   fault_ = what;
   _longjmp(scheduler_, 1);
 }
@@ -95,7 +95,7 @@ void Machine::run(cuda::Dim3 grid, int threads, void* shared, std::size_t shared
   }
 }
 
-// Forwards or backwards, from anywhere.
+// Visits forwards or backwards, from a varying start.
 int Machine::in_turn(int turn, int count) const {
   return (static_cast<int>(order_ >> 40) + (order_ % 2 == 0 ? turn : count - turn)) % count;
 }
@@ -112,7 +112,7 @@ void Machine::run_block() {
   }
 }
 
-// As far as it can go without the others.
+// Runs until it has to wait for the others.
 void Machine::run_warp(int warp) {
   Thread* lanes = &threads_[warp * kWarp];
   while (true) {

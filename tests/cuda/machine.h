@@ -17,16 +17,16 @@ namespace brinco::testing {
 
 class Machine {
  public:
-  // CUDA's own.
+  // CUDA's limits.
   static constexpr int kMostThreads = 1024;
   static constexpr int kMostGridSide = 65535;
   static constexpr std::size_t kMostSharedBytes = 48 << 10;
   static constexpr std::size_t kMostArgumentBytes = 4096;
 
-  // Where a thread stops for the others.
+  // The points at which a thread waits for others.
   enum class Meeting { kEnd, kBlock, kWarp, kShuffle, kMax };
 
-  // The one whose launch is running.
+  // The machine whose launch is running.
   static inline Machine* current = nullptr;
 
   // Filled with NaN.
@@ -109,7 +109,7 @@ class Machine {
     int thread = 0;
   };
 
-  // Of four bytes of shared memory.
+  // The last accesses to four bytes of shared memory.
   struct Cell {
     Access read;
     Access write;  // at kNever while a copy is on its way

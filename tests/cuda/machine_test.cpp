@@ -1,4 +1,4 @@
-// The emulation is worth only what it notices, so each of its rules meets a kernel that breaks it.
+// Checks that the emulation notices faults: for each of its rules there is a kernel that breaks it.
 #include "cuda/checks.h"
 #include "cuda/host_simt.h"
 
@@ -21,7 +21,7 @@ struct ProbeKernel {
   static void run(const Probe& probe, Shared& shared) { probe.body(probe.data, shared); }
 };
 
-// On fresh memory with a float for each thread. Returns the first of those.
+// Runs a kernel on fresh memory with a float for each thread, and returns the first float.
 float run(Body body, Dim3 grid = {4}, int threads = ProbeKernel::kMostThreads) {
   Machine machine;
   auto* data = reinterpret_cast<float*>(machine.allocate(ProbeKernel::kMostThreads * sizeof(float)));

@@ -23,7 +23,7 @@ using Floats = std::vector<float>;
 constexpr DType kTypes[] = {DType::kF32, DType::kF16, DType::kBF16, DType::kQ8_0, DType::kQ4_0};
 constexpr float kNan = std::numeric_limits<float>::quiet_NaN();
 
-// Shares of the largest result.
+// Tolerances, as shares of the largest result.
 constexpr float kEqual = 0;
 constexpr float kReordered = 2e-5F;
 constexpr float kWholeModel = 1e-4F;
@@ -144,7 +144,7 @@ void add_products(std::vector<Check>& checks, bool large) {
   }
 }
 
-// Gives back every weight, so it also checks packing and conversion.
+// Reads back every weight, so it also checks packing and conversion.
 void embed(Scene& s, const Tensor& tensor, DType type) {
   const auto table = s.backend.load(tensor, type);
   std::vector<int> ids(table->outputs);
@@ -224,7 +224,7 @@ void store_batch(Scene& s, const Batch& batch, KvStore& store) {
   s.backend.store_kv(both.columns(1 + width, width), both.columns(1, width), batch, 0, store);
 }
 
-void spoil_cache(Scene& s, int pages, KvStore& store) {
+void fill_cache_with_nan(Scene& s, int pages, KvStore& store) {
   std::vector<int> all(pages);
   std::iota(all.begin(), all.end(), 0);
   const std::vector<Token> tokens(pages * kPageTokens);
@@ -244,7 +244,7 @@ void attend(Scene& s, const AttentionCase& c) {
   constexpr int kReach = 2 * kPageTokens;
   const int pages = ceil_div(c.known, kPageTokens) + 2 * ceil_div(c.source, kPageTokens) + 3;
   KvCache cache(s.backend, CacheLayout(c.shape), pages, 0);
-  spoil_cache(s, pages, cache.store());
+  fill_cache_with_nan(s, pages, cache.store());
   const std::vector<Token> source(c.source);
   std::array<KvSequence, 2> sequences = {KvSequence(c.source + 2 * kPageTokens), KvSequence(c.source + c.known + 64)};
   Batch batch;
@@ -325,8 +325,10 @@ void run_model(Scene& s, std::string_view family) {
   runner.read(sequence, std::span(tokens).first(33));
   runner.kv().reserve(sequence, 5);
   runner.kv().add_trunk(sequence, std::span(tokens).last(5), 2, runner.batch());
+  runner.set_taps(std::vector{0});
   runner.run();
   for (int row = 0; row < 2; ++row) std::ranges::copy(runner.logits(row), std::back_inserter(s.results));
+  for (int row = 0; row < 5; ++row) std::ranges::copy(runner.tap(0, row), std::back_inserter(s.results));
   runner.kv().close(sequence);
 }
 

@@ -10,7 +10,7 @@
 
 namespace brinco::testing {
 
-// Gives the bits that every subject must.
+// The backend whose bits every subject must equal.
 std::unique_ptr<Backend> make_oracle();
 
 std::vector<std::string> subject_names();

@@ -36,7 +36,7 @@ class ToyTokenizer final : public Vocabulary {
   std::string_view bytes(Token token) const override { return piece(token).starts_with("<|") ? "" : piece(token); }
   std::string_view piece(Token token) const override { return pieces_[token]; }
 
-  // It refers to this tokenizer.
+  // This tokenizer must outlive the result.
   TextCodec codec() {
     return {*this, size(), [this](std::string_view text, std::vector<Token>& out) {
               encoded_bytes += text.size();

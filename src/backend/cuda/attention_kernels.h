@@ -23,7 +23,7 @@ static_assert(kPageTokens == kWarp, "a lane scores one position of a span");
 
 constexpr int tasks_of_row(const Attend& op) { return ceil_div(op.heads / op.cache.shape.heads, kTaskQueries); }
 
-// Negative floats rank as integers do once all but their sign is flipped.
+// Negative floats compare like integers once every bit but the sign is flipped.
 BRINCO_DEVICE float warp_highest(float value) {
   const auto flip = [](int bits) { return bits < 0 ? bits ^ 0x7fffffff : bits; };
   return std::bit_cast<float>(flip(warp_max(flip(std::bit_cast<int>(value)))));
@@ -83,7 +83,7 @@ struct AttendKernel {
 
   // Sums over the head in ascending order, as the reference does.
   static BRINCO_DEVICE Quad score(const Attend& op, int slot, const Space& space) {
-    constexpr int kWords = 8;  // asked for together
+    constexpr int kWords = 8;  // loaded together
     constexpr int kWordFloats = kWordBytes / kFloatBytes;
     const int words = op.cache.head_bytes() / kWordBytes;
     const auto* key = reinterpret_cast<const Word*>(op.cache.key(op.attention.layer, block_index().y, slot, 0));
@@ -113,7 +113,7 @@ struct AttendKernel {
     }
   }
 
-  // Gives this lane's weights, and brings what was summed before to the new maximum.
+  // Returns this lane's softmax weights, and rescales the earlier sums to the new maximum.
   static BRINCO_DEVICE Quad weigh(const Quad& scores, bool visible, State& state) {
     Quad weights;
     BRINCO_UNROLL
@@ -129,10 +129,10 @@ struct AttendKernel {
     return weights;
   }
 
-  // Of the span's first `positions`, in ascending order. A lane has four columns of each slice.
+  // Adds the values of the span's first `positions`, in ascending order. A lane has four columns of each slice.
   static BRINCO_DEVICE void add_values(const Attend& op, int positions, const Space& space, State& state) {
     using Columns = Pack<std::uint32_t, kFloatBytes>;
-    constexpr int kPositions = 32 / kFloatBytes / kSlices;  // asked for together
+    constexpr int kPositions = 32 / kFloatBytes / kSlices;  // loaded together
     BRINCO_UNROLL_BY(1)
     for (int done = 0; done < positions; done += kPositions) {
       Columns loaded[kPositions][kSlices];
@@ -191,7 +191,7 @@ struct AttendKernel {
     load_queries(op, task, space);
     State state{{{kNoScore, kNoScore, kNoScore, kNoScore}}};
     for (; span * kPageTokens <= sight.last; span += kAttentionParts) {
-      // A lane out of sight repeats the nearest position in it, with no weight. So no unused slot is ever read.
+      // A masked lane reads the nearest visible position with a weight of 0, so no unused slot is ever read.
       const int own = span * kPageTokens + lane_index();
       const int position = greater(sight.first, lesser(own, sight.last));
       const int slot = slot_at(op, row, position);
@@ -207,7 +207,7 @@ struct AttendKernel {
   }
 };
 
-// Adds up the parts that a row has, from that of its first span on. A thread's column is a Quad of one head.
+// Merges a row's parts, starting with the part of its first span. A thread's column is a Quad of one head.
 struct MergeAttentionKernel : ColumnKernel {
   static BRINCO_DEVICE void run(const MergeAttention& merge, Shared& /*shared*/) {
     const Attend& op = merge.attend;

@@ -19,13 +19,13 @@ using Place = Device::Place;
 
 constexpr std::size_t kMebibyte = 1 << 20;
 
-// Partial sums of 128 rows of an 8B model. More rows than fit take several launches.
+// Holds the partial sums of 128 rows of an 8B model. More rows than fit take several launches.
 constexpr std::size_t kScratchBytes = 72 * kMebibyte;
 
 // Copies to the device pass through this much pinned memory.
-constexpr std::size_t kOutboxBytes = 8 * kMebibyte;
+constexpr std::size_t kStagingBytes = 8 * kMebibyte;
 
-// Kept from the memory plan: for padding, the driver's rounding of each allocation, and the kernels' code.
+// Withheld from the memory plan, for padding, the driver's rounding of each allocation, and the kernels' code.
 constexpr std::size_t kReservedBytes = 768 * kMebibyte;
 
 // Groups of rows in one launch of a product.
@@ -110,7 +110,7 @@ struct DeviceKv final : KvStore {
   Cache cache;
 };
 
-// Null for null.
+// Returns null for a null buffer.
 float* floats(const Buffer* buffer) {
   return buffer == nullptr ? nullptr : static_cast<const DeviceBuffer*>(buffer)->memory.data<float>();
 }
@@ -124,7 +124,7 @@ class CudaBackend final : public Backend {
   CudaBackend(std::unique_ptr<Device> device, int threads)
       : device_(std::move(device)),
         pool_(threads),
-        outbox_(*device_, Place::kPinned, "copies", share_of_memory(kOutboxBytes)),
+        staging_(*device_, Place::kPinned, "copies", share_of_memory(kStagingBytes)),
         row_(*device_, Place::kPinned, "logits"),
         scratch_(*device_, Place::kDevice, "partial sums", share_of_memory(kScratchBytes)),
         arrivals_(*device_, Place::kDevice, "counters", sizeof(unsigned) * kMostGroups * kMostSplitPanels),
@@ -140,7 +140,7 @@ class CudaBackend final : public Backend {
 
   void finish() override {
     device_->finish();
-    outbox_used_ = 0;
+    staging_used_ = 0;
   }
 
   std::unique_ptr<Buffer> allocate(std::size_t count) override {
@@ -182,7 +182,7 @@ class CudaBackend final : public Backend {
     return matrix;
   }
 
-  // Only sequences that share pages can list more of them than this.
+  // Reserves the batch table. It has to grow later only if many sequences share pages.
   void expect_rows(int rows) override {
     const std::size_t ints = static_cast<std::size_t>(rows) * (kRowInts + kMaxGuesses) + std::size_t{8} * most_pages_;
     packed_batch_.reserve(ints);
@@ -293,20 +293,20 @@ class CudaBackend final : public Backend {
     return static_cast<int>(std::min<std::size_t>(wanted, scratch_.size() / bytes));
   }
 
-  // What is in the outbox stays until the queue has been waited for.
+  // Staged bytes must stay in place until finish() has waited for their copies.
   void upload(std::span<const std::byte> bytes, std::byte* to) {
     while (!bytes.empty()) {
-      const std::size_t size = std::min(bytes.size(), outbox_.size());
-      if (outbox_used_ + size > outbox_.size()) finish();
-      std::memcpy(outbox_.data() + outbox_used_, bytes.data(), size);
-      device_->upload(to, outbox_.data() + outbox_used_, size);
-      outbox_used_ += size;
+      const std::size_t size = std::min(bytes.size(), staging_.size());
+      if (staging_used_ + size > staging_.size()) finish();
+      std::memcpy(staging_.data() + staging_used_, bytes.data(), size);
+      device_->upload(to, staging_.data() + staging_used_, size);
+      staging_used_ += size;
       bytes = bytes.subspan(size);
       to += size;
     }
   }
 
-  // Every layer brings the same batch, and only the first sends it. Nothing tells when a pass begins but the contents.
+  // Uploads the batch only if it has changed, which is once in a pass. A backend is not told when a pass begins.
   BatchTable send(const Batch& batch) {
     pack_batch(batch, packed_batch_);
     if (packed_batch_ != sent_batch_) {
@@ -318,7 +318,7 @@ class CudaBackend final : public Backend {
     return {table_.data<RowEntry>(), table_.data<int>()};
   }
 
-  // Launches `op` with the moves that are not onto themselves, in order.
+  // Launches `op` with the moves in order, skipping those whose source is their destination.
   template <typename Op, typename MoveAt>
   void move(Op op, std::size_t count, const MoveAt& move_at) {
     for (std::size_t i = 0; i < count; ++i) {
@@ -333,8 +333,8 @@ class CudaBackend final : public Backend {
 
   std::unique_ptr<Device> device_;
   ThreadPool pool_;
-  Allocation outbox_;
-  std::size_t outbox_used_ = 0;
+  Allocation staging_;
+  std::size_t staging_used_ = 0;
   Allocation row_;
   Allocation scratch_;
   Allocation arrivals_;

@@ -9,8 +9,8 @@ namespace cuda {
 class Device;
 }
 
-// On the first GPU; throws the reason if there is none. Its bits depend on no other row, but differ from the
-// reference's by rounding. `threads` convert the weights.
+// A backend on the first GPU. Throws if there is none. A row's bits depend on no other row, but differ from the
+// reference's by rounding. `threads` is the number of host threads that convert the weights.
 std::unique_ptr<Backend> make_cuda_backend(int threads);
 
 // The same on any device.

@@ -9,7 +9,7 @@
 namespace brinco::cuda {
 
 // One GPU with one queue. Copies and launches return at once and run in order, and a failure may be thrown by any later
-// call. One thread at a time, though not always the same.
+// call. Only one thread may use it at a time.
 class Device {
  public:
   enum class Place { kDevice, kPinned };  // pinned memory is the host's, and the only kind that copies may use
@@ -36,7 +36,7 @@ class Device {
   virtual void finish() = 0;
 };
 
-// The first GPU that CUDA_VISIBLE_DEVICES leaves. Throws the reason if there is none, or if the build lacks CUDA.
+// The first GPU that CUDA_VISIBLE_DEVICES allows. Throws if there is none, or if the build lacks CUDA.
 std::unique_ptr<Device> open_gpu();
 
 }  // namespace brinco::cuda

@@ -128,7 +128,7 @@ class Gpu final : public Device {
   Gpu() {
     require_gpu();
     check(cudaGetDeviceProperties(&properties_, 0), "to describe itself");
-    // The first call that needs a context, and so the first to find a GPU that is full or taken.
+    // The first call that needs a context, and so the first to find a GPU that is full or in exclusive use.
     if (const cudaError_t status = cudaSetDevice(0); status != cudaSuccess) {
       fail("the GPU ", name(), " cannot be used: ", cudaGetErrorString(status));
     }

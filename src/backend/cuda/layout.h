@@ -20,7 +20,7 @@ struct View {
 
 // A matrix is panels of outputs, and a panel is a tile for each block of inputs. A warp takes a tile, and each lane
 // kLaneOutputs neighbours in it. The lanes' words alternate, so that a warp's load is 512 consecutive bytes. A
-// quantised tile ends with a half for each output, its scale. Padding is zeros.
+// quantised tile ends with an F16 scale for each output. Padding is zeros.
 inline constexpr int kLaneOutputs = 4;
 inline constexpr int kPanel = kWarp * kLaneOutputs;
 
@@ -31,13 +31,13 @@ constexpr int weight_bits(DType type) {
   return 8 * static_cast<int>(float_bytes(type));
 }
 
-// Of one lane in one tile.
+// The size of one lane's share of a tile.
 constexpr int lane_words(DType type) { return kLaneOutputs * kBlock * weight_bits(type) / 8 / kWordBytes; }
 
 constexpr int scale_offset(DType type, int output) { return lane_words(type) * kWarp * kWordBytes + 2 * output; }
 constexpr int tile_bytes(DType type) { return scale_offset(type, is_quantised(type) ? kPanel : 0); }
 
-// A lane has its floats input by input, and its integers output by output. Those are signed. In Q4_0 the first half of
+// A lane stores floats input by input, and signed integers output by output. In Q4_0 the first half of
 // a block has the low nibbles, and the second the high ones.
 constexpr int weight_offset(DType type, int output, int input) {
   const int own = output % kLaneOutputs;

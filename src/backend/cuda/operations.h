@@ -19,7 +19,7 @@ struct Embed {
   int ids[kListSize];
 };
 
-// Made one after another.
+// The moves take effect in order.
 struct Moves {
   int count;
   SlotCopy list[kListSize];
@@ -104,7 +104,7 @@ struct Multiply {
 inline constexpr int kAttentionParts = 32;
 inline constexpr int kMostHeadDim = 512;
 
-// Leaves, for each query and part, the weighted values and then a Quad with the highest score and the weights' total.
+// Writes, for each query and part, the weighted values and then a Quad with the highest score and the weights' total.
 struct Attend {
   View queries;
   int rows;

@@ -19,7 +19,7 @@ void pack_block(const Tensor& tensor, const std::byte* row, int block, int outpu
     const StoredBlock stored = tensor.type == kType ? read_block(kType, row, block) : quantise_block(kType, values);
     std::memcpy(tile + scale_offset(kType, output), &stored.scale, sizeof stored.scale);
     for (int i = 0; i < kBlock; ++i) {
-      // Flipping its top bit takes the offset from a level.
+      // Flipping a level's top bit subtracts its offset.
       const auto level = static_cast<std::byte>(stored.levels[i] ^ format_of(kType).offset);
       tile[weight_offset(kType, output, i)] |= kType == DType::kQ4_0 && i >= kBlock / 2 ? level << 4 : level;
     }
@@ -64,7 +64,8 @@ void pack_panel(const Tensor& tensor, DType type, int panel, std::byte* tiles) {
   }
 }
 
-// Gives the busiest core of an H100 the least to do, whichever GPU it runs on. A core runs two blocks at once.
+// Minimises the work of an H100's busiest multiprocessor, which runs two blocks at once. Other GPUs use the same
+// splits, so that all give the same bits.
 int splits_of(const Tiles& weights) {
   constexpr int kCores = 132;
   constexpr int kMostSplits = 16;

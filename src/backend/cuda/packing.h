@@ -11,8 +11,8 @@ namespace brinco::cuda {
 // Reads the outputs of one panel of `tensor`, and writes all of its tiles in `type`.
 void pack_panel(const Tensor& tensor, DType type, int panel, std::byte* tiles);
 
-// Into how many splits a product with these weights cuts its inputs. This fixes the order of its sums, so it depends on
-// nothing but their shape.
+// The number of splits that a product cuts its inputs into. It fixes the order of the sums, so it depends only on the
+// shape of the weights.
 int splits_of(const Tiles& weights);
 
 // No product with several splits has more panels than this.

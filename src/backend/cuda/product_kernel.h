@@ -1,8 +1,8 @@
 // The matrix product. The grid is (group of rows, split, panel), so the groups that need a tile run side by side.
 //
-// The blocks of inputs are dealt in equal runs to the warps of all splits. A warp sums its run from 0 as the reference
-// does, a split adds up its warps, and the splits are added last, all in ascending order. The runs depend on the
-// matrix's shape alone. `kRows` only says how many rows share the weights while those are in registers.
+// The blocks of inputs are divided in equal runs among the warps of all splits. A warp sums its run from 0 as the
+// reference does, a split adds up its warps, and the splits are added last, all in ascending order. The runs depend on
+// the matrix's shape alone. `kRows` only says how many rows share the weights while those are in registers.
 #pragma once
 
 #include <bit>
@@ -16,13 +16,14 @@ struct ProductKernel {
   static constexpr int kMostThreads = kProductWarps * kWarp;
   static constexpr int kBlocksPerCore = 2;
 
-  // Of each lane's float weights, on their way from memory. Two blocks keep up to 64 KiB in flight for each core.
+  // A ring buffer holds each lane's float weights while they load. Two blocks keep up to 64 KiB in flight for each
+  // core.
   static constexpr int kRingWords = 8;
 
-  // The warps' sums meet this many rows at a time.
+  // The warps' sums are combined for this many rows at a time.
   static constexpr int kRoundRows = lesser(kRows, 8);
 
-  // Each warp's own. With 16 rows they fill the 48 KiB that any block may have.
+  // Each warp has its own. With 16 rows they fill the 48 KiB that any block may have.
   struct Space {
     SharedArray<kRows * kBlock * sizeof(float)> inputs;  // one block of each row
     SharedArray<kRingWords * kWarp * kWordBytes> ring;   // and afterwards the sums
@@ -50,7 +51,7 @@ struct ProductKernel {
   static constexpr int kStepWords = lane_words(kType) * kStepInputs / kBlock;
   static constexpr int kBlockSteps = kBlock / kStepInputs;
 
-  // A lane reads back only what it asked for itself, so the ring needs no barrier.
+  // A lane reads only what it copied itself, so the ring needs no barrier.
   static BRINCO_DEVICE int ring_index(int step, int word) {
     return (static_cast<int>(static_cast<unsigned>(step) * kStepWords % kRingWords) + word) * kWarp + lane_index();
   }
@@ -86,7 +87,7 @@ struct ProductKernel {
   static BRINCO_DEVICE void add_floats(const Multiply& op, int first, int end, Space& space, Sums& sums) {
     constexpr int kRingSteps = kRingWords / kStepWords;
     const Word* words = reinterpret_cast<const Word*>(op.weights.tile(block_index().z, first)) + lane_index();
-    int steps = (end - first) * kBlockSteps;  // like `words`, from the block in hand on
+    int steps = (end - first) * kBlockSteps;  // like `words`, counted from the current block
     BRINCO_UNROLL
     for (int step = 0; step < kRingSteps; ++step) fetch_step(words, step, steps, space);
 
@@ -222,7 +223,7 @@ struct ProductKernel {
     }
   }
 
-  // By whichever block ends last, which saves a launch. The order of the sum does not depend on which that is.
+  // The block that ends last adds the splits, which saves a launch. The order of the sum is the same for any block.
   static BRINCO_DEVICE void add_up_splits(const Multiply& op, Shared& shared) {
     auto& is_last = shared.warps[0].inputs;
     fence();

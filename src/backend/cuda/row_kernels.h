@@ -64,7 +64,7 @@ struct MoveRowsKernel : ColumnKernel {
   }
 };
 
-// Likewise. The grid's y is the layer, and a column is one word of a key and of a value.
+// Also keeps its moves in order. The grid's y is the layer, and a column is one word of a key and of a value.
 struct MoveSlotsKernel : ColumnKernel {
   static BRINCO_DEVICE void run(const MoveSlots& op, Shared& /*shared*/) {
     const Cache& cache = op.cache;
@@ -145,7 +145,7 @@ struct StoreKvKernel : ColumnKernel {
 struct NormaliseKernel {
   static constexpr int kMostThreads = 1024;
   static constexpr int kBlocksPerCore = 1;
-  static constexpr int kTerms = 4;  // that a thread asks for before it waits
+  static constexpr int kTerms = 4;  // that a thread loads before it waits
 
   using Sums = SharedArray<kMostThreads / kWarp * sizeof(float)>;
   struct Shared {
@@ -155,7 +155,7 @@ struct NormaliseKernel {
 
   static constexpr int threads_for(int width) { return lesser(ceil_div(width, kTerms * kWarp) * kWarp, kMostThreads); }
 
-  // Of the values less `mean`, or of their squares.
+  // The sum of the values minus `mean`, or of their squares.
   static BRINCO_DEVICE float average(const float* x, int width, float mean, bool square, Sums& sums) {
     float own = 0;
     for (int first = thread_index(); first < width; first += kTerms * block_threads()) {

@@ -1,4 +1,4 @@
-// All that a kernel may ask of the machine. gpu.cu defines it for a GPU, and tests/cuda for the host.
+// The GPU primitives that kernels may use. gpu.cu defines it for a GPU, and tests/cuda for the host.
 //
 // A kernel is a struct with a `Shared` type, the launch bounds kMostThreads and kBlocksPerCore, and
 // run(operation, shared). It reaches memory only through these functions, so that the host can check every access.
@@ -39,12 +39,12 @@ BRINCO_DEVICE T load(const T* from);
 template <typename T>
 BRINCO_DEVICE void store(T* to, T value);
 
-// For what no kernel writes and this block needs once. It does not displace anything from the first-level cache.
+// For read-only data that this block needs once. The load bypasses the L1 cache.
 BRINCO_DEVICE Word load_once(const Word* from);
 
-// Between the blocks of one launch. Each stores its results and calls fence(); after a barrier, one of its threads
-// calls arrive(). That is true for the last of `expected` blocks, which then reads the others' with load_fresh().
-// The counter starts at 0 and ends there.
+// Passing results between the blocks of one launch. Each block stores its results and calls fence(); after a barrier,
+// one of its threads calls arrive(). That is true for the last of `expected` blocks, which then reads the others' with
+// load_fresh(). The counter starts at 0 and ends there.
 BRINCO_DEVICE void fence();
 BRINCO_DEVICE bool arrive(unsigned* counter, int expected);
 BRINCO_DEVICE Quad load_fresh(const Quad* from);

@@ -1,4 +1,4 @@
-// The sizes in which a GPU works.
+// The sizes of a GPU's warps and loads.
 #pragma once
 
 #include <cstdint>
