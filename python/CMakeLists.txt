@@ -9,6 +9,7 @@ endif()
 execute_process(COMMAND ${Python_EXECUTABLE} -m nanobind --cmake_dir
   OUTPUT_VARIABLE nanobind_DIR OUTPUT_STRIP_TRAILING_WHITESPACE COMMAND_ERROR_IS_FATAL ANY)
 find_package(nanobind CONFIG REQUIRED)
+find_package(nlohmann_json 3.10 REQUIRED) # for the declarations in options/values.h
 
 # A new source file goes here, and its bind_ function into native/module.h and native/module.cpp.
 nanobind_add_module(brinco_python NB_SUPPRESS_WARNINGS NOMINSIZE
@@ -16,7 +17,7 @@ nanobind_add_module(brinco_python NB_SUPPRESS_WARNINGS NOMINSIZE
   native/module.cpp
   native/service.cpp
   native/stream.cpp)
-target_link_libraries(brinco_python PRIVATE brinco_shared)
+target_link_libraries(brinco_python PRIVATE brinco_shared nlohmann_json::nlohmann_json)
 add_dependencies(brinco_python brinco_launcher)
 set(package ${CMAKE_CURRENT_BINARY_DIR}/brinco)
 set_target_properties(brinco_python PROPERTIES

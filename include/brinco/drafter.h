@@ -10,10 +10,10 @@
 
 namespace brinco {
 
-// One request, as far as it has come. `tokens` lasts for the call.
+// The current state of one request. `tokens` is valid only during the call.
 struct DraftRequest {
-  std::uint64_t id = 0;           // an engine never gives a drafter the same one for two requests
-  std::uint64_t tenant = 0;       // equal for equal cache salts; what is kept of a request may serve only its tenant
+  std::uint64_t id = 0;           // unique among the requests of one engine
+  std::uint64_t tenant = 0;       // equal for equal cache salts; state kept from a request may serve only its tenant
   std::span<const Token> tokens;  // the prompt, and the reply so far; from call to call it only grows
   int prompt_size = 0;
   int max_depth = 0;  // tokens of a branch beyond this many are ignored
@@ -22,7 +22,7 @@ struct DraftRequest {
 // Tokens that may follow DraftRequest::tokens.
 struct Branch {
   std::vector<Token> tokens;
-  std::vector<float> confidence{};  // if known, each token's chance given those before it; it may be rough
+  std::vector<float> confidence{};  // optional: each token's probability given those before it; may be rough
 };
 
 // Guesses what the target will write. It cannot change that: a wrong guess is dropped, a branch ends before an id that
@@ -41,7 +41,7 @@ class CustomDrafter {
   // once a round, and less often if it takes more time than it saves.
   virtual std::vector<Branch> guess(const DraftRequest& request) = 0;
 
-  // The last call about a request that guess() has seen, however that ended. It holds all its tokens.
+  // Called once when a request that guess() has seen ends, for any reason. `request` holds all its tokens.
   virtual void release(const DraftRequest& /*request*/) {}
 
   // From Engine::forget: drop what is remembered of ended requests.

@@ -6,10 +6,12 @@
 #include <memory>
 #include <optional>
 #include <string>
+#include <string_view>
 #include <vector>
 
 #include "brinco/download.h"
 #include "brinco/error.h"
+#include "brinco/reply.h"
 #include "brinco/request.h"
 
 namespace brinco {
@@ -32,12 +34,50 @@ struct EngineOptions {
   std::function<void(const std::string& line)> on_notice;  // things a user should know, such as a context cut short
   std::uint64_t memory = 0;    // bytes for weights, caches and work; 0 is what the system has available
   int cache_tokens = 0;        // of all requests together; 0 is what `memory` leaves, or up to eight contexts
-  bool keep_prefixes = false;  // unless those two size the cache, idle prefixes may take the weights' size, not 5%
+  bool keep_prefixes = false;  // if those two are 0: idle prefixes may take 100% of the weights' size, not 5%
   std::vector<std::shared_ptr<CustomDrafter>> drafters{};  // at most four, which work beside the built-in ones
   std::function<void()> on_loading{};  // called between tensors; like on_download, it may throw to end the load
 };
 
-// One reply in the making. Destroying it cancels the request. It may outlive its engine, which cancels it too.
+// One loaded model.
+struct ModelInfo {
+  std::string path;    // its folder or GGUF file
+  std::string format;  // of its weights in memory, such as "q8_0"
+  std::uint64_t weight_bytes = 0;
+  std::uint64_t kv_bytes_per_token = 0;
+};
+
+// Facts about an engine that are fixed when it loads.
+struct EngineInfo {
+  ModelInfo model;
+  std::optional<ModelInfo> draft;
+  std::string known_draft;    // the hub name that the draft "auto" stands for; empty if none is known
+  std::string backend;        // the device, its instruction set and its threads, for display
+  Sampling default_sampling;  // what the model's generation_config.json sets
+  bool has_encoder = false;   // true for encoder-decoder models, such as T5
+  int tokenizer_size = 0;     // ids that the tokenizer knows; the model's vocabulary may be padded beyond them
+  int max_context = 0;        // the largest EngineOptions::context that the model allows
+
+  // The memory budget, for both models together.
+  std::uint64_t weight_bytes = 0;
+  std::uint64_t cache_bytes = 0;  // when the KV cache is full
+  std::uint64_t working_bytes = 0;
+  int cache_tokens = 0;  // the KV cache's capacity
+};
+
+// An engine's load at one moment.
+struct EngineStatus {
+  int running = 0;           // requests that hold KV cache pages
+  int waiting = 0;           // requests that are queued or preempted
+  std::uint64_t passes = 0;  // forward passes of the target since the load
+  std::uint64_t rows = 0;    // prompt tokens, reply tokens and guesses in those passes
+  int pages = 0;             // in the target's KV cache
+  int used_pages = 0;        // of those, the ones that requests hold
+  int draft_used_pages = 0;  // the same for the draft model's cache
+};
+
+// A reply that is being generated. Destroying the stream cancels the request, and so does destroying its engine, which
+// it may outlive.
 class Stream {
  public:
   Stream(Stream&&) noexcept;
@@ -84,8 +124,24 @@ class Engine {
   // end, possibly before this returns and after the stream is gone. It must not block or throw.
   Stream submit(const Request& request, std::function<void()> on_ready);
 
-  // The tokens that submit() would give the model.
+  // Applies the chat template, the tool choice and the rule that a schema waits for the end of reasoning, as submit()
+  // does. Submitting the prepared request gives the same reply as submitting `request`, and the reader parses it.
+  PreparedRequest prepare(const Request& request) const;
+
+  // Throws what submit() would throw, without running anything.
+  void validate(const Request& request) const;
+
+  // The prompt's tokens, as submit() gives them to the model for a request with no tool choice.
   std::vector<Token> tokenize(const Prompt& prompt) const;
+
+  // The tokens of a part of a prompt: no special tokens, such as BOS, are added.
+  std::vector<Token> tokenize_fragment(const std::string& text) const;
+
+  // The bytes that a token adds to a reply, possibly part of a character. Empty for special tokens and unknown ids.
+  std::string_view token_bytes(Token token) const;
+
+  // The token as the tokenizer's file spells it, special tokens included. Empty for unknown ids.
+  std::string_view token_piece(Token token) const;
 
   // The text that these tokens make in a reply. Special tokens make none, and broken characters become U+FFFD.
   std::string detokenize(const std::vector<Token>& tokens) const;
@@ -98,11 +154,15 @@ class Engine {
   // The most tokens that a prompt and its reply may hold together.
   int context() const;
 
+  const EngineInfo& info() const;
+
+  // As of the start or end of the latest step, and before any on_ready of that step. Never waits for a step.
+  EngineStatus status() const;
+
   // Drops cached prefixes and remembered replies, so that the next request starts cold.
   void forget();
 
  private:
-  friend struct EngineInternals;
   class Impl;
   explicit Engine(std::unique_ptr<Impl> impl);
   std::unique_ptr<Impl> impl_;

@@ -1,4 +1,4 @@
-// What goes into an engine and what comes out. Plain values, safe to copy between threads.
+// Requests and their results. All are plain values, safe to copy between threads.
 #pragma once
 
 #include <cstdint>
@@ -18,17 +18,17 @@ struct ToolCall {
   std::string id{};              // some templates, such as Mistral's, need one
 };
 
-// A template sees the fields after `content` only if they are not empty.
+// The chat template sees the fields after `content` only if they are not empty.
 struct Message {
   std::string role;
   std::string content;
-  std::string reasoning_content{};     // what the assistant thought before it answered
-  std::vector<ToolCall> tool_calls{};  // the assistant's
-  std::string tool_call_id{};          // for the role "tool", the call that `content` is the result of
-  std::string name{};                  // of that tool, or of the speaker
+  std::string reasoning_content{};     // the assistant's reasoning before its answer
+  std::vector<ToolCall> tool_calls{};  // the calls that the assistant made
+  std::string tool_call_id{};          // for the role "tool": the call whose result is `content`
+  std::string name{};                  // the name of that tool, or of the speaker
 };
 
-// Messages, and what else a chat template reads.
+// A conversation with its tools and the variables for the chat template.
 struct Chat {
   std::vector<Message> messages;
   std::vector<std::string> tools{};                // each a JSON object, such as {"type": "function", "function": ...}
@@ -60,10 +60,21 @@ enum class Accept {
 
 struct Speculation {
   bool enabled = true;
-  std::vector<std::string> drafters;  // "model", "lookup", "schema" or a custom one; empty means every one at hand
+  std::vector<std::string> drafters;  // "model", "lookup", "schema" or a custom one; empty means all that are loaded
   int draft_tokens = 0;               // a fixed chain of at most 63 guesses; 0 leaves it to the controller
   Accept accept = Accept::kCoupled;
   std::string prediction;  // text that the reply is expected to resemble
+};
+
+// Whether and how the model calls the tools of a Chat.
+struct ToolChoice {
+  enum class Mode {
+    kAuto,      // it may call tools; with a JSON schema, the reply is either calls or a value of that schema
+    kNone,      // calls are not looked for, so they stay in the content
+    kRequired,  // the reply is calls whose arguments meet the tools' parameters
+  };
+  Mode mode = Mode::kAuto;
+  std::string function{};  // with kRequired, if not empty: the reply is one call of this function
 };
 
 struct Request {
@@ -76,9 +87,15 @@ struct Request {
   std::optional<int> logprobs;  // report each token's logprob, and this many of the likeliest beside it
   bool prompt_logprobs = false;
   std::string json_schema{};  // the reply is JSON that meets this schema, unless a limit cuts it short
-  std::string json_after{};   // the reply is free until it has written this, such as "</think>"
+  std::string json_after{};   // the schema starts after this text; by default after the reasoning, if there is any
   std::string cache_salt{};   // cached prefixes and remembered replies are shared only among requests with equal salts
   std::vector<Token> stop_token_ids{};  // each ends the reply as EOS does, also under ignore_eos
+
+  // If this is set and the chat template has no place for tools, they are described in the first message. If it is
+  // unset, the prompt is exactly what the template makes and a JSON schema applies as given; calls are still parsed.
+  std::optional<ToolChoice> tool_choice{};
+  bool parallel_tool_calls = true;  // false allows one call
+  bool parse_reasoning = true;      // false leaves the reasoning and its markers in Reply::content
 };
 
 struct TokenLogprob {
@@ -92,7 +109,7 @@ struct Logprobs {
   std::vector<TokenLogprob> top;
 };
 
-// Who guessed a token before the target confirmed it.
+// Which drafters guessed a token before the target verified it.
 struct GuessedBy {
   bool model = false;
   bool lookup = false;
@@ -118,18 +135,18 @@ struct Stats {
   int rounds = 0;                  // passes of the target after the one that gave the first token
   int drafted = 0;                 // guesses that the target checked
   int accepted = 0;                // guesses that became part of the reply
-  int cached_tokens = 0;           // prompt tokens that the target did not have to read
-  int draft_read_tokens = 0;       // tokens of the prompt that the draft model read
+  int cached_tokens = 0;           // prompt tokens found in the prefix cache
+  int draft_read_tokens = 0;       // prompt tokens that the draft model prefilled
   double first_token_seconds = 0;  // from submit()
   double decode_seconds = 0;       // from the first token to the last, drafting included
   double draft_seconds = 0;        // the part of decode_seconds in drafters
   double verify_seconds = 0;       // the part of decode_seconds in the target's passes
-  double queue_seconds = 0;        // the part of first_token_seconds before the target began to read
-  double saved_seconds = 0;        // an estimate of plain decoding's decode_seconds less this one's; may be negative
+  double queue_seconds = 0;        // the part of first_token_seconds before the prefill began
+  double saved_seconds = 0;        // estimated time saved over plain decoding; may be negative
   int guessed_rounds = 0;          // rounds that checked at least one guess
-  int preemptions = 0;             // times that it gave up its cache to an older request
+  int preemptions = 0;             // times that it gave up its KV cache pages to an older request
   int prediction_accepted = 0;     // of `accepted`, those found in Speculation::prediction
-  int prediction_rejected = 0;     // checked guesses from there that did not become part of the reply
+  int prediction_rejected = 0;     // guesses from the prediction that the target rejected
   std::vector<int> accepted_at{};  // `accepted` by depth, from a round's first guess to the deepest accepted
 };
 
@@ -143,7 +160,7 @@ struct Result {
   std::vector<Logprobs> prompt_logprobs;  // one for each prompt token after the first, if asked for
   std::string fallback;                   // why speculation was limited, if it was
   Stats stats;
-  std::string held_back{};  // why most rounds did without guesses or the draft model, if they did; depends on timing
+  std::string held_back{};  // why most rounds had no guesses or no draft model, if so; depends on timing
 };
 
 }  // namespace brinco

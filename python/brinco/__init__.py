@@ -3,9 +3,10 @@
 from brinco._engine import Engine, Stream
 from brinco._native import Error
 from brinco._native import version as __version__
-from brinco._options import Message, Model, Options, Prompt
+from brinco._option_table import Options
+from brinco._options import Message, Model, Prompt
 from brinco._plan import plan
-from brinco._results import Chunk, Logprobs, Result, Stats, Status
+from brinco._results import Chunk, Logprobs, Reply, Result, Stats, Status, ToolCall
 
 __all__ = [
     "Chunk",
@@ -16,10 +17,12 @@ __all__ = [
     "Model",
     "Options",
     "Prompt",
+    "Reply",
     "Result",
     "Stats",
     "Status",
     "Stream",
+    "ToolCall",
     "__version__",
     "plan",
 ]

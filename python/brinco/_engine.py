@@ -1,22 +1,23 @@
 import contextlib
 import logging
 import sys
-from collections.abc import Callable, Iterable, Iterator, Sequence
+from collections.abc import AsyncIterator, Callable, Iterable, Iterator, Sequence
 from typing import Any, Literal, Self, Unpack
 
 from brinco import _native, _options
-from brinco._options import Message, Model, Options, Prompt, Quant, check_options, check_prompt
-from brinco._results import Chunk, Result, Status, to_chunk, to_result
+from brinco._option_table import Options
+from brinco._options import Message, Model, Prompt, Quant, check_options, check_prompt, encode_options
+from brinco._results import Chunk, Reply, Result, Status, to_chunk, to_reply, to_result
 
 log = logging.getLogger("brinco")
 
 
 class Stream:
-    """One reply in the making, for `for` or `async for`. Dropping it, or leaving its `with`, cancels the request."""
+    """A reply's chunks, for `for` or `async for`. Dropping the stream, or leaving its `with`, cancels the request."""
 
     def __init__(self, engine: _native.Engine, prompt: str | bytes | list[int], options: dict[str, Any]) -> None:
         self._engine = engine  # so that it outlives the request
-        self._handle = _native.Stream(engine, prompt, options)
+        self._handle = _native.Stream(engine, prompt, encode_options(options))
 
     def result(self) -> Result:
         """Waits for the end of the reply, whether or not its chunks were read."""
@@ -31,11 +32,27 @@ class Stream:
         """Work stops within a step, and the result's finish_reason is "cancelled". Any thread may call this."""
         self._handle.cancel()
 
+    def parts(self) -> Iterator[Reply]:
+        """What the chunks add to the reasoning, the content and the tool calls. Iterating consumes the chunks."""
+        with self._cancel_on_failure():
+            while (parsed := self._handle.next()) is not None:
+                if any(parsed[1]):
+                    yield to_reply(parsed[1])
+
+    async def aparts(self) -> AsyncIterator[Reply]:
+        while True:
+            await self._until_ready(whole=False)
+            if (parsed := self._handle.next()) is None:
+                return
+            if any(parsed[1]):
+                yield to_reply(parsed[1])
+
     def __iter__(self) -> Iterator[Chunk]:
         # A generator resumes inside its `try`, so a Ctrl-C between two tokens cannot slip past it.
         try:
-            while (fields := self._handle.next()) is not None:
-                yield to_chunk(fields)
+            while (parsed := self._handle.next()) is not None:
+                if parsed[0] is not None:
+                    yield to_chunk(parsed[0])
         except GeneratorExit:  # A loop that breaks may come back for the rest.
             raise
         except BaseException:
@@ -78,6 +95,8 @@ class Stream:
         """A traceback can keep the stream alive for long, as in a notebook after Ctrl-C."""
         try:
             yield
+        except GeneratorExit:  # A loop that breaks may come back for the rest.
+            raise
         except BaseException:
             self.cancel()
             raise
@@ -156,7 +175,8 @@ class Engine:
 
     def tokenize(self, prompt: Prompt, **options: Unpack[Options]) -> list[int]:
         """The tokens that generate() would give the model."""
-        return self._handle.tokenize(check_prompt("prompt", prompt, check_options(options)))
+        checked = check_options(options)
+        return self._handle.tokenize(check_prompt("prompt", prompt, checked), encode_options(checked))
 
     def detokenize(self, tokens: Iterable[int]) -> str:
         """The text that these tokens make in a reply. Special tokens make none."""

@@ -1,4 +1,4 @@
-"""What goes into an engine. Types are checked here, so that errors name the argument; the engine checks the values."""
+"""Checks the types of arguments, so that errors name them. The native side checks the ranges."""
 
 import errno
 import json
@@ -6,42 +6,14 @@ import math
 import operator
 import os
 from collections.abc import Callable, Iterable, Mapping, Sequence
-from typing import Any, Literal, TypeAlias, TypedDict
+from typing import Any, Literal, TypeAlias
+
+from brinco._option_table import OPTION_TYPES
 
 Model: TypeAlias = str | os.PathLike[str]
 Message: TypeAlias = Mapping[str, Any]
 Prompt: TypeAlias = str | Sequence[int] | Sequence[Message]
 Quant: TypeAlias = Literal["f32", "q8_0", "q4_0"]
-
-
-class Options(TypedDict, total=False):
-    """The keyword arguments of a request. None stands for the default."""
-
-    max_tokens: int | None
-    stop: str | Sequence[str] | None
-    stop_token_ids: Sequence[int] | None
-    ignore_eos: bool | None
-    temperature: float | None
-    top_k: int | None
-    top_p: float | None
-    min_p: float | None
-    repetition_penalty: float | None
-    presence_penalty: float | None
-    frequency_penalty: float | None
-    logit_bias: Mapping[int, float] | None
-    seed: int | None
-    logprobs: int | None
-    prompt_logprobs: bool | None
-    json_schema: Mapping[str, Any] | str | type | None
-    json_after: str | None
-    tools: Sequence[Mapping[str, Any]] | None
-    chat_template_kwargs: Mapping[str, Any] | None
-    speculation: bool | None
-    drafters: str | Sequence[str] | None
-    draft_tokens: int | None
-    accept: Literal["coupled", "rejection"] | None
-    prediction: str | None
-    cache_salt: str | None
 
 
 def wrong_type(name: str, expected: str, value: object) -> TypeError:
@@ -142,10 +114,10 @@ def bias(name: str, value: Any) -> dict[int, float]:
     return {integer(name, token): number(name, amount) for token, amount in value.items()}
 
 
-def rule(name: str, value: Any) -> str:
-    if text(name, value) not in ("coupled", "rejection"):
-        raise ValueError(f'{name}: must be "coupled" or "rejection", not "{value}"')
-    return str(value)
+def tool_choice(name: str, value: Any) -> Any:
+    if not isinstance(value, str | Mapping):
+        raise wrong_type(name, "a string or a dict that names a function", value)
+    return json.loads(to_json(name, value))
 
 
 def model_name(name: str, value: Any) -> bytes:
@@ -163,19 +135,26 @@ def model_name(name: str, value: Any) -> bytes:
 
 Check: TypeAlias = Callable[[str, Any], Any]
 
-OPTIONS: dict[str, Check] = {
-    **dict.fromkeys(["max_tokens", "top_k", "logprobs", "draft_tokens"], integer),
-    **dict.fromkeys(["temperature", "top_p", "min_p"], number),
-    **dict.fromkeys(["repetition_penalty", "presence_penalty", "frequency_penalty"], number),
-    **dict.fromkeys(["ignore_eos", "prompt_logprobs", "speculation"], flag),
-    **dict.fromkeys(["json_after", "prediction", "cache_salt"], text),
-    **dict.fromkeys(["stop", "drafters"], texts),
-    **dict.fromkeys(["tools", "chat_template_kwargs"], to_json),
+_CHECKS_BY_TYPE: dict[str, Check] = {
+    "bool": flag,
+    "int": integer,
+    "float": number,
     "seed": unsigned,
-    "stop_token_ids": tokens,
-    "logit_bias": bias,
-    "json_schema": schema,
-    "accept": rule,
+    "text": text,
+    "schema": schema,
+    "texts": texts,
+    "tokens": tokens,
+    "biases": bias,
+    "accept": text,
+    "tool_choice": tool_choice,
+}
+
+# These keywords are part of the prompt, not of the table of options.
+TEMPLATE_KEYWORDS = ("tools", "chat_template_kwargs")
+
+OPTIONS: dict[str, Check] = {
+    **{name: _CHECKS_BY_TYPE[kind] for name, kind in OPTION_TYPES.items()},
+    **dict.fromkeys(TEMPLATE_KEYWORDS, to_json),
 }
 
 ENGINE_OPTIONS: dict[str, Check] = {
@@ -188,15 +167,20 @@ ENGINE_OPTIONS: dict[str, Check] = {
 
 
 def check_options(options: Mapping[str, Any], checks: Mapping[str, Check] = OPTIONS) -> dict[str, Any]:
-    """The options that are set, as the native side reads them."""
+    """The options that are set, as plain values."""
     for name in options.keys() - checks.keys():
         raise TypeError(f"unexpected keyword argument '{name}'")
     return {name: checks[name](name, value) for name, value in options.items() if value is not None}
 
 
+def encode_options(checked: Mapping[str, Any]) -> str:
+    """The request options in what check_options returns, as JSON for the native side."""
+    return json.dumps({name: value for name, value in checked.items() if name in OPTION_TYPES})
+
+
 def check_prompt(name: str, prompt: Any, checked: Mapping[str, Any]) -> str | bytes | list[int]:
     """Text, token ids, or a conversation's JSON as bytes. `checked` is from check_options."""
-    templated = {key: checked[key] for key in ("tools", "chat_template_kwargs") if key in checked}
+    templated = {key: checked[key] for key in TEMPLATE_KEYWORDS if key in checked}
     if not isinstance(prompt, str):
         prompt = items(name, prompt, "text, a list of token ids or a list of messages")
         if prompt and isinstance(prompt[0], str):

@@ -1,7 +1,7 @@
 """`brinco plan` as a function.
 
-It runs in a process of its own: its timings are then free of this one's threads, the models that it tries are all
-given back, and Ctrl-C ends it at once.
+It runs in a process of its own: its timings are then free of this one's threads, the memory of the models that it
+tries is released, and Ctrl-C ends it at once.
 """
 
 import json
@@ -10,11 +10,12 @@ import os
 import re
 import subprocess
 import tempfile
-from collections.abc import Iterable
+from collections.abc import Iterable, Mapping, Sequence
 from pathlib import Path
 from typing import Any, Literal
 
 from brinco import _native, _options
+from brinco._option_table import OPTION_TYPES
 from brinco._options import Model, Prompt, Quant
 
 PROGRAM = Path(_native.__file__).parent / "bin" / "brinco"
@@ -46,12 +47,21 @@ def plan(
     device: Literal["cpu", "cuda", "reference"] | None = None,
     context: int | None = None,
     threads: int | None = None,
+    # generated: plan keywords
     max_tokens: int | None = None,
+    stop: str | Sequence[str] | None = None,
+    stop_token_ids: Sequence[int] | None = None,
+    ignore_eos: bool | None = None,
+    logit_bias: Mapping[int, float] | None = None,
+    repetition_penalty: float | None = None,
+    presence_penalty: float | None = None,
+    frequency_penalty: float | None = None,
     temperature: float | None = None,
     top_k: int | None = None,
     top_p: float | None = None,
     min_p: float | None = None,
     seed: int | None = None,
+    # end of generated
     memory: int | None = None,
     concurrency: int | None = None,
     rate: float | None = None,
@@ -68,13 +78,15 @@ def plan(
     """
     given = {name: value for name, value in locals().items() if name in _CHECKS and name not in ("model", "draft")}
     flags = [("model", os.fsdecode(_options.model_name("model", model)))]
-    flags += [(name, str(value)) for name, value in _options.check_options(given, _CHECKS).items()]
+    checked = _options.check_options(given, _CHECKS)
+    flags += [(name, str(value)) for name, value in checked.items() if name not in OPTION_TYPES]
     if draft is not None:
         drafts = [draft] if isinstance(draft, str | os.PathLike) else _options.items("draft", draft, "models")
         flags += [("draft", os.fsdecode(_options.model_name("draft", one))) for one in drafts]
     if report is not None:
         flags.append(("report", os.fspath(report)))
     arguments = [part for name, value in flags for part in (_flag(name), value)]
+    arguments += _native.plan_flags(_options.encode_options(checked))
     arguments += ["--raw"] if _options.flag("raw", raw) else []
     arguments += [] if _options.flag("copies", copies) else ["--no-copies"]
 

@@ -1,7 +1,7 @@
-"""What comes out of an engine. The native side gives each class's fields in order."""
+"""The results of requests. The native side gives each class's fields in order."""
 
 import json
-from dataclasses import dataclass
+from dataclasses import dataclass, field
 from typing import Any, Literal
 
 
@@ -34,19 +34,35 @@ class Stats:
     rounds: int  # passes of the target after the one that gave the first token
     drafted: int  # guesses that the target checked
     accepted: int  # guesses that became part of the reply
-    cached_tokens: int  # prompt tokens that the target did not have to read
-    draft_read_tokens: int  # tokens of the prompt that the draft model read
+    cached_tokens: int  # prompt tokens found in the prefix cache
+    draft_read_tokens: int  # prompt tokens that the draft model prefilled
     first_token_seconds: float  # from the submission
     decode_seconds: float  # from the first token to the last, drafting included
     draft_seconds: float  # the part of decode_seconds in drafters
     verify_seconds: float  # the part of decode_seconds in the target's passes
-    queue_seconds: float  # the part of first_token_seconds before the target began to read
+    queue_seconds: float  # the part of first_token_seconds before the prefill began
     saved_seconds: float  # an estimate of what speculation saved; may be negative
     guessed_rounds: int  # rounds that checked at least one guess
-    preemptions: int  # times that it gave up its cache to an older request
+    preemptions: int  # times that it gave up its KV cache pages to an older request
     prediction_accepted: int
     prediction_rejected: int
     accepted_at: list[int]  # `accepted` by depth
+
+
+@dataclass(frozen=True, slots=True)
+class ToolCall:
+    name: str
+    arguments: str  # a JSON object, as the model wrote it
+    id: str
+
+
+@dataclass(frozen=True, slots=True)
+class Reply:
+    """What one token adds to the reasoning, the content and the tool calls of a reply."""
+
+    reasoning: str
+    content: str
+    tool_calls: list[ToolCall]
 
 
 @dataclass(frozen=True, slots=True)
@@ -61,13 +77,17 @@ class Result:
     fallback: str  # why speculation was limited, if it was
     held_back: str  # why most rounds did without guesses, if they did
     stats: Stats
+    # The text of a chat reply, parsed as the server parses it. Any other reply is all content.
+    reasoning: str = ""
+    content: str = ""
+    tool_calls: list[ToolCall] = field(default_factory=list)
 
     def __str__(self) -> str:
         return self.text
 
     def json(self) -> Any:
-        """The text, parsed. Raises ValueError unless it is JSON, as when a limit has cut it short."""
-        return json.loads(self.text)
+        """The reply after any reasoning, parsed. Raises ValueError unless it is JSON, as when a limit cut it short."""
+        return json.loads(self.content if self.content and not self.tool_calls else self.text)
 
 
 @dataclass(frozen=True, slots=True)
@@ -85,9 +105,26 @@ def to_chunk(fields: tuple[Any, ...]) -> Chunk:
     return Chunk(token, text, guessed_by, number, seconds, logprobs and Logprobs(*logprobs))
 
 
+def to_reply(fields: tuple[Any, ...]) -> Reply:
+    reasoning, content, calls = fields
+    return Reply(reasoning, content, [ToolCall(*call) for call in calls])
+
+
 def to_result(fields: tuple[Any, ...]) -> Result:
-    text, prompt_tokens, tokens, reason, seed, logprobs, prompt_logprobs, fallback, held_back, stats = fields
-    logprobs, prompt_logprobs = ([Logprobs(*one) for one in some] for some in (logprobs, prompt_logprobs))
+    text, prompt_tokens, tokens, reason, seed, logprobs, prompt_logprobs, fallback, held_back, stats, parts = fields
+    reply = to_reply(parts)
     return Result(
-        text, prompt_tokens, tokens, reason, seed, logprobs, prompt_logprobs, fallback, held_back, Stats(*stats)
+        text,
+        prompt_tokens,
+        tokens,
+        reason,
+        seed,
+        [Logprobs(*one) for one in logprobs],
+        [Logprobs(*one) for one in prompt_logprobs],
+        fallback,
+        held_back,
+        Stats(*stats),
+        reply.reasoning,
+        reply.content,
+        reply.tool_calls,
     )

@@ -15,13 +15,13 @@ class _Waiters:
     """Those of one loop. It holds no reference to the loop while nobody waits."""
 
     def __init__(self) -> None:
-        self.bell = _native.Bell()
+        self.notifier = _native.Notifier()
         self.waiting: dict[asyncio.Future[None], tuple[_native.Stream, bool]] = {}
 
     def wake(self) -> None:
-        self.bell.clear()
+        self.notifier.clear()
         for future, (stream, whole) in self.waiting.items():
-            if not future.done() and stream.poll(whole, self.bell):
+            if not future.done() and stream.poll(whole, self.notifier):
                 future.set_result(None)
 
 
@@ -33,9 +33,9 @@ async def until_ready(stream: _native.Stream, whole: bool) -> None:
     """Returns when stream.result(), if `whole`, or else stream.next() would not block."""
     loop = asyncio.get_running_loop()
     waiters = _loops.get(loop) or _loops.setdefault(loop, _Waiters())
-    while not stream.poll(whole, waiters.bell):
+    while not stream.poll(whole, waiters.notifier):
         if not waiters.waiting:
-            loop.add_reader(waiters.bell.fileno(), waiters.wake)
+            loop.add_reader(waiters.notifier.fileno(), waiters.wake)
         future = loop.create_future()
         waiters.waiting[future] = (stream, whole)
         try:
@@ -43,7 +43,7 @@ async def until_ready(stream: _native.Stream, whole: bool) -> None:
         finally:
             del waiters.waiting[future]
             if not waiters.waiting and not loop.is_closed():
-                loop.remove_reader(waiters.bell.fileno())
+                loop.remove_reader(waiters.notifier.fileno())
 
 
 def cancel_with_task(stream: Cancellable) -> None:

@@ -13,9 +13,9 @@
 #include <thread>
 #include <utility>
 
-#include "api/runtime.h"
 #include "formats/parse_chat.h"
 #include "module.h"
+#include "options/values.h"
 
 namespace brinco::python {
 namespace {
@@ -54,9 +54,9 @@ EngineOptions to_options(const nb::dict& given) {
   return options;
 }
 
-// A load on a thread of its own, so that the caller can leave at any time.
+// A load on a thread of its own, so that Ctrl-C can interrupt the caller at any time.
 struct Load {
-  struct Abandoned {};  // no Error, so that nothing takes it for a reason to try again
+  struct Abandoned {};  // not an Error, so that the downloader does not retry
   struct Download {
     std::string file;
     std::uint64_t done;
@@ -64,19 +64,19 @@ struct Load {
   };
 
   void run(EngineOptions options) {
-    // Signals are for Python's threads. The engine's inherit this mask.
+    // Only Python's threads may get signals. The engine's threads inherit this mask.
     sigset_t blocked;
     sigfillset(&blocked);
     for (const int fault : {SIGSEGV, SIGBUS, SIGFPE, SIGILL, SIGABRT}) sigdelset(&blocked, fault);
     pthread_sigmask(SIG_BLOCK, &blocked, nullptr);
 
-    options.on_loading = [this] { go_on(); };
+    options.on_loading = [this] { throw_if_abandoned(); };
     options.on_notice = [this](const std::string& line) {
       const std::lock_guard lock(mutex);
       notices.push_back(line);
     };
     options.on_download = [this](const std::string& file, std::uint64_t done, std::uint64_t total) {
-      go_on();
+      throw_if_abandoned();
       const std::lock_guard lock(mutex);
       if (!downloads.empty() && downloads.back().file == file) downloads.pop_back();
       downloads.push_back({file, done, total});
@@ -91,7 +91,7 @@ struct Load {
     changed.notify_all();
   }
 
-  void go_on() const {
+  void throw_if_abandoned() const {
     if (abandoned) throw Abandoned();
   }
 
@@ -125,7 +125,7 @@ void load(EngineHandle* handle, const nb::dict& options, const nb::callable& on_
   std::thread(&Load::run, state, to_options(options)).detach();
   try {
     for (bool ended = false; !ended;) {
-      without_gil([&] { ended = state->wait(std::chrono::milliseconds(kPatienceMs)); });
+      without_gil([&] { ended = state->wait(std::chrono::milliseconds(kSignalCheckMs)); });
       if (PyErr_CheckSignals() != 0) throw nb::python_error();
       state->report(on_notice, on_download);
     }
@@ -138,11 +138,25 @@ void load(EngineHandle* handle, const nb::dict& options, const nb::callable& on_
   new (handle) EngineHandle(std::move(*state->engine));
 }
 
-std::vector<Token> tokenize(const EngineHandle& handle, nb::handle given) {
-  const Prompt prompt = to_prompt(given);
-  std::vector<Token> tokens;
-  as_argument([&, engine = handle.get()] { tokens = engine->tokenize(prompt); });
-  return tokens;
+std::vector<Token> tokenize(const EngineHandle& handle, nb::handle prompt, nb::handle options) {
+  Request request = to_request(options);
+  request.prompt = to_prompt(prompt);
+  as_argument([&, engine = handle.get()] { request = engine->prepare(request).request; });
+  return std::get<std::vector<Token>>(std::move(request.prompt));
+}
+
+void validate(const EngineHandle& handle, nb::handle prompt, nb::handle options) {
+  Request request = to_request(options);
+  request.prompt = to_prompt(prompt);
+  as_argument([&, engine = handle.get()] { engine->validate(request); });
+}
+
+// The flags for the options that `brinco plan` takes.
+std::vector<std::string> plan_flags(nb::handle given) {
+  const Request request = to_request(given);
+  std::vector<std::string> words = options::to_flags(options::Group::kLength, request);
+  for (std::string& word : options::to_flags(options::Group::kSampling, request)) words.push_back(std::move(word));
+  return words;
 }
 
 nb::str detokenize(const EngineHandle& handle, const std::vector<Token>& tokens) {
@@ -150,7 +164,7 @@ nb::str detokenize(const EngineHandle& handle, const std::vector<Token>& tokens)
 }
 
 nb::tuple status(const EngineHandle& handle) {
-  const CoreStatus now = EngineInternals::status(*handle.get()).target;
+  const EngineStatus now = handle.get()->status();
   return nb::make_tuple(now.running, now.waiting, now.passes, now.rows);
 }
 
@@ -187,37 +201,9 @@ std::shared_ptr<Engine> EngineHandle::take() {
   return std::exchange(engine_, nullptr);
 }
 
-Request to_request(const nb::dict& options) {
+Request to_request(nb::handle options) {
   Request request;
-  Sampling& sampling = request.sampling;
-  read(options, "temperature", sampling.temperature);
-  read(options, "top_k", sampling.top_k);
-  read(options, "top_p", sampling.top_p);
-  read(options, "min_p", sampling.min_p);
-  read(options, "repetition_penalty", sampling.repetition_penalty);
-  read(options, "presence_penalty", sampling.presence_penalty);
-  read(options, "frequency_penalty", sampling.frequency_penalty);
-  read(options, "logit_bias", sampling.logit_bias);
-  read(options, "seed", sampling.seed);
-
-  Speculation& speculation = request.speculation;
-  read(options, "speculation", speculation.enabled);
-  read(options, "drafters", speculation.drafters);
-  read(options, "draft_tokens", speculation.draft_tokens);
-  read(options, "prediction", speculation.prediction);
-  std::string accept;
-  read(options, "accept", accept);
-  if (accept == "rejection") speculation.accept = Accept::kRejection;
-
-  read(options, "max_tokens", request.max_tokens);
-  read(options, "stop", request.stop);
-  read(options, "stop_token_ids", request.stop_token_ids);
-  read(options, "ignore_eos", request.ignore_eos);
-  read(options, "logprobs", request.logprobs);
-  read(options, "prompt_logprobs", request.prompt_logprobs);
-  read(options, "json_schema", request.json_schema);
-  read(options, "json_after", request.json_after);
-  read(options, "cache_salt", request.cache_salt);
+  options::set_all_from_json(nb::cast<std::string>(options), request);
   return request;
 }
 
@@ -230,10 +216,13 @@ Prompt to_prompt(nb::handle prompt) {
 }
 
 void bind_engine(nb::module_& module) {
+  module.def("check_options", [](nb::handle given) { to_request(given); });
+  module.def("plan_flags", plan_flags);
   nb::class_<EngineHandle>(module, "Engine")
       .def("__init__", load)
       .def("close", &EngineHandle::close)
       .def("tokenize", tokenize)
+      .def("validate", validate)
       .def("detokenize", detokenize)
       .def("status", status)
       .def("forget", [](const EngineHandle& handle) { without_gil([engine = handle.get()] { engine->forget(); }); })

@@ -1,4 +1,4 @@
-// What the source files of brinco._native share. Arguments arrive checked by the Python side.
+// What the source files of brinco._native share. The Python side has checked the types of all arguments.
 //
 // No native thread ever takes the GIL. So none can deadlock with Python, or run into the interpreter's end.
 #pragma once
@@ -24,16 +24,16 @@ void bind_stream(nb::module_& module);
 // Use this in place of nb::gil_scoped_release, which aborts the process if a daemon thread comes back during its exit.
 void without_gil(const std::function<void()>& work);
 
-// Calls `wait`, without the GIL, until it returns true. Each call should give up after kPatienceMs. In between,
+// Calls `wait`, without the GIL, until it returns true. Each call should give up after kSignalCheckMs. In between,
 // Python's signal handlers run, and what they raise is passed on.
-inline constexpr int kPatienceMs = 50;
+inline constexpr int kSignalCheckMs = 50;
 void wait_until(const std::function<bool()>& wait);
 
 // Bytes that are not UTF-8, as a file's name in an error may have, become U+FFFD.
 nb::str to_str(std::string_view text);
 
-// From what brinco._options.check_options returns. The prompt is left empty.
-Request to_request(const nb::dict& options);
+// From the JSON that brinco._options.encode_options returns. Checks the ranges, and leaves the prompt empty.
+Request to_request(nb::handle options);
 
 // _native.Engine, which brinco.Engine keeps as `_handle`. Its methods need the GIL.
 class EngineHandle {
@@ -64,7 +64,7 @@ void require_process(pid_t process);
 // Tokens, text, or the JSON that parse_chat reads as bytes.
 Prompt to_prompt(nb::handle prompt);
 
-// Runs `work` without the GIL. Whatever it refuses is the caller's fault, and so a ValueError.
+// Runs `work` without the GIL. Any Error that it throws is the caller's fault, and becomes a ValueError.
 void as_argument(const std::function<void()>& work);
 
 }  // namespace brinco::python

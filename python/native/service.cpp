@@ -38,7 +38,7 @@ struct Host {
 
 struct ServiceHandle {
   ServiceHandle(const EngineHandle& engine, const std::string& model_name, const std::string& draft_name,
-                const nb::dict& defaults)
+                nb::handle defaults)
       : host(std::make_shared<Host>(
             engine.get(), service::ServiceOptions{
                               .model_name = model_name, .draft_name = draft_name, .defaults = to_request(defaults)})) {}
@@ -46,13 +46,13 @@ struct ServiceHandle {
   std::shared_ptr<Host> host;
 };
 
-// One call. `bell` is an eventfd, which is written to when take() has news, and never after close().
+// One call. `notifier` is an eventfd, which is written to when take() has something to return, and never after close().
 class ExchangeHandle {
  public:
   ExchangeHandle(const ServiceHandle& service, const std::string& method, const std::string& path,
-                 const nb::bytes& body, const std::string& tenant, std::uint32_t seed, int bell)
+                 const nb::bytes& body, const std::string& tenant, std::uint32_t seed, int notifier)
       : host_(service.host),
-        mailbox_(std::make_shared<service::Mailbox>([bell] { ::eventfd_write(bell, 1); })),
+        mailbox_(std::make_shared<service::Mailbox>([notifier] { ::eventfd_write(notifier, 1); })),
         exchange_(host_->service.handle({method, path, {body.c_str(), body.size()}, tenant, seed}, mailbox_)) {}
   ExchangeHandle(const ExchangeHandle&) = delete;
   ExchangeHandle& operator=(const ExchangeHandle&) = delete;
@@ -75,7 +75,7 @@ class ExchangeHandle {
   std::unique_ptr<service::Exchange> exchange_;
 };
 
-// Other machines can always reach a cluster.
+// A cluster is always treated as reachable from other machines.
 void make_guard(server::Guard* guard, const Strings& keys, const Strings& key_files, const Strings& hosts,
                 const Strings& origins) {
   server::Access access{.origins = origins, .hosts = hosts};
@@ -119,7 +119,7 @@ nb::tuple admit(const server::Guard& guard, const std::string& method, const std
 void bind_service(nb::module_& module) {
   using std::string;
   nb::class_<ServiceHandle>(module, "Service")
-      .def(nb::init<const EngineHandle&, const string&, const string&, const nb::dict&>());
+      .def(nb::init<const EngineHandle&, const string&, const string&, nb::handle>());
   nb::class_<ExchangeHandle>(module, "Exchange")
       .def(nb::init<const ServiceHandle&, const string&, const string&, const nb::bytes&, const string&, std::uint32_t,
                     int>())

@@ -10,6 +10,7 @@
 #include "formats/gguf/model.h"
 #include "formats/hub.h"
 #include "formats/safetensors.h"
+#include "options/option.h"
 #include "text/template/chat_template.h"
 #include "text/tokenizer/read_gguf.h"
 #include "text/tokenizer/tokenizer.h"
@@ -55,31 +56,32 @@ std::vector<Token> read_eos(const fs::path& folder, const ConfigValues& model, c
   return ids;
 }
 
+// A model may set the sampling options whose members are optional numbers. It has no say in the seed.
 Sampling read_sampling(const ConfigValues& config) {
   if (!config.flag("do_sample", false)) return {};
-  const auto read = [&](const char* key, const char* range, auto in_range) -> std::optional<float> {
-    if (!config.has(key)) return {};
-    const double value = config.number(key);
-    if (std::abs(value) > std::numeric_limits<float>::max() || !in_range(static_cast<float>(value))) {
-      config.refuse(key, cat("must be ", range, ", not ", value));
+  Request defaults;
+  defaults.sampling.temperature = 1;  // Left unset, it would mean greedy decoding, which do_sample rules out.
+  for (const options::Option& option : options::table()) {
+    if (option.group != options::Group::kSampling || !config.has(option.name)) continue;
+    const options::Member member = option.member(defaults);
+    if (auto* const* count = std::get_if<std::optional<int>*>(&member)) {
+      **count = std::max(0, whole_number(config, option.name));  // -1 turns a limit off, as 0 does
+    } else if (auto* const* number = std::get_if<std::optional<float>*>(&member)) {
+      const double value = config.number(option.name);
+      if (std::abs(value) > std::numeric_limits<float>::max() || !option.range.contains(static_cast<float>(value))) {
+        config.refuse(option.name, cat("must be ", option.expected(), ", not ", value));
+      }
+      **number = static_cast<float>(value);
     }
-    return static_cast<float>(value);
-  };
-  Sampling sampling;
-  // Left unset, the temperature would mean greedy decoding, which do_sample rules out.
-  sampling.temperature = read("temperature", "0 or more", [](float x) { return x >= 0; }).value_or(1.0F);
-  sampling.top_p = read("top_p", "above 0 and at most 1", [](float x) { return x > 0 && x <= 1; });
-  sampling.min_p = read("min_p", "from 0 to 1", [](float x) { return x >= 0 && x <= 1; });
-  sampling.repetition_penalty = read("repetition_penalty", "above 0", [](float x) { return x > 0; });
-  if (config.has("top_k")) sampling.top_k = std::max(0, whole_number(config, "top_k"));  // -1 also keeps all
-  return sampling;
+  }
+  return defaults.sampling;
 }
 
 std::optional<ChatTemplate> read_chat_template(const gguf::Metadata& metadata, ChatTemplate::SpecialTokens tokens) {
   const std::string key = "tokenizer.chat_template";
   std::string source = metadata.text(key, "");
   if (source.empty()) return {};
-  // llama.cpp also takes the name of a format that is built into it, which would render as itself.
+  // llama.cpp also accepts the name of one of its built-in formats here. As Jinja, that would render as plain text.
   if (source.find('{') == std::string::npos) source = "{{ raise_exception('this is not a Jinja template') }}";
   ChatTemplate result(source, cat(metadata.origin, ": ", key), std::move(tokens));
   if (const std::string tools = key + ".tool_use"; metadata.has(tools)) {
@@ -101,11 +103,11 @@ struct Checkpoint::Parts {
   std::optional<ChatTemplate> chat_template;
   std::vector<Token> eos;
   Sampling sampling;
-  std::optional<Token> chat_bos;  // goes in front of a conversation whose template does not put it there
+  std::optional<Token> chat_bos;  // prepended to a conversation unless its template starts with it
 };
 
 void Checkpoint::Parts::open_folder(Need need) {
-  // Weights come first: a folder that holds another format is better told so than that it has no config.json.
+  // Open the weights first: for a folder in another format, their error is more helpful than "no config.json".
   if (need == Need::kWeights) tensors = open_safetensors(folder);
   config = read_config(folder / "config.json");
   tokenizer = Tokenizer::load(folder);

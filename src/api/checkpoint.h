@@ -1,4 +1,4 @@
-// A model as it lies on disk: everything but the arithmetic.
+// A model's files: its configuration, tensors, tokenizer and chat template.
 #pragma once
 
 #include <filesystem>
@@ -16,9 +16,12 @@ namespace brinco {
 // Immutable once open, so thread-safe.
 class Checkpoint {
  public:
-  enum class Need { kText, kWeights };  // kText does not open the weights, and downloads them only if it must
+  enum class Need {
+    kText,
+    kWeights
+  };  // kText does not open the weights, and downloads them only as part of a GGUF file
 
-  // `name` is a folder, a GGUF file or a hub name, which is downloaded if it must be.
+  // `name` is a folder, a GGUF file or a hub name, which is downloaded unless it is cached.
   Checkpoint(const std::string& name, Need need, const DownloadProgress& on_download);
   ~Checkpoint();
 

@@ -1,4 +1,4 @@
-// The thread behind the public API. Callers and it share only the mailbox and each stream's queue.
+// The public API and the engine's thread, which shares only the task queue and each stream's state with its callers.
 #include "brinco/engine.h"
 
 #include <atomic>
@@ -9,6 +9,7 @@
 #include <thread>
 #include <utility>
 
+#include "api/engine_info.h"
 #include "api/runtime.h"
 #include "base/fail.h"
 #include "engine/text_stream.h"
@@ -35,11 +36,11 @@ struct Stream::State final : Listener {
       change();
     }
     changed.notify_all();
-    news = true;
+    updated = true;
   }
 
   std::function<void()> on_ready;
-  bool news = false;  // since the last call of on_ready; the engine's thread alone uses it
+  bool updated = false;  // since the last call of on_ready; only the engine's thread uses it
 
   std::atomic<bool> cancelled{false};
   std::mutex mutex;
@@ -97,7 +98,7 @@ void Stream::cancel() {
 class Engine::Impl {
  public:
   explicit Impl(const EngineOptions& options)
-      : runtime(options), status_(runtime.status()), thread_([this] { serve(); }) {}
+      : runtime(options), info(engine_info(runtime)), status_(runtime.status()), thread_([this] { serve(); }) {}
 
   ~Impl() {
     post([this] { stopping_ = true; });
@@ -115,23 +116,24 @@ class Engine::Impl {
     });
   }
 
-  // Runs on the engine's thread, between steps.
+  // The task will run on the engine's thread, between two steps.
   void post(std::function<void()> task) {
     {
       const std::lock_guard lock(mutex_);
-      mailbox_.push_back(std::move(task));
+      tasks_.push_back(std::move(task));
     }
-    mail_.notify_one();
+    task_posted_.notify_one();
   }
 
   EngineStatus status() {
     const std::lock_guard lock(mutex_);
     EngineStatus status = status_;
-    status.target.waiting += static_cast<int>(mailbox_.size());
+    status.waiting += static_cast<int>(tasks_.size());
     return status;
   }
 
   Runtime runtime;
+  const EngineInfo info;
 
  private:
   void publish_status() {
@@ -145,8 +147,8 @@ class Engine::Impl {
     while (!stopping_) {
       {
         std::unique_lock lock(mutex_);
-        mail_.wait(lock, [&] { return !mailbox_.empty() || !running_.empty(); });
-        tasks.swap(mailbox_);
+        task_posted_.wait(lock, [&] { return !tasks_.empty() || !running_.empty(); });
+        tasks.swap(tasks_);
       }
       for (const auto& task : tasks) task();
       tasks.clear();
@@ -157,19 +159,19 @@ class Engine::Impl {
       runtime.core().step();
       publish_status();
       for (const auto& state : running_) {
-        if (std::exchange(state->news, false) && state->on_ready) state->on_ready();
+        if (std::exchange(state->updated, false) && state->on_ready) state->on_ready();
       }
       std::erase_if(running_, [](const auto& state) { return state->ended; });
     }
   }
 
   std::mutex mutex_;
-  std::condition_variable mail_;
-  std::vector<std::function<void()>> mailbox_;
+  std::condition_variable task_posted_;
+  std::vector<std::function<void()>> tasks_;
   std::vector<std::shared_ptr<Stream::State>> running_;
   EngineStatus status_;
   bool stopping_ = false;
-  std::thread thread_;  // last, so that it starts with all else in place
+  std::thread thread_;  // declared last, so that it starts after the other members are ready
 };
 
 Engine::Engine(std::unique_ptr<Impl> impl) : impl_(std::move(impl)) {}
@@ -188,19 +190,34 @@ Stream Engine::submit(const Request& request, std::function<void()> on_ready) {
   return Stream(std::move(state));
 }
 
+PreparedRequest Engine::prepare(const Request& request) const { return impl_->runtime.chat_model().prepare(request); }
+
+void Engine::validate(const Request& request) const { impl_->runtime.make_job(request); }
+
 std::vector<Token> Engine::tokenize(const Prompt& prompt) const { return impl_->runtime.checkpoint().encode(prompt); }
 
+std::vector<Token> Engine::tokenize_fragment(const std::string& text) const {
+  return impl_->runtime.checkpoint().encode_fragment(text);
+}
+
+std::string_view Engine::token_bytes(Token token) const {
+  return token >= 0 && token < info().tokenizer_size ? impl_->runtime.checkpoint().vocabulary().bytes(token) : "";
+}
+
+std::string_view Engine::token_piece(Token token) const {
+  return token >= 0 && token < info().tokenizer_size ? impl_->runtime.checkpoint().vocabulary().piece(token) : "";
+}
+
 std::string Engine::detokenize(const std::vector<Token>& tokens) const {
-  const Vocabulary& vocabulary = impl_->runtime.checkpoint().vocabulary();
   std::string bytes;
   for (const Token token : tokens) {
     if (token < 0 || token >= vocabulary_size()) {
       throw InvalidArgument("tokens", cat(token, " is outside the model's vocabulary of ", vocabulary_size()));
     }
-    if (token < vocabulary.size()) bytes += vocabulary.bytes(token);
+    bytes += token_bytes(token);
   }
-  // After an encoder a reply starts a text, whose first word has no space before it.
-  if (impl_->runtime.target().description.shape.has_encoder() && bytes.starts_with(' ')) bytes.erase(0, 1);
+  // The reply of an encoder-decoder model starts a new text, so its first word has no leading space.
+  if (info().has_encoder && bytes.starts_with(' ')) bytes.erase(0, 1);
   return std::string(TextStream({}, 0).push(bytes, true));
 }
 
@@ -209,6 +226,10 @@ int Engine::vocabulary_size() const { return impl_->runtime.target().description
 bool Engine::has_chat_template() const { return impl_->runtime.checkpoint().has_chat_template(); }
 
 int Engine::context() const { return impl_->runtime.context(); }
+
+const EngineInfo& Engine::info() const { return impl_->info; }
+
+EngineStatus Engine::status() const { return impl_->status(); }
 
 void Engine::forget() {
   const auto done = std::make_shared<std::promise<void>>();
@@ -219,9 +240,5 @@ void Engine::forget() {
   });
   finished.wait();
 }
-
-Runtime& EngineInternals::runtime(Engine& engine) { return engine.impl_->runtime; }
-
-EngineStatus EngineInternals::status(Engine& engine) { return engine.impl_->status(); }
 
 }  // namespace brinco

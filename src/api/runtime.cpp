@@ -102,7 +102,10 @@ void notify(const EngineOptions& options, const std::string& line) {
 }  // namespace
 
 Runtime::Runtime(const EngineOptions& options)
-    : backend_(make_backend(options)), checkpoint_(options.model, Checkpoint::Need::kWeights, options.on_download) {
+    : backend_(make_backend(options)),
+      checkpoint_(options.model, Checkpoint::Need::kWeights, options.on_download),
+      chat_model_({checkpoint_.vocabulary(), std::bind_front(&Checkpoint::encode, &checkpoint_),
+                   std::bind_front(&Checkpoint::render, &checkpoint_)}) {
   target_.description = describe(checkpoint_, options.quant, options.kv, options.context);
   Pairing pairing;
   if (!options.draft.empty()) {
@@ -147,10 +150,20 @@ Runtime::~Runtime() {
   if (draft_) draft_->cost_cache->save(controller.drafter_costs(speculator_->find("model")));
 }
 
-EngineStatus Runtime::status() const { return {core_->status(), draft_ ? draft_->runner->kv().pool().held() : 0}; }
+EngineStatus Runtime::status() const {
+  const CoreStatus core = core_->status();
+  return {.running = core.running,
+          .waiting = core.waiting,
+          .passes = core.passes,
+          .rows = core.rows,
+          .pages = core.pages,
+          .used_pages = core.used_pages,
+          .draft_used_pages = draft_ ? draft_->runner->kv().pool().held() : 0};
+}
 
 CostModel Runtime::load(Loaded& loaded, const Checkpoint& checkpoint, const EngineOptions& options) {
   const Description& about = loaded.description;
+  loaded.path = checkpoint.folder().string();
   const WatchedStore tensors(checkpoint.tensors(), options.on_loading);
   Weights weights(tensors, backend_.get(), about.conversion);
   loaded.model = load_model(checkpoint.config(), weights, options.context);
@@ -172,22 +185,14 @@ CostModel Runtime::load(Loaded& loaded, const Checkpoint& checkpoint, const Engi
 
 std::unique_ptr<Drafter> Runtime::make_model_drafter() { return make_drafter_(*draft_->runner); }
 
-Job Runtime::make_job(const Request& request) const {
-  const Sampling& asked = request.sampling;
-  const Sampling& usual = checkpoint_.default_sampling();
+Job Runtime::make_job(const Request& given) const {
   Job job{.submitted = clock_.now()};
-  job.prompt = checkpoint_.encode(request.prompt);
+  Request request = chat_model_.prepare(given).request;
+  job.prompt = std::get<std::vector<Token>>(std::move(request.prompt));
   job.prediction = checkpoint_.encode_fragment(request.speculation.prediction);
-  job.sampling = {.temperature = asked.temperature.value_or(usual.temperature.value_or(0)),
-                  .top_k = asked.top_k.value_or(usual.top_k.value_or(0)),
-                  .top_p = asked.top_p.value_or(usual.top_p.value_or(1)),
-                  .min_p = asked.min_p.value_or(usual.min_p.value_or(0)),
-                  .repetition_penalty = asked.repetition_penalty.value_or(usual.repetition_penalty.value_or(1)),
-                  .presence_penalty = asked.presence_penalty,
-                  .frequency_penalty = asked.frequency_penalty,
-                  .logit_bias = asked.logit_bias,
-                  // 32 bits, which every JSON reader gives back exactly.
-                  .seed = asked.seed ? *asked.seed : std::random_device()()};
+  job.sampling = SamplerSettings().with(checkpoint_.default_sampling()).with(request.sampling);
+  // A drawn seed has 32 bits, which every JSON reader gives back exactly.
+  if (!request.sampling.seed) job.sampling.seed = std::random_device()();
   job.speculation = request.speculation;
   job.max_tokens = request.max_tokens;
   job.stop = request.stop;

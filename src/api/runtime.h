@@ -12,20 +12,17 @@
 #include "api/pairing.h"
 #include "base/clock.h"
 #include "brinco/engine.h"
+#include "chat/chat_model.h"
 #include "engine/engine_core.h"
 #include "schema/json_constraint.h"
 
 namespace brinco {
 
-struct EngineStatus {
-  CoreStatus target;
-  int draft_used_pages = 0;
-};
-
 class Runtime {
  public:
   // One model, loaded.
   struct Loaded {
+    std::string path;  // its folder or GGUF file
     Description description;
     std::unique_ptr<Model> model;
     std::unique_ptr<Runner> runner;
@@ -44,7 +41,8 @@ class Runtime {
   const Checkpoint& checkpoint() const { return checkpoint_; }
   int context() const { return memory_.context; }
   const MemoryPlan& memory() const { return memory_; }
-  Job make_job(const Request& request) const;
+  const chat::ChatModel& chat_model() const { return chat_model_; }
+  Job make_job(const Request& given) const;
 
   EngineCore& core() { return *core_; }
   EngineStatus status() const;
@@ -63,6 +61,7 @@ class Runtime {
   SteadyClock clock_;
   std::unique_ptr<Backend> backend_;
   Checkpoint checkpoint_;
+  chat::ChatModel chat_model_;
   MemoryPlan memory_;
   std::array<std::uint32_t, 8> secret_{};  // keys the hash of cache salts
   Loaded target_;
@@ -71,15 +70,6 @@ class Runtime {
   std::optional<schema::JsonConstraints> json_constraints_;
   std::optional<Speculator> speculator_;
   std::optional<EngineCore> core_;
-};
-
-// For the project's own front ends.
-struct EngineInternals {
-  // For anything but its thread-safe methods, the engine must have no request open, and get none meanwhile.
-  static Runtime& runtime(Engine& engine);
-
-  // As of the last step's start or end, which comes before any on_ready of that step. Never waits for a step.
-  static EngineStatus status(Engine& engine);
 };
 
 }  // namespace brinco

@@ -7,7 +7,7 @@ find_library(UTF8PROC_LIBRARY utf8proc REQUIRED)
 brinco_library(cli_io
   SOURCES check_report.cpp console.cpp json_output.cpp llama_flags.cpp prompts.cpp text_input.cpp
   PUBLIC brinco_json fmt::fmt
-  PRIVATE brinco_chat_json ${UTF8PROC_LIBRARY})
+  PRIVATE brinco_chat_json brinco_options ${UTF8PROC_LIBRARY})
 target_include_directories(brinco_cli_io SYSTEM PRIVATE ${UTF8PROC_INCLUDE_DIR})
 
 set(prompts_file ${PROJECT_SOURCE_DIR}/benchmarks/prompts.jsonl)
@@ -19,8 +19,8 @@ brinco_library(commands
   SOURCES bench.cpp bench_compare.cpp bench_curve.cpp bench_replay.cpp ${CMAKE_CURRENT_BINARY_DIR}/bench_prompts.cpp
           chat.cpp check.cpp completion.cpp flags.cpp generate.cpp interrupts.cpp model_commands.cpp parser.cpp plan.cpp
           plan_json.cpp plan_table.cpp program.cpp reply_printer.cpp run.cpp serve.cpp serve_keys.cpp
-  PRIVATE brinco_api brinco_check brinco_cli_io brinco_formats brinco_plan brinco_report brinco_schema brinco_server
-          CLI11::CLI11)
+  PRIVATE brinco_api brinco_check brinco_cli_io brinco_formats brinco_options brinco_plan brinco_report brinco_schema
+          brinco_server CLI11::CLI11)
 target_compile_definitions(brinco_commands PRIVATE BRINCO_VERSION="${PROJECT_VERSION}")
 target_compile_options(brinco_commands PRIVATE -O1) # Nothing here is hot, and it compiles much faster.
 

@@ -5,6 +5,7 @@
 #include <algorithm>
 #include <nlohmann/json.hpp>
 
+#include "api/engine_info.h"
 #include "api/runtime.h"
 #include "base/system.h"
 #include "cli/commands.h"
@@ -15,21 +16,46 @@
 namespace brinco::cli {
 namespace {
 
-std::vector<BenchPrompt> make_prompts(const BenchFlags& flags, const std::vector<PromptEntry>& entries,
-                                      const Framer& framer, Request request, Engine& engine) {
-  const std::uint64_t first_seed = request.sampling.seed.value_or(0);
-  std::vector<BenchPrompt> prompts;
-  for (std::size_t i = 0; i < entries.size(); i += flags.every) {
-    request.prompt = framer.frame(entries[i], engine.has_chat_template());
-    if (i == 0) note_unread(request.prompt, std::bind_front(&Engine::tokenize, &engine));
-    request.sampling.seed = first_seed + i;
-    // A prompt that cannot run is refused now, not after minutes of measuring.
-    submit(engine, request, entries[i].origin).cancel();
-    prompts.push_back(
-        {entries[i].category.empty() ? "uncategorised" : entries[i].category, entries[i].origin, request});
+// The prompts of a run. They are read, and their options checked, before any model is loaded.
+class Workload {
+ public:
+  explicit Workload(const BenchFlags& flags)
+      : entries_(flags.prompt.prompts ? read_prompts(flags.prompt)
+                                      : parse_prompts(kBuiltInPrompts, "the built-in prompts")),
+        framer_(flags.prompt) {
+    Request defaults = make_request(flags.run);
+    if (defaults.max_tokens.value_or(2) < 2) throw UsageError("--max-tokens: timing a reply takes at least 2 tokens");
+    const std::uint64_t first_seed = defaults.sampling.seed.value_or(0);
+    for (std::size_t i = 0; i < entries_.size(); i += flags.every) {
+      defaults.sampling.seed = first_seed + i;
+      const Request& request = requests_[i] = with_line_options(defaults, entries_[i]);
+      if (request.max_tokens.value_or(2) < 2) fail(entries_[i].origin, ": timing a reply takes at least 2 tokens");
+    }
   }
-  return prompts;
-}
+
+  // `validate` throws for a request that cannot run, so that it is refused now and not after minutes of measuring.
+  std::vector<BenchPrompt> prompts(bool has_chat_template, const EngineInfo& info, int context,
+                                   const std::function<void(const Request&)>& validate) const {
+    std::vector<BenchPrompt> all;
+    for (const auto& [index, settings] : requests_) {
+      const PromptEntry& entry = entries_[index];
+      Request request = settings;
+      request.prompt = framer_.frame(entry, has_chat_template);
+      try {
+        validate(request);
+      } catch (const Error&) {
+        rethrow_for_entry(entry, info, context);
+      }
+      all.push_back({entry.category.empty() ? "uncategorised" : entry.category, entry.origin, std::move(request)});
+    }
+    return all;
+  }
+
+ private:
+  std::vector<PromptEntry> entries_;
+  Framer framer_;
+  std::map<std::size_t, Request> requests_;  // by the index of their entry, without their prompts
+};
 
 }  // namespace
 
@@ -50,21 +76,20 @@ Result run_cold(Engine& engine, const BenchPrompt& prompt, bool speculate) {
   Request request = prompt.request;
   request.speculation.enabled = request.speculation.enabled && speculate;
   engine.forget();
-  return submit(engine, request, prompt.origin).result();
+  return submit(engine, request, {.origin = prompt.origin}).result();
 }
 
-Json describe_setup(Engine& engine, const EngineOptions& options) {
-  Runtime& runtime = EngineInternals::runtime(engine);
-  const auto model = [](const std::string& name, const Description& description) {
+Json describe_setup(const EngineInfo& info, const EngineOptions& options) {
+  const auto model = [](const std::string& name, const ModelInfo& loaded) {
     return Json{{"name", name},
-                {"format", description.run_format},
-                {"weight_bytes", description.weight_bytes},
-                {"kv_bytes_per_token", description.kv_bytes_per_token}};
+                {"format", loaded.format},
+                {"weight_bytes", loaded.weight_bytes},
+                {"kv_bytes_per_token", loaded.kv_bytes_per_token}};
   };
   return {{"processor", processor_name()},
-          {"backend", runtime.backend().name()},
-          {"model", model(options.model, runtime.target().description)},
-          {"draft", runtime.draft() == nullptr ? Json() : model(options.draft, runtime.draft()->description)}};
+          {"backend", info.backend},
+          {"model", model(options.model, info.model)},
+          {"draft", info.draft ? model(options.draft, *info.draft) : Json()}};
 }
 
 std::string setup_line(const Json& setup) {
@@ -78,19 +103,27 @@ std::string setup_line(const Json& setup) {
 
 namespace {
 
+// --curve and --replay drive the runner and the drafters themselves, so they load a Runtime in place of an Engine.
 void bench(const BenchFlags& flags) {
   if (flags.curve) {
-    Engine engine = load_engine(flags.run.engine);
-    return measure_curve(engine, flags);
+    Runtime runtime(with_console(flags.run.engine));
+    return measure_curve(runtime, flags);
   }
-  const std::vector<PromptEntry> entries =
-      flags.prompt.prompts ? read_prompts(flags.prompt) : parse_prompts(kBuiltInPrompts, "the built-in prompts");
-  const Framer framer(flags.prompt);
-  const Request request = make_request(flags.run);
-  if (request.max_tokens.value_or(2) < 2) throw UsageError("--max-tokens: timing a reply takes at least 2 tokens");
+  const Workload workload(flags);
+  if (flags.replay) {
+    Runtime runtime(with_console(flags.run.engine));
+    const Checkpoint& checkpoint = runtime.checkpoint();
+    const std::vector<BenchPrompt> prompts =
+        workload.prompts(checkpoint.has_chat_template(), engine_info(runtime), runtime.context(),
+                         [&](const Request& request) { runtime.make_job(request); });
+    note_unread(prompts.front().request.prompt, std::bind_front(&Checkpoint::encode, &checkpoint));
+    return replay_policies(runtime, flags, prompts);
+  }
   Engine engine = load_engine(flags.run.engine);
-  const std::vector<BenchPrompt> prompts = make_prompts(flags, entries, framer, request, engine);
-  flags.replay ? replay_policies(engine, flags, prompts) : compare_with_plain(engine, flags, prompts);
+  const std::vector<BenchPrompt> prompts = workload.prompts(engine.has_chat_template(), engine.info(), engine.context(),
+                                                            std::bind_front(&Engine::validate, &engine));
+  note_unread(prompts.front().request, engine);
+  compare_with_plain(engine, flags, prompts);
 }
 
 void add_bench_flags(Parser& command, BenchFlags& flags) {

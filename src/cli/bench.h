@@ -7,6 +7,10 @@
 #include "cli/json_output.h"
 #include "cli/options.h"
 
+namespace brinco {
+class Runtime;
+}
+
 namespace brinco::cli {
 
 struct BenchPrompt {
@@ -22,14 +26,14 @@ std::vector<std::string> categories_of(const std::vector<BenchPrompt>& prompts);
 Result run_cold(Engine& engine, const BenchPrompt& prompt, bool speculate);
 
 // What ran and where: the start of every JSON report.
-Json describe_setup(Engine& engine, const EngineOptions& options);
+Json describe_setup(const EngineInfo& info, const EngineOptions& options);
 
 // The same as a line of text.
 std::string setup_line(const Json& setup);
 
 void compare_with_plain(Engine& engine, const BenchFlags& flags, const std::vector<BenchPrompt>& prompts);
-void measure_curve(Engine& engine, const BenchFlags& flags);
-void replay_policies(Engine& engine, const BenchFlags& flags, const std::vector<BenchPrompt>& prompts);
+void measure_curve(Runtime& runtime, const BenchFlags& flags);
+void replay_policies(Runtime& runtime, const BenchFlags& flags, const std::vector<BenchPrompt>& prompts);
 
 // The reply's limit and the first seed of `bench` and `plan`. Call it before adding their flags, whose help shows them.
 void set_workload_defaults(Request& request);

@@ -153,7 +153,7 @@ void compare_with_plain(Engine& engine, const BenchFlags& flags, const std::vect
 
   const Json overall = summarise(pairs);
   if (overall.is_null()) fail("every reply ended at its first token, so there is no decoding to time");
-  Json report = describe_setup(engine, flags.run.engine);
+  Json report = describe_setup(engine.info(), flags.run.engine);
   report.update(overall);
   for (const std::string& category : categories_of(prompts)) {
     std::vector<Pair> chosen;

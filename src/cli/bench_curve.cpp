@@ -3,6 +3,7 @@
 
 #include <nlohmann/json.hpp>
 
+#include "api/engine_info.h"
 #include "api/runtime.h"
 #include "base/fail.h"
 #include "cli/bench.h"
@@ -29,15 +30,15 @@ void print_curve(const Json& report) {
 
 }  // namespace
 
-void measure_curve(Engine& engine, const BenchFlags& flags) {
-  if (flags.depth >= engine.context()) {
-    throw UsageError(cat("--depth: ", flags.depth, " leaves no room in the context of ", engine.context()));
+void measure_curve(Runtime& runtime, const BenchFlags& flags) {
+  if (flags.depth >= runtime.context()) {
+    throw UsageError(cat("--depth: ", flags.depth, " leaves no room in the context of ", runtime.context()));
   }
-  Runner& runner = *EngineInternals::runtime(engine).target().runner;
+  Runner& runner = *runtime.target().runner;
   const Curves curves =
-      time_curves(runner, flags.depth, engine.context(), flags.rounds.value_or(kUsualRounds), SteadyClock());
+      time_curves(runner, flags.depth, runtime.context(), flags.rounds.value_or(kUsualRounds), SteadyClock());
 
-  Json report = describe_setup(engine, flags.run.engine);
+  Json report = describe_setup(engine_info(runtime), flags.run.engine);
   report["depth"] = flags.depth;
   report["pass_ms"] = pass_ms_json(curves.deep);
   if (flags.depth > 0) report["empty_pass_ms"] = pass_ms_json(curves.empty);

@@ -4,6 +4,7 @@
 #include <map>
 #include <nlohmann/json.hpp>
 
+#include "api/engine_info.h"
 #include "api/runtime.h"
 #include "cli/bench.h"
 #include "cli/console.h"
@@ -29,14 +30,29 @@ struct Time {
 // By category; the empty name holds the sum.
 using Times = std::map<std::string, Time>;
 
-Recording record(Engine& engine, const BenchPrompt& prompt) {
-  Result result = run_cold(engine, prompt, true);
-  Runtime& runtime = EngineInternals::runtime(engine);
+// Runs one request to its end on this thread, with no cached prefix and no remembered reply.
+Result generate_cold(Runtime& runtime, const Request& request) {
+  struct Outcome final : Listener {
+    void on_token(const Emitted&) override {}
+    void on_finish(Result finished) override { result = std::move(finished); }
+    void on_error(const std::string& message) override { error = message; }
+    std::optional<Result> result;
+    std::optional<std::string> error;
+  } outcome;
+  runtime.core().forget();
+  runtime.core().submit(runtime.make_job(request), outcome);
+  while (!outcome.result && !outcome.error) runtime.core().step();
+  if (outcome.error) throw Error(*outcome.error);
+  return std::move(*outcome.result);
+}
+
+Recording record(Runtime& runtime, const BenchPrompt& prompt) {
+  Result result = generate_cold(runtime, prompt.request);
   const auto prompt_size = static_cast<int>(result.prompt_tokens.size());
   Recording recording{prompt.category,
                       std::move(result.prompt_tokens),
                       {.prompt_size = prompt_size,
-                       .max_tokens = std::min(*prompt.request.max_tokens, engine.context() - prompt_size),
+                       .max_tokens = std::min(*prompt.request.max_tokens, runtime.context() - prompt_size),
                        .vocab = runtime.target().description.shape.vocab,
                        .sampling = runtime.make_job(prompt.request).sampling}};
   recording.tokens.insert(recording.tokens.end(), result.tokens.begin(), result.tokens.end());
@@ -88,18 +104,17 @@ void print_replay(const Json& report) {
 
 }  // namespace
 
-void replay_policies(Engine& engine, const BenchFlags& flags, const std::vector<BenchPrompt>& prompts) {
+void replay_policies(Runtime& runtime, const BenchFlags& flags, const std::vector<BenchPrompt>& prompts) {
   Speculation speculation = flags.run.request.speculation;
-  if (speculation.accept == Accept::kRejection || speculation.draft_tokens > 0 || flags.run.prediction_file) {
+  if (speculation.accept == Accept::kRejection || speculation.draft_tokens > 0 || !speculation.prediction.empty()) {
     throw UsageError("--replay: it cannot be combined with --accept rejection, --draft-tokens or --prediction");
   }
   std::vector<Recording> recordings;
   for (const BenchPrompt& prompt : prompts) {
     note(fmt::format("[{}/{}] recording {}", recordings.size() + 1, prompts.size(), prompt.category));
-    recordings.push_back(record(engine, prompt));
+    recordings.push_back(record(runtime, prompt));
   }
-  engine.forget();  // also waits until the engine's thread has left its last step
-  Runtime& runtime = EngineInternals::runtime(engine);
+  runtime.core().forget();
   const Times plain = replay_all(runtime, recordings, {.enabled = false});
   note("replaying the controller");
   const Times automatic = replay_all(runtime, recordings, speculation);
@@ -123,7 +138,7 @@ void replay_policies(Engine& engine, const BenchFlags& flags, const std::vector<
     row["over_best_chain"] = speedup(automatic) / best;
     return row;
   };
-  Json report = describe_setup(engine, flags.run.engine);
+  Json report = describe_setup(engine_info(runtime), flags.run.engine);
   report.update(summarise(""));
   for (const std::string& category : categories_of(prompts)) report["categories"][category] = summarise(category);
   flags.run.json ? print_json(report) : print_replay(report);

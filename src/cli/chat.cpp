@@ -49,7 +49,7 @@ class LineReader {
   }
 
  private:
-  static constexpr std::size_t kTerminalLineBytes = 4095;  // Linux drops the rest without a word
+  static constexpr std::size_t kTerminalLineBytes = 4095;  // Linux silently drops the rest
 
   const Interrupts& interrupts_;
   const bool interactive_ = ::isatty(STDIN_FILENO) == 1;
@@ -57,13 +57,15 @@ class LineReader {
   bool ended_ = false;
 };
 
-// If `chat` leaves no room for a reply, drops the oldest turns until it takes half the context, and says how many
-// went. Every drop makes the models read the rest again, so it is better done seldom and by a lot.
-int make_room(Chat& chat, const Engine& engine, std::optional<int> max_tokens) {
+// If the request's chat leaves no room for a reply, drops its oldest turns until it takes half the context, and returns
+// how many were dropped. After a drop the rest must be prefilled again, so it is better to drop a lot and seldom.
+int make_room(Request& request, const Engine& engine) {
+  Chat& chat = std::get<Chat>(request.prompt);
+  const std::optional<int> max_tokens = request.max_tokens;
   std::vector<Message>& messages = chat.messages;
   const int context = engine.context();
   const int room = max_tokens ? std::min(*max_tokens, context / 2) : std::min(1024, context / 4);
-  const auto length = [&] { return std::ssize(engine.tokenize(chat)); };
+  const auto length = [&] { return std::ssize(std::get<std::vector<Token>>(engine.prepare(request).request.prompt)); };
   if (length() + room <= context) return 0;
   const int first = messages.front().role == "system" ? 1 : 0;
   int dropped = 0;
@@ -82,17 +84,18 @@ class Conversation {
         history_(std::move(opening)) {
     Chat first = history_;
     first.messages.push_back({"user", "Hello"});
-    note_unread(first, std::bind_front(&Engine::tokenize, &engine));
+    request_.prompt = first;
+    note_unread(request_, engine);
   }
 
   // Starts the reply to `text`. If that throws, the conversation is as it was.
   Stream ask(const std::string& text, const std::string& origin) {
     Chat chat = history_;
     chat.messages.push_back({"user", text});
-    const int dropped = make_room(chat, engine_, request_.max_tokens);
-    request_.prompt = chat;
-    Stream stream = submit(engine_, request_, origin);
-    history_ = std::move(chat);
+    request_.prompt = std::move(chat);
+    const int dropped = make_room(request_, engine_);
+    Stream stream = submit(engine_, request_, {.origin = origin});
+    history_ = std::get<Chat>(request_.prompt);
     if (dropped > 0) {
       note(cat("The context of ", engine_.context(), " tokens is full: dropped the oldest ",
                dropped == 1 ? "turn" : cat(dropped, " turns"), "."));
@@ -104,7 +107,7 @@ class Conversation {
   void answer(Stream& stream, const Interrupts& interrupts) {
     {
       const Interrupts::Canceller canceller(interrupts, stream);
-      history_.messages.push_back({"assistant", printer_.show(stream).text});
+      history_.messages.push_back({"assistant", printer_.show(stream, request_).text});
     }
     printer_.summarise();
   }
@@ -137,7 +140,7 @@ void chat(const ChatFlags& flags) {
       const std::string text = decode_text(*line, origin);
       if (!trim(text).empty()) stream = conversation.ask(text, origin);
     } catch (const InvalidArgument&) {
-      throw;  // about a flag, so no other message would do better
+      throw;  // A flag is at fault, so the next message would fail too.
     } catch (const Error& error) {
       if (!lines.interactive()) throw;
       note(cat("brinco: ", error.what()));

@@ -17,7 +17,7 @@ namespace {
 struct CheckFlags {
   EngineOptions engine;
   PromptFlags prompt;
-  Sampling sampling;
+  Request request;  // only its sampling is used
   check::Options options;
   bool reference = false;
   bool json = false;
@@ -57,18 +57,6 @@ check::NamedPrompt encode(const PromptEntry& entry, const Framer& framer, const 
   }
 }
 
-SamplerSettings settings_of(const Sampling& asked, const SamplerSettings& usual) {
-  return {.temperature = asked.temperature.value_or(usual.temperature),
-          .top_k = asked.top_k.value_or(usual.top_k),
-          .top_p = asked.top_p.value_or(usual.top_p),
-          .min_p = asked.min_p.value_or(usual.min_p),
-          .repetition_penalty = asked.repetition_penalty.value_or(usual.repetition_penalty),
-          .presence_penalty = asked.presence_penalty,
-          .frequency_penalty = asked.frequency_penalty,
-          .logit_bias = asked.logit_bias,
-          .seed = asked.seed.value_or(usual.seed)};
-}
-
 CheckedModel checked(const std::string& name, const Description& about) {
   return {name, about.run_format, dtype_name(about.kv_type)};
 }
@@ -84,7 +72,7 @@ void run(const CheckFlags& flags) {
   const check::Subject subject = check::open_subject(checkpoint, engine, flags.reference);
 
   check::Options options = flags.options;
-  options.sampling = settings_of(flags.sampling, options.sampling);
+  options.sampling = options.sampling.with(flags.request.sampling);
   options.on_progress = [](const std::string& step) { note("checking: " + step); };
   const std::size_t room = std::max({1, subject.context / 2, subject.context - options.reply_tokens});
   for (const PromptEntry& entry : entries) {
@@ -112,9 +100,10 @@ void add_check_flags(Parser& command, CheckFlags& flags) {
   section.number("--draft-tokens", flags.options.chain, Range<int>{"a whole number from 1 to 63", 1, 63},
                  "The length of the fixed chain (default: 4)");
   section.flag("--reference", flags.reference, "Compare with the slow reference backend, however large the model");
-  add_sampling_flags(
+  flags.request.sampling.seed = 0;  // It also seeds the tests of the rejection rule.
+  add_option_flags(
       Section(command, "Sampling, for every second prompt (defaults: temperature 0.8, top-k 40, top-p 0.95)"),
-      flags.sampling, "Also seeds the tests of the rejection rule (default: 0)");
+      options::Group::kSampling, flags.request);
   add_json_flag(command, flags.json);
 }
 

@@ -1,13 +1,56 @@
 #include "cli/flags.h"
 
-#include <sstream>
-
 #include "cli/text_input.h"
+#include "options/values.h"
 
 namespace brinco::cli {
 namespace {
 
 constexpr const char* kModelHelp = "A Hugging Face folder, a GGUF file, or a hub name: org/name or org/name:Q4_K_M";
+
+// A schema may be given directly or as the name of its file.
+std::string read_file_argument(const options::Option& option, const std::string& given, const std::string& flag) {
+  if (given.empty()) throw UsageError(flag + ": the name is empty");
+  const std::string_view text = trim(given);
+  const bool is_json = text.starts_with('{') || text.starts_with('[') || text == "true" || text == "false";
+  try {
+    return is_json && option.type() == "schema" ? given : read_text(given);
+  } catch (const Error& error) {
+    fail(flag, ": ", error.what());
+  }
+}
+
+// A value that the command has already put in `request` is shown as the default.
+std::string flag_help(const options::Option& option, const Request& request) {
+  std::string help(option.help);
+  if (option.flag.form == options::FlagForm::kRepeated) help += "; repeatable";
+  if (option.flag.form == options::FlagForm::kCommaList) help += "; separate them with commas";
+  if (option.type() == "schema") help += ": a file, or the schema itself";
+  const std::vector<std::string> preset = options::to_texts(option, request);
+  const std::string fallback = preset.empty() ? std::string(option.fallback) : preset.front();
+  return fallback.empty() ? help : cat(help, " (default: ", fallback, ")");
+}
+
+void add_option_flag(const Section& section, const options::Option& option, Request& request) {
+  const std::string names = cat(option.flag.short_name, option.flag.short_name.empty() ? "" : ",", option.long_flag());
+  const std::string help = flag_help(option, request);
+  const std::string placeholder = options::value_placeholder(option);
+  if (placeholder.empty()) {
+    section.action(names, help, [&option, &request] { options::set_from_text(option, "", request); });
+    return;
+  }
+  const bool from_file = option.flag.form == options::FlagForm::kFile;
+  const auto take = [&option, &request, from_file](const std::string& given, const std::string& flag) {
+    try {
+      options::set_from_text(option, from_file ? read_file_argument(option, given, flag) : given, request);
+    } catch (const InvalidArgument& error) {
+      throw UsageError(cat(flag, ": ", error.reason()));
+    }
+  };
+  const Flag flag = section.value(names, placeholder, help.c_str(), take);
+  if (from_file) flag.once();
+  if (option.flag.form == options::FlagForm::kRepeated) flag.repeatable();
+}
 
 }  // namespace
 
@@ -47,99 +90,45 @@ void add_engine_flags(Parser& command, EngineOptions& engine) {
   add_memory_flags(command, engine);
   const Section section(command, "Model");
   section.size("--memory", engine.memory,
-               "The most for weights, caches and work, such as 8GB (default: what is available)");
+               "The memory budget for weights, caches and buffers, such as 8GB (default: what is available)");
   section.number("--cache-tokens", engine.cache_tokens, kFromOne,
                  "Tokens that all requests may hold together (default: up to 8 contexts)");
   add_device_flags(command, engine);
 }
 
-void add_sampling_flags(Parser& command, Sampling& sampling, const char* otherwise) {
+void add_option_flags(const Section& section, options::Group group, Request& request) {
+  for (const options::Option& option : options::table()) {
+    if (option.group == group && option.flag.offered) add_option_flag(section, option, request);
+  }
+}
+
+void add_sampling_flags(Parser& command, Request& request, const char* otherwise) {
   const std::string heading =
       cat("Sampling (defaults: the model's generation_config.json if it samples, else ", otherwise, ")");
-  const std::string seed_help =
-      cat("The same seed gives the same text (default: ", sampling.seed ? cat(*sampling.seed) : "random", ")");
-  add_sampling_flags(Section(command, heading.c_str()), sampling, seed_help.c_str());
-}
-
-void add_sampling_flags(const Section& section, Sampling& sampling, const char* seed_help) {
-  section.number("--temperature", sampling.temperature, Range<float>{"a number from 0 up", 0}, "0 is greedy");
-  section.number("--top-k", sampling.top_k, kFromZero, "Keep the N likeliest tokens; 0 keeps all");
-  section.number("--top-p", sampling.top_p, Range<float>{"a number above 0 and at most 1", kAboveZero, 1},
-                 "Keep the likeliest tokens that add up to X");
-  section.number("--min-p", sampling.min_p, Range<float>{"a number from 0 to 1", 0, 1},
-                 "Keep tokens at least X times as likely as the likeliest");
-  section.number("--seed", sampling.seed, Range<std::uint64_t>{"a whole number from 0 to 2^64 - 1", 0}, seed_help);
-  section.number("--repetition-penalty", sampling.repetition_penalty, Range<float>{"a number above 0", kAboveZero},
-                 "Above 1 discourages tokens of the prompt and the reply");
-  section.number("--presence-penalty", sampling.presence_penalty, kAnyNumber, "Taken once from tokens in the reply");
-  section.number("--frequency-penalty", sampling.frequency_penalty, kAnyNumber, "Taken for each use in the reply");
-  const auto take_bias = [&sampling](const std::string& given, const std::string& flag) {
-    const std::size_t equals = given.find('=');
-    if (equals == std::string::npos) throw UsageError(cat(flag, ": expected ID=VALUE, found \"", given, "\""));
-    sampling.logit_bias[kFromZero.parse(given.substr(0, equals), flag)] =
-        kAnyNumber.parse(given.substr(equals + 1), flag);
-  };
-  section.value("--logit-bias", "ID=VALUE", "Add VALUE to a token's logit; repeatable", take_bias).repeatable();
-}
-
-void add_speculation_flags(Parser& command, RunFlags& run) {
-  Speculation& speculation = run.request.speculation;
-  const Section section(command, "Speculation");
-  section.choice("--spec", speculation.enabled, {{"auto", true}, {"off", false}},
-                 "auto (default) uses every drafter at hand, as far as it pays");
-  section.value("--drafters", "LIST", "Only these drafters: some of model, lookup and schema, with commas",
-                [&speculation](const std::string& given, const std::string&) {
-                  std::istringstream list(given + ",");
-                  for (std::string name; std::getline(list, name, ',');) speculation.drafters.emplace_back(trim(name));
-                });
-  section.number("--draft-tokens", speculation.draft_tokens, Range<int>{"a whole number from 0 to 63", 0, 63},
-                 "A fixed chain of N guesses, for experiments");
-  section.choice("--accept", speculation.accept, {{"coupled", Accept::kCoupled}, {"rejection", Accept::kRejection}},
-                 "coupled (default) keeps plain decoding's text, rejection its distribution");
-  section.path("--prediction", "FILE", run.prediction_file, "Text that the reply is expected to resemble");
+  add_option_flags(Section(command, heading.c_str()), options::Group::kSampling, request);
 }
 
 void add_limit_flags(Parser& command, Request& request) {
-  const Section section(command, "Limits");
-  const std::string help = cat(
-      "The longest reply (default: ", request.max_tokens ? cat(*request.max_tokens) : "the rest of the context", ")");
-  section.number("-n,--max-tokens", request.max_tokens, kFromZero, help.c_str());
-  const auto take_stop = [&request](const std::string& given, const std::string& flag) {
-    require_utf8(given, flag);
-    request.stop.push_back(given);
-  };
-  section.value("--stop", "TEXT", "End the reply before this text; repeatable", take_stop).repeatable();
-  section.flag("--ignore-eos", request.ignore_eos, "Carry on past the model's end token");
-}
-
-void add_schema_flags(Parser& command, RunFlags& run) {
-  const Section section(command, "JSON replies");
-  const Flag schema = section.path("-j,--json-schema", "SCHEMA", run.json_schema,
-                                   "Reply in JSON that meets this schema: a file, or the schema itself");
-  section.flag("--json-object", run.json_object, "Reply with any JSON object").excludes(schema);
-  const auto take_marker = [&run](const std::string& given, const std::string& flag) {
-    require_utf8(given, flag);
-    run.request.json_after = given;
-  };
-  section.value("--json-after", "TEXT", "Start the JSON after this text (default: </think> if the model is thinking)",
-                take_marker);
+  add_option_flags(Section(command, "Limits"), options::Group::kLength, request);
 }
 
 void add_run_flags(Parser& command, RunFlags& run, const char* otherwise) {
   add_engine_flags(command, run.engine);
   add_limit_flags(command, run.request);
-  add_schema_flags(command, run);
-  add_sampling_flags(command, run.request.sampling, otherwise);
-  add_speculation_flags(command, run);
+  const Section json(command, "JSON replies");
+  add_option_flags(json, options::Group::kJson, run.request);
+  const auto any_object = [&run] { run.request.json_schema = R"({"type": "object"})"; };
+  json.action("--json-object", "Reply with any JSON object", any_object).excludes(json.find("--json-schema"));
+  add_sampling_flags(command, run.request, otherwise);
+  add_option_flags(Section(command, "Speculation"), options::Group::kSpeculation, run.request);
   add_json_flag(command, run.json);
 }
 
 void add_reply_flags(Parser& command, Request& request, bool& show_drafts) {
+  add_option_flags(Section(command, "Prompt"), options::Group::kTools, request);
   const Section section(command, "Output");
-  section.flag("--show-drafts", show_drafts, "On a terminal, colour tokens by who guessed them");
-  section.number("--logprobs", request.logprobs, kFromZero,
-                 "Report each token's logprob and the N likeliest beside it");
-  section.flag("--prompt-logprobs", request.prompt_logprobs, "Report the logprobs of the prompt's tokens");
+  section.flag("--show-drafts", show_drafts, "On a terminal, colour each token by the drafter that guessed it");
+  add_option_flags(section, options::Group::kOutput, request);
 }
 
 std::vector<Flag> add_template_flags(Parser& command, TemplateFlags& flags) {
@@ -148,7 +137,7 @@ std::vector<Flag> add_template_flags(Parser& command, TemplateFlags& flags) {
       section.text("--system", flags.system, "A system message to open the conversation"),
       section.path("--tools", "FILE", flags.tools_file, "Tools that the model may call: a JSON list, as OpenAI takes"),
       section.choice("--thinking", flags.thinking, {{"on", true}, {"off", false}},
-                     "Whether a reasoning model thinks first (default: as its chat template has it)")};
+                     "Whether a reasoning model thinks first (default: the chat template's)")};
 }
 
 Flag add_prompts_file_flags(Parser& command, PromptFlags& prompt) {

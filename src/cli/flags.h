@@ -3,6 +3,7 @@
 
 #include "cli/options.h"
 #include "cli/parser.h"
+#include "options/option.h"
 
 namespace brinco::cli {
 
@@ -20,16 +21,17 @@ void add_device_flags(Parser& command, EngineOptions& engine);
 // The model, those three groups and the memory budget.
 void add_engine_flags(Parser& command, EngineOptions& engine);
 
-// `otherwise` tells the help what a model that does not ask for sampling gets.
-void add_sampling_flags(Parser& command, Sampling& sampling, const char* otherwise = "greedy");
-void add_sampling_flags(const Section& section, Sampling& sampling, const char* seed_help);
-void add_speculation_flags(Parser& command, RunFlags& run);
-void add_limit_flags(Parser& command, Request& request);
-void add_schema_flags(Parser& command, RunFlags& run);
+// The flags of one group of the table of request options.
+void add_option_flags(const Section& section, options::Group group, Request& request);
 
-// All that a generating command takes, apart from its prompts.
+// `otherwise` is for the help: what applies if the model does not ask for sampling.
+void add_sampling_flags(Parser& command, Request& request, const char* otherwise = "greedy");
+void add_limit_flags(Parser& command, Request& request);
+
+// The flags that every generating command takes.
 void add_run_flags(Parser& command, RunFlags& run, const char* otherwise = "greedy");
 
+// The flags of the commands that print replies.
 void add_reply_flags(Parser& command, Request& request, bool& show_drafts);
 
 std::vector<Flag> add_template_flags(Parser& command, TemplateFlags& flags);

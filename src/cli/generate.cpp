@@ -11,26 +11,28 @@
 namespace brinco::cli {
 namespace {
 
-void answer_all(const GenerateFlags& flags, const std::vector<PromptEntry>& entries, Request request) {
+void answer_all(const GenerateFlags& flags, const std::vector<PromptEntry>& entries, const Request& defaults) {
   const Framer framer(flags.prompt);
+  for (const PromptEntry& entry : entries) with_line_options(defaults, entry);  // to refuse them before the load
   Engine engine = load_engine(flags.run.engine);
   ReplyPrinter printer(flags.run, flags.show_drafts, engine.context());
   std::deque<Stream> running;
-  std::exception_ptr refusal;  // waits for the replies before it, so that --parallel does not change the output
+  std::exception_ptr refusal;  // thrown after the replies before it, so that --parallel does not change the output
   for (std::size_t shown = 0; shown < entries.size(); ++shown) {
     while (!refusal && std::ssize(running) < flags.parallel && shown + running.size() < entries.size()) {
       const PromptEntry& entry = entries[shown + running.size()];
       try {
+        Request request = with_line_options(defaults, entry);
         request.prompt = framer.frame(entry, engine.has_chat_template());
-        if (&entry == &entries.front()) note_unread(request.prompt, std::bind_front(&Engine::tokenize, &engine));
-        running.push_back(submit(engine, request, entry.origin));
+        if (&entry == &entries.front()) note_unread(request, engine);
+        running.push_back(submit(engine, request, entry));
       } catch (const Error&) {
         refusal = std::current_exception();
       }
     }
     if (running.empty()) std::rethrow_exception(refusal);
     if (shown > 0 && !flags.run.json) print("\n");
-    printer.show(running.front(), entries[shown].category);
+    printer.show(running.front(), with_line_options(defaults, entries[shown]), entries[shown].category);
     running.pop_front();
   }
   printer.summarise();

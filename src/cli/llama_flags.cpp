@@ -8,6 +8,7 @@
 #include "base/fail.h"
 #include "cli/text_input.h"
 #include "cli/usage_error.h"
+#include "options/option.h"
 
 namespace brinco::cli {
 namespace {
@@ -25,24 +26,16 @@ struct Rule {
 
 constexpr const char* kOwnSamplers = "sampling has temperature, top-k, top-p, min-p and penalties, in a fixed order";
 
-// What changes only speed or logs is ignored, and what would change the text is refused. A command that lacks the flag
-// of a kRename rule goes on to the next rule with that name.
+// A flag that changes only speed or logs is ignored, and one that would change the text is refused. If a command lacks
+// the flag of a kRename rule, the next rule with that name applies. The table of request options has its own spellings.
 constexpr Rule kRules[] = {
     {"-hf -hfr --hf-repo", kValue, kRename, "--model"},
     {"-md --model-draft --spec-draft-model -hfd -hfrd --hf-repo-draft --spec-draft-hf", kValue, kRename, "--draft"},
     {"-c --ctx-size", kValue, kRename, "--ctx"},
     {"-ctk --cache-type-k -ctv --cache-type-v", kValue, kRename, "--kv"},
-    {"--predict --n-predict", kValue, kRename, "--max-tokens"},
-    {"-r --reverse-prompt", kValue, kRename, "--stop"},
-    {"--temp", kValue, kRename, "--temperature"},
-    {"--repeat-penalty", kValue, kRename, "--repetition-penalty"},
-    {"-s", kValue, kRename, "--seed"},
-    {"-l", kValue, kRename, "--logit-bias"},
-    {"-jf --json-schema-file", kValue, kRename, "--json-schema"},
     {"-sys --system-prompt -sysf --system-prompt-file", kValue, kRename, "--system"},
     {"-rea --reasoning", kValue, kRename, "--thinking"},
     {"-no-cnv --no-conversation", kNothing, kRename, "--raw"},
-    {"--draft-max --draft-n --spec-draft-n-max", kValue, kRename, "--draft-tokens"},
     {"-np", kValue, kRename, "--parallel"},
     {"-a", kValue, kRename, "--alias"},
     {"--cors-origins", kValue, kRename, "--allow-origin"},
@@ -59,7 +52,7 @@ constexpr Rule kRules[] = {
     {"--draft-min --draft-n-min --draft-p-min --draft-p-split --spec-draft-n-min --spec-draft-p-min "
      "--spec-draft-p-split",
      kValue, kIgnore, "how far to guess follows from measured costs"},
-    {"--spec-type", kValue, kIgnore, "every drafter at hand is used, unless --drafters or --spec off says otherwise"},
+    {"--spec-type", kValue, kIgnore, "every loaded drafter is used, unless --drafters or --spec off says otherwise"},
     {"-cd --ctx-size-draft -ctkd -ctvd --cache-type-k-draft --cache-type-v-draft", kValue, kIgnore,
      "the draft's cache follows the target's"},
     {"--mlock --mmap --no-mmap --warmup --no-warmup", kNothing, kIgnore, "there is one way to load a model"},
@@ -176,7 +169,7 @@ class Translator {
       hub_file_ = value_of(spelling, value);
     } else if (among("-e --escape --no-escape", spelling)) {
       escapes_ = spelling != "--no-escape";
-    } else if (const Rule* rule = find_rule(spelling)) {
+    } else if (const std::optional<Rule> rule = find_rule(spelling)) {
       apply(*rule, spelling, value);
     } else {
       arguments_.push_back({word});
@@ -190,11 +183,16 @@ class Translator {
     return (rest_.empty() || rest_.front().starts_with('-')) && std::filesystem::exists(word.substr(2), ignored);
   }
 
-  const Rule* find_rule(const std::string& spelling) const {
-    for (const Rule& rule : kRules) {
-      if (among(rule.names, spelling) && (rule.action != kRename || find_(rule.text))) return &rule;
+  std::optional<Rule> find_rule(const std::string& spelling) {
+    for (const options::Option& option : options::table()) {
+      if (!among(option.flag.llama_cpp, spelling) || !find_(option.long_flag())) continue;
+      renamed_to_ = option.long_flag();
+      return Rule{option.flag.llama_cpp, kValue, kRename, renamed_to_.c_str()};
     }
-    return nullptr;
+    for (const Rule& rule : kRules) {
+      if (among(rule.names, spelling) && (rule.action != kRename || find_(rule.text))) return rule;
+    }
+    return std::nullopt;
   }
 
   std::string value_of(const std::string& spelling, const std::optional<std::string>& attached) {
@@ -212,7 +210,7 @@ class Translator {
     if (rule.action == kIgnore) return result_.notes.push_back(cat("Ignoring ", spelling, ": ", rule.text, "."));
     result_.spellings[rule.text] = spelling;
     if (!value) return arguments_.push_back({rule.text});
-    if (among("--draft-max --draft-n --spec-draft-n-max", spelling)) return add_chain(spelling, *value);
+    if (std::string_view(rule.text) == "--draft-tokens") return add_chain(spelling, *value);
     if (among("-hf -hfr --hf-repo -hfd -hfrd --hf-repo-draft --spec-draft-hf", spelling)) value = to_hub_name(*value);
     if (among("-sysf --system-prompt-file", spelling)) {
       value = read_text(*value);
@@ -246,6 +244,7 @@ class Translator {
   const FindFlag& find_;
   std::vector<Argument> arguments_;
   std::optional<std::string> hub_file_;
+  std::string renamed_to_;  // holds the text of the latest rule made from the table of options
   bool escapes_ = false;
   Translation result_;
 };

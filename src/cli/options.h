@@ -1,4 +1,4 @@
-// What the flags of each command come to.
+// The parsed flags of each command.
 #pragma once
 
 #include <optional>
@@ -9,14 +9,14 @@
 
 namespace brinco::cli {
 
-// What every conversation gets, unless it brings its own.
+// Defaults for every conversation that does not have its own.
 struct TemplateFlags {
   std::optional<std::string> system;
   std::optional<std::string> tools_file;
   std::optional<bool> thinking;
 };
 
-// Where the prompts come from and how they are framed. With no source, the prompt is standard input.
+// Where the prompts come from and how the chat template is applied. With no source, the prompt is standard input.
 struct PromptFlags {
   std::optional<std::string> text;     // -p
   std::optional<std::string> file;     // -f
@@ -28,10 +28,7 @@ struct PromptFlags {
 // The flags of every command that generates: the engine, sampling, speculation and limits.
 struct RunFlags {
   EngineOptions engine;
-  Request request;  // all but the prompt, the prediction and the schema
-  std::optional<std::string> prediction_file;
-  std::optional<std::string> json_schema;  // itself, or its file
-  bool json_object = false;
+  Request request;  // all but the prompt
   bool json = false;
 };
 

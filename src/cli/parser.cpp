@@ -27,7 +27,7 @@ std::uint64_t parse_size(const std::string& text, const std::string& flag) {
   const bool binary = unit.size() == 2 && unit[1] == 'i';
   const std::size_t power = unit.empty() ? 0 : std::string_view("kmgt").find(unit[0]) + 1;
   const double bytes = count * std::pow(binary ? 1024 : 1000, power);
-  // A bare 16 is surely not meant as bytes.
+  // A small number without a unit, such as 16, is surely not meant as bytes.
   if (error != std::errc() || (unit.size() > 1 && !binary) || (!unit.empty() && power == 0) || !(bytes >= 1000) ||
       bytes > 1e18) {
     throw UsageError(cat(flag, ": expected a size such as 800MB or 16GB, found \"", text, "\""));
@@ -67,9 +67,14 @@ Flag Section::value(const std::string& names, const std::string& kind, const cha
 }
 
 Flag Section::flag(const char* names, bool& out, const std::string& help) const {
-  const auto set = [&out] { out = true; };
-  return Flag(command_.add_flag_callback(names, set, help)->group(heading_));
+  return action(names, help, [&out] { out = true; });
 }
+
+Flag Section::action(const std::string& names, const std::string& help, const std::function<void()>& act) const {
+  return Flag(command_.add_flag_callback(names, act, help)->group(heading_));
+}
+
+Flag Section::find(const std::string& name) const { return Flag(command_.get_option(name)); }
 
 Flag Section::text(const char* names, std::optional<std::string>& out, const char* help) const {
   const auto take = [&out](const std::string& given, const std::string& flag) {

@@ -23,7 +23,7 @@ namespace brinco::cli {
 
 using Parser = CLI::App;
 
-// The values that a numeric flag takes, and how an error puts them.
+// The values that a numeric flag takes, and their description for errors.
 template <typename Number>
 struct Range {
   const char* words;
@@ -46,7 +46,6 @@ struct Range {
 inline constexpr float kAboveZero = std::numeric_limits<float>::min();
 inline constexpr Range<int> kFromZero{"a whole number from 0 to 2147483647", 0};
 inline constexpr Range<int> kFromOne{"a whole number from 1 to 2147483647", 1};
-inline constexpr Range<float> kAnyNumber{"a finite number", std::numeric_limits<float>::lowest()};
 
 // A flag that has been added. Each method returns it again.
 class Flag {
@@ -71,14 +70,18 @@ class Section {
   Section(Parser& command, const char* heading) : command_(command), heading_(heading) {}
 
   Flag value(const std::string& names, const std::string& kind, const char* help, const Take& take) const;
+  Flag action(const std::string& names, const std::string& help, const std::function<void()>& act) const;  // no value
   Flag flag(const char* names, bool& out, const std::string& help) const;
   Flag text(const char* names, std::optional<std::string>& out, const char* help) const;
   Flag word(const char* names, std::string& out, std::initializer_list<const char*> words, const char* help) const;
 
+  // A flag that the command already has.
+  Flag find(const std::string& name) const;
+
   // Bytes, with a unit if wanted: 800MB, 1.5GB, 2GiB.
   Flag size(const char* names, std::uint64_t& out, const char* help) const;
 
-  // Once only, since a second prompt or model would push out the first without a word.
+  // Once only, since a second prompt or model would silently replace the first.
   template <typename Out>
   Flag path(const char* names, const char* kind, Out& out, const char* help) const {
     const auto take = [&out](const std::string& given, const std::string& flag) {

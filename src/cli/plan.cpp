@@ -143,7 +143,7 @@ void add_plan_flags(Parser& command, PlanFlags& flags) {
   add_goal_flags(command, flags);
   set_workload_defaults(flags.options.request);
   add_limit_flags(command, flags.options.request);
-  add_sampling_flags(command, flags.options.request.sampling);
+  add_sampling_flags(command, flags.options.request);
   add_json_flag(command, flags.json);
   Section(command, "Output").path("--report", "FILE", flags.report, "Also write one self-contained HTML page");
 }

@@ -7,6 +7,7 @@
 #include "cli/console.h"
 #include "cli/text_input.h"
 #include "formats/chat_json.h"
+#include "options/values.h"
 
 namespace brinco::cli {
 namespace {
@@ -23,7 +24,7 @@ void for_each_line(std::string_view text, const Visit& visit) {
     std::string_view line = text.substr(0, text.find_first_of("\r\n"));
     text.remove_prefix(line.size());
     if (!text.empty()) text.remove_prefix(text.starts_with("\r\n") ? 2 : 1);
-    if (line.starts_with("\uFEFF")) line.remove_prefix(3);  // left by joining files
+    if (line.starts_with("\uFEFF")) line.remove_prefix(3);  // a byte order mark, left by concatenating files
     if (!trim(line).empty()) visit(line, number);
   }
 }
@@ -68,6 +69,9 @@ PromptEntry to_entry(const json& value, const std::string& origin) {
   entry.category = optional_string(value, "category", origin);
   if (has(value, "tools")) entry.tools = to_tools(value["tools"], origin);
   if (has(value, "chat_template_kwargs")) entry.variables = to_variables(value["chat_template_kwargs"], origin);
+  for (const options::Option& option : options::table()) {
+    if (has(value, option.name.c_str())) entry.options[option.name] = value[option.name].dump();
+  }
   return entry;
 }
 
@@ -124,6 +128,17 @@ std::vector<PromptEntry> parse_prompts(std::string_view text, const std::string&
   }
   if (entries.empty()) fail(file, ": holds no prompts");
   return entries;
+}
+
+Request with_line_options(Request request, const PromptEntry& entry) {
+  try {
+    for (const auto& [name, value] : entry.options) {
+      options::set_from_json(*options::find(name), parse_ordered_json(value, name), request);
+    }
+  } catch (const InvalidArgument& error) {
+    fail(entry.origin, ": ", error.what());
+  }
+  return request;
 }
 
 std::vector<std::string> parse_tools(std::string_view text, const std::string& file) {

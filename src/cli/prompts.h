@@ -18,10 +18,14 @@ struct PromptEntry {
   std::string category;  // may be empty
   std::optional<std::vector<std::string>> tools;
   std::map<std::string, std::string> variables;
+  std::map<std::string, std::string> options;  // the request options that its line sets, each as JSON, not yet checked
 };
 
 // The prompts of a prompts file: JSON Lines, a JSON array, or one prompt a line. Never empty.
 std::vector<PromptEntry> parse_prompts(std::string_view text, const std::string& file);
+
+// `request` with the options that the entry sets. Throws, naming the entry, for a value of the wrong type or range.
+Request with_line_options(Request request, const PromptEntry& entry);
 
 // The tools of a tools file, as Chat holds them: a JSON list of tools, an object with such a list as "tools", or one
 // tool.
@@ -39,7 +43,7 @@ class Framer {
   explicit Framer(const PromptFlags& flags);  // Reads the tools file, so make one before loading a model.
 
   // Text becomes a user's message unless --raw is given or the model has no template. The flags supply the system
-  // message, tools and variables that an entry does not bring. Throws where any of these would be lost.
+  // message, tools and variables that an entry lacks. Throws if any of these would be ignored.
   Prompt frame(const PromptEntry& entry, bool has_chat_template) const;
 
  private:

@@ -30,8 +30,8 @@ void print_legend(const RunFlags& flags) {
   std::string legend =
       fmt::format("Guessed by: {}, {}, {}, ", coloured("draft model", {.model = true}),
                   coloured("lookup", {.lookup = true}), coloured("both", {.model = true, .lookup = true}));
-  if (flags.prediction_file) legend += coloured("prediction", {.prediction = true}) + ", ";
-  if (flags.json_schema || flags.json_object) legend += coloured("schema", {.schema = true}) + ", ";
+  if (!flags.request.speculation.prediction.empty()) legend += coloured("prediction", {.prediction = true}) + ", ";
+  if (!flags.request.json_schema.empty()) legend += coloured("schema", {.schema = true}) + ", ";
   print(legend + "neither\n");
 }
 
@@ -71,9 +71,9 @@ Result ReplyPrinter::stream_text(Stream& stream) {
   return result;
 }
 
-Result ReplyPrinter::show(Stream& stream, const std::string& category) {
+Result ReplyPrinter::show(Stream& stream, const Request& request, const std::string& category) {
   Result result = flags_.json ? stream.result() : stream_text(stream);
-  if (flags_.json) print_result_json(result, flags_.request, category);
+  if (flags_.json) print_result_json(result, request, category);
 
   if (!result.fallback.empty() && result.fallback != std::exchange(last_fallback_, result.fallback)) {
     note(result.fallback);
@@ -81,7 +81,7 @@ Result ReplyPrinter::show(Stream& stream, const std::string& category) {
   const auto count = static_cast<int>(result.tokens.size());
   if (result.finish_reason == FinishReason::kCancelled) {
     note("The reply was stopped.");
-  } else if (result.finish_reason == FinishReason::kLength && flags_.request.max_tokens != count) {
+  } else if (result.finish_reason == FinishReason::kLength && request.max_tokens != count) {
     note(fmt::format("The reply was cut at the end of the context of {} tokens.", context_));
   }
 

@@ -1,4 +1,4 @@
-// Shows replies as they come, and sums them up.
+// Shows replies as they come, and a summary of their speed.
 #pragma once
 
 #include <cstdint>
@@ -13,10 +13,10 @@ class ReplyPrinter {
   // `flags` must outlive the printer. `context` is the engine's.
   ReplyPrinter(const RunFlags& flags, bool show_drafts, int context);
 
-  // Prints the reply, as streamed text or as one JSON line, and notes on standard error what limited it.
-  Result show(Stream& stream, const std::string& category = "");
+  // Prints the reply to `request`, as streamed text or as one JSON line, and notes on standard error what limited it.
+  Result show(Stream& stream, const Request& request, const std::string& category = "");
 
-  // Notes tokens a second and tokens a pass, over the replies since the last call.
+  // Prints tokens a second and tokens a pass on standard error, for the replies since the last call.
   void summarise();
 
  private:

@@ -4,21 +4,29 @@
 #include <string>
 
 #include "cli/options.h"
+#include "cli/prompts.h"
 
 namespace brinco::cli {
 
-// Loads the models, with downloads and notices on standard error.
-Engine load_engine(EngineOptions options);
+// The options with callbacks that show downloads and notices on standard error.
+EngineOptions with_console(EngineOptions options);
 
-// The request that the flags describe, with its files read, its schema checked and no prompt yet.
+Engine load_engine(const EngineOptions& options);
+
+// The request that the flags describe, with no prompt yet. It checks the schema, so call it before loading a model.
 Request make_request(const RunFlags& flags);
 
-// Engine::submit, with a fault of the prompt reported under `origin`. A schema waits for the model to end its
-// thinking, unless the request says what it waits for.
-Stream submit(Engine& engine, const Request& request, const std::string& origin);
+// Rethrows the current exception under the entry's origin if its prompt, or an option on its line, is at fault.
+[[noreturn]] void rethrow_for_entry(const PromptEntry& entry, const EngineInfo& info, int context);
 
-// One line on standard error if a draft model is known for the target and the flags leave room for one.
-void suggest_draft(const RunFlags& flags, Engine& engine);
+// Engine::submit, with errors as rethrow_for_entry reports them.
+Stream submit(Engine& engine, const Request& request, const PromptEntry& entry);
+
+// As note_unread in prompts.h. With a tool choice the engine describes the tools itself, so they are not checked.
+void note_unread(const Request& request, const Engine& engine);
+
+// Prints a hint on standard error if a draft model is known for the target and the flags would allow one.
+void suggest_draft(const RunFlags& flags, const Engine& engine);
 
 // Throws `error` again under its flag's name: as a UsageError, unless it is about the content of a model or a file.
 [[noreturn]] void throw_as_flag(const InvalidArgument& error);

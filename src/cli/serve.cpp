@@ -4,7 +4,6 @@
 #include <mutex>
 #include <nlohmann/json.hpp>
 
-#include "api/runtime.h"
 #include "cli/commands.h"
 #include "cli/console.h"
 #include "cli/flags.h"
@@ -61,18 +60,19 @@ server::ServerOptions server_options(const ServeFlags& flags) {
   return options;
 }
 
-// So that a wrong flag stops the start, and not every request.
-void check_defaults(Request request, const Runtime& runtime) {
+// A wrong flag should stop the server from starting, not fail every request.
+void check_defaults(Request request, const Engine& engine) {
   request.prompt = std::vector<Token>{0};
-  runtime.make_job(request);
+  engine.validate(request);
 }
 
 void announce(const ServeFlags& flags, const server::Listener& listener, const service::ServiceOptions& served,
-              const MemoryPlan& memory, std::size_t keys) {
-  const int cache_tokens = memory.pages * kPageTokens;
-  note(cat("Memory: at most ", format_bytes(memory.total_bytes()), ", which is ", format_bytes(memory.weight_bytes),
-           " of weights, ", format_bytes(memory.cache_bytes), " of cache for ", cache_tokens, " tokens and ",
-           format_bytes(memory.working_bytes), " for work. A request may hold ", memory.context, " tokens."));
+              const Engine& engine, std::size_t keys) {
+  const EngineInfo& info = engine.info();
+  const std::uint64_t total_bytes = info.weight_bytes + info.cache_bytes + info.working_bytes;
+  note(cat("Memory: at most ", format_bytes(total_bytes), ", which is ", format_bytes(info.weight_bytes),
+           " of weights, ", format_bytes(info.cache_bytes), " of cache for ", info.cache_tokens, " tokens and ",
+           format_bytes(info.working_bytes), " for work. A request may hold ", engine.context(), " tokens."));
   if (listener.exposed() && keys == 0) {
     note(cat("Warning: anyone who can reach ", listener.addresses().front(),
              " can use this server. Require a key with --api-key."));
@@ -86,12 +86,12 @@ void announce(const ServeFlags& flags, const server::Listener& listener, const s
               {"model", served.model_name},
               {"draft", served.draft_name.empty() ? Json() : Json(served.draft_name)},
               {"api_keys", keys},
-              {"context", memory.context},
-              {"cache_tokens", cache_tokens},
-              {"weight_bytes", memory.weight_bytes},
-              {"cache_bytes", memory.cache_bytes},
-              {"working_bytes", memory.working_bytes},
-              {"memory_bytes", memory.total_bytes()}});
+              {"context", engine.context()},
+              {"cache_tokens", info.cache_tokens},
+              {"weight_bytes", info.weight_bytes},
+              {"cache_bytes", info.cache_bytes},
+              {"working_bytes", info.working_bytes},
+              {"memory_bytes", total_bytes}});
 }
 
 void serve(const ServeFlags& flags) {
@@ -111,16 +111,15 @@ void serve(const ServeFlags& flags) {
   EngineOptions engine_options = flags.run.engine;
   engine_options.keep_prefixes = true;
   Engine engine = load_engine(engine_options);
-  const Runtime& runtime = EngineInternals::runtime(engine);
-  check_defaults(served.defaults, runtime);
+  check_defaults(served.defaults, engine);
   suggest_draft(flags.run, engine);
 
   service::Service service(engine, served);
   server::serve(listener, service, options,
-                [&] { announce(flags, listener, served, runtime.memory(), options.access.keys.size()); });
+                [&] { announce(flags, listener, served, engine, options.access.keys.size()); });
 }
 
-// Takes a list with commas, of values that `canonical` knows.
+// Reads a comma-separated list of values that `canonical` accepts.
 Section::Take take_list(std::vector<std::string>& out, std::optional<std::string> (*canonical)(std::string_view),
                         const char* example) {
   return [&out, canonical, example](const std::string& given, const std::string& flag) {

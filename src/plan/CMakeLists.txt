@@ -9,5 +9,5 @@ brinco_library(plan
   SOURCES catalogue.cpp command.cpp estimate.cpp forecast.cpp pass_costs.cpp planner.cpp recorder.cpp simulator.cpp
           stand_in.cpp stopwatch.cpp survey.cpp textbook.cpp texts.cpp verdict.cpp
   PUBLIC brinco_api
-  PRIVATE brinco_formats brinco_gguf)
+  PRIVATE brinco_formats brinco_gguf brinco_options)
 brinco_cold(brinco_plan)

@@ -4,6 +4,7 @@
 #include <cctype>
 
 #include "base/fail.h"
+#include "options/values.h"
 
 namespace brinco::plan {
 namespace {
@@ -39,7 +40,6 @@ std::string command_line(const Options& options, const std::string& quant, const
     if (!value.empty()) line += cat(" ", flag, " ", shell_word(value));
   };
   const auto add_unless_zero = [&](const char* flag, auto value) { add(flag, value == 0 ? "" : cat(value)); };
-  const auto add_if_set = [&](const char* flag, const auto& value) { add(flag, value ? cat(*value) : ""); };
   add("-m", engine.model);
   add("--quant", quant);
   add("-d", draft);
@@ -51,15 +51,11 @@ std::string command_line(const Options& options, const std::string& quant, const
   add("--device", engine.device == "cpu" ? "" : engine.device);
   if (serves) return line;
   if (options.raw) line += " --raw";
-  const Sampling& sampling = options.request.sampling;
-  add_if_set("--temperature", sampling.temperature);
-  add_if_set("--top-k", sampling.top_k);
-  add_if_set("--top-p", sampling.top_p);
-  add_if_set("--min-p", sampling.min_p);
-  add_if_set("--repetition-penalty", sampling.repetition_penalty);
-  add_unless_zero("--presence-penalty", sampling.presence_penalty);
-  add_unless_zero("--frequency-penalty", sampling.frequency_penalty);
-  for (const auto& [token, bias] : sampling.logit_bias) add("--logit-bias", cat(token, "=", bias));
+  Request request = options.request;
+  request.sampling.seed.reset();  // A fixed seed is for measuring only.
+  for (const std::string& word : brinco::options::to_flags(brinco::options::Group::kSampling, request)) {
+    line += " " + shell_word(word);
+  }
   return line;
 }
 

@@ -44,6 +44,18 @@ void require_in_range(bool holds, const char* field, const char* range, float va
 
 }  // namespace
 
+SamplerSettings SamplerSettings::with(const Sampling& asked) const {
+  return {.temperature = asked.temperature.value_or(temperature),
+          .top_k = asked.top_k.value_or(top_k),
+          .top_p = asked.top_p.value_or(top_p),
+          .min_p = asked.min_p.value_or(min_p),
+          .repetition_penalty = asked.repetition_penalty.value_or(repetition_penalty),
+          .presence_penalty = asked.presence_penalty,
+          .frequency_penalty = asked.frequency_penalty,
+          .logit_bias = asked.logit_bias,
+          .seed = asked.seed.value_or(seed)};
+}
+
 void SamplerSettings::validate(int vocab) const {
   require_in_range(temperature >= 0 && temperature <= 1e6F, "temperature", "from 0 to 1e6", temperature);
   require_in_range(top_k >= 0, "top_k", "0 or more", static_cast<float>(top_k));

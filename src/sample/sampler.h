@@ -11,6 +11,7 @@
 #include <vector>
 
 #include "base/top_k.h"
+#include "brinco/request.h"
 #include "sample/constraint.h"
 
 namespace brinco {
@@ -26,6 +27,9 @@ struct SamplerSettings {
   float frequency_penalty = 0;
   std::map<Token, float> logit_bias;
   std::uint64_t seed = 0;
+
+  // These settings, with each replaced by the one in `asked` unless that is unset.
+  SamplerSettings with(const Sampling& asked) const;
 
   // Throws InvalidArgument.
   void validate(int vocab) const;

@@ -3,9 +3,9 @@ find_path(PROMETHEUS_INCLUDE_DIR prometheus/registry.h REQUIRED)
 find_library(PROMETHEUS_CORE_LIBRARY prometheus-cpp-core REQUIRED)
 
 brinco_library(service
-  SOURCES choice.cpp fields.cpp generation.cpp metrics.cpp order.cpp reply_parser.cpp served_model.cpp service.cpp
-          tools.cpp wire.cpp workers.cpp
+  SOURCES choice.cpp fields.cpp generation.cpp metrics.cpp option_fields.cpp parsed_request.cpp response_writer.cpp
+          served_model.cpp service.cpp workers.cpp
   PUBLIC brinco_api
-  PRIVATE brinco_chat_json Threads::Threads ${PROMETHEUS_CORE_LIBRARY})
+  PRIVATE brinco_chat_json brinco_options Threads::Threads ${PROMETHEUS_CORE_LIBRARY})
 target_include_directories(brinco_service SYSTEM PRIVATE ${PROMETHEUS_INCLUDE_DIR})
 target_compile_options(brinco_service PRIVATE -O1) # Nothing here is hot, and it compiles much faster.

@@ -7,22 +7,22 @@
 
 namespace brinco::service {
 
-Choice::Choice(const Order& order, const ServedModel& model, int index)
-    : order_(order),
+Choice::Choice(const ParsedRequest& parsed, const ServedModel& model, int index)
+    : parsed_(parsed),
       model_(model),
-      prompt_(order.prompts[index / order.n]),
-      parser_(order.form),
-      starts_text_(model.has_encoder()) {}
+      prompt_(parsed.prompts[index / parsed.n]),
+      reader_(prompt_.reader),
+      starts_text_(model.engine().info().has_encoder) {}
 
 void Choice::echo(const std::vector<Logprobs>& prompt_logprobs) {
   delta_.parts.content = prompt_.echo;
   std::string_view rest = prompt_.echo;
-  for (std::size_t i = 0; order_.request.prompt_logprobs && i <= prompt_logprobs.size(); ++i) {
+  for (std::size_t i = 0; parsed_.request.prompt_logprobs && i <= prompt_logprobs.size(); ++i) {
     const Token token = prompt_.tokens[i];
-    delta_.scored.push_back({token, i == 0 ? std::nullopt : std::optional(prompt_logprobs[i - 1]), offset_});
+    delta_.scores.push_back({token, i == 0 ? std::nullopt : std::optional(prompt_logprobs[i - 1]), offset_});
     // The tokenizer adds tokens, and spaces, that the text does not have.
     std::string_view text = model_.spelling(token);
-    if (!rest.starts_with(text)) text = model_.bytes(token);
+    if (!rest.starts_with(text)) text = model_.engine().token_bytes(token);
     if (!rest.starts_with(text) && text.starts_with(' ')) text.remove_prefix(1);
     text = rest.substr(0, text.size());
     offset_ += static_cast<int>(count_characters(text));
@@ -32,43 +32,45 @@ void Choice::echo(const std::vector<Logprobs>& prompt_logprobs) {
 }
 
 void Choice::add(Chunk chunk) {
-  const bool stops = std::ranges::count(order_.request.stop_token_ids, chunk.token) > 0;
-  std::string_view bytes = stops ? "" : model_.bytes(chunk.token);
+  const std::string_view marker = reader_.hidden_marker(chunk.token);
+  const bool was_in_reasoning = reader_.in_reasoning();
+  add_parts(reader_.read(chunk));
+  reasoning_tokens_ += was_in_reasoning || reader_.in_reasoning() ? 1 : 0;
+  count(chunk);
+
+  const bool is_stop_token = std::ranges::count(parsed_.request.stop_token_ids, chunk.token) > 0;
+  std::string_view bytes = is_stop_token ? "" : model_.engine().token_bytes(chunk.token);
   if (!bytes.empty() && std::exchange(starts_text_, false) && bytes[0] == ' ') bytes.remove_prefix(1);
-  if (!stops && bytes.empty() && parser_.expects(model_.spelling(chunk.token))) {
-    chunk.text += model_.spelling(chunk.token);
-  }
-
-  const bool was_reasoning = parser_.reasoning();
-  add_text(chunk.text, false);
-  ended_ = parser_.ended();
-  reasoning_tokens_ += was_reasoning || parser_.reasoning() ? 1 : 0;
-  if (tokens_++ == 0) seen_.first_token_seconds = chunk.seconds;
-  seen_.decode_seconds = chunk.seconds - seen_.first_token_seconds;
-  if (std::exchange(seen_.rounds, chunk.round) != chunk.round) run_ = 0;
-  if (const GuessedBy by = chunk.guessed_by; by.model || by.lookup || by.schema || by.prediction) {
-    ++seen_.accepted;
-    seen_.prediction_accepted += by.prediction ? 1 : 0;
-    seen_.accepted_at.resize(std::max<std::size_t>(seen_.accepted_at.size(), run_ + 1));
-    ++seen_.accepted_at[run_++];
-  }
-
-  if (chunk.logprobs) delta_.scored.push_back({chunk.token, std::exchange(chunk.logprobs, std::nullopt), offset_});
+  if (chunk.logprobs) delta_.scores.push_back({chunk.token, std::exchange(chunk.logprobs, std::nullopt), offset_});
   offset_ += static_cast<int>(count_characters(bytes));
-  if (order_.token_details) delta_.details.push_back(std::move(chunk));
+  if (parsed_.token_details) {
+    chunk.text += marker;
+    delta_.details.push_back(std::move(chunk));
+  }
 }
 
-void Choice::add_text(std::string_view text, bool last) {
-  ReplyParts parts = parser_.push(text, last);
-  if (!order_.show_reasoning) parts.reasoning.clear();
-  for (ToolCall& call : parts.calls) call.id = random_id("call_");
-  calls_ += static_cast<int>(parts.calls.size());
+void Choice::add_parts(Reply parts) {
+  if (!parsed_.show_reasoning) parts.reasoning.clear();
+  calls_ += static_cast<int>(parts.tool_calls.size());
   delta_.parts.append(parts);
 }
 
+void Choice::count(const Chunk& chunk) {
+  if (tokens_++ == 0) seen_.first_token_seconds = chunk.seconds;
+  seen_.decode_seconds = chunk.seconds - seen_.first_token_seconds;
+  if (std::exchange(seen_.rounds, chunk.round) != chunk.round) accepted_in_round_ = 0;
+  if (const GuessedBy by = chunk.guessed_by; by.model || by.lookup || by.schema || by.prediction) {
+    ++seen_.accepted;
+    seen_.prediction_accepted += by.prediction ? 1 : 0;
+    seen_.accepted_at.resize(std::max<std::size_t>(seen_.accepted_at.size(), accepted_in_round_ + 1));
+    ++seen_.accepted_at[accepted_in_round_++];
+  }
+}
+
 void Choice::finish(Result& result) {
-  add_text("", true);
-  if (ended_) {
+  const bool ended_early = ended();
+  add_parts(reader_.finish());
+  if (ended_early) {
     Stats& stats = result.stats;
     result.finish_reason = FinishReason::kStop;
     stats.rounds = seen_.rounds;

@@ -3,51 +3,51 @@
 #include <optional>
 #include <string>
 
-#include "service/order.h"
-#include "service/wire.h"
+#include "service/parsed_request.h"
+#include "service/response_writer.h"
 
 namespace brinco::service {
 
-// Makes one choice of a reply from the engine's chunks.
+// Builds one choice of a response from the engine's chunks.
 class Choice {
  public:
-  // The order and the model must outlive it.
-  Choice(const Order& order, const ServedModel& model, int index);
+  // The request and the model must outlive it.
+  Choice(const ParsedRequest& parsed, const ServedModel& model, int index);
 
-  // Before any chunk: the prompt, if the order asks for its echo.
+  // Adds the prompt, if the request asks for an echo. Call it before any chunk.
   void echo(const std::vector<Logprobs>& prompt_logprobs);
 
-  // Only until ended().
+  // Must not be called once ended() is true.
   void add(Chunk chunk);
 
-  // Whether a single tool call has ended the choice. The engine does not know of it, and goes on.
-  bool ended() const { return ended_; }
+  // Whether a single tool call has ended the choice. The engine does not know, and must be cancelled.
+  bool ended() const { return reader_.ended(); }
 
-  // Cuts the result's reason and statistics to the chunks that were added.
+  // If the choice ended early, corrects the result's finish reason and statistics to match the chunks that were added.
   void finish(Result& result);
 
-  // What it has made since the last call.
+  // Returns what was added since the last call.
   Delta take();
 
   int tokens() const { return tokens_; }
   int reasoning_tokens() const { return reasoning_tokens_; }
 
  private:
-  void add_text(std::string_view text, bool last);
+  void add_parts(Reply parts);
+  void count(const Chunk& chunk);
 
-  const Order& order_;
+  const ParsedRequest& parsed_;
   const ServedModel& model_;
-  const Order::Item& prompt_;
-  ReplyParser parser_;
-  bool starts_text_;  // so the engine drops the space before the first word
+  const EncodedPrompt& prompt_;
+  ReplyReader reader_;
+  bool starts_text_;  // the engine drops the space before the first word of an encoder-decoder model's reply
   Delta delta_;
-  Stats seen_;   // as far as chunks tell
-  int run_ = 0;  // guesses accepted in the latest round
+  Stats seen_;  // computed from the chunks
+  int accepted_in_round_ = 0;
   int tokens_ = 0;
   int reasoning_tokens_ = 0;
   int calls_ = 0;
-  int offset_ = 0;
-  bool ended_ = false;
+  int offset_ = 0;  // in characters
 };
 
 }  // namespace brinco::service

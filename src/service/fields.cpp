@@ -4,51 +4,51 @@
 #include <cmath>
 
 #include "base/fail.h"
-#include "service/refusal.h"
+#include "service/request_error.h"
 
 namespace brinco::service {
 namespace {
 
-// These change nothing when they are false, zero or empty.
-constexpr const char* kOffWhenEmpty[] = {"allowed_token_ids",
-                                         "audio",
-                                         "bad_words",
-                                         "banned_strings",
-                                         "chat_template",
-                                         "continue_final_message",
-                                         "documents",
-                                         "dry_multiplier",
-                                         "dynatemp_range",
-                                         "epsilon_cutoff",
-                                         "eta_cutoff",
-                                         "functions",
-                                         "grammar",
-                                         "guided_choice",
-                                         "guided_grammar",
-                                         "guided_regex",
-                                         "image_data",
-                                         "include_stop_str_in_output",
-                                         "logits_processors",
-                                         "lora",
-                                         "min_tokens",
-                                         "mirostat",
-                                         "mirostat_mode",
-                                         "n_indent",
-                                         "n_probs",
-                                         "no_repeat_ngram_size",
-                                         "post_sampling_probs",
-                                         "prompt_embeds",
-                                         "samplers",
-                                         "smoothing_factor",
-                                         "structural_tag",
-                                         "structured_outputs",
-                                         "top_a",
-                                         "truncate_prompt_tokens",
-                                         "use_beam_search",
-                                         "xtc_probability"};
+// Unsupported fields that have no effect when they are false, zero or empty.
+constexpr const char* kNeutralWhenEmpty[] = {"allowed_token_ids",
+                                             "audio",
+                                             "bad_words",
+                                             "banned_strings",
+                                             "chat_template",
+                                             "continue_final_message",
+                                             "documents",
+                                             "dry_multiplier",
+                                             "dynatemp_range",
+                                             "epsilon_cutoff",
+                                             "eta_cutoff",
+                                             "functions",
+                                             "grammar",
+                                             "guided_choice",
+                                             "guided_grammar",
+                                             "guided_regex",
+                                             "image_data",
+                                             "include_stop_str_in_output",
+                                             "logits_processors",
+                                             "lora",
+                                             "min_tokens",
+                                             "mirostat",
+                                             "mirostat_mode",
+                                             "n_indent",
+                                             "n_probs",
+                                             "no_repeat_ngram_size",
+                                             "post_sampling_probs",
+                                             "prompt_embeds",
+                                             "samplers",
+                                             "smoothing_factor",
+                                             "structural_tag",
+                                             "structured_outputs",
+                                             "top_a",
+                                             "truncate_prompt_tokens",
+                                             "use_beam_search",
+                                             "xtc_probability"};
 
-// Each with a JSON list of the values that change nothing.
-constexpr std::pair<const char*, const char*> kOffAt[] = {
+// Other unsupported fields, each with a JSON list of the values at which it has no effect.
+constexpr std::pair<const char*, const char*> kNeutralValues[] = {
     {"function_call", R"(["none", "auto"])"},
     {"length_penalty", "[1]"},
     {"modalities", R"([["text"], []])"},
@@ -89,7 +89,7 @@ Json parse_body(std::string_view text) {
     if (!body.is_object()) fail("the body: expected a JSON object, found ", body.type_name());
     return body;
   } catch (const Error& error) {
-    throw Refusal(error.what(), "");
+    throw RequestError(error.what(), "");
   }
 }
 
@@ -140,7 +140,8 @@ std::optional<float> Fields::number(const char* key) const {
   const Json* value = find(key);
   if (value == nullptr) return {};
   if (!value->is_number()) expected(key, "a number");
-  return to_float(*value);
+  constexpr double kLargest = std::numeric_limits<float>::max();
+  return static_cast<float>(std::clamp(value->get<double>(), -kLargest, kLargest));
 }
 
 std::optional<int> Fields::integer(const char* key, int least, int most) const {
@@ -148,11 +149,6 @@ std::optional<int> Fields::integer(const char* key, int least, int most) const {
   if (value == nullptr) return {};
   if (!is_whole(*value, least, most)) expected(key, cat("a whole number from ", least, " to ", most));
   return static_cast<int>(value->get<double>());
-}
-
-float to_float(const Json& number) {
-  constexpr double kMost = std::numeric_limits<float>::max();
-  return static_cast<float>(std::clamp(number.get<double>(), -kMost, kMost));
 }
 
 std::vector<Token> to_tokens(const Json& list, const std::string& param) {
@@ -164,10 +160,10 @@ std::vector<Token> to_tokens(const Json& list, const std::string& param) {
 }
 
 void refuse_unsupported(const Fields& body) {
-  for (const char* key : kOffWhenEmpty) {
+  for (const char* key : kNeutralWhenEmpty) {
     if (const Json* value = body.find(key); value && !is_empty(*value)) unsupported(key);
   }
-  for (const auto& [key, values] : kOffAt) {
+  for (const auto& [key, values] : kNeutralValues) {
     const Json* value = body.find(key);
     if (value == nullptr) continue;
     const Json neutral = parse_ordered_json(values, key);

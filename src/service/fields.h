@@ -15,9 +15,9 @@ namespace brinco::service {
 
 using Json = nlohmann::ordered_json;
 
-// Everything here throws Refusal, naming the field.
+// Everything here throws RequestError, naming the field.
 
-// A call's body, which must be an object.
+// Parses a call's body, which must be an object.
 Json parse_body(std::string_view text);
 
 // Typed reading of a JSON object, which must outlive this. Null counts as absent.
@@ -45,7 +45,6 @@ class Fields {
   std::string path_;
 };
 
-float to_float(const Json& number);
 std::vector<Token> to_tokens(const Json& list, const std::string& param);
 
 // Refuses the fields of OpenAI, vLLM and llama.cpp that would change the output and are not supported, unless they

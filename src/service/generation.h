@@ -16,8 +16,8 @@ namespace brinco::service {
 // The status that the metrics and the log give a call whose client has left, as nginx does.
 inline constexpr int kClientLeft = 499;
 
-// What all generations share. It outlives them.
-struct Shop {
+// The parts of the service that all generations share. It outlives them.
+struct ServiceContext {
   Engine& engine;
   const ServiceOptions& options;
   const ServedModel& model;
@@ -27,50 +27,51 @@ struct Shop {
   std::atomic<int> open_choices{0};
 };
 
-// One order at work. The engine's thread only collects its chunks, and writers make the answer of them, one at a time.
+// Runs one request and writes its response. The engine's thread only collects chunks. The writer threads turn them into
+// the response, and at most one of them works on a generation at a time.
 class Generation : public std::enable_shared_from_this<Generation> {
  public:
-  // `came` is when the call did, on SteadyClock. Throws Refusal if the shop has no room for the order's choices.
-  Generation(Shop& shop, Order order, double came);
+  // `arrived` is the call's arrival time on SteadyClock. Throws RequestError if max_requests would be exceeded.
+  Generation(ServiceContext& context, ParsedRequest parsed, double arrived);
   Generation(const Generation&) = delete;
   Generation& operator=(const Generation&) = delete;
   ~Generation();
 
-  // Throws Refusal if the engine does not take the order, and then nothing more happens. Otherwise on_end() is called
-  // once the engine and the responder have had their last word; its owner must keep this until then.
+  // Throws RequestError if the engine refuses the request, and then nothing more happens. Otherwise it calls on_end()
+  // after its last use of the engine and the responder, and must be kept alive until then.
   void start(std::shared_ptr<Responder> responder, std::function<void()> on_end);
 
   // Any thread may call it, once start() has returned.
   void cancel();
 
  private:
-  struct Lane;
+  struct ChoiceStream;
 
   void submit(int index);
-  void collect(Lane& lane);
-  void wake();
+  void collect(ChoiceStream& entry);
+  void schedule_write();
   void write();
-  void advance(int index);
+  void process_chunks(int index);
   void close(int index, const Result& result, const char* reason);
-  void flush(int index, bool last);
-  void stop_lanes();
-  void conclude();
+  void queue_events(int index, bool last);
+  void cancel_streams();
+  void finish_response();
 
-  Shop& shop_;
-  const Order order_;
-  const Wire wire_;
-  const double came_;
-  std::vector<std::unique_ptr<Lane>> lanes_;  // one for each choice
+  ServiceContext& context_;
+  const ParsedRequest parsed_;
+  const ResponseWriter writer_;
+  const double arrived_;
+  std::vector<std::unique_ptr<ChoiceStream>> streams_;  // one for each choice
   std::atomic<bool> cancelled_{false};
 
   std::mutex mutex_;
-  bool writing_ = true;  // a writer has it, or none may have it: before the start and after the end
-  bool news_ = false;    // for the writer to read before it lets go
+  bool writing_ = true;   // a write is queued or running; also true before the start and after the end
+  bool updated_ = false;  // chunks have come since the current write began
 
-  // These are the writer's.
+  // Only the current writer uses these.
   std::shared_ptr<Responder> responder_;
   std::function<void()> on_end_;
-  int open_ = 0;  // lanes
+  int open_ = 0;  // choices that have not ended
   Totals totals_;
   std::string events_;
   bool sent_ = false;

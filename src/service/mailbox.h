@@ -1,4 +1,4 @@
-// A Responder for a host with a thread of its own. It keeps what the service says until that thread comes for it.
+// A Responder for a host with its own thread or event loop. It buffers the response until the host takes it.
 #pragma once
 
 #include <functional>
@@ -19,7 +19,7 @@ class Mailbox final : public Responder {
     bool finished = false;
   };
 
-  // `wake` is called from any thread when mail comes, once until the next take().
+  // `wake` is called from any thread when there is something to take, at most once between two calls of take().
   explicit Mailbox(std::function<void()> wake) : wake_(std::move(wake)) {}
 
   void respond(Response response) override {

@@ -9,8 +9,6 @@
 #include <algorithm>
 #include <mutex>
 
-#include "api/runtime.h"
-
 namespace brinco::service {
 namespace {
 
@@ -19,7 +17,7 @@ using prometheus::Family;
 using prometheus::Gauge;
 using prometheus::Histogram;
 
-// So many positions are there from the start, so that rates over them miss no increase.
+// These positions are exported from the start, since Prometheus's rate() misses the first value of a new series.
 constexpr int kFirstPositions = 8;
 
 // In seconds: 1, 2.5, 5 and 7.5 times each power of ten from `least_ms`, and then `most_ms`.
@@ -79,7 +77,7 @@ struct Metrics::Parts {
 
   Histogram& first_token = histogram("time_to_first_token_seconds", "From a call to a first token.", waits);
   Histogram& gap = histogram("inter_token_latency_seconds", "From one token to the next.", gaps);
-  Histogram& pace = histogram("request_time_per_output_token_seconds", "A reply's mean time a token.", gaps);
+  Histogram& time_per_token = histogram("request_time_per_output_token_seconds", "A reply's mean time a token.", gaps);
   Histogram& latency = histogram("e2e_request_latency_seconds", "From a call to the end of a reply.", waits);
   Histogram& queue = histogram("request_queue_time_seconds", "A reply's wait for its first pass.", waits);
   Histogram& prefill = histogram("request_prefill_time_seconds", "From a first pass to a first token.", waits);
@@ -104,7 +102,7 @@ void Metrics::count_token(bool first, double seconds) {
   (first ? parts_->first_token : parts_->gap).Observe(seconds);
 }
 
-void Metrics::count_reply(const Reply& reply) {
+void Metrics::count_reply(const FinishedChoice& reply) {
   Parts& parts = *parts_;
   const Stats& stats = reply.stats;
   const std::lock_guard lock(parts.mutex);
@@ -115,7 +113,7 @@ void Metrics::count_reply(const Reply& reply) {
   parts.accepted.Increment(stats.accepted);
   for (std::size_t at = 0; at < stats.accepted_at.size(); ++at) parts.accepted_at(at).Increment(stats.accepted_at[at]);
   parts.saved.Set(parts.saved.Value() + stats.saved_seconds);
-  if (stats.first_token_seconds == 0) return;  // Its prompt was never read to the end.
+  if (stats.first_token_seconds == 0) return;  // It ended before its prefill did.
   parts.prompt_tokens.Increment(reply.prompt_tokens);
   parts.cache_queries.Increment(reply.prompt_tokens);
   parts.cache_hits.Increment(stats.cached_tokens);
@@ -125,21 +123,20 @@ void Metrics::count_reply(const Reply& reply) {
   parts.queue.Observe(stats.queue_seconds);
   parts.prefill.Observe(stats.first_token_seconds - stats.queue_seconds);
   parts.decode.Observe(stats.decode_seconds);
-  if (reply.tokens > 1) parts.pace.Observe(stats.decode_seconds / (reply.tokens - 1));
+  if (reply.tokens > 1) parts.time_per_token.Observe(stats.decode_seconds / (reply.tokens - 1));
 }
 
 std::string Metrics::text(const EngineStatus& status) {
   Parts& parts = *parts_;
-  const CoreStatus& target = status.target;
   std::unique_lock lock(parts.mutex);
-  parts.running.Set(target.running);
-  parts.waiting.Set(target.waiting);
-  parts.usage.Set(static_cast<double>(target.used_pages) / std::max(target.pages, 1));
-  parts.pages.Set(target.pages);
-  parts.used_pages.Add({{"cache", "target"}}).Set(target.used_pages);
+  parts.running.Set(status.running);
+  parts.waiting.Set(status.waiting);
+  parts.usage.Set(static_cast<double>(status.used_pages) / std::max(status.pages, 1));
+  parts.pages.Set(status.pages);
+  parts.used_pages.Add({{"cache", "target"}}).Set(status.used_pages);
   parts.used_pages.Add({{"cache", "draft"}}).Set(status.draft_used_pages);
-  parts.passes.Increment(std::max(0.0, static_cast<double>(target.passes) - parts.passes.Value()));
-  parts.rows.Increment(std::max(0.0, static_cast<double>(target.rows) - parts.rows.Value()));
+  parts.passes.Increment(std::max(0.0, static_cast<double>(status.passes) - parts.passes.Value()));
+  parts.rows.Increment(std::max(0.0, static_cast<double>(status.rows) - parts.rows.Value()));
   const std::vector<prometheus::MetricFamily> families = parts.registry.Collect();
   lock.unlock();
   return prometheus::TextSerializer().Serialize(families);

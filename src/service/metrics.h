@@ -4,23 +4,19 @@
 #include <string>
 #include <string_view>
 
-#include "brinco/request.h"
-
-namespace brinco {
-struct EngineStatus;
-}
+#include "brinco/engine.h"
 
 namespace brinco::service {
 
-// The server's figures, under vLLM's names where it has them. Thread-safe.
+// The server's metrics, under vLLM's names where it has them. Thread-safe.
 class Metrics {
  public:
   // One choice that has ended.
-  struct Reply {
+  struct FinishedChoice {
     std::string_view reason;  // "stop", "length", "abort" or "error"
     int prompt_tokens = 0;
     int tokens = 0;
-    double seconds = 0;  // since its call came
+    double seconds = 0;  // since its call arrived
     Stats stats;
   };
 
@@ -29,10 +25,10 @@ class Metrics {
 
   void count_response(int status);
 
-  // `seconds` since the call came for a choice's first token, and otherwise since the token before.
+  // `seconds` since the call arrived for a choice's first token, and otherwise since the token before.
   void count_token(bool first, double seconds);
 
-  void count_reply(const Reply& reply);
+  void count_reply(const FinishedChoice& reply);
 
   // In Prometheus's text format.
   std::string text(const EngineStatus& status);

@@ -5,18 +5,18 @@
 #include <set>
 #include <utility>
 
-#include "api/runtime.h"
+#include "base/clock.h"
 #include "base/fail.h"
 #include "service/generation.h"
-#include "service/refusal.h"
+#include "service/request_error.h"
 
 namespace brinco::service {
 namespace {
 
-// Longer bodies have a thread to themselves, so that they hold up only each other.
+// Longer bodies are parsed on a separate thread, so that they delay only each other.
 constexpr std::size_t kLongBody = std::size_t{128} << 10;
 
-// Calls may wait to be read by this many more than max_requests, which leaves room for those that do not generate.
+// This many calls may be pending beyond max_requests, which leaves room for those that do not generate.
 constexpr int kSpareCalls = 64;
 
 enum class Route { kNone, kHealth, kMetrics, kModels, kModel, kChat, kCompletion, kTokenize, kDetokenize };
@@ -39,7 +39,7 @@ bool generates(Route route) { return route == Route::kChat || route == Route::kC
 bool takes_body(Route route) { return generates(route) || route == Route::kTokenize || route == Route::kDetokenize; }
 
 // A call with a body, from handle() until its answer has ended.
-class Ticket {
+class PendingCall {
  public:
   bool cancelled() {
     const std::lock_guard lock(mutex_);
@@ -64,15 +64,15 @@ class Ticket {
   std::weak_ptr<Generation> generation_;
 };
 
-class TicketHolder final : public Exchange {
+class CallExchange final : public Exchange {
  public:
-  explicit TicketHolder(std::shared_ptr<Ticket> ticket) : ticket_(std::move(ticket)) {}
-  TicketHolder(const TicketHolder&) = delete;
-  TicketHolder& operator=(const TicketHolder&) = delete;
-  ~TicketHolder() override { ticket_->cancel(); }
+  explicit CallExchange(std::shared_ptr<PendingCall> pending) : pending_(std::move(pending)) {}
+  CallExchange(const CallExchange&) = delete;
+  CallExchange& operator=(const CallExchange&) = delete;
+  ~CallExchange() override { pending_->cancel(); }
 
  private:
-  std::shared_ptr<Ticket> ticket_;
+  std::shared_ptr<PendingCall> pending_;
 };
 
 }  // namespace
@@ -81,36 +81,35 @@ class Service::Impl {
  public:
   Impl(Engine& engine, ServiceOptions options)
       : options_(std::move(options)),
-        model_(EngineInternals::runtime(engine).checkpoint(), engine.context(),
-               EngineInternals::runtime(engine).target().description.shape.has_encoder()),
+        model_(engine),
         metrics_(options_.model_name, options_.draft_name),
-        shop_{engine, options_, model_, metrics_, writers_, [this](const std::string& line) { log(line); }} {}
+        context_{engine, options_, model_, metrics_, writers_, [this](const std::string& line) { log(line); }} {}
 
   ~Impl() {
     std::unique_lock lock(mutex_);
-    for (const auto& ticket : tickets_) ticket->cancel();
-    ended_.wait(lock, [&] { return tickets_.empty(); });
+    for (const auto& pending : pending_calls_) pending->cancel();
+    ended_.wait(lock, [&] { return pending_calls_.empty(); });
   }
 
   std::unique_ptr<Exchange> handle(Call call, std::shared_ptr<Responder> responder) {
     const Route route = find_route(call.path);
-    const auto ticket = std::make_shared<Ticket>();
-    if (std::optional<Response> response = answer_at_once(route, call, ticket)) {
+    const auto pending = std::make_shared<PendingCall>();
+    if (std::optional<Response> response = answer_at_once(route, call, pending)) {
       respond(*responder, std::move(*response));
       return std::make_unique<Exchange>();
     }
     Workers& readers = call.body.size() > kLongBody ? long_readers_ : readers_;
-    readers.post([this, route, ticket, call = std::move(call), responder = std::move(responder),
-                  came = SteadyClock().now()] { read(route, call, responder, ticket, came); });
-    return std::make_unique<TicketHolder>(ticket);
+    readers.post([this, route, pending, call = std::move(call), responder = std::move(responder),
+                  arrived = SteadyClock().now()] { read(route, call, responder, pending, arrived); });
+    return std::make_unique<CallExchange>(pending);
   }
 
   void drain() { draining_ = true; }
   void count(int status) { metrics_.count_response(status); }
 
  private:
-  // Or else takes the ticket.
-  std::optional<Response> answer_at_once(Route route, const Call& call, const std::shared_ptr<Ticket>& ticket) {
+  // Returns the response if it needs no worker. Otherwise registers the call as pending.
+  std::optional<Response> answer_at_once(Route route, const Call& call, const std::shared_ptr<PendingCall>& pending) {
     if (route == Route::kNone) return error_response(404, "there is no route " + in_quotes(call.path), "unknown_url");
     if (const char* method = takes_body(route) ? "POST" : "GET"; call.method != method) {
       Response response = error_response(405, cat("this route takes ", method, ", not ", in_quotes(call.method)));
@@ -118,8 +117,7 @@ class Service::Impl {
       return response;
     }
     if (route == Route::kMetrics) {
-      return Response{200, "text/plain; version=0.0.4; charset=utf-8",
-                      metrics_.text(EngineInternals::status(shop_.engine))};
+      return Response{200, "text/plain; version=0.0.4; charset=utf-8", metrics_.text(context_.engine.status())};
     }
     if (route == Route::kModels || route == Route::kModel) {
       return Response{.body = model_body(model_, options_, started_, route == Route::kModels)};
@@ -127,38 +125,38 @@ class Service::Impl {
     if (draining_) return error_response(503, "the server is shutting down");
     if (route == Route::kHealth) return Response{.body = R"({"status":"ok"})"};
     const std::lock_guard lock(mutex_);
-    if (std::ssize(tickets_) - kSpareCalls >= options_.max_requests) {
+    if (std::ssize(pending_calls_) - kSpareCalls >= options_.max_requests) {
       return error_response(429, "too many calls are waiting; try again later", "rate_limit_exceeded");
     }
-    tickets_.insert(ticket);
+    pending_calls_.insert(pending);
     return std::nullopt;
   }
 
   void read(Route route, const Call& call, const std::shared_ptr<Responder>& responder,
-            const std::shared_ptr<Ticket>& ticket, double came) {
-    if (ticket->cancelled()) {
+            const std::shared_ptr<PendingCall>& pending, double arrived) {
+    if (pending->cancelled()) {
       if (generates(route)) metrics_.count_reply({.reason = "abort"});
       count(kClientLeft);
-      return release(ticket);
+      return release(pending);
     }
     Response response;
     try {
       if (generates(route)) {
-        Order order = read_order(route == Route::kChat, call, model_, options_);
-        const auto generation = std::make_shared<Generation>(shop_, std::move(order), came);
-        // It owns itself through this, until it ends.
-        generation->start(responder, [this, ticket, generation] { release(ticket); });
-        return ticket->attach(generation);
+        ParsedRequest parsed = parse_request(route == Route::kChat, call, model_, options_);
+        const auto generation = std::make_shared<Generation>(context_, std::move(parsed), arrived);
+        // The callback keeps the generation alive until it ends.
+        generation->start(responder, [this, pending, generation] { release(pending); });
+        return pending->attach(generation);
       }
       response.body = route == Route::kTokenize ? tokenize_body(read_tokenize(call.body, model_), model_)
                                                 : detokenize_body(model_.decode(read_detokenize(call.body, model_)));
-    } catch (const Refusal& refusal) {
-      response = error_response(refusal.status, refusal.what(), refusal.code, refusal.param);
+    } catch (const RequestError& error) {
+      response = error_response(error.status, error.what(), error.code, error.param);
     } catch (const std::exception& error) {
       response = error_response(500, error.what());
     }
     respond(*responder, std::move(response));
-    release(ticket);
+    release(pending);
   }
 
   void respond(Responder& responder, Response response) {
@@ -166,9 +164,9 @@ class Service::Impl {
     responder.respond(std::move(response));
   }
 
-  void release(const std::shared_ptr<Ticket>& ticket) {
+  void release(const std::shared_ptr<PendingCall>& pending) {
     const std::lock_guard lock(mutex_);
-    tickets_.erase(ticket);
+    pending_calls_.erase(pending);
     ended_.notify_all();
   }
 
@@ -185,9 +183,9 @@ class Service::Impl {
   std::mutex log_mutex_;
   std::mutex mutex_;
   std::condition_variable ended_;
-  std::set<std::shared_ptr<Ticket>> tickets_;
+  std::set<std::shared_ptr<PendingCall>> pending_calls_;
   Workers writers_{2};
-  Shop shop_;
+  ServiceContext context_;
   Workers readers_{2};
   Workers long_readers_{1};
 };

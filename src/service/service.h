@@ -1,5 +1,5 @@
-// The OpenAI-compatible routes, apart from any transport. A host turns its requests into Calls, and sends on what a
-// Responder hears. Who may call, and how much a body may hold, is for the host to decide.
+// The OpenAI-compatible routes, apart from any transport. A host turns its requests into Calls, and forwards what its
+// Responder receives. Access control and limits on the size of a body are the host's job.
 #pragma once
 
 #include <cstdint>
@@ -31,8 +31,8 @@ struct Response {
 // An error in OpenAI's shape, whose type follows from the status. `message` may hold any bytes.
 Response error_response(int status, std::string_view message, std::string_view code = {}, std::string_view param = {});
 
-// Hears the answer to one call: either respond(), or send() once or more and then finish(). The calls come one at a
-// time from any thread, possibly before handle() returns. They must neither block nor throw.
+// Receives the response to one call: either respond(), or send() once or more and then finish(). The calls come one at
+// a time from any thread, possibly before handle() returns. They must neither block nor throw.
 class Responder {
  public:
   virtual ~Responder() = default;
@@ -44,7 +44,7 @@ class Responder {
   virtual void finish() = 0;
 };
 
-// A call in progress. Destroying it cancels the work within a step; its responder may still hear a little more.
+// A call in progress. Destroying it cancels the work within a step; its responder may still be called after that.
 class Exchange {
  public:
   virtual ~Exchange() = default;
@@ -66,10 +66,11 @@ class Service {
   Service(const Service&) = delete;
   Service& operator=(const Service&) = delete;
 
-  // Cancels what is left.
+  // Cancels the calls in progress.
   ~Service();
 
-  // Never throws for what a call holds. GET routes are answered before it returns, whatever the load.
+  // A bad call gets an error response, never an exception. GET routes are answered before it returns, whatever the
+  // load.
   std::unique_ptr<Exchange> handle(Call call, std::shared_ptr<Responder> responder);
 
   // From now on /health and new POST calls get 503. Those in progress go on.

@@ -250,6 +250,43 @@ TEST_F(Api, RequestsFromSeveralThreadsEqualSoloRuns) {
   }
 }
 
+TEST_F(Api, InfoAndStatusDescribeTheEngine) {
+  options.draft = "self";
+  options.context = 64;
+  Engine engine = Engine::load(options);
+  const EngineInfo& info = engine.info();
+  EXPECT_EQ(info.model.path, options.model);
+  EXPECT_EQ(info.model.format + " " + info.draft.value().format, "f32 q4_0");
+  EXPECT_EQ(info.max_context, kContext);
+  EXPECT_EQ(info.weight_bytes, info.model.weight_bytes + info.draft->weight_bytes);
+  EXPECT_EQ(cat(engine.token_bytes(0), engine.token_bytes(26), engine.token_piece(26), engine.token_piece(27)),
+            "a</s>");
+
+  engine.validate(sampled(1));
+  EXPECT_EQ(refused_field([&] { engine.validate({.prompt = std::string()}); }), "prompt");
+  EXPECT_EQ(engine.status().passes, 0);
+  const Result result = engine.submit(sampled(1)).result();
+  engine.forget();  // waits for the end of the last step
+  EXPECT_EQ(engine.status().passes, result.stats.rounds + 1);
+  EXPECT_EQ(engine.status().used_pages, 0);
+}
+
+TEST_F(Api, APreparedRequestGivesTheSameReply) {
+  write("target/chat_template.jinja", "{{ messages[0].content }}");
+  Engine engine = Engine::load(options);
+  Request request = sampled(1);
+  request.prompt = std::vector<Message>{{"user", "abc"}};
+  PreparedRequest prepared = engine.prepare(request);
+  Stream stream = engine.submit(prepared.request);
+  Reply reply;
+  while (const std::optional<Chunk> chunk = stream.next()) reply.append(prepared.reader.read(*chunk));
+  reply.append(prepared.reader.finish());
+  EXPECT_EQ(reply.content, engine.submit(request).result().text);
+
+  request.tool_choice = ToolChoice{ToolChoice::Mode::kRequired};
+  EXPECT_EQ(refused_field([&] { engine.submit(request); }), "tool_choice");
+}
+
 TEST_F(Api, ABadRequestNamesItsField) {
   options.context = 64;
   Engine engine = Engine::load(options);

@@ -1,5 +1,6 @@
 """Tool calls, reasoning, JSON and fill-in-the-middle, through the official client."""
 
+import asyncio
 import copy
 import json
 
@@ -10,6 +11,7 @@ import tiny_models as tm
 import torch
 import transformers
 from api_support import GUESSING, HELLO, agreed, chat, complete, connect
+from brinco import Engine
 from tokenizers import Tokenizer, decoders, models, normalizers, processors
 
 from server import CHAT
@@ -75,11 +77,16 @@ def learn_scripts(model, tokenizer):
 
 
 @pytest.fixture(scope="module")
-def server(serve_for_module, tmp_path_factory):
+def scripted(tmp_path_factory):
     folder = tmp_path_factory.mktemp("scripted")
     words = [word for script in SCRIPTS for word in script] + ["<fim_prefix>", "<fim_suffix>"]
     save_with_words(folder, words, learn_scripts, SPECIAL)
-    return serve_for_module(folder, "--draft-tokens", 3)  # A second run of a script is guessed from the first.
+    return folder
+
+
+@pytest.fixture(scope="module")
+def server(serve_for_module, scripted):
+    return serve_for_module(scripted, "--draft-tokens", 3)  # A second run of a script is guessed from the first.
 
 
 @pytest.fixture(scope="module")
@@ -144,6 +151,41 @@ def test_a_format_waits_for_the_end_of_reasoning(client):
     wanted = {"type": "json_schema", "json_schema": {"name": "n", "schema": {"const": 7}}}
     message = agreed(client, extra=cue(SCRIPTS[4][0]), response_format=wanted, seed=1).choices[0].message
     assert (message.reasoning_content, json.loads(message.content)) == ("Well.", 7)
+
+
+def test_a_model_that_is_asked_to_think_does_so_before_the_schema_in_every_front_end(brinco, scripted, client):
+    variables = {"chat_template_kwargs": {"cue": "think:", "enable_thinking": True}}
+    options = variables | {"json_schema": {"const": 7}, "temperature": 0}
+    message = agreed(client, extra=options).choices[0].message
+    assert (message.reasoning_content, json.loads(message.content)) == ("Hm, so.", 7)
+    with Engine(scripted, threads=1) as engine:
+        result = engine.chat(HELLO, **options)
+    assert (result.reasoning, result.content, result.json()) == ("Hm, so.", message.content, 7)
+    (printed,) = brinco.lines(
+        "generate", "-m", scripted, "--prompts", "-", stdin=json.dumps({"messages": HELLO} | options)
+    )
+    assert printed["tokens"] == result.tokens
+
+
+@pytest.mark.parametrize("word", ["hermes:", "llama:", "almost:", "think:", SCRIPTS[4][0]])
+def test_python_parses_a_reply_as_the_server_does(scripted, client, word):
+    (choice,) = chat(client, extra=cue(word), tools=TOOLS, temperature=0).choices
+    expected = (getattr(choice.message, "reasoning_content", ""), choice.message.content or "", calls_of(choice))
+
+    def joined(parts):
+        calls = [(call.name, call.arguments) for part in parts for call in part.tool_calls]
+        return "".join(part.reasoning for part in parts), "".join(part.content for part in parts), calls
+
+    async def gather(stream):
+        return [part async for part in stream.aparts()]
+
+    with Engine(scripted, threads=1) as engine:
+        first, second, third = (engine.stream(HELLO, tools=TOOLS, **cue(word)) for _ in range(3))
+        parts = list(first.parts())
+        assert joined(parts) == joined([first.result()]) == joined(asyncio.run(gather(second))) == expected
+        assert [call for part in parts for call in part.tool_calls] == first.result().tool_calls
+        assert joined([third.result()]) == expected
+        assert "".join(chunk.text for chunk in third) == third.result().text
 
 
 def test_failures_of_the_engine_and_the_template(server, client):

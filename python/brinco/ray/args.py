@@ -5,13 +5,8 @@ from typing import Annotated, Any, Literal
 from pydantic import BaseModel, ByteSize, ConfigDict, Field, field_validator
 
 from brinco import _native
-from brinco._options import Quant, check_options
-
-# The others change the form of a reply, or make its text depend on more than the request and the seed.
-DEFAULTS = (
-    *("max_tokens", "stop", "ignore_eos", "temperature", "top_k", "top_p", "min_p", "seed", "logit_bias"),
-    *("repetition_penalty", "presence_penalty", "frequency_penalty", "speculation", "drafters", "draft_tokens"),
-)
+from brinco._option_table import DEPLOYMENT_DEFAULTS, OPTION_TYPES
+from brinco._options import Quant, check_options, encode_options
 
 Name = Annotated[str, Field(min_length=1)]
 Count = Annotated[int, Field(strict=True, ge=1, lt=2**31)]
@@ -48,12 +43,13 @@ class Args(BaseModel):
     @field_validator("defaults")
     @classmethod
     def _check_defaults(cls, defaults: dict[str, Any]) -> dict[str, Any]:
-        for name in defaults.keys() - set(DEFAULTS):
-            raise ValueError(f"{name} is not one of {', '.join(DEFAULTS)}")
-        if isinstance(bias := defaults.get("logit_bias"), dict):  # `serve deploy` sends JSON, whose keys are strings.
-            defaults = defaults | {"logit_bias": {int(token): amount for token, amount in bias.items()}}
+        for name in defaults.keys() - set(DEPLOYMENT_DEFAULTS):
+            raise ValueError(f"{name} is not one of {', '.join(DEPLOYMENT_DEFAULTS)}")
+        for name, value in list(defaults.items()):
+            if OPTION_TYPES[name] == "biases" and isinstance(value, dict):  # `serve deploy` sends keys as strings.
+                defaults = defaults | {name: {int(token): amount for token, amount in value.items()}}
         try:
-            check_options(defaults)
+            _native.check_options(encode_options(check_options(defaults)))
         except TypeError as error:
             raise ValueError(str(error)) from None
         return defaults

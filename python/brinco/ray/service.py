@@ -7,34 +7,37 @@ from contextlib import ExitStack, aclosing
 from typing import Any
 
 from brinco import Engine, _native
-from brinco._options import check_options
+from brinco._options import check_options, encode_options
 from brinco.ray.messages import Call, Part, Response
 
 
 class Service:
     def __init__(self, engine: Engine, model_name: str, draft_name: str, defaults: Mapping[str, Any]) -> None:
-        engine.stream([0], **defaults).cancel()  # so that a wrong default stops the start, and not every request
-        self._handle = _native.Service(engine._handle, model_name, draft_name, check_options(defaults))
+        options = encode_options(check_options(defaults))
+        engine._handle.validate([0], options)  # A wrong default should stop the start, not fail every request.
+        self._handle = _native.Service(engine._handle, model_name, draft_name, options)
 
     async def answer(self, call: Call) -> AsyncGenerator[Part, None]:
         """Closing it cancels the work."""
-        loop, rung = asyncio.get_running_loop(), asyncio.Event()
+        loop, notified = asyncio.get_running_loop(), asyncio.Event()
         with ExitStack() as cleanup:
-            bell = os.eventfd(0, os.EFD_CLOEXEC | os.EFD_NONBLOCK)
-            cleanup.callback(os.close, bell)
-            exchange = _native.Exchange(self._handle, call.method, call.path, call.body, call.tenant, call.seed, bell)
+            notifier = os.eventfd(0, os.EFD_CLOEXEC | os.EFD_NONBLOCK)
+            cleanup.callback(os.close, notifier)
+            exchange = _native.Exchange(
+                self._handle, call.method, call.path, call.body, call.tenant, call.seed, notifier
+            )
             cleanup.callback(exchange.close)
 
-            def on_ring() -> None:
-                os.eventfd_read(bell)
-                rung.set()
+            def on_notify() -> None:
+                os.eventfd_read(notifier)
+                notified.set()
 
-            loop.add_reader(bell, on_ring)
-            cleanup.callback(loop.remove_reader, bell)
+            loop.add_reader(notifier, on_notify)
+            cleanup.callback(loop.remove_reader, notifier)
             finished = False
             while not finished:
-                await rung.wait()
-                rung.clear()
+                await notified.wait()
+                notified.clear()
                 response, events, finished = exchange.take()
                 if response:
                     yield Response(*response)

@@ -1,17 +1,20 @@
-#include "service/tools.h"
+#include "chat/tools.h"
 
 #include <cctype>
 #include <utility>
 
 #include "base/fail.h"
-#include "formats/chat_json.h"
+#include "formats/json.h"
 
-namespace brinco::service {
+namespace brinco::chat {
 namespace {
 
 using Json = nlohmann::ordered_json;
 
-// Null unless the text is JSON.
+// Whether `object` has a value other than null under `key`.
+bool has_value(const Json& object, const char* key) { return object.contains(key) && !object[key].is_null(); }
+
+// Returns null if the text is not valid JSON.
 Json try_parse(std::string_view text) {
   try {
     return parse_ordered_json(text, "");
@@ -20,7 +23,7 @@ Json try_parse(std::string_view text) {
   }
 }
 
-// Points a schema's references into itself at the place where it now lies.
+// Rewrites the local references of a schema that has been moved to the JSON pointer `place`.
 void move_references(Json& schema, const std::string& place) {
   if (!schema.is_structured()) return;
   for (const auto& [key, value] : schema.items()) {
@@ -59,25 +62,38 @@ Json arguments_schema(const Function& function) {
   return schema;
 }
 
-std::string tool_guide(const std::vector<std::string>& tools) {
+std::string describe_tools(const std::vector<std::string>& tools, const Dialect& dialect) {
   std::string guide = "These tools are at hand, one a line:\n<tools>\n";
   for (const std::string& tool : tools) guide += tool + "\n";
-  return cat(guide, "</tools>\nTo use one, write:\n", kCallOpen,
-             "\n{\"name\": <its name>, \"arguments\": <a JSON object>}\n", kCallClose, "\n\n");
+  return cat(guide, "</tools>\nTo use one, write:\n", dialect.call_open,
+             "\n{\"name\": <its name>, \"arguments\": <a JSON object>}\n", dialect.call_close, "\n\n");
 }
 
 }  // namespace
+
+std::vector<Function> read_functions(const std::vector<std::string>& tools) {
+  std::vector<Function> functions;
+  for (const std::string& text : tools) {
+    const Json tool = try_parse(text);
+    if (!tool.is_object()) throw InvalidArgument("tools", "each must be a JSON object");
+    const Json& function = has_value(tool, "function") ? tool["function"] : tool;
+    if (!has_value(function, "name") || !function["name"].is_string()) continue;
+    const bool has_parameters = has_value(function, "parameters") && function["parameters"].is_object();
+    functions.push_back({function["name"].get<std::string>(), has_parameters ? function["parameters"].dump() : ""});
+  }
+  return functions;
+}
 
 bool is_json_object(std::string_view text) { return !text.empty() && try_parse(text).is_object(); }
 
 std::optional<ToolCall> parse_call(std::string_view object, std::span<const std::string_view> inner) {
   const Json call = try_parse(object);
-  if (!has(call, "name") || !call["name"].is_string()) return {};
+  if (!has_value(call, "name") || !call["name"].is_string()) return {};
   const char* key = call.contains("arguments") ? "arguments" : "parameters";
-  // Any other field would be lost.
+  // An object with any other field stays content, so that nothing is lost.
   if (call.size() != 1 + call.count(key) + call.count("type") + call.count("id")) return {};
   ToolCall found{.name = call["name"].get<std::string>()};
-  if (!has(call, key)) return found;
+  if (!has_value(call, key)) return found;
   const Json& arguments = call[key];
   if (arguments.is_string()) {
     found.arguments = arguments.get<std::string>();
@@ -98,23 +114,27 @@ std::string call_schema(const std::vector<Function>& functions, bool many, const
   }
   Json schema = calls.size() == 1 ? calls[0] : Json{{"anyOf", calls}};
   if (many) schema = Json{{"type", "array"}, {"items", schema}, {"minItems", 1}};
-  if (!otherwise.empty())
-    schema = Json{{"anyOf", Json::array({define(definitions, "response_format", try_parse(otherwise)), schema})}};
+  if (!otherwise.empty()) {
+    const Json format = try_parse(otherwise);
+    if (format.is_null()) throw InvalidArgument("json_schema", "not valid JSON");
+    schema = Json{{"anyOf", Json::array({define(definitions, "response_format", format), schema})}};
+  }
   schema["$defs"] = std::move(definitions);
   return schema.dump();
 }
 
-void spell_out_tools(Chat& chat) {
+void inline_tools(Chat& chat, const Dialect& dialect) {
   std::vector<Message> messages;
   bool after_result = false;
   for (Message& message : chat.messages) {
     for (const ToolCall& call : std::exchange(message.tool_calls, {})) {
-      message.content += cat(message.content.empty() ? "" : "\n", kCallOpen, "\n{\"name\": ", Json(call.name).dump(),
-                             ", \"arguments\": ", call.arguments, "}\n", kCallClose);
+      message.content +=
+          cat(message.content.empty() ? "" : "\n", dialect.call_open, "\n{\"name\": ", Json(call.name).dump(),
+              ", \"arguments\": ", call.arguments, "}\n", dialect.call_close);
     }
     const bool is_result = message.role == "tool";
     if (is_result) message = {"user", "<tool_response>\n" + message.content + "\n</tool_response>"};
-    // Many templates insist that the roles take turns.
+    // Many templates require alternating roles, so consecutive results share a message.
     if (is_result && after_result) {
       messages.back().content += "\n" + message.content;
     } else {
@@ -122,9 +142,9 @@ void spell_out_tools(Chat& chat) {
     }
     after_result = is_result;
   }
-  if (!chat.tools.empty()) messages.front().content.insert(0, tool_guide(chat.tools));
+  if (!chat.tools.empty() && !messages.empty()) messages.front().content.insert(0, describe_tools(chat.tools, dialect));
   chat.messages = std::move(messages);
   chat.tools.clear();
 }
 
-}  // namespace brinco::service
+}  // namespace brinco::chat

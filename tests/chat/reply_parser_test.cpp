@@ -1,13 +1,13 @@
-#include "service/reply_parser.h"
+#include "chat/reply_parser.h"
 
 #include <gtest/gtest.h>
 
 #include <random>
 
-namespace brinco::service {
+namespace brinco::chat {
 namespace {
 
-const ReplyForm kTools{.tools = {"weather", "time"}};
+const ReplyFormat kTools{.tools = {"weather", "time"}};
 const std::string kParis = R"({"city": "Par\"is } </tool_call> é", "days": [1, {"n": 12345678901234567890123}]})";
 const std::string kWeather = R"({"name": "weather", "arguments": )" + kParis + "}";
 const std::string kTime = R"({"name": "time", "parameters": {}})";
@@ -16,13 +16,13 @@ const std::string kBoth = "weather" + kParis + "time{}";
 std::string tagged(const std::string& call) { return "<tool_call>\n" + call + "\n</tool_call>"; }
 
 // As "reasoning|content|calls".
-std::string parse(const ReplyForm& form, const std::vector<std::string>& pieces) {
+std::string parse(const ReplyFormat& form, const std::vector<std::string>& pieces) {
   ReplyParser parser(form);
-  ReplyParts parts;
+  Reply parts;
   for (const std::string& piece : pieces) parts.append(parser.push(piece, false));
   parts.append(parser.push("", true));
   std::string shown = parts.reasoning + "|" + parts.content + "|";
-  for (const ToolCall& call : parts.calls) shown += call.name + call.arguments;
+  for (const ToolCall& call : parts.tool_calls) shown += call.name + call.arguments;
   return shown;
 }
 
@@ -33,7 +33,7 @@ std::vector<std::string> bytes_of(const std::string& text) {
 }
 
 // Whole, in two at every byte, and a byte at a time.
-void expect_parts(const ReplyForm& form, const std::string& text, const std::string& expected) {
+void expect_parts(const ReplyFormat& form, const std::string& text, const std::string& expected) {
   for (std::size_t at = 0; at <= text.size(); ++at) {
     ASSERT_EQ(parse(form, {text.substr(0, at), text.substr(at)}), expected) << "split at " << at << " of " << text;
   }
@@ -84,7 +84,7 @@ TEST(ReplyParser, LosesNothingThatOnlyLooksLikeACall) {
 }
 
 TEST(ReplyParser, EndsASingleCallAtTheFirst) {
-  const ReplyForm form{.tools = kTools.tools, .single_call = true};
+  const ReplyFormat form{.tools = kTools.tools, .single_call = true};
   expect_parts(form, tagged(kTime) + "And " + tagged(kWeather), "||time{}");
 }
 
@@ -94,7 +94,7 @@ TEST(ReplyParser, PartsReasoningFromTheAnswer) {
   expect_parts({}, "<think>\n\n</think>\n\nHi", "|Hi|");
   expect_parts({}, "<think>Cut </th", "Cut </th||");
   expect_parts({}, " <thin", "| <thin|");
-  expect_parts({.reasoning_open = true}, "Hmm.\n</think>\nHi", "Hmm.|Hi|");
+  expect_parts({.reasoning_opened = true}, "Hmm.\n</think>\nHi", "Hmm.|Hi|");
   expect_parts({.reasoning = false}, "<think>a</think>b", "|<think>a</think>b|");
   expect_parts(kTools, "<think>" + tagged(kTime) + "</think>\n" + kWeather + kTime, tagged(kTime) + "||" + kBoth);
 }
@@ -104,7 +104,7 @@ TEST(ReplyParser, HoldsBackOnlyWhatItMust) {
   EXPECT_EQ(parser.push("<think>So </", false).reasoning, "So");
   EXPECT_EQ(parser.push(R"(think>{"answer": <tool)", false).content, R"({"answer":)");
   EXPECT_EQ(parser.push("s>", false).content, " <tools>");
-  EXPECT_EQ(parser.push(tagged(kTime), false).calls.size(), 1U);
+  EXPECT_EQ(parser.push(tagged(kTime), false).tool_calls.size(), 1U);
 }
 
 TEST(ReplyParser, GivesTheSameForAnySplitOfAnyText) {
@@ -122,10 +122,10 @@ TEST(ReplyParser, GivesTheSameForAnySplitOfAnyText) {
   for (int trial = 0; trial < 5000; ++trial) {
     std::string text;
     for (auto count = random() % 9; count > 0; --count) text += words[random() % words.size()];
-    const ReplyForm form{.reasoning_open = trial % 7 == 0, .tools = kTools.tools, .single_call = trial % 3 == 0};
+    const ReplyFormat form{.reasoning_opened = trial % 7 == 0, .tools = kTools.tools, .single_call = trial % 3 == 0};
     ASSERT_EQ(parse(form, bytes_of(text)), parse(form, {text})) << text;
   }
 }
 
 }  // namespace
-}  // namespace brinco::service
+}  // namespace brinco::chat

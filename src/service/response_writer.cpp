@@ -1,13 +1,13 @@
-#include "service/wire.h"
+#include "service/response_writer.h"
 
 #include <algorithm>
 #include <cmath>
 #include <ctime>
 #include <nlohmann/json.hpp>
-#include <random>
 
 #include "base/fail.h"
 #include "base/strings.h"
+#include "chat/random_id.h"
 
 namespace brinco::service {
 namespace {
@@ -45,7 +45,7 @@ double milliseconds(double seconds) { return std::round(seconds * 1e6) / 1e3; }
 
 double ratio(double amount, double per) { return per > 0 ? amount / per : 0; }
 
-const char* guesser(GuessedBy by) {
+const char* drafter_name(GuessedBy by) {
   if (by.schema) return "schema";
   if (by.prediction) return "prediction";
   if (by.model) return "model";
@@ -57,7 +57,7 @@ Json to_details(const std::vector<Chunk>& chunks) {
   for (const Chunk& chunk : chunks) {
     list.push_back({{"id", chunk.token},
                     {"text", chunk.text},
-                    {"by", guesser(chunk.guessed_by)},
+                    {"by", drafter_name(chunk.guessed_by)},
                     {"round", chunk.round},
                     {"ms", milliseconds(chunk.seconds)}});
   }
@@ -77,14 +77,14 @@ Json to_usage(const Totals& totals) {
 
 Json to_timings(const Totals& totals, int choices) {
   const Stats& stats = totals.stats;
-  const int read = totals.prompt_tokens - stats.cached_tokens;
-  const double reading = std::max(0.0, stats.first_token_seconds - stats.queue_seconds);
-  const int decoded = std::max(0, totals.tokens - choices);  // A first token comes with its prompt.
+  const int prefilled = totals.prompt_tokens - stats.cached_tokens;
+  const double prefill_seconds = std::max(0.0, stats.first_token_seconds - stats.queue_seconds);
+  const int decoded = std::max(0, totals.tokens - choices);  // Each first token comes from the prefill.
   Json timings = {{"cache_n", stats.cached_tokens},
-                  {"prompt_n", read},
-                  {"prompt_ms", milliseconds(reading)},
-                  {"prompt_per_token_ms", milliseconds(ratio(reading, read))},
-                  {"prompt_per_second", ratio(read, reading)},
+                  {"prompt_n", prefilled},
+                  {"prompt_ms", milliseconds(prefill_seconds)},
+                  {"prompt_per_token_ms", milliseconds(ratio(prefill_seconds, prefilled))},
+                  {"prompt_per_second", ratio(prefilled, prefill_seconds)},
                   {"predicted_n", totals.tokens},
                   {"predicted_ms", milliseconds(stats.decode_seconds)},
                   {"predicted_per_token_ms", milliseconds(ratio(stats.decode_seconds, decoded))},
@@ -108,57 +108,58 @@ const char* error_type(int status) {
 
 }  // namespace
 
-// Wire's parts that need the JSON library.
-class Writer {
+// The parts of ResponseWriter that need the JSON library, which its header leaves out.
+class ResponseJson {
  public:
-  explicit Writer(const Wire& wire) : wire_(wire), order_(wire.order_), model_(wire.model_) {}
+  explicit ResponseJson(const ResponseWriter& writer)
+      : writer_(writer), parsed_(writer.parsed_), model_(writer.model_) {}
 
   Json envelope(Json choices, const Totals* totals) const {
-    const char* chat_object = order_.stream ? "chat.completion.chunk" : "chat.completion";
-    Json json = {{"id", wire_.id_},
-                 {"object", order_.chat ? chat_object : "text_completion"},
-                 {"created", wire_.created_},
-                 {"model", wire_.model_name_}};
-    const bool has_usage = totals && (!order_.stream || choices.empty());
+    const char* chat_object = parsed_.stream ? "chat.completion.chunk" : "chat.completion";
+    Json json = {{"id", writer_.id_},
+                 {"object", parsed_.chat ? chat_object : "text_completion"},
+                 {"created", writer_.created_},
+                 {"model", writer_.model_name_}};
+    const bool has_usage = totals && (!parsed_.stream || choices.empty());
     json["choices"] = std::move(choices);
-    if (has_usage || order_.stream_usage) json["usage"] = has_usage ? to_usage(*totals) : Json();
+    if (has_usage || parsed_.stream_usage) json["usage"] = has_usage ? to_usage(*totals) : Json();
     if (totals == nullptr) return json;
-    json["seed"] = order_.negative_seed ? Json(static_cast<std::int64_t>(order_.seed)) : Json(order_.seed);
-    json["timings"] = to_timings(*totals, order_.choices());
+    json["seed"] = parsed_.negative_seed ? Json(static_cast<std::int64_t>(parsed_.seed)) : Json(parsed_.seed);
+    json["timings"] = to_timings(*totals, parsed_.choices());
     return json;
   }
 
   Json choice(int index, const Delta& delta) const {
     Json json = {{"index", index}};
-    if (order_.chat) {
-      json[order_.stream ? "delta" : "message"] = message(delta);
+    if (parsed_.chat) {
+      json[parsed_.stream ? "delta" : "message"] = message(delta);
     } else {
       json["text"] = delta.parts.content;
     }
     json["logprobs"] = nullptr;
-    if (order_.request.logprobs && (!order_.stream || !delta.scored.empty())) {
-      json["logprobs"] = order_.chat ? chat_logprobs(delta.scored) : text_logprobs(delta.scored);
+    if (parsed_.request.logprobs && (!parsed_.stream || !delta.scores.empty())) {
+      json["logprobs"] = parsed_.chat ? chat_logprobs(delta.scores) : text_logprobs(delta.scores);
     }
     json["finish_reason"] = delta.finish_reason ? Json(delta.finish_reason) : Json();
-    if (order_.token_details) json["token_details"] = to_details(delta.details);
+    if (parsed_.token_details) json["token_details"] = to_details(delta.details);
     return json;
   }
 
  private:
   Json message(const Delta& delta) const {
-    const ReplyParts& parts = delta.parts;
+    const Reply& parts = delta.parts;
     Json json = Json::object();
-    if (!order_.stream) {
+    if (!parsed_.stream) {
       json["role"] = "assistant";
-      json["content"] = parts.calls.empty() ? Json(parts.content) : or_null(parts.content);
+      json["content"] = parts.tool_calls.empty() ? Json(parts.content) : or_null(parts.content);
     } else if (!parts.content.empty()) {
       json["content"] = parts.content;
     }
     if (!parts.reasoning.empty()) json["reasoning_content"] = parts.reasoning;
     int index = delta.earlier_calls;
-    for (const ToolCall& call : parts.calls) {
+    for (const ToolCall& call : parts.tool_calls) {
       Json entry = {{"id", call.id}, {"type", "function"}};
-      if (order_.stream) entry["index"] = index++;
+      if (parsed_.stream) entry["index"] = index++;
       entry["function"] = {{"name", call.name}, {"arguments", call.arguments}};
       json["tool_calls"].push_back(std::move(entry));
     }
@@ -168,7 +169,7 @@ class Writer {
   // A part of a character is spelled as OpenAI spells it, so that no two such tokens look alike.
   std::string token_name(Token token) const {
     const std::string_view text = model_.spelling(token);
-    if (order_.tokens_as_ids || text.empty()) return cat("token_id:", token);
+    if (parsed_.tokens_as_ids || text.empty()) return cat("token_id:", token);
     if (is_utf8(text)) return std::string(text);
     constexpr std::string_view kDigits = "0123456789abcdef";
     std::string name = "bytes:";
@@ -179,13 +180,13 @@ class Writer {
   Json chat_entry(const TokenLogprob& entry) const {
     return {{"token", token_name(entry.token)},
             {"logprob", finite(entry.logprob)},
-            {"bytes", byte_list(model_.bytes(entry.token))},
+            {"bytes", byte_list(model_.engine().token_bytes(entry.token))},
             {"id", entry.token}};
   }
 
-  Json chat_logprobs(const std::vector<Scored>& positions) const {
+  Json chat_logprobs(const std::vector<TokenScore>& positions) const {
     Json content = Json::array();
-    for (const Scored& position : positions) {
+    for (const TokenScore& position : positions) {
       if (!position.logprobs) continue;
       Json entry = chat_entry(position.logprobs->chosen);
       Json& top = entry["top_logprobs"] = Json::array();
@@ -197,9 +198,9 @@ class Writer {
     return json;
   }
 
-  Json text_logprobs(const std::vector<Scored>& positions) const {
+  Json text_logprobs(const std::vector<TokenScore>& positions) const {
     Json tokens = Json::array(), chosen = Json::array(), tops = Json::array(), offsets = Json::array();
-    for (const Scored& position : positions) {
+    for (const TokenScore& position : positions) {
       tokens.push_back(token_name(position.token));
       offsets.push_back(position.offset);
       chosen.push_back(position.logprobs ? Json(finite(position.logprobs->chosen.logprob)) : Json());
@@ -218,44 +219,41 @@ class Writer {
             {"text_offset", std::move(offsets)}};
   }
 
-  const Wire& wire_;
-  const Order& order_;
+  const ResponseWriter& writer_;
+  const ParsedRequest& parsed_;
   const ServedModel& model_;
 };
 
-bool Delta::empty() const {
-  return parts.content.empty() && parts.reasoning.empty() && parts.calls.empty() && scored.empty() && details.empty() &&
-         finish_reason == nullptr;
-}
+bool Delta::empty() const { return parts.empty() && scores.empty() && details.empty() && finish_reason == nullptr; }
 
-Wire::Wire(const Order& order, const ServedModel& model, std::string model_name)
-    : order_(order),
+ResponseWriter::ResponseWriter(const ParsedRequest& parsed, const ServedModel& model, std::string model_name)
+    : parsed_(parsed),
       model_(model),
       model_name_(std::move(model_name)),
-      id_(random_id(order.chat ? "chatcmpl-" : "cmpl-")),
+      id_(chat::random_id(parsed.chat ? "chatcmpl-" : "cmpl-")),
       created_(std::time(nullptr)) {}
 
-std::string Wire::whole(std::span<const Delta> choices, const Totals& totals) const {
-  const Writer writer(*this);
+std::string ResponseWriter::whole(std::span<const Delta> choices, const Totals& totals) const {
+  const ResponseJson writer(*this);
   Json list = Json::array();
   for (const Delta& choice : choices) list.push_back(writer.choice(static_cast<int>(list.size()), choice));
   return dump(writer.envelope(std::move(list), &totals));
 }
 
-std::string Wire::role_event(int choice) const {
-  const Writer writer(*this);
+std::string ResponseWriter::role_event(int choice) const {
+  const ResponseJson writer(*this);
   Json opening = writer.choice(choice, {});
   opening["delta"] = {{"role", "assistant"}, {"content", ""}};
   return to_event(writer.envelope(Json::array({opening}), nullptr));
 }
 
-std::string Wire::event(int choice, const Delta& delta, const Totals* totals) const {
-  const Writer writer(*this);
+std::string ResponseWriter::event(int choice, const Delta& delta, const Totals* totals) const {
+  const ResponseJson writer(*this);
   return to_event(writer.envelope(Json::array({writer.choice(choice, delta)}), totals));
 }
 
-std::string Wire::closing_events(const Totals& totals) const {
-  return (order_.stream_usage ? to_event(Writer(*this).envelope(Json::array(), &totals)) : "") + kDone;
+std::string ResponseWriter::closing_events(const Totals& totals) const {
+  return (parsed_.stream_usage ? to_event(ResponseJson(*this).envelope(Json::array(), &totals)) : "") + kDone;
 }
 
 Response error_response(int status, std::string_view message, std::string_view code, std::string_view param) {
@@ -269,23 +267,13 @@ Response error_response(int status, std::string_view message, std::string_view c
 
 std::string error_events(const Response& error) { return "data: " + error.body + "\n\n" + kDone; }
 
-std::string random_id(const char* prefix) {
-  constexpr std::string_view kLetters = "abcdefghijklmnopqrstuvwxyzABCDEFGHIJKLMNOPQRSTUVWXYZ0123456789";
-  std::random_device device;
-  std::seed_seq seed{device(), device(), device(), device()};
-  std::mt19937 random(seed);
-  std::string id = prefix;
-  for (int i = 0; i < 24; ++i) id += kLetters[random() % kLetters.size()];
-  return id;
-}
-
 std::string model_body(const ServedModel& model, const ServiceOptions& options, std::int64_t created, bool as_list) {
   Json entry = {{"id", options.model_name},
                 {"object", "model"},
                 {"created", created},
                 {"owned_by", "brinco"},
-                {"max_model_len", model.context()}};
-  entry["meta"] = {{"draft", or_null(options.draft_name)}, {"chat", model.checkpoint().has_chat_template()}};
+                {"max_model_len", model.engine().context()}};
+  entry["meta"] = {{"draft", or_null(options.draft_name)}, {"chat", model.engine().has_chat_template()}};
   return dump(as_list ? Json{{"object", "list"}, {"data", Json::array({entry})}} : entry);
 }
 
@@ -298,9 +286,9 @@ std::string tokenize_body(const Tokenized& tokenized, const ServedModel& model) 
     } else {
       tokens.push_back(token);
     }
-    if (tokenized.with_strings) strings.push_back(std::string(model.checkpoint().vocabulary().piece(token)));
+    if (tokenized.with_strings) strings.push_back(std::string(model.engine().token_piece(token)));
   }
-  Json body = {{"count", tokens.size()}, {"max_model_len", model.context()}};
+  Json body = {{"count", tokens.size()}, {"max_model_len", model.engine().context()}};
   if (tokenized.with_strings) body["token_strs"] = std::move(strings);
   body["tokens"] = std::move(tokens);
   return dump(body);

@@ -8,10 +8,10 @@
 
 namespace brinco::service {
 
-// Why a call gets an error in place of a reply. `param` is the field at fault, as the call spells it.
-class Refusal : public Error {
+// An error to send to the client. `param` is the field at fault, as the request spells it.
+class RequestError : public Error {
  public:
-  Refusal(const std::string& message, std::string field, std::string error_code = "", int http_status = 400)
+  RequestError(const std::string& message, std::string field, std::string error_code = "", int http_status = 400)
       : Error(message), param(std::move(field)), code(std::move(error_code)), status(http_status) {}
 
   std::string param;
@@ -20,10 +20,10 @@ class Refusal : public Error {
 };
 
 [[noreturn]] inline void refuse(const std::string& param, const std::string& reason, const char* code = "") {
-  throw Refusal(param + ": " + reason, param, code);
+  throw RequestError(param + ": " + reason, param, code);
 }
 
-// A client's text in a message, cut short if it is long.
+// Quotes a client's text for an error message, and shortens it if it is long.
 inline std::string in_quotes(std::string_view text) {
   constexpr std::size_t kLongest = 80;
   return '"' + std::string(text.substr(0, kLongest)) + (text.size() > kLongest ? "...\"" : "\"");

@@ -1,4 +1,4 @@
-// The JSON that goes back. All of it is valid UTF-8.
+// The JSON of responses, in OpenAI's format. All of it is valid UTF-8.
 #pragma once
 
 #include <cstdint>
@@ -7,12 +7,12 @@
 #include <string>
 #include <vector>
 
-#include "service/order.h"
+#include "service/parsed_request.h"
 
 namespace brinco::service {
 
 // A position of a choice's text that has logprobs.
-struct Scored {
+struct TokenScore {
   Token token = 0;
   std::optional<Logprobs> logprobs;  // a prompt's first token has none
   int offset = 0;                    // in characters
@@ -20,16 +20,16 @@ struct Scored {
 
 // What a choice has added since its last event, or all of it.
 struct Delta {
-  ReplyParts parts;
+  Reply parts;
   int earlier_calls = 0;
-  std::vector<Scored> scored;
+  std::vector<TokenScore> scores;
   std::vector<Chunk> details;
   const char* finish_reason = nullptr;
 
   bool empty() const;
 };
 
-// Of all the choices of a call.
+// Sums over all the choices of a call.
 struct Totals {
   int prompt_tokens = 0;  // each prompt once
   int tokens = 0;
@@ -38,10 +38,10 @@ struct Totals {
   std::string fallback;
 };
 
-// Writes the answer to one order. Both must outlive it.
-class Wire {
+// Writes the response to one request. The request and the model must outlive it.
+class ResponseWriter {
  public:
-  Wire(const Order& order, const ServedModel& model, std::string model_name);
+  ResponseWriter(const ParsedRequest& parsed, const ServedModel& model, std::string model_name);
 
   const std::string& id() const { return id_; }
 
@@ -53,9 +53,9 @@ class Wire {
   std::string closing_events(const Totals& totals) const;
 
  private:
-  friend class Writer;
+  friend class ResponseJson;
 
-  const Order& order_;
+  const ParsedRequest& parsed_;
   const ServedModel& model_;
   std::string model_name_;
   std::string id_;
@@ -65,10 +65,7 @@ class Wire {
 // The end of a stream that has failed.
 std::string error_events(const Response& error);
 
-// `prefix` and 24 random letters and digits.
-std::string random_id(const char* prefix);
-
-// One model, or a list of it.
+// The model's entry, alone or in a list.
 std::string model_body(const ServedModel& model, const ServiceOptions& options, std::int64_t created, bool as_list);
 
 std::string tokenize_body(const Tokenized& tokenized, const ServedModel& model);

@@ -1,0 +1,49 @@
+#include "chat/reply_reader.h"
+
+#include <utility>
+
+#include "chat/random_id.h"
+
+namespace brinco {
+namespace {
+
+Reply with_call_ids(Reply reply) {
+  for (ToolCall& call : reply.tool_calls) call.id = chat::random_id("call_");
+  return reply;
+}
+
+}  // namespace
+
+void Reply::append(const Reply& more) {
+  reasoning += more.reasoning;
+  content += more.content;
+  tool_calls.insert(tool_calls.end(), more.tool_calls.begin(), more.tool_calls.end());
+}
+
+ReplyReader::ReplyReader(std::unique_ptr<State> state) : state_(std::move(state)) {}
+ReplyReader::ReplyReader(const ReplyReader& other) : state_(std::make_unique<State>(*other.state_)) {}
+ReplyReader::ReplyReader(ReplyReader&&) noexcept = default;
+ReplyReader::~ReplyReader() = default;
+
+ReplyReader& ReplyReader::operator=(ReplyReader other) noexcept {
+  state_.swap(other.state_);
+  return *this;
+}
+
+Reply ReplyReader::read(const Chunk& chunk) {
+  const std::string text = chunk.text + std::string(hidden_marker(chunk.token));
+  return with_call_ids(state_->parser.push(text, false));
+}
+
+Reply ReplyReader::finish() { return with_call_ids(state_->parser.push("", true)); }
+
+bool ReplyReader::in_reasoning() const { return state_->parser.reasoning(); }
+
+bool ReplyReader::ended() const { return state_->parser.ended(); }
+
+std::string_view ReplyReader::hidden_marker(Token token) const {
+  const auto found = state_->hidden_markers.find(token);
+  return found != state_->hidden_markers.end() && state_->parser.expects(found->second) ? found->second : "";
+}
+
+}  // namespace brinco

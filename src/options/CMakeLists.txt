@@ -1,0 +1,9 @@
+brinco_library(options SOURCES json_values.cpp option.cpp table.cpp text_values.cpp PUBLIC brinco_base PRIVATE brinco_json)
+brinco_cold(brinco_options)
+
+if(BRINCO_TESTS)
+  # Prints the table for scripts/generate_options.py and the tests.
+  add_executable(option_table print_table.cpp)
+  target_link_libraries(option_table PRIVATE brinco_options brinco_json)
+  brinco_cold(option_table)
+endif()

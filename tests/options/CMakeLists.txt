@@ -1,0 +1,1 @@
+brinco_test(options SOURCES options_test.cpp LINK brinco_options)

@@ -1,1 +1,0 @@
-brinco_test(service SOURCES reply_parser_test.cpp LINK brinco_service)
