@@ -18,7 +18,7 @@ BARS_WIDTH = 285
 ROW = 24
 LABEL_CHARACTERS = 44
 # The chart brings its own background, because an image cannot know the colour of the page around it.
-PAPER, EDGE, INK, FAINT = "#ffffff", "#d0d7de", "#1f2328", "#59636e"
+BACKGROUND, BORDER, TEXT, MUTED_TEXT = "#ffffff", "#d0d7de", "#1f2328", "#59636e"
 # By whether the engine is Brinco, and whether it speculates.
 COLOURS = {(True, True): "#0b6bcb", (True, False): "#9cc4ee", (False, True): "#6e7781", (False, False): "#c4cad1"}
 
@@ -93,7 +93,9 @@ def bar(summary: Summary, top: float, scale: float) -> list[str]:
     ]
     if run.setting.speculative and summary.changed is not None:
         note = f"{summary.changed} of {run.workload.prompt_count} changed"
-        parts.append(text_element(WIDTH - MARGIN, top + 13, note, f'text-anchor="end" font-size="12" fill="{FAINT}"'))
+        parts.append(
+            text_element(WIDTH - MARGIN, top + 13, note, f'text-anchor="end" font-size="12" fill="{MUTED_TEXT}"')
+        )
     return parts
 
 
@@ -103,7 +105,7 @@ def svg(runs: Sequence[Run]) -> str:
     scale = BARS_WIDTH / max(1000 / summary.decode_ms for group in groups.values() for summary in group)
     title = "Decoded tokens a second"
     legend = "Longer is faster. Dark bars speculate; beside them, the replies that differ from the engine's plain ones."
-    faint = f'font-size="12" fill="{FAINT}"'
+    faint = f'font-size="12" fill="{MUTED_TEXT}"'
     parts = [
         text_element(MARGIN, 34, title, 'font-size="18" font-weight="600"'),
         text_element(MARGIN, 54, legend, faint),
@@ -120,9 +122,10 @@ def svg(runs: Sequence[Run]) -> str:
     return "\n".join(
         [
             f'<svg xmlns="http://www.w3.org/2000/svg" width="{WIDTH}" height="{height}" viewBox="0 0 {WIDTH} {height}" '
-            f'role="img" font-family="Helvetica, Arial, DejaVu Sans, sans-serif" font-size="13" fill="{INK}">',
+            f'role="img" font-family="Helvetica, Arial, DejaVu Sans, sans-serif" font-size="13" fill="{TEXT}">',
             f"<title>{title}</title>",
-            f'<rect x="0.5" y="0.5" width="{WIDTH - 1}" height="{height - 1}" rx="8" fill="{PAPER}" stroke="{EDGE}"/>',
+            f'<rect x="0.5" y="0.5" width="{WIDTH - 1}" height="{height - 1}" rx="8" '
+            f'fill="{BACKGROUND}" stroke="{BORDER}"/>',
             *parts,
             "</svg>\n",
         ]

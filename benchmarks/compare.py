@@ -6,12 +6,13 @@ run     Measures each engine that is named, plain and speculative. They take tur
 search  Tries each peer's settings, one server at a time. Give its output to run as --best-of.
 
 Results are added to --output, where they replace only those of the same setting and workload.
-ik_llama.cpp's draft model reads the prompt in its decoding time, so compare whole requests too.
+ik_llama.cpp counts its draft model's prefill as decoding time, so compare whole requests too.
 Make the GGUF files with llama.cpp's convert_hf_to_gguf.py and llama-quantize --pure; the draft's is Q8_0.
 """
 
 import argparse
 import itertools
+import math
 import os
 import platform
 import re
@@ -29,7 +30,8 @@ from results import BenchmarkError, Run, Setting, Workload
 from settings import BRINCO, IK, LLAMA, TRANSFORMERS
 
 WARM_UP_TOKENS = 8
-DRAFT_ROOM = 64  # context for guesses past the end of a reply
+DRAFT_CONTEXT_TOKENS = 64  # context for guesses past the end of a reply
+CONTEXT_MULTIPLE = 256  # llama.cpp pads its KV cache to this
 
 
 def positive(text: str) -> int:
@@ -65,7 +67,7 @@ def parse_arguments(words: Sequence[str] | None) -> argparse.Namespace:
     add("--max-tokens", type=positive, default=128, metavar="N", help="default: %(default)s")
     add("--transformers-every", type=positive, metavar="N", help="default: --every")
     add("--transformers-max-tokens", type=positive, metavar="N", help="default: --max-tokens")
-    add("--read-tokens", type=int, default=512, metavar="N", help="the prompt that times reading (512); 0 skips it")
+    add("--read-tokens", type=int, default=512, metavar="N", help="prompt tokens for timing prefill (512); 0 skips it")
     add("--threads", type=positive, default=len(os.sched_getaffinity(0)), metavar="N", help="default: %(default)s")
     add("--rounds", type=positive, default=1, metavar="N", help="default: %(default)s")
     add("--best-of", type=existing, metavar="FILE", help="take each peer's fastest two settings, plain and not, here")
@@ -134,7 +136,7 @@ class Comparison:
         if setting.engine != TRANSFORMERS:
             return Run(setting, workload, engines.program_version(self.servers.get(setting.engine, options.brinco)))
         workload = replace(workload, format="f32", max_tokens=options.transformers_max_tokens or options.max_tokens)
-        return Run(setting, workload, engines.library("transformers").__version__)
+        return Run(setting, workload, engines.import_peer("transformers").__version__)
 
     def chosen(self, engine: str) -> list[Setting]:
         """The plain settings, then the speculative ones: from --setting, else --best-of, else the defaults."""
@@ -160,7 +162,8 @@ class Comparison:
         if setting.engine == TRANSFORMERS:
             return engines.Transformers(setting, run.workload)
         longest = max(map(len, [*self.prompts(setting.engine), self.long_prompt]))
-        context = -(-(longest + options.max_tokens + DRAFT_ROOM) // 256) * 256
+        needed = longest + options.max_tokens + DRAFT_CONTEXT_TOKENS
+        context = math.ceil(needed / CONTEXT_MULTIPLE) * CONTEXT_MULTIPLE
         program = self.servers[setting.engine]
         return stack.enter_context(
             engines.serve(program, setting, options.gguf, options.draft_gguf, options.threads, context)
@@ -170,7 +173,7 @@ class Comparison:
         with ExitStack() as stack:
             turns = [(run, self.start(run, stack)) for run in runs]
             for run, engine in turns:
-                # Pages the weights in, and lets Brinco cache its pass costs. It is too short to teach a drafter.
+                # Loads the weights and fills Brinco's cost cache. It is too short to affect the drafters' statistics.
                 engine.generate(self.all_prompts[0][:WARM_UP_TOKENS], WARM_UP_TOKENS)
                 run.rounds.append([])
             for index in range(max(run.workload.prompt_count for run in runs)):
@@ -180,7 +183,7 @@ class Comparison:
                         run.rounds[-1].append(reply)
                         progress(run, f"prompt {index + 1}: {reply.tokens} tokens in {reply.decode_seconds:.2f} s")
                 turns = turns[1:] + turns[:1]  # so that no engine always goes first
-            # Last, because it holds the text of the other prompts.
+            # The prefill is timed last, because its prompt contains the others, which drafters would remember.
             for run, engine in turns:
                 if self.long_prompt and not run.setting.speculative:
                     seconds = engine.generate(self.long_prompt, 1).first_token_seconds

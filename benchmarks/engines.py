@@ -156,7 +156,7 @@ def launch(name: str, command: Sequence[str]) -> Iterator[Server]:
             process.wait()
 
 
-def library(name: str) -> Any:
+def import_peer(name: str) -> Any:
     """Imports late, so that the other engines need no more than the standard library."""
     try:
         return importlib.import_module(name)
@@ -166,10 +166,10 @@ def library(name: str) -> Any:
 
 @functools.cache
 def float32_model(name: str, kind: str) -> Any:
-    return getattr(library("transformers"), kind).from_pretrained(name, dtype=library("torch").float32)
+    return getattr(import_peer("transformers"), kind).from_pretrained(name, dtype=import_peer("torch").float32)
 
 
-class Stopwatch:
+class TimingStreamer:
     """A transformers streamer. It is given the prompt or a decoder's start token, then the tokens of each pass."""
 
     def __init__(self) -> None:
@@ -184,15 +184,15 @@ class Stopwatch:
 
 class Transformers:
     def __init__(self, setting: Setting, workload: Workload, kind: str = "AutoModelForCausalLM") -> None:
-        self.torch = library("torch")
+        self.torch = import_peer("torch")
         self.torch.set_num_threads(workload.threads)
         self.model = float32_model(workload.model, kind)
         self.assistant = float32_model(workload.draft, kind) if setting.speculative else None
 
     def generate(self, prompt: list[int], max_tokens: int) -> Reply:
         ids = self.torch.tensor([prompt])
-        watch = Stopwatch()
-        start = time.perf_counter()  # an encoder runs before the streamer hears anything
+        streamer = TimingStreamer()
+        start = time.perf_counter()  # An encoder runs before the first call to the streamer.
         output = self.model.generate(
             ids,
             attention_mask=self.torch.ones_like(ids),
@@ -200,8 +200,8 @@ class Transformers:
             do_sample=False,
             repetition_penalty=1.0,
             assistant_model=self.assistant,
-            streamer=watch,
+            streamer=streamer,
         )
-        (_, given), (first, first_count), (last, _) = watch.marks[0], watch.marks[1], watch.marks[-1]
+        (_, given), (first, first_count), (last, _) = streamer.marks[0], streamer.marks[1], streamer.marks[-1]
         tokens = output[0, given:].tolist()
         return Reply(len(tokens), len(tokens) - first_count, first - start, last - first, digest(tokens))

@@ -19,8 +19,8 @@ from typing import Any
 
 TOKENS = (1, 2, 4, 6, 8, 16, 128)
 FORMATS = ("bf16", "q8_0", "q4_0")
-LEAST_SHARE = 0.75  # of peak bandwidth, at one token in BF16
-MOST_RATIO = 1.15  # of 16 tokens to one
+GOAL_BANDWIDTH_SHARE = 0.75  # of peak bandwidth, at one token in BF16
+GOAL_TIME_RATIO = 1.15  # of a 16-token pass to a one-token pass
 
 
 @dataclass(frozen=True)
@@ -97,7 +97,7 @@ class TorchLlama:
         self.shape = shape
         self.embedding = matrix(shape.vocab, shape.width)
         self.norm = matrix(1, shape.width)[0]
-        self.turns = matrix(max(TOKENS), shape.head_dim)
+        self.rope_table = matrix(max(TOKENS), shape.head_dim)
         self.layers = [
             (
                 matrix((shape.heads + 2 * shape.kv_heads) * shape.head_dim, shape.width),
@@ -116,15 +116,15 @@ class TorchLlama:
         from torch.nn import functional
 
         shape, rows = self.shape, len(tokens)
-        cos, sin = self.turns[:rows].chunk(2, dim=-1)
+        cos, sin = self.rope_table[:rows].chunk(2, dim=-1)
         x = self.embedding[tokens]
         for projections, attention_out, up, down in self.layers:
             heads = functional.linear(functional.rms_norm(x, (shape.width,), self.norm), projections)
             heads = heads.view(1, rows, -1, shape.head_dim).transpose(1, 2)
-            turning, values = heads.split([shape.heads + shape.kv_heads, shape.kv_heads], dim=1)
-            first, second = turning.chunk(2, dim=-1)
-            turned = torch.cat([first * cos - second * sin, second * cos + first * sin], dim=-1)
-            queries, keys = turned.split([shape.heads, shape.kv_heads], dim=1)
+            unrotated, values = heads.split([shape.heads + shape.kv_heads, shape.kv_heads], dim=1)
+            first, second = unrotated.chunk(2, dim=-1)
+            rotated = torch.cat([first * cos - second * sin, second * cos + first * sin], dim=-1)
+            queries, keys = rotated.split([shape.heads, shape.kv_heads], dim=1)
             attended = functional.scaled_dot_product_attention(queries, keys, values, is_causal=True, enable_gqa=True)
             x = torch.addmm(x, attended.transpose(1, 2).reshape(rows, -1), attention_out.T)
             gate, factor = functional.linear(functional.rms_norm(x, (shape.width,), self.norm), up).chunk(2, dim=-1)
@@ -139,7 +139,7 @@ def torch_pass(model: TorchLlama, count: int, device: str) -> Callable[[], objec
     import torch
 
     tokens = torch.arange(count, device=device)
-    model.forward(tokens)  # the libraries set themselves up, which a graph cannot record
+    model.forward(tokens)  # The first call initialises the libraries, which a graph cannot record.
     if device != "cuda":
         return lambda: model.forward(tokens)
     graph = torch.cuda.CUDAGraph()
@@ -149,7 +149,7 @@ def torch_pass(model: TorchLlama, count: int, device: str) -> Callable[[], objec
     def replay() -> object:
         graph.replay()
         torch.cuda.synchronize()
-        return tokens  # the graph reads them, so they must live as long
+        return tokens  # This keeps alive the tensor that the graph reads.
 
     return replay
 
@@ -184,9 +184,12 @@ def verdict(curve: Curve, peak: float) -> str:
     def word(met: bool) -> str:
         return "met" if met else "NOT met"
 
-    share = word(curve.bandwidth() >= LEAST_SHARE * peak) if peak else "unknown"
-    ratio = word(curve.ratio() <= MOST_RATIO)
-    return f"One token at {LEAST_SHARE:.0%} of peak: {share}. 16 tokens within {MOST_RATIO}x of one: {ratio}."
+    share = word(curve.bandwidth() >= GOAL_BANDWIDTH_SHARE * peak) if peak else "unknown"
+    ratio = word(curve.ratio() <= GOAL_TIME_RATIO)
+    return (
+        f"One token at {GOAL_BANDWIDTH_SHARE:.0%} of peak: {share}. "
+        f"16 tokens within {GOAL_TIME_RATIO}x of one: {ratio}."
+    )
 
 
 def main(arguments: list[str]) -> None:

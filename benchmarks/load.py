@@ -47,7 +47,7 @@ def parse_arguments(words: Sequence[str] | None) -> argparse.Namespace:
     parser = argparse.ArgumentParser(description=__doc__, formatter_class=argparse.RawDescriptionHelpFormatter)
     add = parser.add_argument
     add("--output", type=Path, required=True, help="JSON Lines, one measurement a line")
-    add("--prompts", type=Path, default=Path(__file__).with_name("prompts.jsonl"), help="those under 200 tokens count")
+    add("--prompts", type=Path, default=Path(__file__).with_name("prompts.jsonl"), help="only short ones are used")
     add("--brinco", type=Path, default=Path(__file__).parents[1] / "build" / "brinco")
     add("--model", default="HuggingFaceTB/SmolLM2-1.7B-Instruct")
     add("--draft", default="HuggingFaceTB/SmolLM2-135M-Instruct")
@@ -57,7 +57,7 @@ def parse_arguments(words: Sequence[str] | None) -> argparse.Namespace:
     add("--llama-flags", default="", help="more flags for llama-server")
     add("--guidellm", default="guidellm", help="the program, version 0.8")
     add("--clients", type=int, nargs="*", default=[1, 2, 4, 8, 16])
-    add("--each", type=int, default=8, help="requests a client, evenly spread over the prompts, as far as they last")
+    add("--each", type=int, default=8, help="requests for each client, while unused prompts remain")
     add("--max-tokens", type=int, default=128)
     add("--threads", type=int, default=len(os.sched_getaffinity(0)))
     add("--rounds", type=int, default=1)
@@ -156,7 +156,7 @@ class Benchmark:
                     print(f"{engine}, {clients} clients: {throughput([load]):.1f} tokens a second", file=sys.stderr)
             for engine in self.engines if self.options.arrival else []:
                 self.record(self.arrival(engine))
-            self.engines.reverse()  # so that a drift in the machine's speed favours none
+            self.engines.reverse()  # so that a drift in the machine's speed favours no engine
 
 
 def throughput(loads: Sequence[Load]) -> float:

@@ -1,4 +1,4 @@
-"""What a long prompt does to the streams beside it. guidellm reports a request's mean gap, which hides a stall."""
+"""Measures how long a prefill stalls other streams. guidellm gives only a request's mean inter-token latency."""
 
 import http.client
 import itertools
@@ -13,8 +13,8 @@ import engines
 from results import BenchmarkError
 
 STREAMS = 4
-SETTLE_SECONDS = 3  # of plain streaming before the long prompt
-NEWCOMER_SECONDS = 1  # after it, a short request arrives
+STEADY_SECONDS = 3  # of decoding before the long prompt is sent
+SHORT_REQUEST_DELAY_SECONDS = 1  # from the long prompt to a short request
 BURST_SECONDS = 0.005  # events closer than this came from one pass
 
 
@@ -28,7 +28,7 @@ class Arrival:
 
 
 def percentile(values: Sequence[float], percent: int) -> float:
-    """By nearest rank, so it is a value that occurred."""
+    """The nearest-rank percentile, which is always one of the values."""
     return sorted(values)[math.ceil(len(values) * percent / 100) - 1]
 
 
@@ -43,20 +43,20 @@ def chat(prompt: str, max_tokens: int) -> dict[str, object]:
 
 
 def warm_up(server: engines.Server) -> None:
-    """Pages the weights in. It is too short to teach a drafter."""
+    """Loads the weights into memory, with a request too short to affect the drafters' statistics."""
     status, answer = server.request("/v1/chat/completions", chat("Hello", 2))
     if status != http.HTTPStatus.OK:
         raise BenchmarkError(f"{server.name}: HTTP {status}: {engines.last_lines(answer.decode(errors='replace'))}")
 
 
-class Listener(threading.Thread):
-    """Sends one streamed request, and notes when each piece of text comes."""
+class TimedStream(threading.Thread):
+    """Sends one streamed request, and records when each piece of text arrives."""
 
     def __init__(self, server: engines.Server, path: str, body: dict[str, object]) -> None:
         super().__init__(daemon=True)
         self.times: list[float] = []
-        self.heard = threading.Event()  # its first text, or its end
-        self.leaving = False
+        self.started = threading.Event()  # set at the first text, or at the end
+        self.stopping = False
         self.connection = http.client.HTTPConnection(engines.LOOPBACK, server.port, timeout=engines.REQUEST_SECONDS)
         self.sent = time.monotonic()
         self.connection.request("POST", path, json.dumps(body | {"stream": True}), {"Content-Type": "application/json"})
@@ -68,30 +68,30 @@ class Listener(threading.Thread):
                 for choice in json.loads(line[5:]).get("choices", []) if line.startswith(b"data: {") else []:
                     if choice.get("text") or choice.get("delta", {}).get("content") or choice.get("finish_reason"):
                         self.times.append(time.monotonic())
-                        self.heard.set()
-                if self.leaving:
+                        self.started.set()
+                if self.stopping:
                     break
         finally:
             self.connection.close()
-            self.heard.set()
+            self.started.set()
 
     def first_token(self) -> float:
-        self.heard.wait()
+        self.started.wait()
         if not self.times:
             raise BenchmarkError("a stream ended with no text")
         return self.times[0]
 
 
 def measure(server: engines.Server, prompts: Sequence[str], long_prompt: list[int]) -> Arrival:
-    streams = [Listener(server, "/v1/chat/completions", chat(prompt, 600)) for prompt in prompts[:STREAMS]]
+    streams = [TimedStream(server, "/v1/chat/completions", chat(prompt, 600)) for prompt in prompts[:STREAMS]]
     steady = max(stream.first_token() for stream in streams)
-    time.sleep(SETTLE_SECONDS)
-    long = Listener(server, "/v1/completions", {"prompt": long_prompt, "max_tokens": 1, "temperature": 0})
-    time.sleep(NEWCOMER_SECONDS)
-    short = Listener(server, "/v1/chat/completions", chat(prompts[STREAMS], 1))
+    time.sleep(STEADY_SECONDS)
+    long = TimedStream(server, "/v1/completions", {"prompt": long_prompt, "max_tokens": 1, "temperature": 0})
+    time.sleep(SHORT_REQUEST_DELAY_SECONDS)
+    short = TimedStream(server, "/v1/chat/completions", chat(prompts[STREAMS], 1))
     waits = [1000 * (one.first_token() - one.sent) for one in (long, short)]
     for stream in streams:
-        stream.leaving = True
+        stream.stopping = True
     for stream in streams:
         stream.join()
     before = [

@@ -21,13 +21,13 @@ import engines
 import yaml
 from results import BenchmarkError
 
-MANUAL = Path(__file__).parents[1] / "docs" / "deployment.md"
-PATIENCE_SECONDS = 300
+DEPLOYMENT_DOC = Path(__file__).parents[1] / "docs" / "deployment.md"
+TIMEOUT_SECONDS = 300
 
 
 def documented_config() -> dict[str, Any]:
-    """The config file that the manual shows."""
-    (text,) = re.findall(r"```yaml\n(.*?)```", MANUAL.read_text(), re.DOTALL)
+    """The config file in docs/deployment.md."""
+    (text,) = re.findall(r"```yaml\n(.*?)```", DEPLOYMENT_DOC.read_text(), re.DOTALL)
     return dict(yaml.safe_load(text))
 
 
@@ -47,7 +47,7 @@ def private_environment(folder: Path) -> dict[str, str]:
         "XDG_CACHE_HOME": str(cache),
         "RAY_TMPDIR": str(folder),
         "RAY_USAGE_STATS_ENABLED": "0",
-        "RAY_USAGE_STATS_REPORT_URL": "off",  # It also reports that they are off, unless this is no URL.
+        "RAY_USAGE_STATS_REPORT_URL": "off",  # Given a valid URL, Ray would report that statistics are off.
         "RAY_ENABLE_WINDOWS_OR_OSX_CLUSTER": "0",  # On any system, this keeps it to loopback.
         "RAY_metrics_report_interval_ms": "2000",
         "__RAY_WORKER_PROCESS_SETUP_HOOK_ENV_VAR": "local_ray.keep_to_loopback",
@@ -66,7 +66,7 @@ def keep_to_loopback() -> None:
 
 
 class Cluster(engines.Server):
-    """Its port is that of the application."""
+    """A running cluster, and a client of its application."""
 
     def __init__(self, launcher: "subprocess.Popen[bytes]", environment: dict[str, str]) -> None:
         super().__init__("Ray Serve", free_port())
@@ -82,7 +82,7 @@ class Cluster(engines.Server):
         self.url = f"http://{engines.LOOPBACK}:{self.port}"
 
     def deploy(self, config: dict[str, Any]) -> None:
-        """With `serve run`. Returns once /health is answered."""
+        """Deploys with `serve run`, and waits until /health answers."""
         path = Path(self.environment["RAY_TMPDIR"], "config.yaml")
         path.write_text(yaml.safe_dump(config | {"http_options": {"host": engines.LOOPBACK, "port": self.port}}))
         serve = [sys.executable, "-c", "from ray.serve.scripts import cli; cli()"]
@@ -93,7 +93,7 @@ class Cluster(engines.Server):
         self.wait_until(self.ready)
 
     def wait_until(self, condition: Callable[[], object]) -> None:
-        deadline = time.monotonic() + PATIENCE_SECONDS
+        deadline = time.monotonic() + TIMEOUT_SECONDS
         while not condition():
             if time.monotonic() > deadline:
                 logs = Path(self.environment["RAY_TMPDIR"]).glob("ray/session_latest/logs/serve/controller*")
@@ -101,20 +101,20 @@ class Cluster(engines.Server):
             time.sleep(0.2)
 
     def kill_second_node(self) -> None:
-        """All at once, as when its machine fails."""
-        doomed = [self.second_node]
+        """Kills all of that node's processes at once, as a machine's failure would."""
+        pids = [self.second_node]
         for process in self.processes(""):
             with contextlib.suppress(OSError):
                 if f"PPid:\t{self.second_node}\n" in Path(f"/proc/{process}/status").read_text():
-                    doomed.append(process)
-        kill(doomed)
+                    pids.append(process)
+        kill(pids)
 
     def processes(self, title: str) -> list[int]:
         return processes(self.session, title)
 
 
 def processes(session: int, title: str = "") -> list[int]:
-    """The living processes of a session whose command line starts so."""
+    """The living processes of a session whose command line starts with `title`."""
     found = []
     for folder in Path("/proc").glob("[0-9]*"):
         with contextlib.suppress(OSError):
@@ -124,8 +124,8 @@ def processes(session: int, title: str = "") -> list[int]:
     return found
 
 
-def kill(doomed: list[int]) -> None:
-    for process in doomed:
+def kill(pids: list[int]) -> None:
+    for process in pids:
         with contextlib.suppress(ProcessLookupError):
             os.kill(process, signal.SIGKILL)
 

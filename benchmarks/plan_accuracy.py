@@ -1,7 +1,7 @@
 #!/usr/bin/env python3
 """Checks `brinco plan` against `brinco bench` on prompts that it did not see.
 
-The prompts are dealt in turn to plan and to bench. Each CASE holds plan's flags for one target, such as
+Alternate prompts go to plan and to bench. Each CASE holds plan's flags for one target, such as
 "-m openai-community/gpt2 -d distilbert/distilgpt2". Every candidate that plan offers is then benchmarked. Results are
 added to the output as they come, and with no CASE the tables are printed from that file.
 """
@@ -42,7 +42,7 @@ def parse_arguments(words: Sequence[str] | None) -> argparse.Namespace:
     return options
 
 
-def deal(prompts: Path, every: int, folder: Path) -> tuple[Path, Path]:
+def split_prompts(prompts: Path, every: int, folder: Path) -> tuple[Path, Path]:
     lines = [line for line in prompts.read_text(encoding="utf-8-sig").split("\n") if line.strip()]
     if len(lines) < 2:
         raise BenchmarkError(f"{prompts}: it takes at least two prompts")
@@ -133,7 +133,7 @@ def main(words: Sequence[str] | None = None) -> None:
     try:
         with tempfile.TemporaryDirectory() as folder:
             for case in options.cases:
-                measure(options, case, *deal(options.prompts, options.every, Path(folder)))
+                measure(options, case, *split_prompts(options.prompts, options.every, Path(folder)))
         print(tables(options.output))
     except (BenchmarkError, OSError) as failure:
         sys.exit(f"plan_accuracy.py: {failure}")

@@ -3,7 +3,7 @@
     PYTHONPATH=build/python python benchmarks/python_speed.py -m MODEL --quant q8_0 -d auto
 
 Each run is a fresh process, and its texts must equal the program's. The program is timed by its own statistics, and
-Python by the clock around its calls, so all that the binding adds counts against it. Loading is left out of both.
+Python by the clock around its calls, so the binding's overhead is included. Loading is left out of both.
 """
 
 import argparse
@@ -36,21 +36,21 @@ def run_program(args: argparse.Namespace, prompts: list[str]) -> Run:
     return seconds, [result["text"] for result in results]
 
 
-def run_python(args: argparse.Namespace, prompts: list[str], way: str) -> Run:
+def run_python(args: argparse.Namespace, prompts: list[str], mode: str) -> Run:
     options: brinco.Options = {"max_tokens": args.max_tokens, "temperature": 0}
     with brinco.Engine(args.model, args.draft, quant=args.quant, threads=args.threads) as engine:
-        framed: list[brinco.Prompt] = [
+        requests: list[brinco.Prompt] = [
             [{"role": "user", "content": prompt}] if engine.has_chat_template else prompt for prompt in prompts
         ]
 
         async def awaited() -> list[str]:
-            return ["".join([chunk.text async for chunk in engine.stream(prompt, **options)]) for prompt in framed]
+            return ["".join([chunk.text async for chunk in engine.stream(prompt, **options)]) for prompt in requests]
 
         start = time.perf_counter()
-        if way == "generate":
-            texts = [engine.generate(prompt, **options).text for prompt in framed]
-        elif way == "stream":
-            texts = ["".join(chunk.text for chunk in engine.stream(prompt, **options)) for prompt in framed]
+        if mode == "generate":
+            texts = [engine.generate(prompt, **options).text for prompt in requests]
+        elif mode == "stream":
+            texts = ["".join(chunk.text for chunk in engine.stream(prompt, **options)) for prompt in requests]
         else:
             texts = asyncio.run(awaited())
         return time.perf_counter() - start, texts
@@ -70,21 +70,21 @@ def main() -> None:
     lines = Path(__file__).with_name("prompts.jsonl").read_text().splitlines()
     prompts = [json.loads(line)["prompt"] for line in lines[:: args.every]]
 
-    ways = ["program", "generate", "stream", "async"]
-    runs: dict[str, list[Run]] = {way: [] for way in ways}
+    modes = ["program", "generate", "stream", "async"]
+    runs: dict[str, list[Run]] = {mode: [] for mode in modes}
     with ProcessPoolExecutor(1, multiprocessing.get_context("spawn"), max_tasks_per_child=1) as fresh:
         for turn in range(args.rounds):
-            for way in ways[turn % 4 :] + ways[: turn % 4]:
-                python = way != "program"
-                runs[way].append(
-                    fresh.submit(run_python, args, prompts, way).result() if python else run_program(args, prompts)
+            for mode in modes[turn % 4 :] + modes[: turn % 4]:
+                python = mode != "program"
+                runs[mode].append(
+                    fresh.submit(run_python, args, prompts, mode).result() if python else run_program(args, prompts)
                 )
-    for way in ways:
-        if any(texts != runs["program"][0][1] for _, texts in runs[way]):
-            sys.exit(f"{way}: the texts differ from the program's")
-        ratios = [theirs / ours for (ours, _), (theirs, _) in zip(runs[way], runs["program"], strict=True)]
+    for mode in modes:
+        if any(texts != runs["program"][0][1] for _, texts in runs[mode]):
+            sys.exit(f"{mode}: the texts differ from the program's")
+        ratios = [theirs / ours for (ours, _), (theirs, _) in zip(runs[mode], runs["program"], strict=True)]
         print(
-            f"{way:8}  {statistics.median(seconds for seconds, _ in runs[way]):7.2f} s  "
+            f"{mode:8}  {statistics.median(seconds for seconds, _ in runs[mode]):7.2f} s  "
             f"{statistics.median(ratios):.3f} of the program's speed ({min(ratios):.3f} to {max(ratios):.3f})"
         )
 

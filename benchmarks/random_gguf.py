@@ -45,16 +45,17 @@ def tensors(shape: Shape) -> Iterator[tuple[str, tuple[int, ...], Type]]:
     yield "token_embd", (shape.vocab, width), Type.Q6_K if shape.tied else Type.Q4_K
     eighth = shape.layers // 8
     for i in range(shape.layers):
-        finer = Type.Q6_K if i < eighth or i >= 7 * shape.layers // 8 or (i - eighth) % 3 == 2 else Type.Q4_K
+        is_outer_layer = i < eighth or i >= 7 * shape.layers // 8
+        mixed_type = Type.Q6_K if is_outer_layer or (i - eighth) % 3 == 2 else Type.Q4_K
         yield f"blk.{i}.attn_norm", (width,), Type.F32
         yield f"blk.{i}.attn_q", (width, width), Type.Q4_K
         yield f"blk.{i}.attn_k", (keys, width), Type.Q4_K
-        yield f"blk.{i}.attn_v", (keys, width), finer
+        yield f"blk.{i}.attn_v", (keys, width), mixed_type
         yield f"blk.{i}.attn_output", (width, width), Type.Q4_K
         yield f"blk.{i}.ffn_norm", (width,), Type.F32
         yield f"blk.{i}.ffn_gate", (inner, width), Type.Q4_K
         yield f"blk.{i}.ffn_up", (inner, width), Type.Q4_K
-        yield f"blk.{i}.ffn_down", (width, inner), finer
+        yield f"blk.{i}.ffn_down", (width, inner), mixed_type
     yield "output_norm", (width,), Type.F32
     if not shape.tied:
         yield "output", (shape.vocab, width), Type.Q6_K

@@ -32,7 +32,7 @@ class Throughput:
 def parse_arguments(words: Sequence[str] | None) -> argparse.Namespace:
     parser = argparse.ArgumentParser(description=__doc__, formatter_class=argparse.RawDescriptionHelpFormatter)
     add = parser.add_argument
-    add("--prompts", type=Path, default=Path(__file__).with_name("prompts.jsonl"), help="the short ones count")
+    add("--prompts", type=Path, default=Path(__file__).with_name("prompts.jsonl"), help="only short ones are used")
     add("--brinco", type=Path, default=Path(__file__).parents[1] / "build" / "brinco")
     add("--model", default="HuggingFaceTB/SmolLM2-360M-Instruct")
     add("--draft", default="HuggingFaceTB/SmolLM2-135M-Instruct")
@@ -64,7 +64,7 @@ def ask(server: engines.Server, prompt: str, max_tokens: int) -> tuple[int, str]
 
 def measure(server: engines.Server, prompts: Sequence[str], options: argparse.Namespace) -> Throughput:
     with ThreadPoolExecutor(options.clients) as clients:
-        list(clients.map(lambda number: ask(server, str(number), 2), range(options.clients)))  # pages the weights in
+        list(clients.map(lambda number: ask(server, str(number), 2), range(options.clients)))  # warm-up
         start = time.monotonic()
         replies = list(clients.map(lambda prompt: ask(server, prompt, options.max_tokens), prompts))
         seconds = time.monotonic() - start

@@ -1,4 +1,4 @@
-"""The file that compare.py writes and chart.py reads, and the arithmetic that sums it up."""
+"""The file that compare.py writes and chart.py reads, and its summary statistics."""
 
 import json
 from collections.abc import Sequence
@@ -7,7 +7,7 @@ from pathlib import Path
 
 
 class BenchmarkError(Exception):
-    """A failure that one line explains."""
+    """A failure with a one-line message for the user."""
 
 
 @dataclass(frozen=True)
@@ -104,7 +104,7 @@ def summarise(run: Run, runs: Sequence[Run]) -> Summary:
         decode_ms=decode_ms(*run.rounds),
         decode_ms_range=(min(by_round), max(by_round)),
         decode_speedup=decode_ms(*plain.rounds) / decode_ms(*run.rounds) if plain else None,
-        # By the token, since a changed reply may be of another length.
+        # Per token, since a changed reply may have another length.
         request_speedup=(seconds(plain) / tokens(plain)) / (seconds(run) / tokens(run)) if plain else None,
         changed=changed,
         read_tokens_per_second=len(reads) / sum(1 / speed for speed in reads) if reads else None,

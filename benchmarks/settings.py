@@ -12,19 +12,19 @@ TRANSFORMERS = "transformers"
 
 
 @dataclass(frozen=True)
-class Dialect:
-    """How one peer's llama-server spells the same choices."""
+class PeerFlags:
+    """The flags that select each mode of one peer's llama-server."""
 
     always: str
-    chain: str  # a draft model, given its length and the probability at which it stops
+    chain: str  # a draft model; the placeholders are the number of draft tokens and the minimum probability
     ngram: str
     second_lookup: tuple[str, str]
     extras: tuple[tuple[str, str], ...] = ()
 
 
 # The peers' default n-gram sizes suit GPUs: they wait for 12 or 24 matching tokens, then guess 48 or more.
-DIALECTS = {
-    LLAMA: Dialect(
+PEER_FLAGS = {
+    LLAMA: PeerFlags(
         always="",
         chain="--spec-type draft-simple --spec-draft-n-max {} --spec-draft-p-min {}",
         ngram="--spec-type ngram-simple --spec-ngram-simple-size-n 3 --spec-ngram-simple-size-m 3",
@@ -33,7 +33,7 @@ DIALECTS = {
             "--spec-type ngram-mod --spec-ngram-mod-n-match 5 --spec-ngram-mod-n-min 2 --spec-ngram-mod-n-max 7",
         ),
     ),
-    IK: Dialect(
+    IK: PeerFlags(
         always="-rtr",
         chain="--spec-type draft:n_max={},p_min={}",
         ngram="--spec-type ngram-simple:n_max=3,n_min=1,ngram_size_n=3,ngram_size_m=3",
@@ -57,10 +57,10 @@ def defaults(engine: str) -> list[Setting]:
         return [Setting(engine, "plain", "--spec off", False), Setting(engine, "default", "--draft {draft}", True)]
     if engine == TRANSFORMERS:
         return [Setting(engine, "plain", "", False), Setting(engine, "assisted", "", True)]
-    dialect = DIALECTS[engine]
+    peer = PEER_FLAGS[engine]
     return [
-        peer_setting(engine, "plain", dialect.always),
-        peer_setting(engine, "draft 3", dialect.always, "-md {draft}", dialect.chain.format(3, 0.0)),
+        peer_setting(engine, "plain", peer.always),
+        peer_setting(engine, "draft 3", peer.always, "-md {draft}", peer.chain.format(3, 0.0)),
     ]
 
 
@@ -68,7 +68,7 @@ def parse(text: str) -> Setting:
     """Reads ENGINE:NAME=FLAGS."""
     label, equals, flags = text.partition("=")
     engine, _, name = label.partition(":")
-    if not equals or not name or engine not in (BRINCO, *DIALECTS):
+    if not equals or not name or engine not in (BRINCO, *PEER_FLAGS):
         raise BenchmarkError(f"--setting {text}: expected ENGINE:NAME=FLAGS, with {BRINCO}, {LLAMA} or {IK}")
     if engine == BRINCO:
         return Setting(engine, name, flags, "--spec off" not in " ".join(flags.replace("=", " ").split()))
@@ -76,20 +76,20 @@ def parse(text: str) -> Setting:
 
 
 def search(engine: str, cost: Callable[[Setting], float]) -> None:
-    """Measures settings through `cost`, in stages that each keep the winner of the one before."""
-    dialect = DIALECTS[engine]
+    """Calls `cost` to measure settings in stages. Each stage starts from the fastest setting of the one before."""
+    peer = PEER_FLAGS[engine]
     attention = [
-        peer_setting(engine, "plain", dialect.always, "-fa on"),
-        peer_setting(engine, "plain, -fa off", dialect.always, "-fa off"),
+        peer_setting(engine, "plain", peer.always, "-fa on"),
+        peer_setting(engine, "plain, -fa off", peer.always, "-fa off"),
     ]
     base = min(attention, key=cost).flags
     chains = {
-        f"draft {length}" + (f", p_min {p_min}" if p_min else ""): "-md {draft} " + dialect.chain.format(length, p_min)
+        f"draft {length}" + (f", p_min {p_min}" if p_min else ""): "-md {draft} " + peer.chain.format(length, p_min)
         for length, p_min in CHAINS
     }
     best = min(chains, key=lambda name: cost(peer_setting(engine, name, base, chains[name])))
-    cost(peer_setting(engine, "ngram", base, dialect.ngram))
-    for name, flags in (("ngram", dialect.ngram), dialect.second_lookup):
+    cost(peer_setting(engine, "ngram", base, peer.ngram))
+    for name, flags in (("ngram", peer.ngram), peer.second_lookup):
         cost(peer_setting(engine, f"{name} + {best}", base, flags, chains[best]))
-    for name, flags in dialect.extras:
+    for name, flags in peer.extras:
         cost(peer_setting(engine, name, base, "-md {draft}", flags))

@@ -50,7 +50,7 @@ class CTranslate2:
     """Converts the model to int8 in `folder`. It has no draft model."""
 
     def __init__(self, workload: Workload, folder: str) -> None:
-        library = engines.library("ctranslate2")
+        library = engines.import_peer("ctranslate2")
         library.converters.TransformersConverter(workload.model).convert(folder, quantization="int8", force=True)
         self.translator = library.Translator(folder, compute_type="int8", intra_threads=workload.threads)
         self.pieces = json.loads(Path(folder, "shared_vocabulary.json").read_text(encoding="utf-8"))
@@ -92,7 +92,7 @@ def start(options: argparse.Namespace, workload: Workload, folder: str) -> list[
         (Run(setting, workload, version), engines.Brinco(options.brinco, setting, workload))
         for setting in settings.defaults(BRINCO)
     ]
-    version = engines.library(PEERS[workload.format].lower()).__version__
+    version = engines.import_peer(PEERS[workload.format].lower()).__version__
     if PEERS[workload.format] == CTRANSLATE2:
         return [
             *turns,

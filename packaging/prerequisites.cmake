@@ -1,4 +1,4 @@
-# Someone who runs `pip install` has not read what the build needs, so all that is missing is named at once.
+# Names every missing system package in one error, since `pip install` cannot install them.
 set(missing "")
 foreach(need IN ITEMS
     nlohmann-json3-dev=nlohmann/json.hpp

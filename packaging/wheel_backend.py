@@ -46,23 +46,23 @@ def build_wheel(
         repaired, unpacked, packed = (Path(scratch, step) for step in ("repaired", "unpacked", "packed"))
         packed.mkdir()
         run("auditwheel", "repair", "--zip-compression-level=0", "--wheel-dir", repaired, plain)
-        run("wheel", "unpack", "--dest", unpacked, only(repaired))
-        add_licences(only(unpacked))
-        run("wheel", "pack", "--dest-dir", packed, only(unpacked))
-        wheel = only(packed)
+        run("wheel", "unpack", "--dest", unpacked, only_entry(repaired))
+        add_licences(only_entry(unpacked))
+        run("wheel", "pack", "--dest-dir", packed, only_entry(unpacked))
+        wheel = only_entry(packed)
         Path(wheel_directory).mkdir(parents=True, exist_ok=True)
         shutil.copyfile(wheel, Path(wheel_directory, wheel.name))
         return wheel.name
 
 
 def run(tool: str, *arguments: str | Path) -> None:
-    # Without build isolation, patchelf lies beside a Python that need not be on the PATH.
+    # Without build isolation, patchelf is in Python's folder, which may not be on the PATH.
     path = os.pathsep.join([os.environ.get("PATH", os.defpath), str(Path(sys.executable).parent)])
     if subprocess.run([sys.executable, "-m", tool, *arguments], env=os.environ | {"PATH": path}).returncode != 0:
         sys.exit(f"{tool} failed. With BRINCO_BUNDLE=0 the package uses this system's libraries instead.")
 
 
-def only(folder: Path) -> Path:
+def only_entry(folder: Path) -> Path:
     (entry,) = folder.iterdir()
     return entry
 
@@ -79,7 +79,7 @@ def add_licences(root: Path) -> None:
     folder.mkdir(parents=True)
     sources = []
     for library in sorted(root.glob("brinco.libs/*")):
-        name = re.sub(r"-[0-9a-f]{8}(?=[.])", "", library.name)  # less auditwheel's hash
+        name = re.sub(r"-[0-9a-f]{8}(?=[.])", "", library.name)  # without auditwheel's hash
         package = dpkg_query("--search", f"*/{name}").partition(": ")[0]
         terms = Path("/usr/share/doc", package.partition(":")[0], "copyright")
         if not package or not terms.is_file():

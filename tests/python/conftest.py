@@ -12,7 +12,7 @@ import pytest
 
 from server import Server
 
-TIMEOUT = 600  # only a hang takes this long
+TIMEOUT = 600  # seconds; only a hang takes this long
 
 # A shell starts background jobs with SIGINT ignored, and the programs that tests interrupt would inherit that.
 signal.signal(signal.SIGINT, signal.default_int_handler)

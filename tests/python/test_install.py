@@ -1,6 +1,6 @@
-"""Each way to install, outside the checkout, generates from a real model.
+"""Installs Brinco outside the checkout in each supported way, and generates from a real model with the result.
 
-The builds take the flags of the one under test, so that a compiler cache has their objects.
+These builds use the flags of the build under test, so that a compiler cache has their objects.
 """
 
 import os
@@ -22,7 +22,7 @@ IN_PYTHON = f"""
 import ssl, brinco  # ssl first: the system's OpenSSL must not get in the way of the wheel's
 print(brinco.Engine({SMALL!r}, threads=1).generate("The capital of France is", max_tokens=8).text)
 """
-FROM_THE_SYSTEM = r"(ld-linux.*|lib(c|m|dl|rt|pthread|resolv|z|gcc_s|stdc\+\+))\.so"
+SYSTEM_LIBRARIES = r"(ld-linux.*|lib(c|m|dl|rt|pthread|resolv|z|gcc_s|stdc\+\+))\.so"
 
 
 def run(*command, cwd="/", env=None, status=0):
@@ -59,7 +59,7 @@ def source(scratch):
 
 
 @pytest.fixture(scope="module")
-def like_the_build(build_dir, scratch):
+def build_environment(build_dir, scratch):
     cache = dict(re.findall(r"^(\w+):\w+=(.*)", (build_dir / "CMakeCache.txt").read_text(), re.MULTILINE))
     names = ["BRINCO_WERROR", "CMAKE_CXX_COMPILER", "CMAKE_CXX_COMPILER_LAUNCHER", "CMAKE_CXX_FLAGS_RELEASE"]
     return {
@@ -81,11 +81,11 @@ def check_environment(programs, expected):
     (package,) = programs.parent.glob("lib/python*/site-packages/brinco")
     for binary in [*package.glob("_native*.so"), package / "bin/brinco"]:
         for name, path in re.findall(r"(\S+) => (\S+)", run("ldd", binary)):
-            assert path.startswith(str(programs.parent)) or re.match(FROM_THE_SYSTEM, name), name
+            assert path.startswith(str(programs.parent)) or re.match(SYSTEM_LIBRARIES, name), name
 
 
-def test_a_wheel_in_a_clean_environment(source, scratch, like_the_build, expected):
-    run(new_environment(scratch / "builder") / "pip", "wheel", source, "-w", scratch / "dist", env=like_the_build)
+def test_a_wheel_in_a_clean_environment(source, scratch, build_environment, expected):
+    run(new_environment(scratch / "builder") / "pip", "wheel", source, "-w", scratch / "dist", env=build_environment)
     (wheel,) = (scratch / "dist").iterdir()
     assert "manylinux" in wheel.name
     with zipfile.ZipFile(wheel) as archive:
@@ -105,12 +105,12 @@ def test_a_wheel_in_a_clean_environment(source, scratch, like_the_build, expecte
     assert run(*tokenize, env=empty) == run(*tokenize)
 
 
-def test_pip_installs_from_git(source, scratch, like_the_build, expected):
+def test_pip_installs_from_git(source, scratch, build_environment, expected):
     programs = new_environment(scratch / "git-user")
     install = [programs / "pip", "install", f"git+file://{source}"]
     hidden = {"CMAKE_ARGS": "-DCMAKE_IGNORE_PATH=/usr/include"}
-    assert re.search(r"apt-get install .*libutf8proc-dev", run(*install, env=like_the_build | hidden, status=1))
-    run(*install, env=like_the_build)
+    assert re.search(r"apt-get install .*libutf8proc-dev", run(*install, env=build_environment | hidden, status=1))
+    run(*install, env=build_environment)
     check_environment(programs, expected)
 
 
