@@ -42,9 +42,12 @@ def is_promised(path):
 
 
 def real_templates(keep=lambda path: True):
-    folder = os.environ.get("BRINCO_TEMPLATES")
+    """The templates in BRINCO_TEMPLATES, or else llama.cpp's, as parameters of a slow test."""
+    llama_cpp = os.environ.get("BRINCO_LLAMA_CPP")
+    folder = os.environ.get("BRINCO_TEMPLATES") or (llama_cpp and Path(llama_cpp, "models/templates"))
     if not folder:
-        return [pytest.param(None, marks=pytest.mark.skip(reason="BRINCO_TEMPLATES is not set"))]
+        skip = pytest.mark.skip(reason="needs BRINCO_LLAMA_CPP or BRINCO_TEMPLATES")
+        return [pytest.param(None, marks=[pytest.mark.slow, skip])]
     paths = sorted(Path(folder).glob("*.jinja"))
-    assert paths, f"BRINCO_TEMPLATES: {folder} has no .jinja files"
-    return [pytest.param(path, id=path.stem) for path in paths if keep(path)]
+    assert paths, f"{folder} has no .jinja files"
+    return [pytest.param(path, id=path.stem, marks=pytest.mark.slow) for path in paths if keep(path)]

@@ -1,6 +1,7 @@
-"""Files that llama.cpp's own converter and quantiser wrote. Run with -rP to see the measured errors.
+"""GGUF files that llama.cpp's converter and quantiser wrote. Run with -rP to see the measured errors.
 
-BRINCO_LLAMA_CPP names a checkout with a build of shared libraries and llama-quantize in build/bin.
+BRINCO_LLAMA_CPP names llama.cpp's source folder, which `scripts/test --slow` downloads. The tests of quantised files
+also need its shared libraries and llama-quantize, built in build/bin there, and are skipped without them.
 """
 
 import json
@@ -23,8 +24,9 @@ from tokenizer_support import Driver
 
 CHECKOUT = Path(os.environ.get("BRINCO_LLAMA_CPP", ""))
 pytestmark = [pytest.mark.slow, pytest.mark.skipif(not CHECKOUT.name, reason="needs BRINCO_LLAMA_CPP")]
+needs_build = pytest.mark.skipif(not (CHECKOUT / "build/bin").is_dir(), reason="needs a build of llama.cpp")
 
-MARGIN = 1.2  # over llama.cpp's own error
+MARGIN = 1.2  # our error may be this many times llama.cpp's
 SMOL = "HuggingFaceTB/SmolLM2-135M-Instruct"
 ROOT = Path(__file__).parents[2]
 
@@ -52,7 +54,7 @@ TINY = {
     "t5-v1.1": ("t5", WIDE_T5 | test_t5.V1_1),
 }
 
-# One process for all, since the converter takes longer to start than to run.
+# Converts several models in one process, since the converter takes longer to start than to run.
 CONVERT = """
 import runpy, sys
 sys.path.insert(0, ".")
@@ -74,7 +76,7 @@ def quantise(source, kind):
 
 
 def save_tiny(folder, family, config):
-    """With a tokenizer that the converter knows."""
+    """Saves a tiny model with a tokenizer that the converter recognises."""
     if family == "t5":
         test_t5.save(folder, **config)
         for file in folder.glob("tokenizer*"):
@@ -105,7 +107,10 @@ def peer():
 
 @torch.no_grad()
 def mean_errors(brinco, peer, model, path, ids, *flags):
-    """Ours and llama.cpp's, over the five likeliest tokens and the actual one at each position."""
+    """Our mean logprob error against `model`, and llama.cpp's unless `peer` is None.
+
+    The mean covers the actual token and the five likeliest at each position.
+    """
     if model.config.is_encoder_decoder:
         result = brinco.generate(path, ids, "--logprobs", 5, "-n", 100, "--ignore-eos", "--temperature", 1, *flags)
         source, positions, rows = ids, result["logprobs"], [0, *result["tokens"][:-1]]
@@ -115,18 +120,29 @@ def mean_errors(brinco, peer, model, path, ids, *flags):
         source, positions, rows, exact = None, result["prompt_logprobs"], ids[:-1], tm.logprobs(model, ids)
     pairs = [[(position["token"], position["logprob"]), *position["top"]] for position in positions]
     tokens, ours = (torch.tensor([[pair[side] for pair in row] for row in pairs]) for side in (0, 1))
-    theirs = torch.from_numpy(peer.logits(path, rows, source)).log_softmax(-1).gather(1, tokens)
-    return [(logprobs - exact.gather(1, tokens)).abs().mean().item() for logprobs in (ours, theirs)]
+    measured = [ours]
+    if peer:
+        measured.append(torch.from_numpy(peer.logits(path, rows, source)).log_softmax(-1).gather(1, tokens))
+    return [(logprobs - exact.gather(1, tokens)).abs().mean().item() for logprobs in measured]
+
+
+def tiny_oracle(folder):
+    return (test_t5 if folder.name.startswith("t5") else tm).oracle(folder)
 
 
 @pytest.mark.parametrize("name", TINY)
-def test_tiny_model(brinco, peer, converted, name):
-    model = (test_t5 if name.startswith("t5") else tm).oracle(converted / name)
-    path, ids = converted / f"{name}.gguf", tm.random_ids(200)
-    assert mean_errors(brinco, peer, model, path, ids, "--kv", "f32", "--seed", 1)[0] < tm.TOLERANCE / 10
-    if name == "t5":
-        return  # llama.cpp leaves out the original's scaling, so its error is no measure.
-    ours, theirs = mean_errors(brinco, peer, model, quantise(path, "Q4_K_M"), ids, "--seed", 1)
+def test_converted_tiny_model(brinco, converted, name):
+    model, path = tiny_oracle(converted / name), converted / f"{name}.gguf"
+    (error,) = mean_errors(brinco, None, model, path, tm.random_ids(200), "--kv", "f32", "--seed", 1)
+    assert error < tm.TOLERANCE / 10
+
+
+# llama.cpp leaves out the original T5's scaling of the logits, so its error there is no standard to meet.
+@needs_build
+@pytest.mark.parametrize("name", [name for name in TINY if name != "t5"])
+def test_quantised_tiny_model(brinco, peer, converted, name):
+    model, path = tiny_oracle(converted / name), quantise(converted / f"{name}.gguf", "Q4_K_M")
+    ours, theirs = mean_errors(brinco, peer, model, path, tm.random_ids(200), "--seed", 1)
     print(f"{name} Q4_K_M: {ours:.4f} against llama.cpp's {theirs:.4f}")
     assert ours <= MARGIN * theirs
 
@@ -146,8 +162,9 @@ def test_converted_model_equals_its_folder(brinco, smol):
     assert all(ours[key] == expected[key] for key in ["prompt_tokens", "text", "logprobs"])
 
 
+@needs_build
 @pytest.mark.parametrize("kind", ["Q8_0", "Q4_0", "Q4_K_M", "Q5_K_M", "IQ4_XS"])
-def test_real_model(brinco, peer, smol, kind):
+def test_quantised_real_model(brinco, peer, smol, kind):
     lines = (ROOT / "benchmarks/prompts.jsonl").read_text().splitlines()
     text = "\n\n".join([tm.TEXT, *(json.loads(line)["prompt"] for line in lines)])
     ids = brinco.lines("tokenize", "-m", smol[0], "--raw", stdin=text)[0]["tokens"][:300]
@@ -162,8 +179,6 @@ def test_real_model(brinco, peer, smol, kind):
 )
 def test_real_vocabulary(build_dir, name):
     path = CHECKOUT / f"models/ggml-vocab-{name}.gguf"
-    if not path.exists():
-        pytest.skip(f"the checkout lacks {path.name}")
     texts = Path(f"{path}.inp").read_bytes().split(b"\n__ggml_vocab_test__\n")[:-1]
     expected = [line.split() for line in Path(f"{path}.out").read_text().splitlines()]
     lines = Driver(build_dir / "tokenizer_driver").lines(path, "encode", texts)

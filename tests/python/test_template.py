@@ -368,6 +368,7 @@ CONVERSATIONS = [
     {"messages": DIALOGUE[:2], "add_generation_prompt": False},
     {"messages": [QUESTION, QUESTION]},
     {"messages": [turn("user", [{"type": "text", "text": "One"}, {"type": "text", "text": " two"}])]},
+    {"messages": [turn("user", [{"type": "text", "text": "Hi", "source_lang_code": "en", "target_lang_code": "de"}])]},
     {"messages": [QUESTION], "tools": TOOLS},
     {"messages": [SYSTEM, *tool_round(ARGUMENTS)], "tools": TOOLS},
     {"messages": [*tool_round(json.dumps(ARGUMENTS)), *DIALOGUE[1:]], "tools": TOOLS},

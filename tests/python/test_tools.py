@@ -151,7 +151,8 @@ def test_nothing_is_lost_without_a_word(brinco, model, tiny, tools_file):
     assert "--tools: the model has no chat template" in brinco.error("tokenize", "-m", model, *flags)
 
 
-@pytest.mark.parametrize("path", real_templates(is_promised))
+# TranslateGemma accepts only content parts with language codes, and a message's content is text.
+@pytest.mark.parametrize("path", real_templates(lambda path: is_promised(path) and "translategemma" not in path.name))
 def test_real_template(brinco, with_template, path):
     model = with_template(path.read_text(encoding="utf-8"))
     oracle = AutoTokenizer.from_pretrained(model)
