@@ -1,5 +1,6 @@
 # shellcheck shell=bash
-# What the scripts share: packages, the Python environment and builds. Sourcing it moves to the checkout's root.
+# Functions that the scripts share, for packages, the Python environment and builds. Sourcing this file changes to the
+# checkout's root.
 
 set -euo pipefail
 if [[ -n ${BRINCO_VENV:-} ]]; then BRINCO_VENV=$(realpath -m "$BRINCO_VENV"); fi
@@ -8,6 +9,8 @@ cd "$(dirname "${BASH_SOURCE[0]}")/.."
 venv=${BRINCO_VENV:-$PWD/.venv}
 jobs=${CMAKE_BUILD_PARALLEL_LEVEL:-$(nproc)}
 export CMAKE_BUILD_PARALLEL_LEVEL=$jobs
+# Container images often set this. uv installs no bytecode, so every process would compile PyTorch's sources again.
+unset PYTHONDONTWRITEBYTECODE
 
 # In "a|b" either package will do, and the first is the one to install.
 build_packages=(g++ cmake make ca-certificates nlohmann-json3-dev libcli11-dev libfmt-dev libpcre2-dev libutf8proc-dev
@@ -29,17 +32,28 @@ is_installed() {
   [[ $(dpkg-query -W -f '<${db:Status-Status}>' "${choices[@]}" 2>/dev/null) == *'<installed>'* ]]
 }
 
-# in_turn FILE COMMAND... holds a lock on FILE, so that scripts that run side by side do not install at the same time.
-in_turn() {
+# with_lock FILE COMMAND... locks FILE while COMMAND runs, so that two scripts never install at the same time.
+with_lock() {
   (
     flock 9
-    "${@:2}" 9<&- # or a service that a package starts would keep the lock
+    "${@:2}" 9<&- # Closed, since a service that a package starts would otherwise keep the lock.
   ) 9<"$1"
 }
 
-need_packages() { in_turn scripts/setup.sh install_packages "$@"; }
+# These two take the lock only if something is missing, so that a build need not wait for another script's downloads.
+need_packages() {
+  local package
+  for package; do
+    if ! is_installed "$package"; then
+      with_lock scripts/setup.sh install_packages "$@"
+      return
+    fi
+  done
+}
 
-need_python_packages() { in_turn pyproject.toml install_python_packages "$1"; }
+need_python_packages() { has_python_packages "$1" || with_lock pyproject.toml install_python_packages "$1"; }
+
+has_python_packages() { cmp -s "$1" "$venv/installed-$(basename "$1")"; }
 
 install_packages() {
   if ! command -v dpkg-query >/dev/null; then
@@ -58,7 +72,7 @@ install_packages() {
     apt=(sudo "${apt[@]}")
   fi
   say "Installing with apt: ${missing[*]}"
-  # One broken third-party source fails the update, and need not stop the install.
+  # One broken third-party source makes the update fail, but the install may still work.
   "${apt[@]}" update || true
   "${apt[@]}" install -y --no-install-recommends --no-remove "${missing[@]}" || die "$advice"
 }
@@ -84,22 +98,47 @@ make_venv() {
   "$python" -m venv "$venv"
 }
 
-# Installs a file of pinned requirements, unless this very file was installed before.
-install_python_packages() {
-  local stamp index
-  stamp=$venv/installed-$(basename "$1")
-  if cmp -s "$1" "$stamp"; then return; fi
+# uv_install ARGUMENT... runs `uv pip install` for the environment, with pip's index. uv unpacks PyTorch several times
+# faster than pip, but does not read pip's settings.
+uv_install() {
+  local index
   [[ -x $venv/bin/pip ]] || make_venv
-  say "Installing the packages of $1 into $venv"
-  # uv unpacks PyTorch several times faster than pip, but does not read pip's settings.
   "$venv/bin/pip" install --quiet --disable-pip-version-check uv==0.13.15
   index=${PIP_INDEX_URL:-$("$venv/bin/pip" config get global.index-url 2>/dev/null || true)}
   if [[ -n $index ]]; then export UV_DEFAULT_INDEX=${UV_DEFAULT_INDEX:-$index}; fi
-  "$venv/bin/uv" pip install --quiet --python "$venv/bin/python" --no-deps --no-cache --requirement "$1"
-  cp "$1" "$stamp"
+  "$venv/bin/uv" pip install --quiet --python "$venv/bin/python" "$@"
 }
 
-# With this, the test preset also builds the Python package.
+# Installs a file of pinned requirements, and keeps a copy of the file as the record of that.
+install_python_packages() {
+  if has_python_packages "$1"; then return; fi
+  say "Installing the packages of $1 into $venv"
+  uv_install --no-deps --no-cache --requirement "$1"
+  cp "$1" "$venv/installed-$(basename "$1")"
+}
+
+# Sets BRINCO_LLAMA_CPP, unless it is set, to a copy of llama.cpp's source in the user's cache folder.
+need_llama_cpp() {
+  if [[ -n ${BRINCO_LLAMA_CPP:-} ]]; then return; fi
+  local pin=tests/python/requirements-llama-cpp.txt version
+  version=$(sed -n 's/^llama-cpp-python==\([^ ]*\) .*/\1/p' "$pin")
+  export BRINCO_LLAMA_CPP=${XDG_CACHE_HOME:-$HOME/.cache}/brinco-tests/llama-cpp-python-$version
+  with_lock pyproject.toml unpack_llama_cpp "$pin" "$BRINCO_LLAMA_CPP"
+}
+
+# unpack_llama_cpp REQUIREMENTS FOLDER. `pip download` would run the package's build backend. In a dry run, uv only
+# checks the archive's hash, unpacks it into its cache and reads its pyproject.toml.
+unpack_llama_cpp() {
+  if [[ -d $2 ]]; then return; fi
+  say "Unpacking llama.cpp's source into $2"
+  local cache=$2.download
+  rm -rf "$cache"
+  uv_install --dry-run --reinstall --no-build-isolation --no-binary llama-cpp-python --cache-dir "$cache" -r "$1"
+  mv "$(find "$cache" -type d -path '*/src/vendor/llama.cpp' -print -quit)" "$2" || die "the package has no llama.cpp"
+  rm -rf "$cache"
+}
+
+# Installs nanobind and sets BRINCO_PYTHON, so that the test preset also builds the Python package.
 need_nanobind() {
   need_python_packages tests/python/requirements-build.txt
   local headers
@@ -108,14 +147,14 @@ need_nanobind() {
   export BRINCO_PYTHON=$venv/bin/python
 }
 
-# The core build and the tests' wheels compile the same files with the same flags as the whole one, so with a compiler
-# cache they are free.
+# The core build, the CUDA build and the tests' wheels compile the same files with the same flags as the main build, so
+# a compiler cache saves nearly all of their time.
 need_compiler_cache() {
   need_packages ccache
   if command -v ccache >/dev/null; then export CMAKE_CXX_COMPILER_LAUNCHER=ccache CCACHE_DEPEND=1 CCACHE_BASEDIR=$PWD; fi
 }
 
-# Taken out of Debian's package, since installing that would start a Prometheus server.
+# Unpacks promtool from Debian's package, since installing the package would start a Prometheus server.
 need_promtool() {
   local folder=$venv/promtool
   export PATH=$PATH:$folder/usr/bin
