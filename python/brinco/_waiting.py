@@ -12,7 +12,7 @@ class Cancellable(Protocol):
 
 
 class _Waiters:
-    """Those of one loop. It holds no reference to the loop while nobody waits."""
+    """The waiters of one event loop. It holds no reference to the loop while nobody waits."""
 
     def __init__(self) -> None:
         self.notifier = _native.Notifier()

@@ -20,10 +20,10 @@
 namespace brinco::python {
 namespace {
 
-// How long an interrupted load is given to end. One that waits for the network is left to end by itself.
+// How long to wait for an interrupted load to stop. One that is blocked on the network stops later, in the background.
 constexpr auto kAbandonAfter = std::chrono::seconds(1);
 
-// Never destroyed, since close_all may run late.
+// Never destroyed, since close_all may run after static destructors.
 std::set<EngineHandle*>& handles() {
   static auto* const all = new std::set<EngineHandle*>;
   return *all;
@@ -115,7 +115,7 @@ struct Load {
   std::vector<std::string> notices;
   std::vector<Download> downloads;
   bool ended = false;
-  std::optional<Engine> engine;  // this and `thrown` are the loading thread's until it has ended
+  std::optional<Engine> engine;  // this and `thrown` belong to the loading thread until `ended` is set
   std::exception_ptr thrown;
 };
 
@@ -196,7 +196,7 @@ void EngineHandle::close_all() {
 }
 
 std::shared_ptr<Engine> EngineHandle::take() {
-  // A forked child must never destroy it, which would wait for the parent's threads.
+  // A forked child leaks the engine, since its destructor would wait for threads that exist only in the parent.
   if (::getpid() != process_) new std::shared_ptr(std::move(engine_));
   return std::exchange(engine_, nullptr);
 }

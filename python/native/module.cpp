@@ -18,7 +18,7 @@ void without_gil(const std::function<void()>& work) {
   try {
     PyEval_RestoreThread(state);
   } catch (const abi::__forced_unwind&) {
-    // An exiting Python ends this thread by unwinding it, through code that needs the GIL. It stays here instead.
+    // An exiting Python ends this thread by unwinding it, but our callers' destructors need the GIL. Block forever.
     for (;;) ::pause();
   }
   if (thrown) std::rethrow_exception(thrown);

@@ -1,6 +1,6 @@
 // What the source files of brinco._native share. The Python side has checked the types of all arguments.
 //
-// No native thread ever takes the GIL. So none can deadlock with Python, or run into the interpreter's end.
+// No native thread ever takes the GIL. So none can deadlock with Python or call into an interpreter that has exited.
 #pragma once
 
 #include <nanobind/nanobind.h>
@@ -49,7 +49,7 @@ class EngineHandle {
   void close();
 
  private:
-  // After the interpreter's end, for engines that Python never freed.
+  // Runs after the interpreter has exited, for engines that Python never freed.
   static void close_all();
 
   std::shared_ptr<Engine> take();
@@ -58,7 +58,7 @@ class EngineHandle {
   pid_t process_;
 };
 
-// Throws unless this is that process. A fork has none of the engine's threads.
+// Throws unless `process` is the current one, since a forked child has none of the engine's threads.
 void require_process(pid_t process);
 
 // Tokens, text, or the JSON that parse_chat reads as bytes.

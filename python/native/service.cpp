@@ -83,7 +83,7 @@ void make_guard(server::Guard* guard, const Strings& keys, const Strings& key_fi
   new (guard) server::Guard(access, true);
 }
 
-// The response if the request needs no service, the headers that any response gets, the plain path and the tenant.
+// Returns the response (or None if the service must answer), the headers for any response, the path and the tenant.
 nb::tuple admit(const server::Guard& guard, const std::string& method, const std::string& target,
                 const HeaderPairs& given) {
   server::Head head{.method = method, .target = target};

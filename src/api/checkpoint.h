@@ -16,10 +16,8 @@ namespace brinco {
 // Immutable once open, so thread-safe.
 class Checkpoint {
  public:
-  enum class Need {
-    kText,
-    kWeights
-  };  // kText does not open the weights, and downloads them only as part of a GGUF file
+  // kText does not open the weights, and downloads them only as part of a GGUF file.
+  enum class Need { kText, kWeights };
 
   // `name` is a folder, a GGUF file or a hub name, which is downloaded unless it is cached.
   Checkpoint(const std::string& name, Need need, const DownloadProgress& on_download);

@@ -22,13 +22,17 @@ class Workload {
   explicit Workload(const BenchFlags& flags)
       : entries_(flags.prompt.prompts ? read_prompts(flags.prompt)
                                       : parse_prompts(kBuiltInPrompts, "the built-in prompts")),
-        framer_(flags.prompt) {
+        builder_(flags.prompt) {
     Request defaults = make_request(flags.run);
     if (defaults.max_tokens.value_or(2) < 2) throw UsageError("--max-tokens: timing a reply takes at least 2 tokens");
     const std::uint64_t first_seed = defaults.sampling.seed.value_or(0);
     for (std::size_t i = 0; i < entries_.size(); i += flags.every) {
       defaults.sampling.seed = first_seed + i;
       const Request& request = requests_[i] = with_line_options(defaults, entries_[i]);
+      for (const auto& option : entries_[i].options) {
+        if (!flags.replay || options::find(option.first)->group != options::Group::kSpeculation) continue;
+        fail(entries_[i].origin, ": ", option.first, ": --replay takes its speculation settings only from flags");
+      }
       if (request.max_tokens.value_or(2) < 2) fail(entries_[i].origin, ": timing a reply takes at least 2 tokens");
     }
   }
@@ -40,7 +44,7 @@ class Workload {
     for (const auto& [index, settings] : requests_) {
       const PromptEntry& entry = entries_[index];
       Request request = settings;
-      request.prompt = framer_.frame(entry, has_chat_template);
+      request.prompt = builder_.build(entry, has_chat_template);
       try {
         validate(request);
       } catch (const Error&) {
@@ -53,7 +57,7 @@ class Workload {
 
  private:
   std::vector<PromptEntry> entries_;
-  Framer framer_;
+  PromptBuilder builder_;
   std::map<std::size_t, Request> requests_;  // by the index of their entry, without their prompts
 };
 
@@ -116,13 +120,13 @@ void bench(const BenchFlags& flags) {
     const std::vector<BenchPrompt> prompts =
         workload.prompts(checkpoint.has_chat_template(), engine_info(runtime), runtime.context(),
                          [&](const Request& request) { runtime.make_job(request); });
-    note_unread(prompts.front().request.prompt, std::bind_front(&Checkpoint::encode, &checkpoint));
+    note_ignored_settings(prompts.front().request.prompt, std::bind_front(&Checkpoint::encode, &checkpoint));
     return replay_policies(runtime, flags, prompts);
   }
   Engine engine = load_engine(flags.run.engine);
   const std::vector<BenchPrompt> prompts = workload.prompts(engine.has_chat_template(), engine.info(), engine.context(),
                                                             std::bind_front(&Engine::validate, &engine));
-  note_unread(prompts.front().request, engine);
+  note_ignored_settings(prompts.front().request, engine);
   compare_with_plain(engine, flags, prompts);
 }
 

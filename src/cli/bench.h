@@ -25,7 +25,7 @@ std::vector<std::string> categories_of(const std::vector<BenchPrompt>& prompts);
 // Runs a request with no cached prefix and no remembered reply.
 Result run_cold(Engine& engine, const BenchPrompt& prompt, bool speculate);
 
-// What ran and where: the start of every JSON report.
+// The models and the machine, with which every JSON report starts.
 Json describe_setup(const EngineInfo& info, const EngineOptions& options);
 
 // The same as a line of text.
@@ -35,7 +35,7 @@ void compare_with_plain(Engine& engine, const BenchFlags& flags, const std::vect
 void measure_curve(Runtime& runtime, const BenchFlags& flags);
 void replay_policies(Runtime& runtime, const BenchFlags& flags, const std::vector<BenchPrompt>& prompts);
 
-// The reply's limit and the first seed of `bench` and `plan`. Call it before adding their flags, whose help shows them.
+// Sets the default max_tokens and seed of `bench` and `plan`. Call it before adding their flags, whose help shows them.
 void set_workload_defaults(Request& request);
 
 // benchmarks/prompts.jsonl, compiled in.

@@ -1,4 +1,4 @@
-// Plain against speculative decoding, in pairs that take turns to go first.
+// Compares plain and speculative decoding, in pairs of requests whose order alternates.
 #include <fmt/format.h>
 
 #include <algorithm>
@@ -13,13 +13,13 @@
 namespace brinco::cli {
 namespace {
 
-// Sums over requests.
-struct Side {
+// Sums over the requests of one decoding mode.
+struct ModeTotals {
   int requests = 0;
   int decoded = 0;  // tokens after the first
   Stats stats;
 
-  void add(const Side& other) {
+  void add(const ModeTotals& other) {
     requests += other.requests;
     decoded += other.decoded;
     for (const auto count : {&Stats::rounds, &Stats::drafted, &Stats::accepted}) stats.*count += other.stats.*count;
@@ -32,8 +32,8 @@ struct Side {
 };
 
 struct Pair {
-  Side plain;
-  Side speculative;
+  ModeTotals plain;
+  ModeTotals speculative;
 
   void add(const Pair& other) {
     plain.add(other.plain);
@@ -41,7 +41,7 @@ struct Pair {
   }
   bool timed() const { return plain.decoded > 0 && speculative.decoded > 0; }
 
-  // By the token, since under the rejection rule the two replies may differ in length.
+  // Compares the time for each token, since under the rejection rule the two replies may differ in length.
   double speedup() const { return plain.token_seconds() / speculative.token_seconds(); }
   double request_speedup() const {
     return (plain.stats.first_token_seconds + plain.stats.decode_seconds) /
@@ -49,10 +49,10 @@ struct Pair {
   }
 };
 
-Side side_of(const Result& result) { return {1, static_cast<int>(result.tokens.size()) - 1, result.stats}; }
+ModeTotals totals_of(const Result& result) { return {1, static_cast<int>(result.tokens.size()) - 1, result.stats}; }
 
-// The middle 95% of the speed-up when the pairs are drawn again with replacement. Null for one pair.
-Json interval(const std::vector<Pair>& pairs) {
+// The 95% bootstrap interval of the speed-up. Null for one pair.
+Json bootstrap_interval(const std::vector<Pair>& pairs) {
   if (pairs.size() < 2) return {};
   constexpr int kDraws = 2000;
   std::vector<double> speedups;
@@ -62,14 +62,15 @@ Json interval(const std::vector<Pair>& pairs) {
     if (total.timed()) speedups.push_back(total.speedup());
   }
   std::sort(speedups.begin(), speedups.end());
-  return {speedups[speedups.size() / 40], speedups[speedups.size() - 1 - speedups.size() / 40]};
+  const std::size_t tail = speedups.size() / 40;  // 2.5% at each end
+  return {speedups[tail], speedups[speedups.size() - 1 - tail]};
 }
 
-Json describe(const Side& side) {
-  const Stats& stats = side.stats;
-  return {{"ms_per_token", 1e3 * side.token_seconds()},
-          {"tokens_per_pass", static_cast<double>(side.decoded) / stats.rounds},
-          {"first_token_seconds", stats.first_token_seconds / side.requests},
+Json describe(const ModeTotals& totals) {
+  const Stats& stats = totals.stats;
+  return {{"ms_per_token", 1e3 * totals.token_seconds()},
+          {"tokens_per_pass", static_cast<double>(totals.decoded) / stats.rounds},
+          {"first_token_seconds", stats.first_token_seconds / totals.requests},
           {"decode_seconds", stats.decode_seconds},
           {"draft_seconds", stats.draft_seconds},
           {"verify_seconds", stats.verify_seconds},
@@ -87,7 +88,7 @@ Json summarise(const std::vector<Pair>& pairs) {
   return {{"requests", total.plain.requests},
           {"tokens", total.plain.decoded + total.plain.requests},
           {"speedup", total.speedup()},
-          {"speedup_interval", interval(pairs)},
+          {"speedup_interval", bootstrap_interval(pairs)},
           {"request_speedup", total.request_speedup()},
           {"plain", describe(total.plain)},
           {"speculative", describe(total.speculative)}};
@@ -122,19 +123,18 @@ void print_comparison(const Json& report) {
                       speculative["first_token_seconds"].get<double>(), format_bytes(report["peak_memory_bytes"]));
   text += report["identical"] == true ? "Every reply equals plain decoding's.\n"
                                       : "The rejection rule keeps the distribution, not the text, so replies differ.\n";
-  print_foreign(text);
+  print_untrusted(text);
 }
 
 }  // namespace
 
 void compare_with_plain(Engine& engine, const BenchFlags& flags, const std::vector<BenchPrompt>& prompts) {
-  // The first request would otherwise pay for touching the buffers.
+  // The first request would otherwise be slowed by page faults in the buffers.
   BenchPrompt warm_up = prompts.front();
   warm_up.request.max_tokens = 2;
   run_cold(engine, warm_up, false);
 
   const int rounds = flags.rounds.value_or(1);
-  const bool may_differ = flags.run.request.speculation.accept == Accept::kRejection;
   bool identical = true;
   std::vector<Pair> pairs;
   for (int round = 0; round < rounds; ++round) {
@@ -143,9 +143,11 @@ void compare_with_plain(Engine& engine, const BenchFlags& flags, const std::vect
       Result plain = run_cold(engine, prompts[i], speculative_first);
       Result speculative = run_cold(engine, prompts[i], !speculative_first);
       if (speculative_first) std::swap(plain, speculative);
-      identical = identical && plain.tokens == speculative.tokens && plain.text == speculative.text;
-      if (!identical && !may_differ) fail(prompts[i].origin, ": the speculative reply differs from the plain one");
-      const Pair& pair = pairs.emplace_back(Pair{side_of(plain), side_of(speculative)});
+      const bool same = plain.tokens == speculative.tokens && plain.text == speculative.text;
+      const bool may_differ = prompts[i].request.speculation.accept == Accept::kRejection;
+      identical = identical && same;
+      if (!same && !may_differ) fail(prompts[i].origin, ": the speculative reply differs from the plain one");
+      const Pair& pair = pairs.emplace_back(Pair{totals_of(plain), totals_of(speculative)});
       note(fmt::format("[{}/{}] {}: {} tokens{}", pairs.size(), rounds * prompts.size(), prompts[i].category,
                        plain.tokens.size(), pair.timed() ? fmt::format(", {:.2f}x", pair.speedup()) : ""));
     }

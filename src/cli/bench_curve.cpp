@@ -25,7 +25,7 @@ void print_curve(const Json& report) {
                         ms.get<double>() / report["pass_ms"]["1"].get<double>());
     text += deep ? fmt::format("{:>20.1f}\n", report["empty_pass_ms"][tokens].get<double>()) : "\n";
   }
-  print_foreign(text);
+  print_untrusted(text);
 }
 
 }  // namespace

@@ -99,7 +99,7 @@ void print_replay(const Json& report) {
   for (const int chain : kChains) text += fmt::format("{:>6}", chain);
   text += "  automatic  over best  whole requests\n";
   for (const auto& [name, row] : report["categories"].items()) text += replay_row(name, row);
-  print_foreign(text + replay_row("all", report));
+  print_untrusted(text + replay_row("all", report));
 }
 
 }  // namespace

@@ -25,17 +25,17 @@ class LineReader {
 
   // Empty at the end of the input.
   std::optional<std::string> next() {
-    if (interactive_ && !ended_) print_aside("> ");
+    if (interactive_ && !ended_) print_to_stderr("> ");
     std::size_t searched = 0;
     while (!ended_ && buffer_.find('\n', searched) == std::string::npos) {
       searched = buffer_.size();
       if (interrupts_.wait_for_input()) {
         ended_ = !read_more_input(buffer_);
-        if (ended_ && interactive_) print_aside("\n");
+        if (ended_ && interactive_) print_to_stderr("\n");
       } else if (interactive_) {
         buffer_.clear();
         searched = 0;
-        print_aside("\nCtrl-D ends the chat.\n> ");
+        print_to_stderr("\nCtrl-D ends the chat.\n> ");
       } else {
         fail("interrupted");
       }
@@ -85,7 +85,7 @@ class Conversation {
     Chat first = history_;
     first.messages.push_back({"user", "Hello"});
     request_.prompt = first;
-    note_unread(request_, engine);
+    note_ignored_settings(request_, engine);
   }
 
   // Starts the reply to `text`. If that throws, the conversation is as it was.
@@ -121,7 +121,7 @@ class Conversation {
 
 void chat(const ChatFlags& flags) {
   Request request = make_request(flags.run);
-  Chat opening = read_opening(flags.chat);
+  Chat opening = read_chat_defaults(flags.chat);
   Engine engine = load_engine(flags.run.engine);
   if (!engine.has_chat_template()) {
     fail(flags.run.engine.model, ": the model has no chat template; `brinco generate` can continue a text with it");

@@ -23,7 +23,7 @@ struct CheckFlags {
   bool json = false;
 };
 
-// They skip the chat template, since some templates hold today's date, and the digest must not.
+// The built-in prompts skip the chat template, since some templates print today's date, which would change the digest.
 constexpr const char* kTexts[] = {
     "The lighthouse keeper opened the letter, read it twice, and looked out at the grey sea. Nobody had written to him "
     "in years. He decided that",
@@ -40,14 +40,14 @@ std::vector<PromptEntry> read_entries(const PromptFlags& flags) {
   return entries;
 }
 
-Framer make_framer(PromptFlags flags) {
+PromptBuilder make_prompt_builder(PromptFlags flags) {
   const TemplateFlags& chat = flags.chat;
   if (!names_prompts(flags) && !chat.system && !chat.tools_file && !chat.thinking) flags.raw = true;
-  return Framer(flags);
+  return PromptBuilder(flags);
 }
 
-check::NamedPrompt encode(const PromptEntry& entry, const Framer& framer, const Checkpoint& checkpoint) {
-  const Prompt prompt = framer.frame(entry, checkpoint.has_chat_template());
+check::NamedPrompt encode(const PromptEntry& entry, const PromptBuilder& builder, const Checkpoint& checkpoint) {
+  const Prompt prompt = builder.build(entry, checkpoint.has_chat_template());
   try {
     return {entry.origin, checkpoint.encode(prompt)};
   } catch (const InvalidArgument& error) {
@@ -63,11 +63,11 @@ CheckedModel checked(const std::string& name, const Description& about) {
 
 void run(const CheckFlags& flags) {
   const std::vector<PromptEntry> entries = read_entries(flags.prompt);
-  const Framer framer = make_framer(flags.prompt);
+  const PromptBuilder builder = make_prompt_builder(flags.prompt);
   EngineOptions engine = flags.engine;
   engine.on_download = download_progress();
   engine.on_notice = note;
-  make_backend(engine);  // refuses what it can before any download
+  make_backend(engine);  // to refuse bad options before any download
   const Checkpoint checkpoint(engine.model, Checkpoint::Need::kWeights, engine.on_download);
   const check::Subject subject = check::open_subject(checkpoint, engine, flags.reference);
 
@@ -76,7 +76,7 @@ void run(const CheckFlags& flags) {
   options.on_progress = [](const std::string& step) { note("checking: " + step); };
   const std::size_t room = std::max({1, subject.context / 2, subject.context - options.reply_tokens});
   for (const PromptEntry& entry : entries) {
-    std::vector<Token>& tokens = options.prompts.emplace_back(encode(entry, framer, checkpoint)).tokens;
+    std::vector<Token>& tokens = options.prompts.emplace_back(encode(entry, builder, checkpoint)).tokens;
     if (!names_prompts(flags.prompt)) tokens.resize(std::min(tokens.size(), room));
   }
 

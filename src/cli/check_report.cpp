@@ -135,7 +135,7 @@ void print_check_table(const check::Report& report, const CheckSetup& setup) {
   } else {
     text += "Passed: every logit and token is that of plain decoding, and the rejection rule shows no bias.\n";
   }
-  print_foreign(text);
+  print_untrusted(text);
 }
 
 void print_check_json(const check::Report& report, const CheckSetup& setup) {

@@ -14,6 +14,6 @@ Command bench_command();
 Command tokenize_command();
 Command inspect_command();
 Command pull_command();
-Command completion_command(const std::vector<Command>& commands);  // which are read when it runs
+Command completion_command(const std::vector<Command>& commands);  // reads `commands` only when it runs
 
 }  // namespace brinco::cli

@@ -15,7 +15,7 @@ std::string replaced(std::string_view text, char from, std::string_view to) {
   return result;
 }
 
-// With spaces between them; empty unless the value is one of a few words.
+// The words that the flag's value may be, separated by spaces. Empty if the value is free.
 std::string choices(const FlagHelp& flag) {
   return flag.kind.find('|') == std::string::npos ? "" : replaced(flag.kind, '|', " ");
 }

@@ -16,7 +16,7 @@
 namespace brinco::cli {
 namespace {
 
-// Whether the last line of standard error holds an unfinished bar, which the next message must not run on from.
+// Whether the last line of standard error holds an unfinished progress bar, so the next message needs a new line.
 bool bar_is_open = false;
 
 // Returns 0, or the errno of the failure.
@@ -47,12 +47,12 @@ void draw_bar(const std::string& file, const std::string& amount, double share) 
   const int columns = ::ioctl(STDERR_FILENO, TIOCGWINSZ, &window) == 0 && window.ws_col > 0 ? window.ws_col : 80;
   const std::string filled(static_cast<std::size_t>(share * kCells), '#');
   const std::string line = fmt::format("[{:.<{}}] {}  {}", filled, kCells, amount, file);
-  print_aside("\r" + printable(line.substr(0, columns - 1)) + "\x1b[K");
+  print_to_stderr("\r" + printable(line.substr(0, columns - 1)) + "\x1b[K");
   bar_is_open = true;
 }
 
 void close_bar() {
-  if (bar_is_open) print_aside("\n");
+  if (bar_is_open) print_to_stderr("\n");
   bar_is_open = false;
 }
 
@@ -82,18 +82,18 @@ void print(std::string_view text) {
   if (code != 0) fail("standard output: ", std::generic_category().message(code));
 }
 
-void print_foreign(std::string_view text) {
+void print_untrusted(std::string_view text) {
   static const bool terminal = ::isatty(STDOUT_FILENO) == 1;
   print(terminal ? printable(text) : std::string(text));
 }
 
-void print_aside(std::string_view text) { write_all(STDERR_FILENO, text); }
+void print_to_stderr(std::string_view text) { write_all(STDERR_FILENO, text); }
 
 void note(std::string_view line) {
   std::string shown = printable(line);
   std::replace(shown.begin(), shown.end(), '\n', ' ');
   close_bar();
-  print_aside(shown + "\n");
+  print_to_stderr(shown + "\n");
 }
 
 bool use_colour() {

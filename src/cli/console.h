@@ -8,24 +8,24 @@
 
 namespace brinco::cli {
 
-// The reader of standard output has gone, as `head` does. That needs no message.
+// The reader of standard output has closed it, as `head` does. The program exits without a message.
 class ClosedPipe : public Error {
  public:
   ClosedPipe() : Error("standard output: the pipe is closed") {}
 };
 
-// `text` with nothing that a terminal would act on but line feeds and tabs. Control characters become their pictures,
-// carriage returns go, and bytes that are not UTF-8 become U+FFFD.
+// Makes `text` safe for a terminal. Line feeds and tabs stay, carriage returns are dropped, other control characters
+// become visible symbols, and bytes that are not UTF-8 become U+FFFD.
 std::string printable(std::string_view text);
 
 // Writes to standard output at once and unchanged. Throws if it cannot.
 void print(std::string_view text);
 
-// The same for text that came from a model or a file, which a terminal gets as printable().
-void print_foreign(std::string_view text);
+// The same for text from a model or a file. If the output is a terminal, the text goes through printable().
+void print_untrusted(std::string_view text);
 
 // Writes to standard error unchanged. A failure there has nowhere to be reported, so it is ignored.
-void print_aside(std::string_view text);
+void print_to_stderr(std::string_view text);
 
 // One printable line on standard error.
 void note(std::string_view line);
@@ -33,7 +33,7 @@ void note(std::string_view line);
 // Whether standard output is a terminal that takes colours, and NO_COLOR allows them.
 bool use_colour();
 
-// Shows downloads on standard error: a bar on a terminal, and otherwise a line at each tenth.
+// Shows downloads on standard error: a bar on a terminal, and otherwise a line for every 10%.
 DownloadProgress download_progress();
 
 // Such as "1.7 GB", in powers of 1000.

@@ -39,7 +39,7 @@ std::vector<Flag> add_template_flags(Parser& command, TemplateFlags& flags);
 // Returns --prompts.
 Flag add_prompts_file_flags(Parser& command, PromptFlags& prompt);
 
-// The same, and -p and -f.
+// Adds -p and -f as well.
 void add_prompt_flags(Parser& command, PromptFlags& prompt, const char* help = "The prompt (default: standard input)");
 
 }  // namespace brinco::cli

@@ -12,7 +12,7 @@ namespace brinco::cli {
 namespace {
 
 void answer_all(const GenerateFlags& flags, const std::vector<PromptEntry>& entries, const Request& defaults) {
-  const Framer framer(flags.prompt);
+  const PromptBuilder builder(flags.prompt);
   for (const PromptEntry& entry : entries) with_line_options(defaults, entry);  // to refuse them before the load
   Engine engine = load_engine(flags.run.engine);
   ReplyPrinter printer(flags.run, flags.show_drafts, engine.context());
@@ -23,8 +23,8 @@ void answer_all(const GenerateFlags& flags, const std::vector<PromptEntry>& entr
       const PromptEntry& entry = entries[shown + running.size()];
       try {
         Request request = with_line_options(defaults, entry);
-        request.prompt = framer.frame(entry, engine.has_chat_template());
-        if (&entry == &entries.front()) note_unread(request, engine);
+        request.prompt = builder.build(entry, engine.has_chat_template());
+        if (&entry == &entries.front()) note_ignored_settings(request, engine);
         running.push_back(submit(engine, request, entry));
       } catch (const Error&) {
         refusal = std::current_exception();

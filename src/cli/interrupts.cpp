@@ -12,7 +12,7 @@
 namespace brinco::cli {
 namespace {
 
-// A signal handler may do little more than write to a pipe, so events are bytes in one.
+// A signal handler may do little more than write to a pipe, so each event is a byte in a pipe.
 constexpr char kInterrupt = 'i';
 constexpr char kReplyEnded = 'e';
 std::atomic<int> event_writer = -1;

@@ -1,4 +1,4 @@
-// Ctrl-C as an event to wait for, in place of the end of the program.
+// Turns Ctrl-C into an event that can be waited for, so that it does not end the program.
 #pragma once
 
 #include <csignal>
@@ -16,10 +16,10 @@ class Interrupts {
   Interrupts& operator=(const Interrupts&) = delete;
   ~Interrupts();
 
-  // Blocks until standard input can be read, or returns false if Ctrl-C comes first. Not while a Canceller lives.
+  // Blocks until standard input can be read, or returns false if Ctrl-C comes first. No Canceller may exist.
   bool wait_for_input() const;
 
-  // While it lives, Ctrl-C cancels the stream, even one that is still reading its prompt.
+  // While it lives, Ctrl-C cancels the stream, even during its prefill.
   class Canceller {
    public:
     Canceller(const Interrupts& interrupts, Stream& stream);

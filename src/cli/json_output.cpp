@@ -45,7 +45,7 @@ Json pass_ms_json(const std::map<int, double>& curve) {
 }
 
 void print_json(const Json& value) {
-  // JSON allows U+007F to U+009F as they are, and terminals obey some of them.
+  // JSON allows U+007F to U+009F unescaped, but terminals act on some of them.
   std::string line;
   for (const char c : value.dump(-1, ' ', false, Json::error_handler_t::replace)) {
     const int byte = static_cast<unsigned char>(c);

@@ -13,7 +13,7 @@ using Json = nlohmann::ordered_json;
 
 Json to_json(const Stats& stats);
 
-// From the seconds of a pass by its rows.
+// Converts a map from a pass's rows to its seconds into an object of milliseconds.
 Json pass_ms_json(const std::map<int, double>& curve);
 
 // One line on standard output, with every control character escaped.

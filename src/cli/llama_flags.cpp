@@ -24,7 +24,7 @@ struct Rule {
   std::optional<double> neutral{};  // the value with which it does nothing
 };
 
-constexpr const char* kOwnSamplers = "sampling has temperature, top-k, top-p, min-p and penalties, in a fixed order";
+constexpr const char* kFixedSamplers = "sampling has temperature, top-k, top-p, min-p and penalties, in a fixed order";
 
 // A flag that changes only speed or logs is ignored, and one that would change the text is refused. If a command lacks
 // the flag of a kRename rule, the next rule with that name applies. The table of request options has its own spellings.
@@ -68,10 +68,10 @@ constexpr Rule kRules[] = {
     {"-co --color", kSwitch, kIgnore, "--show-drafts colours the reply"},
 
     {"-i --interactive -if --interactive-first", kNothing, kRefuse, "use `brinco chat`"},
-    {"--typical --typical-p", kValue, kRefuse, kOwnSamplers, 1},
-    {"--top-nsigma --top-n-sigma", kValue, kRefuse, kOwnSamplers, -1},
-    {"--mirostat --dry-multiplier --xtc-probability --dynatemp-range", kValue, kRefuse, kOwnSamplers, 0},
-    {"--samplers --sampler-seq --sampling-seq", kValue, kRefuse, kOwnSamplers},
+    {"--typical --typical-p", kValue, kRefuse, kFixedSamplers, 1},
+    {"--top-nsigma --top-n-sigma", kValue, kRefuse, kFixedSamplers, -1},
+    {"--mirostat --dry-multiplier --xtc-probability --dynatemp-range", kValue, kRefuse, kFixedSamplers, 0},
+    {"--samplers --sampler-seq --sampling-seq", kValue, kRefuse, kFixedSamplers},
     {"--grammar --grammar-file", kValue, kRefuse, "--json-schema is the one constraint"},
     {"--chat-template --chat-template-file", kValue, kRefuse, "the model's own template is used"},
     {"--chat-template-kwargs", kValue, kRefuse, "give chat_template_kwargs with each request or line of --prompts"},
@@ -86,7 +86,7 @@ constexpr Rule kRules[] = {
     {"--ssl-key-file --ssl-cert-file", kValue, kRefuse, "put a proxy in front for TLS"},
 };
 
-bool among(std::string_view names, const std::string& name) {
+bool is_one_of(std::string_view names, const std::string& name) {
   return name.find(' ') == std::string::npos && cat(" ", names, " ").find(cat(" ", name, " ")) != std::string::npos;
 }
 
@@ -130,7 +130,7 @@ class Translator {
       if (hub_file_ && argument.name == "--model" && argument.value) {
         argument.value = cat(argument.value->substr(0, argument.value->find(':')), ":", *hub_file_);
       }
-      if (escapes_ && argument.value && among("--prompt --system --stop", argument.name)) {
+      if (escapes_ && argument.value && is_one_of("--prompt --system --stop", argument.name)) {
         argument.value = unescape(*argument.value);
       }
       result_.words.push_back(argument.word);
@@ -165,9 +165,9 @@ class Translator {
       if (!value && rest_.empty()) return arguments_.push_back({spelling});
       return add(spelling, own->name, value ? *value : take());
     }
-    if (among("-hff --hf-file", spelling)) {
+    if (is_one_of("-hff --hf-file", spelling)) {
       hub_file_ = value_of(spelling, value);
-    } else if (among("-e --escape --no-escape", spelling)) {
+    } else if (is_one_of("-e --escape --no-escape", spelling)) {
       escapes_ = spelling != "--no-escape";
     } else if (const std::optional<Rule> rule = find_rule(spelling)) {
       apply(*rule, spelling, value);
@@ -178,19 +178,19 @@ class Translator {
 
   // -fa is also -f with the file "a", and -md is -m with the folder "d".
   bool is_flag_with_path(const std::string& word) const {
-    if (word.size() <= 2 || !among("-m -d -f -j", word.substr(0, 2))) return false;
+    if (word.size() <= 2 || !is_one_of("-m -d -f -j", word.substr(0, 2))) return false;
     std::error_code ignored;
     return (rest_.empty() || rest_.front().starts_with('-')) && std::filesystem::exists(word.substr(2), ignored);
   }
 
   std::optional<Rule> find_rule(const std::string& spelling) {
     for (const options::Option& option : options::table()) {
-      if (!among(option.flag.llama_cpp, spelling) || !find_(option.long_flag())) continue;
+      if (!is_one_of(option.flag.llama_cpp, spelling) || !find_(option.long_flag())) continue;
       renamed_to_ = option.long_flag();
       return Rule{option.flag.llama_cpp, kValue, kRename, renamed_to_.c_str()};
     }
     for (const Rule& rule : kRules) {
-      if (among(rule.names, spelling) && (rule.action != kRename || find_(rule.text))) return rule;
+      if (is_one_of(rule.names, spelling) && (rule.action != kRename || find_(rule.text))) return rule;
     }
     return std::nullopt;
   }
@@ -202,7 +202,8 @@ class Translator {
   }
 
   void apply(const Rule& rule, const std::string& spelling, std::optional<std::string> value) {
-    const bool switched = rule.takes == kSwitch && !rest_.empty() && among("on off auto true false 1 0", rest_.front());
+    const bool switched =
+        rule.takes == kSwitch && !rest_.empty() && is_one_of("on off auto true false 1 0", rest_.front());
     if (rule.takes == kValue || switched) value = value_of(spelling, value);
     if (rule.neutral && rule.neutral == to_number(value.value_or(""))) return;
     if (rule.action == kRefuse)
@@ -211,8 +212,9 @@ class Translator {
     result_.spellings[rule.text] = spelling;
     if (!value) return arguments_.push_back({rule.text});
     if (std::string_view(rule.text) == "--draft-tokens") return add_chain(spelling, *value);
-    if (among("-hf -hfr --hf-repo -hfd -hfrd --hf-repo-draft --spec-draft-hf", spelling)) value = to_hub_name(*value);
-    if (among("-sysf --system-prompt-file", spelling)) {
+    if (is_one_of("-hf -hfr --hf-repo -hfd -hfrd --hf-repo-draft --spec-draft-hf", spelling))
+      value = to_hub_name(*value);
+    if (is_one_of("-sysf --system-prompt-file", spelling)) {
       value = read_text(*value);
       if (value->ends_with('\n')) value->pop_back();
     }
@@ -229,7 +231,7 @@ class Translator {
   }
 
   void add(const std::string& word, const std::string& name, const std::string& value) {
-    const bool means_default = (value == "-1" && among("--max-tokens --seed --threads --parallel", name)) ||
+    const bool means_default = (value == "-1" && is_one_of("--max-tokens --seed --threads --parallel", name)) ||
                                (value == "-2" && name == "--max-tokens") || (value == "auto" && name == "--thinking");
     if (means_default) {
       std::erase_if(arguments_, [&](const Argument& earlier) { return earlier.name == name; });

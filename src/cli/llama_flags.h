@@ -1,4 +1,4 @@
-// Reads llama.cpp's spellings of flags as ours. A line that is valid as it stands keeps its meaning.
+// Translates llama.cpp's flags into Brinco's. A command line that is already valid keeps its meaning.
 #pragma once
 
 #include <functional>

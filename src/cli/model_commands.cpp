@@ -44,7 +44,7 @@ void print_table(const Json& fields, const std::string& indent = "") {
     if (field.key().find("bytes") != std::string::npos) {
       shown += fmt::format(" ({})", format_bytes(value.get<std::uint64_t>()));
     }
-    print_foreign(fmt::format("{:<20}{}\n", indent + field.key(), shown));
+    print_untrusted(fmt::format("{:<20}{}\n", indent + field.key(), shown));
   }
 }
 
@@ -106,18 +106,18 @@ Json draft_fields(const Checkpoint& target, const Description& about_target, int
 
 void tokenize(const TokenizeFlags& flags) {
   const std::vector<PromptEntry> entries = read_prompts(flags.prompt);
-  const Framer framer(flags.prompt);
+  const PromptBuilder builder(flags.prompt);
   const Checkpoint checkpoint(flags.model, Checkpoint::Need::kText, download_progress());
   for (const PromptEntry& entry : entries) {
-    const Prompt prompt = framer.frame(entry, checkpoint.has_chat_template());
-    if (&entry == &entries.front()) note_unread(prompt, std::bind_front(&Checkpoint::encode, &checkpoint));
+    const Prompt prompt = builder.build(entry, checkpoint.has_chat_template());
+    if (&entry == &entries.front()) note_ignored_settings(prompt, std::bind_front(&Checkpoint::encode, &checkpoint));
     if (flags.json) {
       Json line = {{"tokens", checkpoint.encode(prompt)}};
       if (flags.rendered) line["text"] = text_of(prompt, checkpoint, entry.origin);
       if (!entry.category.empty()) line["category"] = entry.category;
       print_json(line);
     } else if (flags.rendered) {
-      print_foreign(text_of(prompt, checkpoint, entry.origin) + "\n");
+      print_untrusted(text_of(prompt, checkpoint, entry.origin) + "\n");
     } else {
       print(fmt::format("{}\n", fmt::join(checkpoint.encode(prompt), " ")));
     }
@@ -170,7 +170,7 @@ void pull(const PullFlags& flags) {
   if (flags.json) {
     print_json({{"model", flags.model}, {"folder", folder}});
   } else {
-    print_foreign(folder + "\n");
+    print_untrusted(folder + "\n");
   }
 }
 

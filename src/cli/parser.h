@@ -121,7 +121,7 @@ struct Command {
   std::function<void()> run;  // once the whole line has been accepted
 };
 
-// A command whose flags `declare` binds.
+// `declare` binds the command's flags to a Flags object, which `run` then receives.
 template <typename Flags, typename Declare>
 Command make_command(const char* name, const char* help, void (*run)(const Flags&), Declare declare) {
   const auto flags = std::make_shared<Flags>();

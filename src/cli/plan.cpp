@@ -66,7 +66,7 @@ std::function<void(const plan::Progress&)> progress_lines() {
 void run_plan(const PlanFlags& flags) {
   const std::vector<PromptEntry> entries =
       flags.prompt.prompts ? read_prompts(flags.prompt) : parse_prompts(kBuiltInPrompts, "the built-in prompts");
-  const Framer framer(flags.prompt);
+  const PromptBuilder builder(flags.prompt);
   if (flags.report) require_writable(*flags.report, flags.prompt);
 
   plan::Options options = flags.options;
@@ -80,7 +80,7 @@ void run_plan(const PlanFlags& flags) {
   options.prompts = [&](bool has_chat_template) {
     std::vector<plan::NamedPrompt> prompts;
     for (std::size_t i = 0; i < entries.size(); i += flags.every) {
-      prompts.push_back({framer.frame(entries[i], has_chat_template), entries[i].origin});
+      prompts.push_back({builder.build(entries[i], has_chat_template), entries[i].origin});
     }
     return prompts;
   };

@@ -166,7 +166,7 @@ std::string formats(const plan::Plan& plan) {
 void print_plan_table(const plan::Plan& plan) {
   std::string text = heading(plan) + speeds(plan) + guesses(plan) + loads(plan) + real_runs(plan) + formats(plan);
   for (const std::string& note : plan.notes) text += "\n" + paragraph("Note: " + note);
-  print_foreign(text + "\n" + paragraph(plan.verdict) + "\n  " + plan.candidates[plan.recommended].command + "\n");
+  print_untrusted(text + "\n" + paragraph(plan.verdict) + "\n  " + plan.candidates[plan.recommended].command + "\n");
 }
 
 }  // namespace brinco::cli

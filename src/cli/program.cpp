@@ -37,7 +37,8 @@ void run(int argc, char** argv) {
   }
 }
 
-// If a standard stream is closed, the next file opened would take its number. These stand-ins fail on use instead.
+// If a standard stream is closed, the next file opened would take its number. So /dev/null takes it, opened in the
+// wrong direction to make any use fail.
 void reserve_standard_streams() {
   for (const int descriptor : {STDIN_FILENO, STDOUT_FILENO, STDERR_FILENO}) {
     if (::fcntl(descriptor, F_GETFD) < 0) ::open("/dev/null", descriptor == STDIN_FILENO ? O_WRONLY : O_RDONLY);

@@ -30,7 +30,7 @@ void for_each_line(std::string_view text, const Visit& visit) {
 }
 
 // Whether `text` starts with `bracket` and then one of `next`. Prompts such as "[INST] Hello" do not.
-bool opens(std::string_view text, char bracket, std::string_view next) {
+bool starts_like_json(std::string_view text, char bracket, std::string_view next) {
   text = trim(text);
   if (!text.starts_with(bracket)) return false;
   text = trim(text.substr(1));
@@ -41,9 +41,9 @@ bool opens(std::string_view text, char bracket, std::string_view next) {
 // may quote JSON further down.
 bool is_json_lines(std::string_view text, std::string_view file) {
   if (file.ends_with(".jsonl") || file.ends_with(".ndjson") || file.ends_with(".json")) return true;
-  if (file.ends_with(".txt")) return opens(text, '{', "\"");
+  if (file.ends_with(".txt")) return starts_like_json(text, '{', "\"");
   bool found = false;
-  for_each_line(text, [&](std::string_view line, std::size_t) { found = found || opens(line, '{', "\""); });
+  for_each_line(text, [&](std::string_view line, std::size_t) { found = found || starts_like_json(line, '{', "\""); });
   return found;
 }
 
@@ -79,7 +79,7 @@ json parse_line(std::string_view line, const std::string& origin) {
   try {
     return parse_ordered_json(line, origin);
   } catch (const Error& error) {
-    // The parser saw one line, so its own count would contradict the origin's.
+    // The parser saw only this line, so its "line 1" would contradict the line number in `origin`.
     constexpr std::string_view kOwnCount = "line 1, ";
     std::string message = error.what();
     if (const auto at = message.find(kOwnCount, origin.size()); at != std::string::npos) {
@@ -89,14 +89,14 @@ json parse_line(std::string_view line, const std::string& origin) {
   }
 }
 
-const char* first_given(const TemplateFlags& flags) {
+const char* first_needing_template(const TemplateFlags& flags) {
   if (flags.system) return "--system";
   if (flags.tools_file) return "--tools";
   return flags.thinking ? "--thinking" : nullptr;
 }
 
 // What an entry holds that only a chat template can use, or null.
-const char* first_given(const PromptEntry& entry) {
+const char* first_needing_template(const PromptEntry& entry) {
   if (std::holds_alternative<std::vector<Message>>(entry.prompt)) return "messages";
   if (entry.tools && !entry.tools->empty()) return "tools";
   return entry.variables.empty() ? nullptr : "chat_template_kwargs";
@@ -114,10 +114,10 @@ std::vector<PromptEntry> parse_prompts(std::string_view text, const std::string&
     if (entries.size() == kMaxPrompts) fail(file, ": more than the limit of ", kMaxPrompts, " prompts");
     entries.push_back(std::move(entry));
   };
-  if (opens(text, '[', "{\"]")) {
+  if (starts_like_json(text, '[', "{\"]")) {
     for (const json& item : parse_ordered_json(text, file))
       add(to_entry(item, cat(file, ", item ", entries.size() + 1)));
-  } else if (opens(text, '{', "\"") && trim(trim(text).substr(0, trim(text).find('\n'))) == "{") {
+  } else if (starts_like_json(text, '{', "\"") && trim(trim(text).substr(0, trim(text).find('\n'))) == "{") {
     add(to_entry(parse_ordered_json(text, file), file));  // one object, laid out over several lines
   } else {
     const bool json_lines = is_json_lines(text, file);
@@ -148,7 +148,7 @@ std::vector<std::string> parse_tools(std::string_view text, const std::string& f
   return to_tools(value, file);
 }
 
-Chat read_opening(const TemplateFlags& flags) {
+Chat read_chat_defaults(const TemplateFlags& flags) {
   Chat chat;
   if (flags.system) chat.messages.push_back({"system", *flags.system});
   if (flags.tools_file) chat.tools = parse_tools(read_text(*flags.tools_file), input_name(*flags.tools_file));
@@ -165,21 +165,24 @@ std::vector<PromptEntry> read_prompts(const PromptFlags& flags) {
   return {{text, input_name(path), ""}};
 }
 
-Framer::Framer(const PromptFlags& flags)
-    : raw_(flags.raw), flag_(first_given(flags.chat)), opening_(read_opening(flags.chat)) {}
+PromptBuilder::PromptBuilder(const PromptFlags& flags)
+    : raw_(flags.raw),
+      template_flag_(first_needing_template(flags.chat)),
+      chat_defaults_(read_chat_defaults(flags.chat)) {}
 
-Prompt Framer::frame(const PromptEntry& entry, bool has_chat_template) const {
-  if (flag_ && !has_chat_template) fail(flag_, ": the model has no chat template");
+Prompt PromptBuilder::build(const PromptEntry& entry, bool has_chat_template) const {
+  if (template_flag_ && !has_chat_template) fail(template_flag_, ": the model has no chat template");
   const bool is_ids = std::holds_alternative<std::vector<Token>>(entry.prompt);
-  if (flag_ && is_ids) throw UsageError(cat(flag_, ": ", entry.origin, " holds token ids, which are sent as they are"));
-  if (const char* held = first_given(entry)) {
-    if (raw_) throw UsageError(cat("--raw: ", entry.origin, " holds ", held, ", which need the chat template"));
-    if (!has_chat_template) fail(entry.origin, ": ", held, " need a chat template, and the model has none");
-    if (is_ids) fail(entry.origin, ": ", held, " cannot go with token ids, which are sent as they are");
+  if (template_flag_ && is_ids)
+    throw UsageError(cat(template_flag_, ": ", entry.origin, " holds token ids, which are sent as they are"));
+  if (const char* field = first_needing_template(entry)) {
+    if (raw_) throw UsageError(cat("--raw: ", entry.origin, " holds ", field, ", which need the chat template"));
+    if (!has_chat_template) fail(entry.origin, ": ", field, " need a chat template, and the model has none");
+    if (is_ids) fail(entry.origin, ": ", field, " cannot go with token ids, which are sent as they are");
   }
   if (raw_ || !has_chat_template || is_ids) return entry.prompt;
 
-  Chat chat = opening_;
+  Chat chat = chat_defaults_;
   if (const auto* given = std::get_if<std::vector<Message>>(&entry.prompt)) {
     if (given->front().role == "system") chat.messages.clear();
     chat.messages.insert(chat.messages.end(), given->begin(), given->end());
@@ -191,7 +194,7 @@ Prompt Framer::frame(const PromptEntry& entry, bool has_chat_template) const {
   return chat;
 }
 
-void note_unread(const Prompt& prompt, const std::function<std::vector<Token>(const Prompt&)>& tokenize) {
+void note_ignored_settings(const Prompt& prompt, const std::function<std::vector<Token>(const Prompt&)>& tokenize) {
   const auto* chat = std::get_if<Chat>(&prompt);
   if (chat == nullptr) return;
   const auto changes_nothing = [&](const Chat& other) {

@@ -13,7 +13,7 @@
 namespace brinco::cli {
 
 struct PromptEntry {
-  Prompt prompt;         // as written, before frame()
+  Prompt prompt;         // as written, before build()
   std::string origin;    // what to name in an error, such as "--prompt" or "prompts.jsonl, line 3"
   std::string category;  // may be empty
   std::optional<std::vector<std::string>> tools;
@@ -32,28 +32,28 @@ Request with_line_options(Request request, const PromptEntry& entry);
 std::vector<std::string> parse_tools(std::string_view text, const std::string& file);
 
 // The system message, tools and variables that the flags give. Needs no model.
-Chat read_opening(const TemplateFlags& flags);
+Chat read_chat_defaults(const TemplateFlags& flags);
 
 // The one or many prompts that the flags name. Needs no model, so call it before loading one.
 std::vector<PromptEntry> read_prompts(const PromptFlags& flags);
 
-// Makes the engine's prompts of entries.
-class Framer {
+// Turns entries into prompts for the engine.
+class PromptBuilder {
  public:
-  explicit Framer(const PromptFlags& flags);  // Reads the tools file, so make one before loading a model.
+  explicit PromptBuilder(const PromptFlags& flags);  // Reads the tools file, so make one before loading a model.
 
   // Text becomes a user's message unless --raw is given or the model has no template. The flags supply the system
   // message, tools and variables that an entry lacks. Throws if any of these would be ignored.
-  Prompt frame(const PromptEntry& entry, bool has_chat_template) const;
+  Prompt build(const PromptEntry& entry, bool has_chat_template) const;
 
  private:
   bool raw_;
-  const char* flag_;  // one that needs the template, or null
-  Chat opening_;
+  const char* template_flag_;  // a given flag that needs the template, or null
+  Chat chat_defaults_;
 };
 
 // Many templates have no place for tools or no switch for thinking. Says so on standard error if `prompt` has one of
 // them and its tokens do not depend on it.
-void note_unread(const Prompt& prompt, const std::function<std::vector<Token>(const Prompt&)>& tokenize);
+void note_ignored_settings(const Prompt& prompt, const std::function<std::vector<Token>(const Prompt&)>& tokenize);
 
 }  // namespace brinco::cli

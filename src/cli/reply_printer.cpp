@@ -59,12 +59,12 @@ Result ReplyPrinter::stream_text(Stream& stream) {
     if (colour_) {
       print(coloured(chunk->text, chunk->guessed_by));
     } else {
-      print_foreign(chunk->text);
+      print_untrusted(chunk->text);
     }
     shown += chunk->text.size();
   }
   Result result = stream.result();
-  if (shown < result.text.size()) print_foreign(result.text.substr(shown));  // held back when it was cancelled
+  if (shown < result.text.size()) print_untrusted(result.text.substr(shown));  // held back when it was cancelled
   print("\n");
   print_logprobs("prompt", result.prompt_logprobs);
   print_logprobs("reply", result.logprobs);

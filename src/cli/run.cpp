@@ -61,10 +61,10 @@ Stream submit(Engine& engine, const Request& request, const PromptEntry& entry) 
   }
 }
 
-void note_unread(const Request& request, const Engine& engine) {
+void note_ignored_settings(const Request& request, const Engine& engine) {
   Prompt prompt = request.prompt;
   if (auto* chat = std::get_if<Chat>(&prompt); chat != nullptr && request.tool_choice) chat->tools.clear();
-  note_unread(prompt, std::bind_front(&Engine::tokenize, &engine));
+  note_ignored_settings(prompt, std::bind_front(&Engine::tokenize, &engine));
 }
 
 void suggest_draft(const RunFlags& flags, const Engine& engine) {

@@ -22,13 +22,14 @@ Request make_request(const RunFlags& flags);
 // Engine::submit, with errors as rethrow_for_entry reports them.
 Stream submit(Engine& engine, const Request& request, const PromptEntry& entry);
 
-// As note_unread in prompts.h. With a tool choice the engine describes the tools itself, so they are not checked.
-void note_unread(const Request& request, const Engine& engine);
+// As note_ignored_settings in prompts.h. With a tool choice the engine describes the tools itself, so they are not
+// checked.
+void note_ignored_settings(const Request& request, const Engine& engine);
 
 // Prints a hint on standard error if a draft model is known for the target and the flags would allow one.
 void suggest_draft(const RunFlags& flags, const Engine& engine);
 
-// Throws `error` again under its flag's name: as a UsageError, unless it is about the content of a model or a file.
+// Rethrows `error` under its flag's name. It becomes a UsageError unless it is about the content of a model or a file.
 [[noreturn]] void throw_as_flag(const InvalidArgument& error);
 
 }  // namespace brinco::cli

@@ -31,7 +31,7 @@ struct ServeFlags {
   bool quiet = false;
 };
 
-// Standard error, for any thread. Lines that it cannot take now are dropped, so an unread pipe never stalls a reply.
+// A thread-safe log on standard error. It drops lines that would block, so an unread pipe never stalls a reply.
 class Log {
  public:
   void write(const std::string& line) {

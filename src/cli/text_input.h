@@ -1,4 +1,4 @@
-// Text as editors and shells save it.
+// Reading text files and standard input, in the encodings that editors and shells use.
 #pragma once
 
 #include <cstddef>

@@ -7,7 +7,7 @@
 
 namespace brinco {
 
-// From the text of an object with "messages" and, if wanted, "tools" and "chat_template_kwargs", for callers that need
+// Parses a JSON object with "messages" and, optionally, "tools" and "chat_template_kwargs", for callers that need
 // no JSON library of their own. Errors start with `origin`, or with the name of one of the last two.
 Chat parse_chat(std::string_view text, const std::string& origin);
 

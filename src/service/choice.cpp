@@ -20,7 +20,7 @@ void Choice::echo(const std::vector<Logprobs>& prompt_logprobs) {
   for (std::size_t i = 0; parsed_.request.prompt_logprobs && i <= prompt_logprobs.size(); ++i) {
     const Token token = prompt_.tokens[i];
     delta_.scores.push_back({token, i == 0 ? std::nullopt : std::optional(prompt_logprobs[i - 1]), offset_});
-    // The tokenizer adds tokens, and spaces, that the text does not have.
+    // Find the token's text in the echo. The tokenizer may have added a special token or a space that is not there.
     std::string_view text = model_.spelling(token);
     if (!rest.starts_with(text)) text = model_.engine().token_bytes(token);
     if (!rest.starts_with(text) && text.starts_with(' ')) text.remove_prefix(1);

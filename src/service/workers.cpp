@@ -8,7 +8,7 @@
 namespace brinco::service {
 namespace {
 
-// std::thread has no say in this, and takes whatever the C library and ulimit give.
+// The usual size on Linux. It is set through pthreads, since std::thread takes whatever the C library and ulimit give.
 constexpr std::size_t kStackBytes = std::size_t{8} << 20;
 
 }  // namespace

@@ -10,7 +10,7 @@
 
 namespace brinco::service {
 
-// Threads that start tasks in the order of their posting, with stack enough for any chat template.
+// A pool of threads that start tasks in the order posted. Their stacks are large enough for any chat template.
 class Workers {
  public:
   explicit Workers(int count);

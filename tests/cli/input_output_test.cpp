@@ -68,7 +68,7 @@ TEST(Prompts, ABadLineIsNamedByItsNumber) {
 
 TEST(Prompts, TheSystemFlagYieldsToAConversationsOwn) {
   const auto first = [](const std::string& line) {
-    const Prompt prompt = Framer({.chat = {.system = "flag"}}).frame(parse_prompts(line, "in").at(0), true);
+    const Prompt prompt = PromptBuilder({.chat = {.system = "flag"}}).build(parse_prompts(line, "in").at(0), true);
     return std::get<Chat>(prompt).messages.at(0).content;
   };
   EXPECT_EQ(first("hello"), "flag");

@@ -32,7 +32,7 @@ def streamed_chat(client, messages=HELLO, extra=None, **fields):
     return state.current_completion_snapshot
 
 
-def substance(reply):
+def comparable(reply):
     """What must not depend on streaming or speculation."""
     choices = [
         {
@@ -47,12 +47,12 @@ def substance(reply):
     return choices, reply.usage.prompt_tokens, reply.usage.completion_tokens
 
 
-def agreed(client, messages=HELLO, extra=None, **fields):
+def checked_chat(client, messages=HELLO, extra=None, **fields):
     """A chat reply, checked to be valid for the client's types, and the same when streamed and when plain."""
     reply = chat(client, messages, extra, **fields)
     type(reply).model_validate(reply.to_dict())
     plain = chat(client, messages, (extra or {}) | PLAIN, **fields)
     assert plain.timings["draft_n"] == 0
-    assert substance(plain) == substance(reply)
-    assert substance(streamed_chat(client, messages, extra, **fields)) == substance(reply)
+    assert comparable(plain) == comparable(reply)
+    assert comparable(streamed_chat(client, messages, extra, **fields)) == comparable(reply)
     return reply

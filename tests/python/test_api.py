@@ -6,7 +6,7 @@ import subprocess
 import openai
 import pytest
 import tiny_models as tm
-from api_support import GUESSING, HELLO, PLAIN, agreed, chat, complete, connect, substance
+from api_support import GUESSING, HELLO, PLAIN, chat, checked_chat, comparable, complete, connect
 
 from server import CHAT, COMPLETIONS, raw_request, wait_until
 
@@ -42,7 +42,7 @@ def test_sampling_equals_the_command_line(brinco, tiny, client, fields, flags):
     common = ["-n", 24, "--seed", 7, "--logprobs", 2, "--kv", "f32", "-t", 1, "--spec", "off", "--ignore-eos"]
     expected = brinco.generate(tiny, PROMPT, *common, *flags)
     extra = fields | {"ignore_eos": True}
-    reply = agreed(client, extra=extra, max_tokens=24, seed=7, logprobs=True, top_logprobs=2)
+    reply = checked_chat(client, extra=extra, max_tokens=24, seed=7, logprobs=True, top_logprobs=2)
     assert reply.choices[0].message.content == expected["text"]
     assert [
         {"token": entry.id, "logprob": entry.logprob, "top": [[top.id, top.logprob] for top in entry.top_logprobs]}
@@ -54,7 +54,7 @@ def test_sampling_equals_the_command_line(brinco, tiny, client, fields, flags):
 
 
 def test_the_bytes_of_logprobs_spell_the_reply(client):
-    choice = agreed(client, max_tokens=40, seed=1, logprobs=True).choices[0]
+    choice = checked_chat(client, max_tokens=40, seed=1, logprobs=True).choices[0]
     assert b"".join(bytes(entry.bytes) for entry in choice.logprobs.content).decode(errors="replace") == (
         choice.message.content
     )
@@ -62,8 +62,8 @@ def test_the_bytes_of_logprobs_spell_the_reply(client):
 
 def test_logit_bias_in_both_shapes(client):
     letter = tm.tokenizer().convert_tokens_to_ids("x")
-    assert agreed(client, max_tokens=5, logit_bias={letter: 100}).choices[0].message.content == "xxxxx"
-    reply = agreed(client, extra={"logit_bias": [[tm.EOS, 100], [letter, False]]})
+    assert checked_chat(client, max_tokens=5, logit_bias={letter: 100}).choices[0].message.content == "xxxxx"
+    reply = checked_chat(client, extra={"logit_bias": [[tm.EOS, 100], [letter, False]]})
     assert (reply.choices[0].finish_reason, reply.usage.completion_tokens) == ("stop", 1)
 
 
@@ -74,14 +74,14 @@ def test_stops(client):
     for stop in (text[30:35], ["never so", text[30:35], ""]):
         choice = chat(client, stop=stop, **settings).choices[0]
         assert (choice.message.content, choice.finish_reason) == (text[: text.index(text[30:35])], "stop")
-    agreed(client, stop=text[30:35], max_tokens=60, seed=3)
+    checked_chat(client, stop=text[30:35], max_tokens=60, seed=3)
 
     # A stop string that has begun when an end token comes is text after all.
     ids = [token["id"] for token in whole.token_details]
     end = next(at for at in range(10, 60) if ids[at] not in ids[:at])
     before = tm.tokenizer().decode(ids[:end], skip_special_tokens=True)
     extra = {"ignore_eos": True, "stop_token_ids": [ids[end]]}
-    reply = agreed(client, extra=extra, stop=before[-2:] + "never so", max_tokens=60, seed=3)
+    reply = checked_chat(client, extra=extra, stop=before[-2:] + "never so", max_tokens=60, seed=3)
     assert (reply.choices[0].message.content, reply.choices[0].finish_reason) == (before, "stop")
     assert reply.usage.completion_tokens == end + 1 > reply.timings["draft_n_accepted"]
 
@@ -95,9 +95,9 @@ def test_replies_differ_unless_seeded(client):
     assert text(seed=-5) == text(seed=-5) != text(seed=5)
     assert chat(client, seed=-5, max_tokens=1).seed == -5
     unseeded = chat(client, max_tokens=12, n=2)
-    assert substance(chat(client, max_tokens=12, n=2, seed=unseeded.seed)) == substance(unseeded)
+    assert comparable(chat(client, max_tokens=12, n=2, seed=unseeded.seed)) == comparable(unseeded)
 
-    four = agreed(client, extra={"ignore_eos": True}, max_tokens=12, n=4, seed=5)
+    four = checked_chat(client, extra={"ignore_eos": True}, max_tokens=12, n=4, seed=5)
     texts = [choice.message.content for choice in four.choices]
     assert len(set(texts)) == 4 and texts[0] == text(seed=5)
     assert four.usage.completion_tokens == 48
@@ -106,14 +106,14 @@ def test_replies_differ_unless_seeded(client):
 def test_other_spellings_of_a_chat(client):
     usual = [{"role": "system", "content": "Be\nbrief"}, *HELLO]
     parts = [{"type": "text", "text": "Be"}, {"type": "text", "text": "brief"}]
-    expected = substance(chat(client, usual, max_tokens=9, seed=1))
+    expected = comparable(chat(client, usual, max_tokens=9, seed=1))
     other = [{"role": "developer", "content": parts}, *HELLO]
-    assert substance(chat(client, other, max_completion_tokens=9, max_tokens=3, seed=1)) == expected
-    assert substance(chat(client, usual, {"n_predict": 9}, max_tokens=-1, seed=1)) == expected
+    assert comparable(chat(client, other, max_completion_tokens=9, max_tokens=3, seed=1)) == expected
+    assert comparable(chat(client, usual, {"n_predict": 9}, max_tokens=-1, seed=1)) == expected
     nulls = "n stop stream temperature logprobs tools tool_choice response_format prediction logit_bias audio"
     neutral = {"user": "u", "metadata": {"a": "b"}, "store": True, "best_of": 1, "mirostat": 0, "typical_p": 1.0}
     extra = dict.fromkeys(nulls.split()) | neutral | {"modalities": ["text"], "grammar": "", "max_tokens": 9.0}
-    assert substance(chat(client, usual, extra, seed=1)) == expected
+    assert comparable(chat(client, usual, extra, seed=1)) == expected
 
 
 def test_prompts_in_every_shape(client):
@@ -291,7 +291,7 @@ def test_tokenize_and_back(server):
 def test_a_cap_inside_a_character(serve, tmp_path):
     client = connect(serve(tm.save_scripted(tmp_path, "a\u2028🙂"), *GUESSING))
     for count, text in ((5, "a\u2028\ufffd"), (7, "a\u2028\ufffd"), (8, "a\u2028🙂")):
-        assert agreed(client, max_tokens=count, logprobs=True, top_logprobs=1).choices[0].message.content == text
+        assert checked_chat(client, max_tokens=count, logprobs=True, top_logprobs=1).choices[0].message.content == text
 
 
 def test_defaults_come_from_flags_and_the_model(brinco, serve, tiny_copy):

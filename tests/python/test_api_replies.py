@@ -10,7 +10,7 @@ import pytest
 import tiny_models as tm
 import torch
 import transformers
-from api_support import GUESSING, HELLO, agreed, chat, complete, connect
+from api_support import GUESSING, HELLO, chat, checked_chat, complete, connect
 from brinco import Engine
 from tokenizers import Tokenizer, decoders, models, normalizers, processors
 
@@ -111,12 +111,12 @@ def calls_of(choice):
 
 @pytest.mark.parametrize(("form", "content"), [("hermes:", "Looking."), ("llama:", None)])
 def test_two_calls(client, form, content):
-    (choice,) = agreed(client, extra=cue(form), tools=TOOLS).choices
+    (choice,) = checked_chat(client, extra=cue(form), tools=TOOLS).choices
     assert (calls_of(choice), choice.message.content, choice.finish_reason) == (CALLS, content, "tool_calls")
     assert len({call.id for call in choice.message.tool_calls}) == 2
     assert chat(client, extra=cue(form), tools=TOOLS).timings["draft_n_accepted"] > 0
 
-    (single,) = agreed(client, extra=cue(form), tools=TOOLS, parallel_tool_calls=False).choices
+    (single,) = checked_chat(client, extra=cue(form), tools=TOOLS, parallel_tool_calls=False).choices
     assert (calls_of(single), single.finish_reason) == (CALLS[:1], "tool_calls")
     results = [{"role": "tool", "tool_call_id": call.id, "content": "Fine"} for call in choice.message.tool_calls]
     assert chat(client, [*HELLO, choice.message, *results], tools=TOOLS).choices[0].finish_reason == "stop"
@@ -129,7 +129,7 @@ def test_what_is_no_call_stays_text(client):
         (SCRIPTS[0], {"tools": TOOLS, "tool_choice": "none"}, 5, "stop"),
         (SCRIPTS[0], {}, 5, "stop"),
     ):
-        (choice,) = agreed(client, extra=cue(script[0]), **fields).choices
+        (choice,) = checked_chat(client, extra=cue(script[0]), **fields).choices
         assert (choice.message.content, choice.finish_reason) == ("".join(script[1 : count + 1]), reason)
         assert choice.message.tool_calls is None
 
@@ -142,21 +142,21 @@ def test_reasoning(client):
         (cue("think:", include_reasoning=False), {}, (None, "Yes.", 4)),
         (cue(SCRIPTS[4][0], reasoning_format="none"), {}, (None, "Well.</think>Prose.", 0)),
     ):
-        reply = agreed(client, extra=extra, **fields)
+        reply = checked_chat(client, extra=extra, **fields)
         message, details = reply.choices[0].message, reply.usage.completion_tokens_details
         assert (getattr(message, "reasoning_content", None), message.content, details.reasoning_tokens) == expected
 
 
 def test_a_format_waits_for_the_end_of_reasoning(client):
     wanted = {"type": "json_schema", "json_schema": {"name": "n", "schema": {"const": 7}}}
-    message = agreed(client, extra=cue(SCRIPTS[4][0]), response_format=wanted, seed=1).choices[0].message
+    message = checked_chat(client, extra=cue(SCRIPTS[4][0]), response_format=wanted, seed=1).choices[0].message
     assert (message.reasoning_content, json.loads(message.content)) == ("Well.", 7)
 
 
 def test_a_model_that_is_asked_to_think_does_so_before_the_schema_in_every_front_end(brinco, scripted, client):
     variables = {"chat_template_kwargs": {"cue": "think:", "enable_thinking": True}}
     options = variables | {"json_schema": {"const": 7}, "temperature": 0}
-    message = agreed(client, extra=options).choices[0].message
+    message = checked_chat(client, extra=options).choices[0].message
     assert (message.reasoning_content, json.loads(message.content)) == ("Hm, so.", 7)
     with Engine(scripted, threads=1) as engine:
         result = engine.chat(HELLO, **options)
@@ -204,7 +204,7 @@ def test_failures_of_the_engine_and_the_template(server, client):
 @pytest.mark.parametrize("seed", range(3))
 def test_forced_calls_meet_their_schemas(random_client, seed):
     def ask(**fields):
-        (choice,) = agreed(random_client, tools=CLOSED_TOOLS, seed=seed, **fields).choices
+        (choice,) = checked_chat(random_client, tools=CLOSED_TOOLS, seed=seed, **fields).choices
         assert (choice.finish_reason, choice.message.content) == ("tool_calls", None)
         for name, arguments in calls_of(choice):
             assert Forecast.model_validate_json(arguments) if name == "weather" else json.loads(arguments) == {}
@@ -228,7 +228,7 @@ def test_response_formats(random_client):
         ("tool_calls", True),
     }
     closers = dict.fromkeys(tm.tokenizer().convert_tokens_to_ids(['"', "}", "]"]), 4)
-    reply = agreed(random_client, response_format={"type": "json_object"}, seed=2, logit_bias=closers)
+    reply = checked_chat(random_client, response_format={"type": "json_object"}, seed=2, logit_bias=closers)
     assert isinstance(json.loads(reply.choices[0].message.content), dict)
     with pytest.raises(openai.BadRequestError) as refusal:
         chat(random_client, response_format={"type": "json_schema", "json_schema": {"schema": {"type": "text"}}})

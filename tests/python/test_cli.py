@@ -108,6 +108,15 @@ def test_prompts_file_runs_in_order(brinco, tiny, tmp_path, encoding):
     assert [result.get("category") for result in results] == ["face", None]
 
 
+def test_a_line_overrides_the_flags_for_itself_alone(brinco, tiny):
+    lines = "\n".join(json.dumps({"prompt": "Hi"} | options) for options in ({"max_tokens": 2, "logprobs": 0}, {}))
+    own, usual = brinco.lines("generate", "-m", tiny, "--prompts", "-", *SHORT, stdin=lines)
+    assert (len(own["tokens"]), len(own["logprobs"]), len(usual["tokens"]), "logprobs" in usual) == (2, 2, 6, False)
+    line = json.dumps({"prompt": "Hi", "drafters": "oracle"})
+    for command in (["generate"], ["bench"], ["bench", "--replay"]):
+        assert "line 1: drafters: " in brinco.error(*command, "-m", tiny, "--prompts", "-", stdin=line)
+
+
 def test_parallel_changes_no_output(brinco, tiny):
     prompts = [tm.random_ids(length, seed=length) for length in [90, 3, 50, 7, 120, 33, 64, 1]]
     flags = ["--temperature", 0.9, "--seed", 4, "-n", 30, "--logprobs", 1, "-d", "self"]

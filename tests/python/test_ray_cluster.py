@@ -11,7 +11,7 @@ from pathlib import Path
 
 import openai
 import pytest
-from api_support import chat, connect, substance
+from api_support import chat, comparable, connect
 from openai.lib.streaming.chat import ChatCompletionStreamState
 
 from server import CHAT, COMPLETIONS, Wire, raw_request
@@ -203,7 +203,7 @@ def test_no_request_is_lost_when_one_dies(cluster, client, solo, victim):
         replies = [one.result() for one in streams] + [(one.result(), one.result().seed) for one in whole]
 
     for fields, (reply, seed) in zip(streamed + unstreamed, replies, strict=True):
-        assert substance(reply) == substance(chat(solo, **fields | {"seed": seed}))
+        assert comparable(reply) == comparable(chat(solo, **fields | {"seed": seed}))
     assert replies[4][0].choices[0].message.tool_calls
     # One was unstreamed, so a second shows that a stream was cut.
     cluster.wait_until(lambda: ray_metric(cluster, "replica_losses_total") >= resumed_before + 2)

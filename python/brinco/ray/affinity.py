@@ -1,4 +1,4 @@
-"""Which replica holds the start of a prompt, and whether that is worth its queue."""
+"""Prefix-aware routing: finds the replica that has cached most of a prompt, unless it is too busy."""
 
 import hashlib
 import json
@@ -6,7 +6,7 @@ from collections import OrderedDict
 from collections.abc import Iterable, Iterator, Mapping, Sequence
 from typing import Any, TypeVar
 
-SHORTEST_SHARED = 256  # bytes; a shorter opening is not worth following, unless it is a whole conversation so far
+SHORTEST_SHARED = 256  # bytes; a shorter prefix is not worth routing by, unless it is a whole conversation
 SMALLEST_STEP = 64
 MOST_PREFIXES = 512
 
@@ -14,7 +14,7 @@ Replica = TypeVar("Replica")
 
 
 def _pieces(request: dict[str, Any]) -> Iterator[tuple[Any, bool]]:
-    """What makes the prompt, in order, and for each piece whether a reply would follow it."""
+    """The pieces of the prompt in order, each with whether it ends a turn."""
     messages, prompt = request.get("messages"), request.get("prompt")
     if isinstance(messages, list):
         yield request.get("tools") or "", False
@@ -27,7 +27,7 @@ def _pieces(request: dict[str, Any]) -> Iterator[tuple[Any, bool]]:
 
 
 def prefixes_of(body: bytes, tenant: str) -> tuple[int, ...]:
-    """Hashes of ever longer starts of a request's prompt. Empty for a body that the replica is going to refuse."""
+    """Hashes of ever longer prefixes of a request's prompt. Empty for a body that the replica is going to refuse."""
     try:
         request = json.loads(body)
         return _hash_prefixes(request, tenant) if isinstance(request, dict) else ()
@@ -43,7 +43,7 @@ def _hash_prefixes(request: dict[str, Any], tenant: str) -> tuple[int, ...]:
         text = (piece if isinstance(piece, str) else json.dumps(piece)).encode(errors="replace")
         rest = memoryview(text)
         while rest:
-            step = max(SMALLEST_STEP, length // 16)  # growing, so that a long prompt has few
+            step = max(SMALLEST_STEP, length // 16)  # grows, so that a long prompt has few prefixes
             block, rest = rest[:step], rest[step:]
             state.update(block)
             length += len(block)
@@ -58,7 +58,7 @@ def _hash_prefixes(request: dict[str, Any], tenant: str) -> tuple[int, ...]:
 
 
 class Recent:
-    """The prefixes that were added last."""
+    """An LRU set of prefixes."""
 
     def __init__(self, capacity: int) -> None:
         self._capacity = capacity
@@ -79,7 +79,7 @@ class Recent:
 
 
 def rank(loads: Mapping[Replica, int], held: Mapping[Replica, int], imbalance: int) -> Sequence[Replica]:
-    """Best first: by how much of the prompt each holds, and then by load. One that is too busy holds nothing."""
+    """Sorts by cached prefixes, then by load. The cache of a replica that is too busy does not count."""
     least = min(loads.values())
-    most = least + least // 4 + imbalance
-    return sorted(loads, key=lambda replica: (-held[replica] if loads[replica] <= most else 0, loads[replica]))
+    busy_above = least + least // 4 + imbalance
+    return sorted(loads, key=lambda replica: (-held[replica] if loads[replica] <= busy_above else 0, loads[replica]))

@@ -20,7 +20,7 @@ from brinco.ray.args import Args
 from brinco.ray.messages import DONE, Call, Part, Response, error_response
 from brinco.ray.resume import ReplicaLost, Resumer
 
-LOSSES = (
+REPLICA_LOSS_ERRORS = (
     exceptions.RayActorError,
     exceptions.NodeDiedError,
     exceptions.ObjectLostError,
@@ -51,13 +51,13 @@ class Gateway:
         answer, pairs, path, tenant = self._guard.admit(request.method, target, request.headers.items())
         headers = dict(pairs)
         if answer:
-            return _whole(_name_args(Response(*answer)), headers)
+            return _to_starlette(_with_arg_names(Response(*answer)), headers)
         body = await self._read_body(request)
         if isinstance(body, Response):
-            return _whole(body, headers)
+            return _to_starlette(body, headers)
         method = "GET" if request.method == "HEAD" else request.method
         if method == "GET" and path in ("/metrics", "/v1/metrics"):
-            return _whole(await self._metrics(), headers)
+            return _to_starlette(await self._metrics(), headers)
 
         call = Call(method, path, body, tenant)
         if path.endswith("/completions"):
@@ -66,7 +66,7 @@ class Gateway:
         first = await anext(parts)
         if isinstance(first, Response):
             await parts.aclose()
-            return _whole(first, headers)
+            return _to_starlette(first, headers)
         return responses.StreamingResponse(_events(first, parts), headers=headers | STREAM_HEADERS)
 
     async def _read_body(self, request: Request) -> bytes | Response:
@@ -90,7 +90,7 @@ class Gateway:
             async for part in parts:
                 ended = isinstance(part, Response) or part.endswith(DONE)
                 yield part
-        except LOSSES as error:
+        except REPLICA_LOSS_ERRORS as error:
             raise ReplicaLost from error
         except BackPressureError:
             yield error_response(429, "too many calls are waiting; try again later", "rate_limit_exceeded")
@@ -101,7 +101,7 @@ class Gateway:
                 parts.cancel()
 
     async def _metrics(self) -> Response:
-        """Of the replicas that answer in time. It starts none, so scraping does not keep an idle cluster awake."""
+        """Merges the metrics that arrive in time. It starts no replica, so scraping lets an idle cluster scale down."""
         results = []
         with suppress(DeploymentUnavailableError, asyncio.TimeoutError):
             gathering = self._replicas.broadcast("metrics").results_async(
@@ -124,15 +124,15 @@ async def _events(first: bytes, rest: AsyncGenerator[Part, None]) -> AsyncGenera
             yield part
 
 
-def _name_args(response: Response) -> Response:
-    """The guard's advice is about the flags of `brinco serve`."""
+def _with_arg_names(response: Response) -> Response:
+    """The guard's errors name flags of `brinco serve`. This replaces them with the names of the arguments."""
     if response.status != 403:
         return response
     body = response.body.replace(b"--allow-host", b"allow_hosts").replace(b"--allow-origin", b"allow_origins")
     return replace(response, body=body)
 
 
-def _whole(response: Response, headers: dict[str, str]) -> responses.Response:
+def _to_starlette(response: Response, headers: dict[str, str]) -> responses.Response:
     headers = headers | {"Cache-Control": "no-store", "X-Content-Type-Options": "nosniff"}
     if response.status != 204:
         headers["Content-Type"] = response.content_type

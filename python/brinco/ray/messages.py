@@ -13,7 +13,7 @@ class Call:
     body: bytes = b""
     tenant: str = ""
     prefixes: tuple[int, ...] = ()  # see affinity.prefixes_of
-    # Counts if the body has none. It is drawn here, so that every replica that gets the call gives the same reply.
+    # Used if the body has no seed. It is drawn here, so that every replica that gets the call gives the same reply.
     seed: int = field(default_factory=lambda: secrets.randbits(32))
 
 

@@ -26,7 +26,7 @@ def merge(texts: Mapping[str, str]) -> bytes:
 
 
 class Exporter:
-    """Copies counters and gauges. Ray's histograms take only single observations, so their sums and counts go."""
+    """Copies counters and gauges. Of histograms it copies only sums and counts, since Ray's take no buckets."""
 
     def __init__(self) -> None:
         self._gauges: dict[str, metrics.Gauge] = {}

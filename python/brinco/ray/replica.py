@@ -27,7 +27,7 @@ class Replica:
         self._exporter = Exporter()
 
     async def answer(self, call: Call) -> AsyncGenerator[Part, None]:
-        # The next turn starts with the last of these, or for a growing text with the one before.
+        # The next turn will start with the last prefix, or with the one before if it extends the same text.
         self._latest.add(call.prefixes[-2:])
         async with aclosing(self._service.answer(call)) as parts:
             async for part in parts:

@@ -1,4 +1,4 @@
-"""Carries a call on from another replica when its own dies.
+"""Resumes a call on another replica when its own dies.
 
 A reply depends only on the request and the seed. So the next replica starts again from the prompt, its events are
 checked against those that the client has, and only what follows them is sent.
@@ -17,7 +17,7 @@ from brinco.ray.messages import DONE, Call, Part, Response, error_response
 
 QUARANTINE_SECONDS = 300
 BUSY_PAUSE_SECONDS = 0.25
-BUSY_TRIES = 240
+BUSY_TRIES = 240  # a minute in all
 
 Event = dict[str, Any]
 
@@ -30,8 +30,8 @@ class Diverged(Exception):
     """A replica's reply differs from what the client already has."""
 
 
-class _Trail:
-    """The events of one choice, in constant space."""
+class _EventDigest:
+    """A count and a running hash of one choice's events."""
 
     def __init__(self) -> None:
         self.count = 0
@@ -42,8 +42,8 @@ class _Trail:
         self.digest = hashlib.sha256(self.digest + json.dumps(choice).encode()).digest()
 
 
-def _substance(choice: Event) -> Event:
-    """Without what differs between two runs: the ids of calls, and who guessed each token and when."""
+def _repeatable_part(choice: Event) -> Event:
+    """Leaves out what may differ between two runs: tool call ids, and each token's drafter and time."""
     delta = choice.get("delta", {})
     return choice | {
         "delta": delta | {"tool_calls": [call | {"id": None} for call in delta.get("tool_calls", [])]},
@@ -56,14 +56,15 @@ def _encode(event: Event) -> bytes:
 
 
 class Splicer:
-    """Makes one stream of several runs of a call. Each choice is followed apart, since runs interleave them anyhow."""
+    """Joins several runs of a call into one stream. Choices are tracked separately, since their order varies by run."""
 
     def __init__(self) -> None:
         self.ended = False
         self._identity: Event = {}
         self._resumed = False
-        self._sent: defaultdict[int | None, _Trail] = defaultdict(_Trail)  # by choice; None is the usage event
-        self._run: defaultdict[int | None, _Trail] = defaultdict(_Trail)
+        # Both are keyed by choice, and None stands for the usage event.
+        self._sent: defaultdict[int | None, _EventDigest] = defaultdict(_EventDigest)
+        self._run: defaultdict[int | None, _EventDigest] = defaultdict(_EventDigest)
         self._held: Event | None = None
 
     @property
@@ -76,23 +77,23 @@ class Splicer:
         self._run.clear()
 
     def push(self, events: bytes) -> bytes:
-        """What the client is to get of these events. Raises Diverged."""
+        """Returns the events that the client has not had yet. Raises Diverged."""
         return b"".join(self._take(line + b"\n\n") for line in events.split(b"\n\n") if line)
 
     def fail(self, error: Response) -> Part:
-        """What ends the answer with this error."""
+        """Returns the last part of an answer that ends with this error."""
         return b"data: " + error.body + b"\n\n" + DONE if self.begun else error
 
     def _take(self, line: bytes) -> bytes:
         if line == DONE:
-            if any(self._run[index].count < trail.count for index, trail in self._sent.items()):
+            if any(self._run[index].count < sent.count for index, sent in self._sent.items()):
                 raise Diverged
             self.ended = True
-            return self._release() + line
+            return self._release_held() + line
         event = json.loads(line.removeprefix(b"data: "))
         if "error" in event:
-            self._sent.clear()  # The run stops short, and has said why.
-            return self._release() + line
+            self._sent.clear()  # The run ends early with an error, which is not a divergence.
+            return self._release_held() + line
         self._identity = self._identity or {key: event[key] for key in ("id", "created")}
         choice = event["choices"][0] if event["choices"] else {}
         if not self._is_new(choice):
@@ -101,8 +102,9 @@ class Splicer:
             return b""
         if not self._resumed:
             return line
-        earlier = self._release()
-        # The run's totals come with the choice that it ends last, which the client may have had. So an end waits.
+        earlier = self._release_held()
+        # A run's totals come with its last finish event, which the client may already have had. So hold each finish
+        # event back until it is known whether it must carry them.
         if choice.get("finish_reason") and "timings" not in event:
             self._held = event | self._identity
             return earlier
@@ -110,7 +112,7 @@ class Splicer:
 
     def _is_new(self, choice: Event) -> bool:
         run, sent = self._run[choice.get("index")], self._sent[choice.get("index")]
-        run.add(_substance(choice))
+        run.add(_repeatable_part(choice))
         if run.count > sent.count:
             sent.count, sent.digest = run.count, run.digest
             return True
@@ -118,13 +120,13 @@ class Splicer:
             raise Diverged
         return False
 
-    def _release(self) -> bytes:
+    def _release_held(self) -> bytes:
         held, self._held = self._held, None
         return _encode(held) if held else b""
 
 
 class Resumer:
-    """Answers calls through `send`, which raises ReplicaLost. `report` hears "resumed", "diverged" or "abandoned"."""
+    """Answers calls through `send`, which raises ReplicaLost. `report` gets "resumed", "diverged" or "abandoned"."""
 
     def __init__(
         self, send: Callable[[Call], AsyncGenerator[Part, None]], retries: int, report: Callable[[str], None]
@@ -132,8 +134,8 @@ class Resumer:
         self._send = send
         self._retries = retries
         self._report = report
-        self._suspects = asyncio.Lock()
-        self._quarantine: dict[bytes, float] = {}  # until when, by _fingerprint
+        self._suspect_lock = asyncio.Lock()
+        self._quarantine: dict[bytes, float] = {}  # the end of each call's quarantine, by _fingerprint
 
     async def answer(self, call: Call) -> AsyncGenerator[Part, None]:
         if self._quarantine and self._quarantine.get(_fingerprint(call), 0) > time.monotonic():
@@ -144,10 +146,11 @@ class Resumer:
             for losses in range(self._retries + 1):
                 if losses:
                     self._report("resumed")
-                # Calls that have seen two deaths take turns, so that the cause cannot spend the others' retries.
+                # Calls that lost two replicas run one at a time, so that a call that crashes replicas cannot use up
+                # the retries of the others.
                 async with (
-                    self._suspects if losses >= 2 else nullcontext(),
-                    aclosing(self._run(call, splicer, patient=losses > 0)) as parts,
+                    self._suspect_lock if losses >= 2 else nullcontext(),
+                    aclosing(self._run(call, splicer, wait_for_room=losses > 0)) as parts,
                 ):
                     try:
                         async for part in parts:
@@ -164,13 +167,13 @@ class Resumer:
             )
         yield splicer.fail(error)
 
-    async def _run(self, call: Call, splicer: Splicer, patient: bool) -> AsyncGenerator[Part, None]:
+    async def _run(self, call: Call, splicer: Splicer, wait_for_room: bool) -> AsyncGenerator[Part, None]:
         """One replica's answer. A call that was once accepted waits for room, since the survivors are often full."""
         for tries_left in reversed(range(BUSY_TRIES)):
             async with aclosing(self._send(call)) as parts:
                 async for part in parts:
                     if isinstance(part, Response):
-                        if patient and tries_left and part.status in (429, 503):
+                        if wait_for_room and tries_left and part.status in (429, 503):
                             break
                         yield splicer.fail(part) if part.status >= 400 else part
                         return

@@ -12,7 +12,7 @@ from brinco.ray.affinity import Recent, rank
 
 PREFIXES_A_REPLICA = 1 << 15
 
-# Ray does not tell of a call that is cancelled before it is sent, so its place is kept only this long.
+# Ray does not report a call that is cancelled before it is sent, so a reservation expires after this long.
 RESERVATION_SECONDS = 2.0
 
 
@@ -20,7 +20,7 @@ class PrefixRouter(RequestRouter):
     def initialize_state(self, **options: Any) -> None:
         self._imbalance: int = options["imbalance"]
         self._sent_to: defaultdict[ReplicaID, Recent] = defaultdict(lambda: Recent(PREFIXES_A_REPLICA))
-        # A call counts as load from the moment it is placed, or a burst would all go one way.
+        # A call counts as load from the moment it is placed, or a whole burst would go to one replica.
         self._placed: dict[str, tuple[ReplicaID, float]] = {}
 
     async def choose_replicas(
@@ -54,7 +54,7 @@ class PrefixRouter(RequestRouter):
         self._placed.pop(internal_request_id, None)
 
     def _held(self, replica: RunningReplica, prefixes: tuple[int, ...]) -> int:
-        """How many of the prefixes it has had: from this gateway, or by its own report from any."""
+        """How many of the prefixes the replica has seen, by this gateway's record or by its own report."""
         sent, reported = self._sent_to[replica.replica_id], replica.routing_stats.get("prefixes", ())
         for count in range(len(prefixes), 0, -1):
             if prefixes[count - 1] in sent or prefixes[count - 1] in reported:
