@@ -13,7 +13,7 @@
 #include "base/fail.h"
 #include "base/hash.h"
 #include "base/system.h"
-#include "draft/pass_timer.h"
+#include "cost/pass_timer.h"
 #include "model/families.h"
 
 namespace brinco {

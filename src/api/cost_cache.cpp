@@ -8,7 +8,7 @@
 namespace brinco {
 namespace {
 
-constexpr int kFormatVersion = 1;
+constexpr int kFormatVersion = 2;
 
 std::filesystem::path cache_folder() {
   if (std::string own = environment("BRINCO_CACHE"); !own.empty()) return own;

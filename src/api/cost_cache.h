@@ -4,7 +4,7 @@
 #include <optional>
 #include <string>
 
-#include "draft/cost_model.h"
+#include "cost/cost_model.h"
 
 namespace brinco {
 

@@ -12,10 +12,10 @@
 #include "backend/cuda/cuda_backend.h"
 #include "base/fail.h"
 #include "base/system.h"
+#include "cost/pass_timer.h"
 #include "draft/custom_drafter.h"
 #include "draft/lookup_drafter.h"
 #include "draft/model_drafter.h"
-#include "draft/pass_timer.h"
 #include "draft/schema_drafter.h"
 #include "model/families.h"
 
@@ -134,7 +134,7 @@ Runtime::Runtime(const EngineOptions& options)
   speculator_->add(make_lookup_drafter());
   speculator_->add(make_schema_drafter());  // from here on, a fixed chain comes from one only by name
   for (int i = 0; i < std::ssize(options.drafters); ++i) {
-    speculator_->add(adapt_drafter(options.drafters[i], i, target_.description.shape.vocab, clock_));
+    speculator_->add(adapt_drafter(options.drafters[i], i, target_.description.shape.vocab));
   }
   json_constraints_.emplace(checkpoint_.vocabulary(), target_.description.shape.vocab,
                             [this](std::string_view text, std::vector<Token>& out) {

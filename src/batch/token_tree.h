@@ -1,7 +1,7 @@
 #pragma once
 
 #include <array>
-#include <cstdint>
+#include <bitset>
 #include <span>
 #include <vector>
 
@@ -9,7 +9,9 @@
 
 namespace brinco {
 
-inline constexpr int kMaxDrafters = 7;
+// Model, lookup and schema, four of a user's, and room for more kinds.
+inline constexpr int kMaxDrafters = 12;
+using DrafterSet = std::bitset<kMaxDrafters>;
 
 // The most guesses that one sequence brings to a pass, and so the greatest depth.
 inline constexpr int kMaxGuesses = 63;
@@ -29,12 +31,12 @@ class TokenTree {
     int first_child = kNone;
     int next_sibling = kNone;
     std::array<float, kMaxDrafters> votes{};  // each drafter's own confidence given the parent; 0 if it did not vote
-    std::uint8_t asked = 0;                   // a bit for each drafter that has said what follows this node
+    DrafterSet asked;                         // the drafters that have said what follows this node
     float chance = 1;                         // estimated chance that the reply goes through this node
-    bool kept = false;                        // whether the target will check it
+    bool kept = false;                        // whether the target will verify it
     bool predicted = false;                   // whether the request's prediction holds it
 
-    bool was_asked(int drafter) const { return (asked >> drafter & 1) != 0; }
+    bool was_asked(int drafter) const { return asked[drafter]; }
   };
 
   TokenTree();
@@ -44,7 +46,7 @@ class TokenTree {
   // Votes for `token` after `parent`, merging with an equal sibling. Returns the node, or kNone if there is no room.
   int vote(int parent, Token token, int drafter, float confidence);
 
-  void mark_asked(int node, int drafter) { nodes_[node].asked |= 1U << drafter; }
+  void mark_asked(int node, int drafter) { nodes_[node].asked[drafter] = true; }
 
   int child(int parent, Token token) const;
 

@@ -10,16 +10,12 @@ namespace {
 constexpr double kDraftPassCost = 1e-3;
 constexpr int kMostEmptySteps = 100;
 
-CostModel set_costs(double pass, double row_cost) {
-  CostModel::Curve curve;
-  for (std::size_t i = 0; i < curve.size(); ++i) curve[i] = pass * (1 + row_cost * (CostModel::kKnots[i] - 1));
-  return {curve, pass * 1e-9, pass * 1e-9};
-}
+CostModel set_costs(double pass, double row_cost) { return CostModel::linear(pass, pass * row_cost); }
 
 Speculator& filled(Speculator& speculator, Drafters drafters) {
   for (std::unique_ptr<Drafter>& drafter : drafters) {
     std::optional<CostModel> costs;
-    if (drafter->name() == "model") costs = set_costs(kDraftPassCost, 0.01);
+    if (drafter->traits().cost == DrafterCost::kModel) costs = set_costs(kDraftPassCost, 0.01);
     speculator.add(std::move(drafter), costs);
   }
   return speculator;

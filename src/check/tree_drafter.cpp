@@ -7,7 +7,7 @@ class TreeDrafter final : public Drafter {
  public:
   explicit TreeDrafter(int vocab) : vocab_(vocab) {}
 
-  std::string_view name() const override { return "tree"; }
+  DrafterTraits traits() const override { return {.name = "tree", .label = {.model = true}}; }
 
   void propose(std::span<Draft* const> drafts, int slot) override {
     for (Draft* draft : drafts) {
@@ -17,13 +17,13 @@ class TreeDrafter final : public Drafter {
 
  private:
   void grow(Draft& draft, int slot) const {
-    const int written = draft.size() - draft.prompt_size;
+    const int written = draft.request.reply_size();
     // Kernels take rows in tiles, so the number of rows varies from round to round.
-    const int depth = std::min(2 + draft.size() % 4, draft.max_depth);
-    const int end = std::min<int>(written + depth, std::ssize(draft.prediction));
+    const int depth = std::min(2 + draft.request.size() % 4, draft.max_depth);
+    const int end = std::min<int>(written + depth, std::ssize(draft.request.prediction));
     int node = TokenTree::kRoot;
     for (int position = written; position < end && node != TokenTree::kNone; ++position) {
-      const Token right = draft.prediction[position];
+      const Token right = draft.request.prediction[position];
       const bool misleads = position % 3 == 1;
       draft.tree.vote(node, (right + 1) % vocab_, slot, misleads ? 0.7F : 0.2F);
       node = draft.tree.vote(node, right, slot, misleads ? 0.6F : 0.95F);

@@ -8,7 +8,7 @@
 #include "base/fail.h"
 #include "cli/bench.h"
 #include "cli/console.h"
-#include "draft/pass_timer.h"
+#include "cost/pass_timer.h"
 
 namespace brinco::cli {
 namespace {

@@ -1,4 +1,4 @@
-// The controller against fixed chains on a fake clock: real drafters, recorded replies, and this machine's pass costs.
+// The controller against fixed chains on a fake clock: recorded replies and guesses, and this machine's pass costs.
 #include <fmt/format.h>
 
 #include <map>
@@ -8,19 +8,12 @@
 #include "api/runtime.h"
 #include "cli/bench.h"
 #include "cli/console.h"
-#include "draft/lookup_drafter.h"
-#include "draft/replay.h"
+#include "simulate/recorder.h"
 
 namespace brinco::cli {
 namespace {
 
 constexpr int kChains[] = {1, 2, 3, 4, 5, 6, 8, 12};
-
-struct Recording {
-  std::string category;
-  std::vector<Token> tokens;
-  ReplayRequest request;
-};
 
 struct Time {
   double decode = 0;
@@ -30,58 +23,18 @@ struct Time {
 // By category; the empty name holds the sum.
 using Times = std::map<std::string, Time>;
 
-// Runs one request to its end on this thread, with no cached prefix and no remembered reply.
-Result generate_cold(Runtime& runtime, const Request& request) {
-  struct Outcome final : Listener {
-    void on_token(const Emitted&) override {}
-    void on_finish(Result finished) override { result = std::move(finished); }
-    void on_error(const std::string& message) override { error = message; }
-    std::optional<Result> result;
-    std::optional<std::string> error;
-  } outcome;
-  runtime.core().forget();
-  runtime.core().submit(runtime.make_job(request), outcome);
-  while (!outcome.result && !outcome.error) runtime.core().step();
-  if (outcome.error) throw Error(*outcome.error);
-  return std::move(*outcome.result);
-}
-
-Recording record(Runtime& runtime, const BenchPrompt& prompt) {
-  Result result = generate_cold(runtime, prompt.request);
-  const auto prompt_size = static_cast<int>(result.prompt_tokens.size());
-  Recording recording{prompt.category,
-                      std::move(result.prompt_tokens),
-                      {.prompt_size = prompt_size,
-                       .max_tokens = std::min(*prompt.request.max_tokens, runtime.context() - prompt_size),
-                       .vocab = runtime.target().description.shape.vocab,
-                       .sampling = runtime.make_job(prompt.request).sampling}};
-  recording.tokens.insert(recording.tokens.end(), result.tokens.begin(), result.tokens.end());
-  return recording;
-}
-
-// Each policy starts as a new process would.
-Times replay_all(Runtime& runtime, const std::vector<Recording>& recordings, const Speculation& speculation) {
-  const CostModel& target = runtime.controller().target_costs();
-  FakeClock clock;
-  Speculator speculator(target, clock);
-  if (runtime.draft() != nullptr) {
-    const CostModel& costs = runtime.controller().drafter_costs(0);
-    speculator.add(charge_to_clock(runtime.make_model_drafter(), costs, clock), costs);
-  }
-  speculator.add(make_lookup_drafter());
+// Each policy starts as a new process would, and each request with no cached prefix and no remembered reply.
+Times replay_all(sim::Scenario scenario, const std::vector<BenchPrompt>& prompts, const Speculation& speculation) {
+  scenario.speculation = speculation;
+  sim::Simulation simulation(std::move(scenario));
   Times times;
-  for (const Recording& recording : recordings) {
-    ReplayRequest request = recording.request;
-    request.tokens = recording.tokens;
-    request.opening =
-        split_prompt(runtime.target().description.shape, request.tokens.first(request.prompt_size)).opening;
-    request.drafters = speculator.allowed(speculation);
-    request.chain = speculation.draft_tokens;
-    speculator.forget();
-    const Replayed replayed = replay(request, speculator, target, clock);
-    for (Time* time : {&times[recording.category], &times[""]}) {
-      time->decode += replayed.decode_seconds;
-      time->request += replayed.prompt_seconds + replayed.decode_seconds;
+  for (int number = 0; number < std::ssize(prompts); ++number) {
+    simulation.core().forget();
+    const sim::Ending& request = simulation.submit(number, simulation.clock().now());
+    while (!request.ended) simulation.step();
+    for (Time* time : {&times[prompts[number].category], &times[""]}) {
+      time->decode += request.result.stats.decode_seconds;
+      time->request += request.result.stats.first_token_seconds + request.result.stats.decode_seconds;
     }
   }
   return times;
@@ -109,20 +62,36 @@ void replay_policies(Runtime& runtime, const BenchFlags& flags, const std::vecto
   if (speculation.accept == Accept::kRejection || speculation.draft_tokens > 0 || !speculation.prediction.empty()) {
     throw UsageError("--replay: it cannot be combined with --accept rejection, --draft-tokens or --prediction");
   }
-  std::vector<Recording> recordings;
+  std::vector<sim::Text> texts;
   for (const BenchPrompt& prompt : prompts) {
-    note(fmt::format("[{}/{}] recording {}", recordings.size() + 1, prompts.size(), prompt.category));
-    recordings.push_back(record(runtime, prompt));
+    note(fmt::format("[{}/{}] recording {}", texts.size() + 1, prompts.size(), prompt.category));
+    const Job job = runtime.make_job(prompt.request);
+    const Result result = sim::run_jobs(runtime.core(), {&job, 1}, [](int, int) {}).front();
+    const auto prompt_size = static_cast<int>(job.prompt.size());
+    sim::Text& text = texts.emplace_back(
+        sim::Text{job.prompt, prompt_size, std::min(*job.max_tokens, runtime.context() - prompt_size), job.sampling});
+    text.tokens.insert(text.tokens.end(), result.tokens.begin(), result.tokens.end());
+    runtime.core().forget();
   }
-  runtime.core().forget();
-  const Times plain = replay_all(runtime, recordings, {.enabled = false});
+  const ModelShape& shape = runtime.target().description.shape;
+  sim::Score score;
+  sim::Scenario scenario{.texts = texts, .target = {shape, runtime.controller().target_costs()}, .lookup = true};
+  if (runtime.draft() != nullptr) {
+    const std::unique_ptr<Drafter> drafter = runtime.make_model_drafter();
+    for (int number = 0; number < std::ssize(texts); ++number) {
+      sim::score_text(*drafter, shape, texts, number, {}, score, [](int) {});
+    }
+    scenario.draft = {runtime.draft()->description.shape, runtime.controller().drafter_costs(0)};
+    scenario.score = &score;
+  }
+  const Times plain = replay_all(scenario, prompts, {.enabled = false});
   note("replaying the controller");
-  const Times automatic = replay_all(runtime, recordings, speculation);
+  const Times automatic = replay_all(scenario, prompts, speculation);
   std::map<int, Times> chains;
   for (const int chain : kChains) {
     note(fmt::format("replaying a chain of {}", chain));
     speculation.draft_tokens = chain;
-    chains[chain] = replay_all(runtime, recordings, speculation);
+    chains[chain] = replay_all(scenario, prompts, speculation);
   }
 
   const auto summarise = [&](const std::string& name) {

@@ -13,9 +13,9 @@ namespace brinco {
 
 // Guesses with a model that has another tokenizer, by way of text. Each propose() is one pass of that model.
 //
-// A ModelDrafter runs each request's twin in the draft's tokens: the settled text is its trunk, and the open word and
-// the guesses are its tree. The draft's likeliest tokens are appended to a node's text and split as the target would,
-// which may give one token, several, or a longer one in place of the node's own.
+// A ModelDrafter runs each request as a second one in the draft's tokens: the settled text is its trunk, and the open
+// word and the guesses are its tree. The draft's likeliest tokens are appended to a node's text and split as the target
+// would, which may give one token, several, or a longer one in place of the node's own.
 //
 // Under the rejection rule it guesses its favourite with certainty. A later step may revise a guess, so one that was
 // drawn at random would no longer have the distribution that it came from.
@@ -26,19 +26,19 @@ class BridgeDrafter final : public Drafter {
   BridgeDrafter(const BridgeDrafter&) = delete;
   BridgeDrafter& operator=(const BridgeDrafter&) = delete;
 
-  std::string_view name() const override { return model_.name(); }
-  Backlog backlog(const Draft& draft) override;
-  bool read(Draft& draft, int window) override;
+  DrafterTraits traits() const override { return model_.traits(); }
+  Backlog backlog(const RequestView& request) override;
+  ReadResult read(const RequestView& request, int window) override;
   void propose(std::span<Draft* const> drafts, int slot) override;
   void observe(const Draft& draft, std::span<const Token> emitted) override;
-  void release(const Draft& draft) override;
+  void release(const RequestView& request) override;
   void forget() override { model_.forget(); }
 
   const ModelDrafter& model() const { return model_; }
 
  private:
   // The likeliest of the draft's tokens at one place.
-  struct Shortlist {
+  struct TopTokens {
     std::array<Candidate, 32> room;
     int size = 0;
 
@@ -47,13 +47,14 @@ class BridgeDrafter final : public Drafter {
   };
 
   // The part of one of the draft's tokens that lies beyond the known text.
-  struct Overhang {
+  struct Remainder {
     std::string_view text;
     double log_chance;
   };
 
-  struct Twin : Draft {
-    Twin(Bridge& bridge, const Draft& draft);
+  // A request and its round's tree, in the draft's tokens.
+  struct Bridged : RequestView, Draft {
+    Bridged(Bridge& bridge, const RequestView& original);
     void append(std::span<const Token> target_tokens);
 
     BridgedText text;
@@ -61,30 +62,30 @@ class BridgeDrafter final : public Drafter {
     Continuations continuations;
     std::vector<int> unrun;          // nodes of its own tree, parents first
     std::vector<int> ends;           // for each frontier node of the request, where its text ends in that tree
-    std::vector<Shortlist> follows;  // by node of that tree
+    std::vector<TopTokens> follows;  // by node of that tree
 
     // The known text is nodes 1 to `last`. It may end inside what the draft would write as one token, so the longer
     // tokens that could stand in place of its last few count too.
     int last = TokenTree::kNone;
     double log_chance = 0;  // of the known text, as far as it has been run
-    std::vector<Overhang> overhangs;
+    std::vector<Remainder> remainders;
   };
 
-  Twin& twin_of(const Draft& draft);
-  static int place(Twin& twin, std::span<const Token> path);
+  Bridged& bridged(const RequestView& request);
+  static int place(Bridged& translated, std::span<const Token> path);
   void run(std::span<Draft* const> drafts);
-  void take_logits(Twin& twin, int node, int output);
-  void find_overhangs(Twin& twin, int node, std::span<const float> logits);
-  void expand(Draft& draft, Twin& twin, int node, int end);
+  void take_logits(Bridged& translated, int node, int output);
+  void find_remainders(Bridged& translated, int node, std::span<const float> logits);
+  void expand(Draft& draft, Bridged& translated, int node, int end);
   void choose_stem(const Draft& draft, std::span<const Token> path);
-  void hand_on(Twin& twin, int from, int depth, std::string_view text, double amount);
-  void vote(Draft& draft, Twin& twin, int slot);
+  void distribute(Bridged& translated, int from, int depth, std::string_view text, double amount);
+  void vote(Draft& draft, Bridged& translated, int slot);
 
   Runner& runner_;
   Bridge bridge_;
   ModelDrafter model_;
   std::vector<bool> splits_;  // for each of the draft's tokens, whether the target needs several for it
-  std::unordered_map<const Draft*, Twin> twins_;
+  std::unordered_map<const RequestView*, Bridged> bridged_;
   std::vector<Draft*> running_;
   std::vector<Candidate> candidates_;
   std::vector<Token> stem_;  // the target's tokens that the next text may join with

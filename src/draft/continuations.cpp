@@ -50,7 +50,7 @@ double Continuations::expand(int node) {
   return nodes_[node].open > kLeast ? nodes_[node].open : kUnforeseen;
 }
 
-void Continuations::hand_on(int node, int replaced, std::span<const Token> tokens, double amount) {
+void Continuations::distribute(int node, int replaced, std::span<const Token> tokens, double amount) {
   for (; replaced > 0; --replaced) {
     nodes_[node].total -= amount;
     node = nodes_[node].parent;
@@ -65,7 +65,7 @@ void Continuations::hand_on(int node, int replaced, std::span<const Token> token
   nodes_[node].open += amount;
 }
 
-std::span<Candidate> Continuations::take_news(int node, std::span<Candidate> room) {
+std::span<Candidate> Continuations::take_changed_children(int node, std::span<Candidate> room) {
   Node& parent = nodes_[node];
   if (!parent.changed || (!parent.expanded && parent.open > kMaxOpenShare * parent.total)) return {};
   parent.changed = false;

@@ -26,15 +26,15 @@ class Continuations {
   // The node at the end of `path`, which is added if it is new. kNone if there is no room.
   int reach(std::span<const Token> path);
 
-  // Takes the node's open probability, for hand_on() to place. Never 0, so that any guess can be followed.
+  // Takes the node's open probability, for distribute() to place. Never 0, so that any guess can be followed.
   double expand(int node);
 
   // Places probability from `node` at the end of `tokens`, which replace the last `replaced` tokens of its path.
-  void hand_on(int node, int replaced, std::span<const Token> tokens, double amount);
+  void distribute(int node, int replaced, std::span<const Token> tokens, double amount);
 
   // The node's children, each with the log of its probability over the likeliest's. Empty if they have not changed
   // since the last call, or while much of the node's probability is still open.
-  std::span<Candidate> take_news(int node, std::span<Candidate> room);
+  std::span<Candidate> take_changed_children(int node, std::span<Candidate> room);
 
  private:
   struct Node {

@@ -4,90 +4,110 @@
 #include <span>
 #include <vector>
 
+#include "cost/cost_tracker.h"
 #include "draft/calibrator.h"
-#include "draft/cost_model.h"
-#include "draft/drafter.h"
+#include "draft/row_chooser.h"
 
 namespace brinco {
 
 // Decides who drafts, how far, and which guesses get a row. It runs nothing and reads no clock: times are told to it.
 //
-// One rule serves throughout. A second is worth as many tokens as decoding has lately made in one, and anything that
-// takes time is done only if it is expected to add more tokens than that. Maximising this each round maximises tokens a
-// second overall. A budget on top bounds what a drafter that proves useless can cost a request.
+// It prices time at the recent decoding rate, in tokens a second, and does a thing only if that is expected to add more
+// tokens than its time is worth. Doing so in every round maximises the rate.
+//
+// Its choices decide what it measures, so it also explores: it times passes that are a little longer or shorter than it
+// would choose, and tries a draft model again that it has stopped using. Each request's LossBudget bounds the cost.
 class Controller {
  public:
   explicit Controller(const CostModel& target);
 
-  // Drafters are numbered in the order added. One without costs is taken to be free. A `copy` of the target is trusted
-  // from the start.
-  void add_drafter(const std::optional<CostModel>& costs, bool copy = false);
-  bool costly(int drafter) const { return drafters_[drafter].has_value(); }
+  // Drafters are numbered in the order added. `costs` are needed for DrafterCost::kModel alone. A `copy` of the target
+  // is trusted from the start.
+  void add_drafter(DrafterCost cost, const std::optional<CostModel>& costs, bool copy);
 
-  const CostModel& target_costs() const { return target_; }
-  const CostModel& drafter_costs(int drafter) const { return *drafters_[drafter]; }
+  const CostModel& target_costs() const { return target_.costs(); }
+  const CostModel& drafter_costs(int drafter) const { return drafters_[drafter].tracker->costs(); }
 
-  // `base` is the pass without any of these drafts' guesses, and may grow by `spare_rows`. `queue` tells that some
+  // `base` is the pass without any of these requests' guesses, and may grow by `spare_rows`. `queue` tells that some
   // request is waiting for rows.
-  void start_round(std::span<Draft* const> drafts, const PassLoad& base, int spare_rows, bool queue);
+  void start_round(std::span<SpeculationState* const> states, const PassLoad& base, int spare_rows, bool queue);
 
   void score(Draft& draft) const { calibrator_.score(draft.tree); }
 
-  // The window for Drafter::read, or nothing if the drafter should sit this round out.
-  std::optional<int> choose_window(const Draft& draft, int drafter, Drafter::Backlog backlog) const;
+  // For a drafter that runs no model.
+  bool may_ask(int drafter) const { return drafters_[drafter].credit.positive(); }
 
-  // Sets the frontiers of `eligible` for one more step of a costly drafter, which must first take in `unread` rows.
+  // What a draft model is to see of a request.
+  struct Window {
+    int window;  // for Drafter::read
+    Drafter::View view;
+  };
+
+  // Nothing if the draft model should sit this round out.
+  std::optional<Window> choose_window(const SpeculationState& state, int drafter, Drafter::Backlog backlog) const;
+
+  // Sets the frontiers of `eligible` for one more step of a draft model, which must first take in `unread` rows.
   // Returns false if no step is worth its time.
-  bool choose_frontier(std::span<Draft* const> eligible, int drafter, int unread);
+  bool choose_frontier(std::span<SpeculationState* const> eligible, int drafter, int unread);
 
-  // Marks the nodes that are worth a row as kept.
+  // Marks the nodes that get a row as kept, and sets the padding rows.
   void choose_guesses();
 
-  void learn_reading(Draft& draft, int drafter, int tokens, double seconds);
-  void learn_step(std::span<Draft* const> asked, int drafter, const PassLoad& load, double seconds);
-  void learn_pass(const PassLoad& load, double seconds) { target_.observe(load, seconds); }
+  void learn_call(int drafter, double seconds);
+  void learn_reading(SpeculationState& state, int drafter, const Drafter::ReadResult& read, double seconds);
+  void learn_step(std::span<SpeculationState* const> asked, int drafter, const PassLoad& load, double seconds);
+  void learn_pass(const PassLoad& load, double seconds);
 
-  // For each draft of the round, then end_round().
-  void learn_outcome(Draft& draft, std::span<const Token> emitted);
+  // For each request of the round, then end_round().
+  void learn_outcome(SpeculationState& state, std::span<const Token> emitted);
   void end_round();
 
  private:
-  struct Place {
-    float chance;
-    Draft* draft;
-    int node;
-  };
-  struct Choice {
-    int rows = 0;
-    double gain = 0;  // expected tokens, less the worth of the rows' time
+  struct DrafterRecord {
+    DrafterCost cost;
+    CallCredit credit;
+    // The rest is for a draft model.
+    std::optional<CostTracker> tracker;
+    bool retest = false;      // its costs may be too high, so what is not measured gets the benefit of the doubt
+    double idle_rounds = 0;   // since its last step
+    double round_tokens = 0;  // what it cost in the last round in which it ran, in plain tokens
   };
 
-  void rank_guesses();
-  Choice best_choice() const;
-  void imagine(float chance);
-  double token_seconds() const { return plain_seconds_ / static_cast<double>(drafts_.size()); }
-  double saving_per_token(int drafter, double step_seconds) const;
-  double allowance(const Draft& draft, int drafter) const;
-  bool free_vote(const TokenTree::Node& node) const;
+  void set_prices();
+  double token_seconds() const { return plain_seconds_ / static_cast<double>(states_.size()); }
+  double speedup() const { return recent_plain_ / recent_spent_; }
+  double total_budget(const SpeculationState& state, bool in_advance) const;
+  double step_seconds(int drafter, const PassLoad& load) const;
+  double saving_per_token(int drafter, int context) const;
+  int count_worth_a_chain(int drafter, PassLoad load);
+  int probe_rows(int best_rows) const;
+  void charge(SpeculationState& state, int drafter, double tokens);
+  void credit_savings(SpeculationState& state, std::span<const Token> emitted);
+  bool has_vote_without_model(const TokenTree::Node& node) const;
+  void retest_stale_costs();
 
-  CostModel target_;
-  std::vector<std::optional<CostModel>> drafters_;
+  CostTracker target_;
+  std::vector<DrafterRecord> drafters_;
   Calibrator calibrator_;
-  // Running sums over recent rounds. Their ratio is the speed-up over plain decoding.
+  // Running sums over recent rounds, in plain passes. Their ratio is the speed-up over plain decoding.
   double recent_plain_ = 1;
   double recent_spent_ = 1;
+  int rounds_since_retest_ = 0;
 
   // This round.
-  std::vector<Draft*> drafts_;
-  double plain_seconds_ = 0;         // a pass with no guesses
-  double tokens_per_second_ = 0;     // what time is worth
-  std::vector<double> row_seconds_;  // what 0, 1, 2... guesses add to the pass
-  double spent_seconds_ = 0;
-  double guess_seconds_ = 0;  // the average kept guess's
+  std::vector<SpeculationState*> states_;
+  RowChooser rows_;
+  PassLoad base_;
+  PassLoad plain_;  // these requests alone, with no guesses
+  bool queue_ = false;
+  double plain_seconds_ = 0;
+  double tokens_per_second_ = 0;  // the price of time
+  double spent_passes_ = 0;       // in plain passes
+  double guess_tokens_ = 0;       // what the average kept guess costs, in plain tokens
   int emitted_ = 0;
-  std::vector<Place> guesses_;  // likeliest first
-  std::vector<float> chances_;  // theirs, with imagined ones among them
-  std::vector<Place> open_;
+  int best_rows_ = 0;
+  int chosen_rows_ = 0;                  // differs from best_rows_ in a probe
+  std::vector<RowChooser::Guess> open_;  // nodes that the draft model has not been asked about
 };
 
 }  // namespace brinco

@@ -12,16 +12,10 @@ namespace {
 // For tokens of the first branch that come with no confidence. The calibrator learns what it is worth.
 constexpr float kUsualConfidence = 0.8F;
 
-// The calibrator takes hundreds of rounds to give up on a free drafter, each with wasted rows. So confidences shrink
-// with its running hit rate once that is below kPoorHitRate.
+// The calibrator takes hundreds of rounds to give up on a drafter without a model, each with wasted rows. So
+// confidences shrink with its running hit rate once that is below kPoorHitRate.
 constexpr float kPoorHitRate = 0.25F;
 constexpr float kHitMemory = 0.85F;
-
-// The account, in seconds. It gains this share of plain decoding's time whatever happens, so that a drafter that sits
-// out is tried again. Its limit bounds the loss when a good drafter turns bad.
-constexpr double kCustomRisk = 0.015;
-constexpr double kFirstCredit = 0.05;
-constexpr double kMostCredit = 0.5;
 
 // The speculator catches only standard exceptions.
 template <typename Call>
@@ -35,58 +29,35 @@ auto guarded(const Call& call) {
   }
 }
 
-class Adapter final : public Drafter {
+class CustomAdapter final : public Drafter {
  public:
-  Adapter(std::shared_ptr<CustomDrafter> drafter, int number, int vocab, const Clock& clock)
-      : drafter_(std::move(drafter)), name_(drafter_->name()), number_(number), vocab_(vocab), clock_(clock) {}
+  CustomAdapter(std::shared_ptr<CustomDrafter> drafter, int number, int vocab)
+      : drafter_(std::move(drafter)), number_(number), vocab_(vocab) {}
 
-  std::string_view name() const override { return name_; }
-  unsigned custom_bit() const override { return 1U << number_; }
+  DrafterTraits traits() const override {
+    return {.name = drafter_->name(), .label = {.custom = 1U << number_}, .cost = DrafterCost::kUnknown};
+  }
 
   void propose(std::span<Draft* const> drafts, int slot) override {
     slot_ = slot;
     for (Draft* draft : drafts) {
       if (draft->tree[TokenTree::kRoot].was_asked(slot)) continue;
-      Open& open = open_.try_emplace(draft, Open{.plain_seconds = draft->plain_seconds}).first->second;
-      settle(open, *draft);
-      if (draft->chain == 0 && credit_ < 0) continue;
-      // Not left to the speculator, which would drop it for all these drafts.
-      try {
-        vote(*draft, ask(open, *draft));
-      } catch (const std::exception& error) {
-        draft->drafters &= ~(1U << slot);
-        draft->fallback = cat("the ", name_, " drafter failed: ", error.what());
-      }
+      std::uint64_t& id = ids_[&draft->request];
+      if (id == 0) id = ++last_id_;
+      vote(*draft, guarded([&] { return drafter_->guess(public_view(id, draft->request, draft->max_depth)); }));
     }
   }
 
-  // It earns the tokens from the first one that nobody else guessed.
   void observe(const Draft& draft, std::span<const Token> emitted) override {
-    const auto found = open_.find(&draft);
-    if (found == open_.end()) return;
-    Open& open = found->second;
-    open.emitted += static_cast<int>(emitted.size());
-    if (draft.tree.favourite(TokenTree::kRoot, slot_) != TokenTree::kNone) {
-      const int first = draft.tree.child(TokenTree::kRoot, emitted.front());
-      const bool hit = first != TokenTree::kNone && draft.tree[first].votes[slot_] > 0;
-      hit_rate_ = kHitMemory * hit_rate_ + (hit ? 1 - kHitMemory : 0);
-    }
-    bool alone = false;
-    for (int i = 0, node = TokenTree::kRoot; i + 1 < std::ssize(emitted); ++i) {
-      node = draft.tree.child(node, emitted[i]);
-      const auto& votes = draft.tree[node].votes;
-      if (votes[slot_] == 0) break;
-      alone = alone || std::ranges::count_if(votes, [](float vote) { return vote > 0; }) == 1;
-      open.earned += alone ? 1 : 0;
-    }
+    if (last_id_ == 0 || draft.tree.favourite(TokenTree::kRoot, slot_) == TokenTree::kNone) return;
+    const int first = draft.tree.child(TokenTree::kRoot, emitted.front());
+    const bool hit = first != TokenTree::kNone && draft.tree[first].votes[slot_] > 0;
+    hit_rate_ = kHitMemory * hit_rate_ + (hit ? 1 - kHitMemory : 0);
   }
 
-  void release(const Draft& draft) override {
-    auto ended = open_.extract(&draft);
-    if (ended.empty()) return;
-    Open& open = ended.mapped();
-    settle(open, draft);
-    if (open.id != 0) guarded([&] { drafter_->release(view(open, draft, 0)); });
+  void release(const RequestView& request) override {
+    const auto ended = ids_.extract(&request);
+    if (!ended.empty()) guarded([&] { drafter_->release(public_view(ended.mapped(), request, 0)); });
   }
 
   void forget() override {
@@ -94,47 +65,15 @@ class Adapter final : public Drafter {
   }
 
  private:
-  struct Open {
-    std::uint64_t id = 0;  // 0 until the drafter has seen it
-    // Since it was last settled.
-    double plain_seconds = 0;  // Draft::plain_seconds then
-    int emitted = 0;
-    int earned = 0;
-  };
-
-  static DraftRequest view(const Open& open, const Draft& draft, int max_depth) {
-    return {open.id, draft.tenant, draft.tokens, draft.prompt_size, max_depth};
-  }
-
-  // A round later, when the controller has priced the round's tokens at the load of the moment.
-  void settle(Open& open, const Draft& draft) {
-    const double plain = draft.plain_seconds - open.plain_seconds;
-    if (open.emitted > 0)
-      credit_ = std::min(kMostCredit, credit_ + plain * (kCustomRisk + 1.0 * open.earned / open.emitted));
-    open = {.id = open.id, .plain_seconds = draft.plain_seconds};
-  }
-
-  std::vector<Branch> ask(Open& open, const Draft& draft) {
-    // The very first call may set things up, and says nothing of the later ones.
-    const bool charged = last_id_ > 0 && draft.chain == 0;
-    if (open.id == 0) open.id = ++last_id_;
-    const double start = clock_.now();
-    const auto charge = [&] { credit_ -= charged ? clock_.now() - start : 0; };
-    try {
-      std::vector<Branch> branches = guarded([&] { return drafter_->guess(view(open, draft, draft.max_depth)); });
-      charge();
-      return branches;
-    } catch (const std::exception&) {
-      charge();
-      throw;
-    }
+  static DraftRequest public_view(std::uint64_t id, const RequestView& request, int max_depth) {
+    return {id, request.tenant, request.tokens, request.prompt_size, max_depth};
   }
 
   void vote(Draft& draft, const std::vector<Branch>& branches) const {
     TokenTree& tree = draft.tree;
     int votes = 0;
     float usual = kUsualConfidence;
-    const float trust = draft.chain > 0 ? 1 : std::min(1.0F, hit_rate_ / kPoorHitRate);
+    const float trust = draft.request.chain > 0 ? 1 : std::min(1.0F, hit_rate_ / kPoorHitRate);
     for (const Branch& branch : branches) {
       int node = TokenTree::kRoot;
       bool forked = false;
@@ -157,22 +96,18 @@ class Adapter final : public Drafter {
   }
 
   std::shared_ptr<CustomDrafter> drafter_;
-  std::string name_;
   int number_;
   int vocab_;
-  const Clock& clock_;
   int slot_ = 0;
-  std::unordered_map<const Draft*, Open> open_;
+  std::unordered_map<const RequestView*, std::uint64_t> ids_;  // of the requests that it has been asked about
   std::uint64_t last_id_ = 0;
   float hit_rate_ = 2 * kPoorHitRate;
-  double credit_ = kFirstCredit;
 };
 
 }  // namespace
 
-std::unique_ptr<Drafter> adapt_drafter(std::shared_ptr<CustomDrafter> drafter, int number, int vocab,
-                                       const Clock& clock) {
-  return std::make_unique<Adapter>(std::move(drafter), number, vocab, clock);
+std::unique_ptr<Drafter> adapt_drafter(std::shared_ptr<CustomDrafter> drafter, int number, int vocab) {
+  return std::make_unique<CustomAdapter>(std::move(drafter), number, vocab);
 }
 
 }  // namespace brinco

@@ -20,12 +20,13 @@ constexpr int kHistoryTokens = 1 << 16;
 // Each tenant has a history of its own. Past this many, the one that has gone longest without a reply is dropped.
 constexpr std::size_t kMaxTenants = 16;
 
-// The end of a prompt is filed in front of its reply or prediction, so that those match from their first token.
+// The end of a prompt is indexed in front of its reply or prediction, so that those match from their first token.
 constexpr int kLeadTokens = 8;
 
-// A match this long goes on half the time.
+// A match of this many tokens predicts the next one half the time.
 constexpr float kEvenLength = 2.4F;
 
+// Under the controller, a branch ends once its rough chance falls below this.
 constexpr float kLeastReach = 0.03F;
 constexpr int kMaxBranches = 3;
 
@@ -39,50 +40,49 @@ class LookupDrafter final : public Drafter {
     context_.reserve(SuffixIndex::kLongestMatch + kMaxGuesses);
   }
 
-  std::string_view name() const override { return "lookup"; }
+  DrafterTraits traits() const override { return {.name = "lookup", .label = {.lookup = true}}; }
 
   void propose(std::span<Draft* const> drafts, int slot) override {
     for (Draft* draft : drafts) {
-      const Request& request = request_of(*draft);
-      const auto history = draft->rejection ? histories_.end() : find_history(draft->tenant);
-      predicted_ = request.index.text().first(request.predicted);
+      const RequestIndex& own = index_of(draft->request);
+      const auto history = draft->request.rejection ? histories_.end() : find_history(draft->request.tenant);
+      predicted_ = own.index.text().first(own.predicted);
       for (const int node : draft->frontier) {
         if (draft->tree[node].was_asked(slot)) continue;
-        const auto tail = draft->tokens.last(std::min(draft->size(), SuffixIndex::kLongestMatch));
+        const auto tail = draft->request.tokens.last(std::min(draft->request.size(), SuffixIndex::kLongestMatch));
         const auto path = draft->tree.path(node);
         context_.assign(tail.begin(), tail.end());
         context_.insert(context_.end(), path.begin(), path.end());
         matches_.clear();
-        request.index.find(context_, matches_);
+        own.index.find(context_, matches_);
         if (history != histories_.end()) history->index.find(context_, matches_);
         grow(*draft, slot, node, matches_, draft->tree[node].chance);
       }
     }
   }
 
-  void release(const Draft& draft) override {
-    requests_.erase(&draft);
-    const int reply =
-        std::min(draft.size() - draft.prompt_size + kLeadTokens, std::min(draft.size(), kHistoryTokens / 4));
-    if (draft.size() == draft.prompt_size || draft.drafters == 0) return;
-    SuffixIndex& history = use_history(draft.tenant);
+  void release(const RequestView& request) override {
+    requests_.erase(&request);
+    const int reply = std::min(request.reply_size() + kLeadTokens, std::min(request.size(), kHistoryTokens / 4));
+    if (request.reply_size() == 0) return;
+    SuffixIndex& history = use_history(request.tenant);
     if (std::ssize(history.text()) + reply >= kHistoryTokens) {
       const auto newer = history.text().last(kHistoryTokens / 2);
       const std::vector<Token> kept(newer.begin(), newer.end());
       history.clear();
       history.append(kept);
     }
-    history.append(draft.tokens.last(reply));
+    history.append(request.tokens.last(reply));
     history.append({&SuffixIndex::kBreak, 1});
   }
 
   void forget() override { histories_.clear(); }
 
  private:
-  struct Request {
-    explicit Request(int capacity) : index(capacity) {}
+  struct RequestIndex {
+    explicit RequestIndex(int capacity) : index(capacity) {}
     SuffixIndex index;
-    int filed = 0;              // of draft.tokens
+    int indexed = 0;            // of the request's tokens
     std::size_t predicted = 0;  // where the prediction ends in the index
   };
 
@@ -112,24 +112,24 @@ class LookupDrafter final : public Drafter {
     return histories_.front().index;
   }
 
-  const Request& request_of(const Draft& draft) {
-    const int capacity = draft.most_tokens + static_cast<int>(draft.prediction.size()) + kLeadTokens + 1;
-    const auto [entry, added] = requests_.try_emplace(&draft, capacity);
-    Request& request = entry->second;
-    if (added && !draft.prediction.empty()) {
-      request.index.append(draft.tokens.first(draft.prompt_size).last(std::min(draft.prompt_size, kLeadTokens)));
-      request.index.append(draft.prediction);
-      request.predicted = request.index.text().size();
-      request.index.append({&SuffixIndex::kBreak, 1});
+  const RequestIndex& index_of(const RequestView& request) {
+    const int capacity = request.max_size + static_cast<int>(request.prediction.size()) + kLeadTokens + 1;
+    const auto [entry, added] = requests_.try_emplace(&request, capacity);
+    RequestIndex& own = entry->second;
+    if (added && !request.prediction.empty()) {
+      own.index.append(request.tokens.first(request.prompt_size).last(std::min(request.prompt_size, kLeadTokens)));
+      own.index.append(request.prediction);
+      own.predicted = own.index.text().size();
+      own.index.append({&SuffixIndex::kBreak, 1});
     }
-    request.index.append(draft.tokens.subspan(request.filed));
-    request.filed = draft.size();
-    return request;
+    own.index.append(request.tokens.subspan(own.indexed));
+    own.indexed = request.size();
+    return own;
   }
 
   // The lead is the prompt's, so a match within it is not from the prediction.
   bool from_prediction(const Draft& draft, const Match& match) const {
-    const auto prediction = predicted_.last(draft.prediction.size());
+    const auto prediction = predicted_.last(draft.request.prediction.size());
     const Token* place = match.continuation.data();
     return !std::less()(place, prediction.data()) && std::less()(place, prediction.data() + prediction.size());
   }
@@ -157,13 +157,13 @@ class LookupDrafter final : public Drafter {
       }
     }
 
-    for (const Branch& branch : std::span(best).first(draft.chain > 0 ? 1 : kMaxBranches)) {
+    for (const Branch& branch : std::span(best).first(draft.request.chain > 0 ? 1 : kMaxBranches)) {
       if (branch.matches.empty() || draft.tree.size() >= kMaxNodes) break;
       // The shares are squared lengths; their root keeps a crowd of weak matches from drowning the best one.
       const float share = branch.weight / total;
       const float confidence =
           (&branch == best.data() ? std::sqrt(share) : share) * branch.length / (branch.length + kEvenLength);
-      if (draft.chain == 0 && reach * confidence < kLeastReach) break;
+      if (draft.request.chain == 0 && reach * confidence < kLeastReach) break;
       const int node = draft.tree.vote(parent, branch.matches[0].continuation[0], slot, confidence);
       if (node == TokenTree::kNone) break;
       for (Match& match : branch.matches) {
@@ -174,7 +174,7 @@ class LookupDrafter final : public Drafter {
     }
   }
 
-  std::unordered_map<const Draft*, Request> requests_;
+  std::unordered_map<const RequestView*, RequestIndex> requests_;
   std::list<History> histories_;      // the latest first
   std::span<const Token> predicted_;  // the start of the index at hand, up to its prediction's end
   std::vector<Token> context_;

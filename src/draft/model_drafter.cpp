@@ -2,6 +2,7 @@
 
 #include <algorithm>
 #include <cmath>
+#include <utility>
 
 #include "base/fail.h"
 #include "base/math.h"
@@ -41,137 +42,145 @@ ModelDrafter::ModelDrafter(Runner& runner, TokenMap map, Reader reader)
 }
 
 // A function of the request's length alone, as the rejection rule needs.
-ModelDrafter::View ModelDrafter::widest_view(const Draft& draft) const {
-  if (runner_.shape().has_encoder()) return {draft.prompt_size, std::min(draft.prompt_size, context_)};
-  const int excess = draft.size() + std::min(16, context_ / 4) - context_;
+ModelDrafter::Window ModelDrafter::widest_window(const RequestView& request) const {
+  if (runner_.shape().has_encoder()) return {request.prompt_size, std::min(request.prompt_size, context_)};
+  const int excess = request.size() + std::min(16, context_ / 4) - context_;
   const int stride = std::max(1, context_ / 2);
   return {excess <= 0 ? 0 : ceil_div(excess + head_, stride) * stride, 0};
 }
 
-ModelDrafter::View ModelDrafter::choose_view(const Draft& draft, const Request& request, int window) const {
-  const View widest = widest_view(draft);
-  const bool started = request.kv.holds_pages() && request.start >= widest.start;
-  if (window == kGoOn && started) return view_of(request);
-  if (window == kWhole) return widest;
+ModelDrafter::Window ModelDrafter::choose_window(const RequestView& request, const Cached& cached, int wanted) const {
+  const Window widest = widest_window(request);
+  const bool started = cached.kv.holds_pages() && cached.start >= widest.start;
+  if (wanted == kGoOn && started) return window_of(cached);
+  if (wanted == kWhole) return widest;
   if (widest.source > 0) {
     // A source that is already encoded costs nothing to keep.
-    const int start = std::max(widest.start, draft.size() - std::max(1, window / 2));
-    return {start, std::clamp(std::max(window - (draft.size() - start), view_of(request).source), 1, widest.source)};
+    const int start = std::max(widest.start, request.size() - std::max(1, wanted / 2));
+    return {start, std::clamp(std::max(wanted - (request.size() - start), window_of(cached).source), 1, widest.source)};
   }
-  const int start = std::max(widest.start, window == kGoOn ? last_start_ : draft.size() - window);
+  const int start = std::max(widest.start, wanted == kGoOn ? last_start_ : request.size() - wanted);
   return {start <= head_ ? widest.start : start, 0};
 }
 
-int ModelDrafter::unread(const Draft& draft, const Request& request) const {
-  return draft.size() - request.start + head_size(request.start) - request.kv.size();
+int ModelDrafter::window_size(const RequestView& request, Window window) const {
+  return window.source + head_size(window.start) + request.size() - window.start;
+}
+
+int ModelDrafter::unread(const RequestView& request, const Cached& cached) const {
+  return window_size(request, {cached.start, 0}) - cached.kv.size();
 }
 
 // The first `head` tokens and those from `from` on, in the draft's ids.
-std::span<const Token> ModelDrafter::translate(const Draft& draft, int head, int from) {
-  translated_.reserve(draft.most_tokens + head_);
+std::span<const Token> ModelDrafter::translate(const RequestView& request, int head, int from) {
+  translated_.reserve(request.max_size + head_);
   translated_.clear();
-  for (const Token token : draft.tokens.first(head)) {
+  for (const Token token : request.tokens.first(head)) {
     translated_.push_back(runner_.shape().has_encoder() ? runner_.shape().start_token : map_.to_draft(token));
   }
-  for (const Token token : draft.tokens.subspan(from)) translated_.push_back(map_.to_draft(token));
+  for (const Token token : request.tokens.subspan(from)) translated_.push_back(map_.to_draft(token));
   return translated_;
 }
 
-void ModelDrafter::translate_source(const Draft& draft, int size, std::vector<Token>& source) const {
+void ModelDrafter::translate_source(const RequestView& request, int size, std::vector<Token>& source) const {
   source.clear();
   if (size == 0) return;
-  source.reserve(draft.prompt_size);
-  for (const Token token : draft.tokens.first(size - 1)) source.push_back(map_.to_draft(token));
-  source.push_back(map_.to_draft(draft.tokens[draft.prompt_size - 1]));
+  source.reserve(request.prompt_size);
+  for (const Token token : request.tokens.first(size - 1)) source.push_back(map_.to_draft(token));
+  source.push_back(map_.to_draft(request.tokens[request.prompt_size - 1]));
 }
 
-int ModelDrafter::uncached(const Draft& draft, View view) {
-  const auto window = translate(draft, head_size(view.start), view.start);
-  translate_source(draft, view.source, source_);
-  return view.source + static_cast<int>(window.size()) -
-         runner_.kv().cached_prefix(window.first(window.size() - 1), source_, draft.tenant);
+int ModelDrafter::uncached(const RequestView& request, Window window) {
+  const auto tokens = translate(request, head_size(window.start), window.start);
+  translate_source(request, window.source, source_);
+  return window.source + static_cast<int>(tokens.size()) -
+         runner_.kv().cached_prefix(tokens.first(tokens.size() - 1), source_, request.tenant);
 }
 
-Drafter::Backlog ModelDrafter::backlog(const Draft& draft) {
-  const View widest = widest_view(draft);
-  Backlog backlog{.next = kNothingRead};
-  const auto found = requests_.find(&draft);
-  if (found != requests_.end() && found->second.kv.holds_pages() && found->second.start >= widest.start) {
-    backlog.whole = backlog.next = unread(draft, found->second);
-    if (view_of(found->second) == widest) return backlog;
-  } else if (widest.source == 0 && last_start_ > widest.start && last_start_ < draft.size()) {
+Drafter::Backlog ModelDrafter::backlog(const RequestView& request) {
+  const Window widest = widest_window(request);
+  View current;
+  const auto found = cached_.find(&request);
+  if (found != cached_.end() && found->second.kv.holds_pages() && found->second.start >= widest.start) {
+    current = {window_size(request, window_of(found->second)), unread(request, found->second)};
+    if (window_of(found->second) == widest) return {current, current};
+  } else if (widest.source == 0 && last_start_ > widest.start && last_start_ < request.size()) {
     // The next turn of a conversation can go on in the window that the last one left in the cache.
-    const int tokens = uncached(draft, {last_start_, 0});
-    if (tokens + kTrunkRows < draft.size() - last_start_) backlog.next = tokens;
+    const Window last{last_start_, 0};
+    const int tokens = uncached(request, last);
+    if (tokens + kTrunkRows < request.size() - last_start_) current = {window_size(request, last), tokens};
   }
-  backlog.whole = uncached(draft, widest);
-  return backlog;
+  return {current, {window_size(request, widest), uncached(request, widest)}};
 }
 
-void ModelDrafter::close(Request& request) {
-  runner_.kv().close(request.kv);
-  request.in_round = false;
+void ModelDrafter::close(Cached& cached) {
+  runner_.kv().close(cached.kv);
+  cached.in_round = false;
 }
 
 // Requests that have not been read for this round give way. They can be read again.
-void ModelDrafter::make_room(Request& request, int rows) {
-  for (auto& [draft, other] : requests_) {
-    if (runner_.kv().room(request.kv) >= rows) break;
-    if (&other != &request && !other.in_round) close(other);
+void ModelDrafter::make_room(Cached& cached, int rows) {
+  for (auto& [key, other] : cached_) {
+    if (runner_.kv().room(cached.kv) >= rows) break;
+    if (&other != &cached && !other.in_round) close(other);
   }
 }
 
-bool ModelDrafter::open(const Draft& draft, Request& request, View view) {
-  close(request);
-  request.start = view.start;
-  translate_source(draft, view.source, request.source);
-  make_room(request, view.source);
-  const auto tokens = translate(draft, head_size(view.start), view.start);
-  return runner_.kv().open(request.kv, tokens.first(tokens.size() - 1), request.source);
+bool ModelDrafter::open(const RequestView& request, Cached& cached, Window window) {
+  close(cached);
+  cached.start = window.start;
+  translate_source(request, window.source, cached.source);
+  make_room(cached, window.source);
+  const auto tokens = translate(request, head_size(window.start), window.start);
+  return runner_.kv().open(cached.kv, tokens.first(tokens.size() - 1), cached.source);
 }
 
-bool ModelDrafter::read(Draft& draft, int window) {
-  Request& request = requests_.try_emplace(&draft, draft.most_tokens + head_, draft.tenant).first->second;
-  const View view = choose_view(draft, request, window);
-  const int start = view.start;
-  if (view.source == 0 && widest_view(draft).start > 0 && draft.fallback.empty()) {
-    draft.fallback = cat("the draft model's context holds ", context_, " tokens, so it sees only the latest ones");
+Drafter::ReadResult ModelDrafter::read(const RequestView& request, int wanted) {
+  Cached& cached = cached_.try_emplace(&request, request.max_size + head_, request.tenant).first->second;
+  const Window window = choose_window(request, cached, wanted);
+  ReadResult result{.ready = false};
+  if (window.source == 0 && widest_window(request).start > 0 && !std::exchange(cached.outgrown, true)) {
+    result.notice = cat("the draft model's context holds ", context_, " tokens, so it sees only the latest ones");
   }
-  if ((view != view_of(request) || !request.kv.holds_pages()) && !open(draft, request, view)) return false;
+  if ((window != window_of(cached) || !cached.kv.holds_pages()) && !open(request, cached, window)) return result;
 
-  const int rows = unread(draft, request);
-  make_room(request, rows + kRoundRows);
-  if (!runner_.kv().reserve(request.kv, rows + kRoundRows)) {
-    close(request);
-    return false;
+  const int rows = unread(request, cached);
+  make_room(cached, rows + kRoundRows);
+  if (!runner_.kv().reserve(cached.kv, rows + kRoundRows)) {
+    close(cached);
+    return result;
   }
-  draft.prompt_tokens_read +=
-      view.source > 0 ? runner_.encode(request.kv) : std::max(0, rows - (draft.size() - draft.prompt_size));
+  const int encoded = runner_.encode(cached.kv);
+  result.prompt_tokens = window.source > 0 ? encoded : std::max(0, rows - request.reply_size());
+  result.tokens = encoded;
   if (rows > kTrunkRows) {
-    runner_.read(request.kv, translate(draft, head_size(start), start).last(rows).first(rows - 1));
-    runner_.kv().reserve(request.kv, 1 + kRoundRows);
+    result.tokens += rows - 1;
+    result.context = encoded > 0 ? 0 : window.source + cached.kv.size();
+    runner_.read(cached.kv, translate(request, head_size(window.start), window.start).last(rows).first(rows - 1));
+    runner_.kv().reserve(cached.kv, 1 + kRoundRows);
   }
-  request.in_round = true;
-  request.guess_of.fill(kNotRun);
-  return true;
+  cached.in_round = true;
+  cached.guess_of.fill(kNotRun);
+  result.ready = true;
+  return result;
 }
 
-void ModelDrafter::add_rows(Draft& draft, Request& request) {
+void ModelDrafter::add_rows(Draft& draft, Cached& cached) {
   KvCache& kv = runner_.kv();
   for (const int node : draft.frontier) {
     const TokenTree::Node& guess = draft.tree[node];
     if (node == TokenTree::kRoot) {
-      const int rows = unread(draft, request);
-      const bool head_unread = request.kv.size() < head_size(request.start);
-      const auto tokens =
-          head_unread ? translate(draft, head_, request.start) : translate(draft, 0, draft.size() - rows);
-      kv.add_trunk(request.kv, tokens.last(rows), 1, runner_.batch());
-      request.guess_of[node] = KvCache::kAfterTrunk;
+      const int rows = unread(draft.request, cached);
+      const bool head_unread = cached.kv.size() < head_size(cached.start);
+      const auto tokens = head_unread ? translate(draft.request, head_, cached.start)
+                                      : translate(draft.request, 0, draft.request.size() - rows);
+      kv.add_trunk(cached.kv, tokens.last(rows), 1, runner_.batch());
+      cached.guess_of[node] = KvCache::kAfterTrunk;
       if (rows == 0) continue;  // a bridged request may have settled nothing since the last round
-    } else if (request.guess_of[guess.parent] != kNotRun && request.kv.guesses() < kRoundRows &&
-               request.kv.size() + guess.depth <= context_ && map_.knows(guess.token)) {
-      request.guess_of[node] =
-          kv.add_guess(request.kv, map_.to_draft(guess.token), request.guess_of[guess.parent], true, runner_.batch());
+    } else if (cached.guess_of[guess.parent] != kNotRun && cached.kv.guesses() < kRoundRows &&
+               cached.kv.size() + guess.depth <= context_ && map_.knows(guess.token)) {
+      cached.guess_of[node] =
+          kv.add_guess(cached.kv, map_.to_draft(guess.token), cached.guess_of[guess.parent], true, runner_.batch());
     } else {
       continue;
     }
@@ -183,9 +192,10 @@ void ModelDrafter::propose(std::span<Draft* const> drafts, int slot) {
   runner_.batch().clear();
   outputs_.clear();
   for (Draft* draft : drafts) {
-    Request& request = requests_.at(draft);
-    if (runner_.batch().size() + unread(*draft, request) + std::ssize(draft->frontier) > runner_.max_rows()) run(slot);
-    add_rows(*draft, request);
+    Cached& cached = cached_.at(&draft->request);
+    if (runner_.batch().size() + unread(draft->request, cached) + std::ssize(draft->frontier) > runner_.max_rows())
+      run(slot);
+    add_rows(*draft, cached);
   }
   run(slot);
 }
@@ -218,8 +228,8 @@ std::span<Candidate> ModelDrafter::candidates(int output, const SamplerSettings&
 
 // The usual candidates, unless the request's constraint forbids them all.
 std::span<Candidate> ModelDrafter::legal_candidates(int output, Draft& draft, int node) {
-  const std::span<Candidate> usual = candidates(output, draft.sampler->settings());
-  Constraint* constraint = draft.sampler->constraint();
+  const std::span<Candidate> usual = candidates(output, draft.request.sampler->settings());
+  Constraint* constraint = draft.request.sampler->constraint();
   if (constraint == nullptr || !constraint->seek(draft.tree.path(node))) return usual;
   if (std::ranges::any_of(usual, [&](const Candidate& one) { return constraint->allows(one.token); })) return usual;
   const TokenMask& mask = constraint->mask();
@@ -244,11 +254,15 @@ void ModelDrafter::run(int slot) {
   outputs_.clear();
 }
 
+bool ModelDrafter::worth_a_node(const Draft& draft, int node, float confidence) {
+  return draft.request.chain == 0 && confidence * draft.tree[node].chance >= kLeastConfidence;
+}
+
 void ModelDrafter::vote(Draft& draft, int node, int slot, std::span<Candidate> candidates) {
-  const Sampler::Fork fork(*draft.sampler, draft.tree.path(node));
+  const Sampler::Fork fork(*draft.request.sampler, draft.tree.path(node));
   candidates = fork.process(candidates);
   if (candidates.empty()) return;
-  if (draft.rejection) {
+  if (draft.request.rejection) {
     draft.tree.vote(node, fork.draw(candidates, draft.proposals[draft.tree[node].depth]), slot, 1);
     return;
   }
@@ -258,40 +272,40 @@ void ModelDrafter::vote(Draft& draft, int node, int slot, std::span<Candidate> c
   };
   float total = 0;
   for (const Candidate& candidate : candidates) total += weight(candidate);
-  for (int i = 0; i < std::min<int>(std::ssize(candidates), draft.chain > 0 ? 1 : kMaxSiblings); ++i) {
+  for (int i = 0; i < std::min<int>(std::ssize(candidates), kMaxSiblings); ++i) {
     const float confidence = weight(candidates[i]) / total;
-    if (i > 0 && confidence * draft.tree[node].chance < kLeastConfidence) break;
+    if (i > 0 && !worth_a_node(draft, node, confidence)) break;
     draft.tree.vote(node, candidates[i].token, slot, confidence);
   }
 }
 
 void ModelDrafter::observe(const Draft& draft, std::span<const Token> emitted) {
-  const auto found = requests_.find(&draft);
-  if (found == requests_.end() || !found->second.in_round) return;
-  Request& request = found->second;
+  const auto found = cached_.find(&draft.request);
+  if (found == cached_.end() || !found->second.in_round) return;
+  Cached& cached = found->second;
   // The last token stays unread: the next round needs its logits.
   int last = KvCache::kAfterTrunk;
   for (int i = 0, node = TokenTree::kRoot; i + 1 < std::ssize(emitted); ++i) {
     node = draft.tree.child(node, emitted[i]);
-    if (request.guess_of[node] == kNotRun) break;
-    last = request.guess_of[node];
+    if (cached.guess_of[node] == kNotRun) break;
+    last = cached.guess_of[node];
   }
-  runner_.kv().commit(request.kv, last);
-  request.in_round = false;
+  runner_.kv().commit(cached.kv, last);
+  cached.in_round = false;
 }
 
-void ModelDrafter::release(const Draft& draft) {
-  const auto found = requests_.find(&draft);
-  if (found == requests_.end()) return;
+void ModelDrafter::release(const RequestView& request) {
+  const auto found = cached_.find(&request);
+  if (found == cached_.end()) return;
   last_start_ = found->second.start;
   close(found->second);
-  requests_.erase(found);
+  cached_.erase(found);
 }
 
 void ModelDrafter::check_pages() const {
   std::vector<const KvSequence*> sequences;
-  sequences.reserve(requests_.size());
-  for (const auto& [draft, request] : requests_) sequences.push_back(&request.kv);
+  sequences.reserve(cached_.size());
+  for (const auto& [request, cached] : cached_) sequences.push_back(&cached.kv);
   runner_.kv().check(sequences);
 }
 

@@ -32,24 +32,29 @@ class ModelDrafter final : public Drafter {
   // Votes for what the request's sampler would make of these logits, which are in the target's ids.
   static void vote(Draft& draft, int node, int slot, std::span<Candidate> candidates);
 
-  std::string_view name() const override { return "model"; }
-  Backlog backlog(const Draft& draft) override;
-  bool read(Draft& draft, int window) override;
+  // Whether an alternative to the favourite after `node` is likely enough to be added.
+  static bool worth_a_node(const Draft& draft, int node, float confidence);
+
+  DrafterTraits traits() const override { return {"model", {.model = true}, DrafterCost::kModel}; }
+  Backlog backlog(const RequestView& request) override;
+  ReadResult read(const RequestView& request, int wanted) override;
   void propose(std::span<Draft* const> drafts, int slot) override;
   void observe(const Draft& draft, std::span<const Token> emitted) override;
-  void release(const Draft& draft) override;
+  void release(const RequestView& request) override;
   void forget() override { runner_.kv().forget(); }
 
   // Throws unless the cache's pages are all accounted for.
   void check_pages() const;
 
  private:
-  struct Request {
-    Request(int most_tokens, std::uint64_t tenant) : kv(most_tokens, tenant) {}
+  // One request in the draft model's KV cache.
+  struct Cached {
+    Cached(int max_size, std::uint64_t tenant) : kv(max_size, tenant) {}
     KvSequence kv;
-    std::vector<Token> source;                         // in the draft's ids
-    int start = 0;                                     // where the window's tail begins; 0 for the whole request
-    bool in_round = false;                             // between read() and observe()
+    std::vector<Token> source;  // in the draft's ids
+    int start = 0;              // where the window's tail begins; 0 for the whole request
+    bool in_round = false;      // between read() and observe()
+    bool outgrown = false;      // whether the request has been told that it is longer than the context
     std::array<int, TokenTree::kCapacity> guess_of{};  // each node's number in `kv`, or kNotRun
   };
   struct Output {
@@ -58,24 +63,25 @@ class ModelDrafter final : public Drafter {
   };
   static constexpr int kNotRun = -2;
 
-  struct View {
-    int start;   // as in Request
+  struct Window {
+    int start;   // as in Cached
     int source;  // how many of the prompt's tokens the encoder reads
-    bool operator==(const View&) const = default;
+    bool operator==(const Window&) const = default;
   };
-  static View view_of(const Request& request) { return {request.start, request.kv.source().size()}; }
+  static Window window_of(const Cached& cached) { return {cached.start, cached.kv.source().size()}; }
 
-  View widest_view(const Draft& draft) const;
-  View choose_view(const Draft& draft, const Request& request, int window) const;
+  Window widest_window(const RequestView& request) const;
+  Window choose_window(const RequestView& request, const Cached& cached, int wanted) const;
   int head_size(int start) const { return start == 0 ? 0 : head_; }
-  int unread(const Draft& draft, const Request& request) const;
-  std::span<const Token> translate(const Draft& draft, int head, int from);
-  void translate_source(const Draft& draft, int size, std::vector<Token>& source) const;
-  int uncached(const Draft& draft, View view);
-  bool open(const Draft& draft, Request& request, View view);
-  void close(Request& request);
-  void make_room(Request& request, int rows);
-  void add_rows(Draft& draft, Request& request);
+  int window_size(const RequestView& request, Window window) const;
+  int unread(const RequestView& request, const Cached& cached) const;
+  std::span<const Token> translate(const RequestView& request, int head, int from);
+  void translate_source(const RequestView& request, int size, std::vector<Token>& source) const;
+  int uncached(const RequestView& request, Window window);
+  bool open(const RequestView& request, Cached& cached, Window window);
+  void close(Cached& cached);
+  void make_room(Cached& cached, int rows);
+  void add_rows(Draft& draft, Cached& cached);
   std::span<Candidate> candidates(int output, const SamplerSettings& settings);
   std::span<Candidate> legal_candidates(int output, Draft& draft, int node);
   void run(int slot);
@@ -86,7 +92,7 @@ class ModelDrafter final : public Drafter {
   int context_;
   int head_;
   int last_start_ = 0;  // of the request that ended last
-  std::unordered_map<const Draft*, Request> requests_;
+  std::unordered_map<const RequestView*, Cached> cached_;
   std::vector<Token> translated_;
   std::vector<Token> source_;
   std::vector<Candidate> candidates_;

@@ -11,12 +11,13 @@ constexpr float kLastConfidence = 0.75F;
 
 class SchemaDrafter final : public Drafter {
  public:
-  std::string_view name() const override { return "schema"; }
+  DrafterTraits traits() const override {
+    return {.name = "schema", .label = {.schema = true}, .needs_constraint = true};
+  }
 
   void propose(std::span<Draft* const> drafts, int slot) override {
     for (Draft* draft : drafts) {
-      Constraint* constraint = draft->sampler->constraint();
-      if (constraint == nullptr) continue;
+      Constraint* constraint = draft->request.sampler->constraint();
       for (const int node : draft->frontier) {
         if (draft->tree[node].was_asked(slot) || !constraint->seek(draft->tree.path(node))) continue;
         extend(*draft, node, slot, constraint->forced());
@@ -38,7 +39,7 @@ class SchemaDrafter final : public Drafter {
 std::unique_ptr<Drafter> make_schema_drafter() { return std::make_unique<SchemaDrafter>(); }
 
 void strike_illegal_votes(Draft& draft, int slot) {
-  Constraint* constraint = draft.sampler == nullptr ? nullptr : draft.sampler->constraint();
+  Constraint* constraint = draft.request.sampler == nullptr ? nullptr : draft.request.sampler->constraint();
   if (constraint == nullptr) return;
   for (int node = 1; node < draft.tree.size(); ++node) {
     float& vote = draft.tree[node].votes[slot];

@@ -2,7 +2,6 @@
 
 #include <algorithm>
 #include <array>
-#include <bit>
 #include <exception>
 #include <utility>
 
@@ -12,23 +11,46 @@
 namespace brinco {
 namespace {
 
-// Free drafters are asked about every node at least this likely, whoever guessed it.
+// The chain of the rejection rule, unless the request names one. Seeded text under that rule depends on it.
+constexpr int kRejectionChain = 4;
+
+// Drafters without a model are asked about every node at least this likely, whoever guessed it.
 constexpr float kWorthAsking = 0.08F;
 
-// A step is charged for at most this many rows of catching up. More is an investment, which the budget judges.
+// A step is charged for at most this many rows of catching up. Controller::choose_window has weighed the rest against
+// the whole reply.
 constexpr int kChargedRows = 6;
+
+int first_of(const DrafterSet& drafters) {
+  int drafter = 0;
+  while (drafter < kMaxDrafters && !drafters[drafter]) ++drafter;
+  return drafter;
+}
+
+// Makes a fixed chain follow the drafter's favourites as far as they go. Returns true if its end is still to be asked
+// about.
+bool follow_favourites(Draft& draft, int drafter) {
+  TokenTree& tree = draft.tree;
+  int& end = draft.frontier[0];
+  for (; end != TokenTree::kRoot; end = tree[end].parent) tree[end].kept = false;  // votes may have been revised
+  while (tree[end].depth < draft.max_depth && tree.favourite(end, drafter) != TokenTree::kNone) {
+    end = tree.favourite(end, drafter);
+    tree[end].kept = true;
+  }
+  return tree[end].depth < draft.max_depth && !tree[end].was_asked(drafter);
+}
 
 }  // namespace
 
-// Every call of a drafter goes through here. One that throws is not asked about these drafts again.
+// Every call of a drafter goes through here. One that throws is not asked about these requests again.
 template <typename Call>
-void Speculator::call(int drafter, std::span<Draft* const> drafts, const Call& call) {
+void Speculator::call(int drafter, States states, const Call& call) {
   try {
     call(*drafters_[drafter]);
   } catch (const std::exception& error) {
-    for (Draft* draft : drafts) {
-      draft->drafters &= ~(1U << drafter);
-      draft->fallback = cat("the ", drafters_[drafter]->name(), " drafter failed: ", error.what());
+    for (SpeculationState* state : states) {
+      state->drafters[drafter] = false;
+      state->fallback = cat("the ", traits_[drafter].name, " drafter failed: ", error.what());
     }
   }
 }
@@ -37,68 +59,91 @@ Speculator::Speculator(const CostModel& target_costs, const Clock& clock) : cloc
 
 void Speculator::add(std::unique_ptr<Drafter> drafter, const std::optional<CostModel>& costs, bool copy) {
   if (size() == kMaxDrafters) fail("at most ", kMaxDrafters, " drafters can work together");
+  DrafterTraits traits = drafter->traits();
+  if (traits.cost == DrafterCost::kModel && !costs) fail("the ", traits.name, " drafter needs its model's costs");
+  controller_.add_drafter(traits.cost, costs, copy);
   drafters_.push_back(std::move(drafter));
-  controller_.add_drafter(costs, copy);
+  traits_.push_back(std::move(traits));
 }
 
 int Speculator::find(std::string_view name) const {
-  for (int d = 0; d < size(); ++d) {
-    if (drafters_[d]->name() == name) return d;
-  }
-  return -1;
+  const auto found = std::ranges::find(traits_, name, &DrafterTraits::name);
+  return found == traits_.end() ? -1 : static_cast<int>(found - traits_.begin());
 }
 
-std::uint8_t Speculator::allowed(const Speculation& speculation) const {
-  unsigned drafters = speculation.drafters.empty() ? (1U << size()) - 1 : 0;
+DrafterSet Speculator::allowed(const Speculation& speculation) const {
+  DrafterSet drafters;
+  for (int d = 0; d < size(); ++d) drafters[d] = speculation.drafters.empty();
   for (const std::string& name : speculation.drafters) {
-    const int drafter = find(name);
-    if (drafter >= 0) {
-      drafters |= 1U << drafter;
-    } else if (name == "model") {
-      throw InvalidArgument("drafters", "\"model\" needs a draft model");
-    } else {
-      std::string custom;
-      for (const auto& one : drafters_) custom += one->custom_bit() != 0 ? cat(one->name(), ", ") : "";
-      throw InvalidArgument("drafters",
-                            cat("\"", name, "\" is not a drafter; ", custom, "model, lookup and schema are"));
+    if (const int drafter = find(name); drafter >= 0) {
+      drafters[drafter] = true;
+      continue;
     }
+    if (name == "model") throw InvalidArgument("drafters", "\"model\" needs a draft model");
+    std::string custom;
+    for (const DrafterTraits& traits : traits_) custom += traits.label.custom != 0 ? traits.name + ", " : "";
+    throw InvalidArgument("drafters", cat("\"", name, "\" is not a drafter; ", custom, "model, lookup and schema are"));
   }
-  return speculation.enabled ? drafters : 0;
+  return speculation.enabled ? drafters : DrafterSet();
 }
 
-void Speculator::propose(std::span<Draft* const> drafts, const PassLoad& base, int spare_rows, bool queue) {
+void Speculator::admit(SpeculationState& state, const Speculation& speculation, int vocab) const {
+  RequestView& request = state.request;
+  state.drafters = allowed(speculation);
+  for (int d = 0; d < size(); ++d) {
+    if (traits_[d].needs_constraint && request.sampler->constraint() == nullptr) state.drafters[d] = false;
+    state.has_draft_model = state.has_draft_model || (state.drafters[d] && runs_model(d));
+  }
+  state.speculates = state.drafters.any();
+  if (!state.speculates) return;
+  request.rejection = speculation.accept == Accept::kRejection;
+  request.chain = speculation.draft_tokens == 0 && request.rejection ? kRejectionChain : speculation.draft_tokens;
+  if (request.rejection) state.draft.proposals.resize(request.chain);
+  for (std::vector<TokenChance>& proposal : state.draft.proposals) proposal.reserve(vocab);  // touched only as used
+}
+
+void Speculator::propose(States states, const PassLoad& base, int spare_rows, bool queue) {
   chains_.clear();
   automatic_.clear();
-  for (Draft* draft : drafts) {
-    draft->tree.reset();
-    draft->waiting = false;
-    (draft->chain > 0 ? chains_ : automatic_).push_back(draft);
+  for (SpeculationState* state : states) {
+    state->draft.tree.reset();
+    state->waiting = false;
+    state->padding_rows = 0;
+    (state->request.chain > 0 ? chains_ : automatic_).push_back(state);
   }
   for (int d = 0; d < size(); ++d) propose_chains(d);
   if (automatic_.empty()) return;
   controller_.start_round(automatic_, base, spare_rows, queue);
-  propose_free();
+  propose_without_models();
   for (int d = 0; d < size(); ++d) {
-    if (controller_.costly(d)) propose_costly(d);
+    if (runs_model(d)) propose_with_model(d);
   }
   controller_.choose_guesses();
 }
 
-Drafter::Backlog Speculator::backlog(Draft& draft, int drafter) {
+Drafter::Backlog Speculator::backlog(SpeculationState& state, int drafter) {
   Drafter::Backlog backlog;
-  call(drafter, std::array{&draft}, [&](Drafter& one) { backlog = one.backlog(draft); });
+  call(drafter, std::array{&state}, [&](Drafter& one) { backlog = one.backlog(state.request); });
   return backlog;
 }
 
-bool Speculator::read(Draft& draft, int drafter, int window) {
-  bool ready = false;
-  call(drafter, std::array{&draft}, [&](Drafter& one) { ready = one.read(draft, window); });
-  return ready;
+Drafter::ReadResult Speculator::read(SpeculationState& state, int drafter, int window) {
+  Drafter::ReadResult result{.ready = false};
+  call(drafter, std::array{&state}, [&](Drafter& one) { result = one.read(state.request, window); });
+  state.prompt_tokens_read += result.prompt_tokens;
+  if (state.fallback.empty()) state.fallback = result.notice;
+  return result;
 }
 
-void Speculator::ask(std::span<Draft* const> drafts, int drafter) {
-  call(drafter, drafts, [&](Drafter& one) { one.propose(drafts, drafter); });
-  for (Draft* draft : drafts) {
+void Speculator::ask(States states, int drafter) {
+  drafts_.clear();
+  for (SpeculationState* state : states) drafts_.push_back(&state->draft);
+  const std::size_t at_once = runs_model(drafter) ? states.size() : 1;
+  for (std::size_t first = 0; first < states.size(); first += at_once) {
+    call(drafter, states.subspan(first, at_once),
+         [&](Drafter& one) { one.propose(std::span(drafts_).subspan(first, at_once), drafter); });
+  }
+  for (Draft* draft : drafts_) {
     for (const int node : draft->frontier) draft->tree.mark_asked(node, drafter);
     strike_illegal_votes(*draft, drafter);
   }
@@ -106,122 +151,138 @@ void Speculator::ask(std::span<Draft* const> drafts, int drafter) {
 
 void Speculator::propose_chains(int drafter) {
   asked_.clear();
-  for (Draft* draft : chains_) {
-    if (std::countr_zero(draft->drafters) != drafter || draft->max_depth == 0 || draft->tree.size() > 1) continue;
-    draft->frontier.assign(1, TokenTree::kRoot);
-    for (std::vector<TokenChance>& proposal : draft->proposals) proposal.clear();
-    if (read(*draft, drafter, Drafter::kWhole)) {
-      asked_.push_back(draft);
+  for (SpeculationState* state : chains_) {
+    Draft& draft = state->draft;
+    if (first_of(state->drafters) != drafter || draft.max_depth == 0 || draft.tree.size() > 1) continue;
+    draft.frontier.assign(1, TokenTree::kRoot);
+    for (std::vector<TokenChance>& proposal : draft.proposals) proposal.clear();
+    if (read(*state, drafter, Drafter::kWhole).ready) {
+      asked_.push_back(state);
+    } else if (state->request.rejection) {
+      state->waiting = true;
     } else {
-      draft->waiting = draft->rejection;
-      draft->cramped_rounds += draft->waiting ? 0 : 1;
+      ++state->rounds_without_cache_room;
     }
   }
   while (!asked_.empty()) {
     ask(asked_, drafter);
-    // Each chain follows the drafter's favourites as far as they go, and is done if it has no end left to ask about.
-    std::erase_if(asked_, [&](Draft* draft) {
-      TokenTree& tree = draft->tree;
-      int& end = draft->frontier[0];
-      for (; end != TokenTree::kRoot; end = tree[end].parent) tree[end].kept = false;  // it may have changed its mind
-      while (tree[end].depth < draft->max_depth && tree.favourite(end, drafter) != TokenTree::kNone) {
-        end = tree.favourite(end, drafter);
-        tree[end].kept = true;
-      }
-      return tree[end].depth == draft->max_depth || tree[end].was_asked(drafter) || !draft->may_use(drafter);
+    std::erase_if(asked_, [&](SpeculationState* state) {
+      return !follow_favourites(state->draft, drafter) || !state->drafters[drafter];
     });
   }
 }
 
-void Speculator::propose_free() {
+void Speculator::propose_without_models() {
   for (int d = 0; d < size(); ++d) {
-    if (controller_.costly(d)) continue;
-    for (Draft* draft : automatic_) {
+    if (runs_model(d)) continue;
+    for (SpeculationState* state : automatic_) {
+      Draft& draft = state->draft;
       // A second turn goes on from the ends of the first, as when text repeats with a short period.
-      for (int turn = 0; turn < 2 && draft->may_use(d); ++turn) {
-        draft->frontier.clear();
-        for (int node = 0; node < draft->tree.size(); ++node) {
-          const TokenTree::Node& guess = draft->tree[node];
-          if (!guess.was_asked(d) && guess.depth < draft->max_depth && guess.chance >= kWorthAsking) {
-            draft->frontier.push_back(node);
+      for (int turn = 0; turn < 2 && state->drafters[d] && controller_.may_ask(d); ++turn) {
+        draft.frontier.clear();
+        for (int node = 0; node < draft.tree.size(); ++node) {
+          const TokenTree::Node& guess = draft.tree[node];
+          if (!guess.was_asked(d) && guess.depth < draft.max_depth && guess.chance >= kWorthAsking) {
+            draft.frontier.push_back(node);
           }
         }
-        if (draft->frontier.empty()) break;
-        ask({&draft, 1}, d);
-        controller_.score(*draft);
+        if (draft.frontier.empty()) break;
+        const double start = clock_.now();
+        ask({&state, 1}, d);
+        controller_.learn_call(d, clock_.now() - start);
+        controller_.score(draft);
       }
     }
   }
 }
 
-// Fills eligible_ and asked_ for a costly drafter's first step, and lets it catch up. Returns that step's rows of
-// catching up. Nothing is read for a draft that has no use for the step.
-int Speculator::prepare(int drafter) {
+// Fills eligible_ for a draft model's first step of the round, and lets it read. Returns the rows of catching up that
+// are left for that step. Nothing is read for a request that has no use for the step.
+int Speculator::catch_up(int drafter) {
   eligible_.clear();
   windows_.clear();
   int unread = 0;
-  for (Draft* draft : automatic_) {
-    if (!draft->may_use(drafter)) continue;
-    const Drafter::Backlog behind = backlog(*draft, drafter);
-    const std::optional<int> window = controller_.choose_window(*draft, drafter, behind);
-    if (!window || !draft->may_use(drafter)) continue;
-    eligible_.push_back(draft);
-    windows_.push_back(*window);
-    unread += std::clamp(behind.next - 1, 0, kChargedRows);
+  for (SpeculationState* state : automatic_) {
+    if (!state->drafters[drafter]) continue;
+    const std::optional<Controller::Window> window =
+        controller_.choose_window(*state, drafter, backlog(*state, drafter));
+    if (!window || !state->drafters[drafter]) continue;
+    eligible_.push_back(state);
+    windows_.push_back(window->window);
+    state->draft_context = window->view.size;
+    if (window->window == Drafter::kGoOn) unread += std::clamp(window->view.unread - 1, 0, kChargedRows);
   }
   if (!controller_.choose_frontier(eligible_, drafter, unread)) eligible_.clear();
 
   unread = 0;
-  std::size_t kept = 0;
+  std::size_t ready = 0;
   for (std::size_t i = 0; i < eligible_.size(); ++i) {
-    Draft& draft = *eligible_[i];
-    if (draft.frontier.empty()) continue;
-    const int read_before = draft.prompt_tokens_read;
+    SpeculationState& state = *eligible_[i];
+    if (state.draft.frontier.empty()) continue;
     const double start = clock_.now();
-    const bool ready = read(draft, drafter, windows_[i]);
-    controller_.learn_reading(draft, drafter, draft.prompt_tokens_read - read_before, clock_.now() - start);
-    ++(ready ? draft.costly_rounds : draft.cramped_rounds);
-    if (!ready) continue;
-    eligible_[kept++] = &draft;
-    unread += std::max(0, backlog(draft, drafter).next - 1);
+    const Drafter::ReadResult result = read(state, drafter, windows_[i]);
+    if (!result.ready) {
+      ++state.rounds_without_cache_room;
+      continue;
+    }
+    controller_.learn_reading(state, drafter, result, clock_.now() - start);
+    ++state.rounds_with_draft_model;
+    eligible_[ready++] = &state;
+    unread += std::max(0, backlog(state, drafter).current.unread - 1);
   }
-  eligible_.resize(kept);
+  eligible_.resize(ready);
   return unread;
 }
 
-void Speculator::propose_costly(int drafter) {
-  int unread = prepare(drafter);
+void Speculator::propose_with_model(int drafter) {
+  int unread = catch_up(drafter);
   while (!eligible_.empty()) {
     asked_.clear();
-    PassLoad load{.rows = std::exchange(unread, 0)};
-    for (Draft* draft : eligible_) {
-      if (draft->frontier.empty()) continue;
-      asked_.push_back(draft);
-      load.add(static_cast<int>(draft->frontier.size()), draft->size());
+    PassLoad load;
+    for (SpeculationState* state : eligible_) {
+      if (state->draft.frontier.empty()) continue;
+      asked_.push_back(state);
+      load.add(static_cast<int>(state->draft.frontier.size()), state->draft_context);
     }
+    load.rows += unread;
+    load.attended += std::exchange(unread, 0) * load.cached / static_cast<double>(asked_.size());
     const double start = clock_.now();
     ask(asked_, drafter);
     controller_.learn_step(asked_, drafter, load, clock_.now() - start);
-    for (Draft* draft : asked_) controller_.score(*draft);
-    propose_free();
-    std::erase_if(eligible_, [&](const Draft* draft) { return !draft->may_use(drafter); });
+    for (SpeculationState* state : asked_) controller_.score(state->draft);
+    propose_without_models();
+    std::erase_if(eligible_, [&](const SpeculationState* state) { return !state->drafters[drafter]; });
     if (!controller_.choose_frontier(eligible_, drafter, 0)) break;
   }
 }
 
-void Speculator::observe(Draft& draft, std::span<const Token> emitted) {
+GuessedBy Speculator::guessed_by(const TokenTree::Node& node) const {
+  GuessedBy all{.prediction = node.predicted};
   for (int d = 0; d < size(); ++d) {
-    if (draft.may_use(d)) call(d, std::array{&draft}, [&](Drafter& one) { one.observe(draft, emitted); });
+    if (node.votes[d] <= 0) continue;
+    const GuessedBy& label = traits_[d].label;
+    all.model |= label.model;
+    all.lookup |= label.lookup;
+    all.schema |= label.schema;
+    all.custom |= label.custom;
   }
-  if (draft.chain == 0) controller_.learn_outcome(draft, emitted);
+  return all;
+}
+
+void Speculator::observe(SpeculationState& state, std::span<const Token> emitted) {
+  for (int d = 0; d < size(); ++d) {
+    if (state.drafters[d]) call(d, std::array{&state}, [&](Drafter& one) { one.observe(state.draft, emitted); });
+  }
+  if (state.request.chain == 0) controller_.learn_outcome(state, emitted);
 }
 
 void Speculator::end_round() {
   if (!automatic_.empty()) controller_.end_round();
 }
 
-void Speculator::release(const Draft& draft) {
-  for (int d = 0; d < size(); ++d) call(d, {}, [&](Drafter& one) { one.release(draft); });
+void Speculator::release(const SpeculationState& state) {
+  if (!state.speculates) return;
+  for (int d = 0; d < size(); ++d) call(d, {}, [&](Drafter& one) { one.release(state.request); });
 }
 
 void Speculator::forget() {

@@ -34,12 +34,6 @@ EngineCore::EngineCore(Runner& target, Speculator& speculator, const Vocabulary&
       scratch_(target.shape().vocab) {
   if (!target.kv().fits_context(options.context)) fail("the KV cache is too small for a context of ", options.context);
   if (options_.chunk == 0) options_.chunk = target.max_rows();
-  for (int d = 0; d < speculator.size(); ++d) {
-    const bool lookup = d == speculator.find("lookup");
-    const bool schema = d == speculator.find("schema");
-    const unsigned custom = speculator.drafter(d).custom_bit();
-    labels_[d] = {.model = !lookup && !schema && custom == 0, .lookup = lookup, .schema = schema, .custom = custom};
-  }
 }
 
 EngineCore::~EngineCore() {
@@ -77,12 +71,8 @@ void EngineCore::validate(const Job& job) const {
 
 void EngineCore::submit(Job job, Listener& listener) {
   validate(job);
-  std::uint8_t drafters = speculator_.allowed(job.speculation);
-  if (const int schema = speculator_.find("schema"); schema >= 0 && !job.constraint) drafters &= ~(1U << schema);
-  bool costly = false;
-  for (int d = 0; d < speculator_.size(); ++d) costly |= (drafters >> d & 1) != 0 && speculator_.controller().costly(d);
   sequences_.push_back(std::make_unique<Sequence>(std::move(job), listener, vocabulary_, target_.shape(),
-                                                  options_.context, drafters, costly));
+                                                  options_.context, speculator_));
 }
 
 void EngineCore::cancel(Listener& listener) {
@@ -134,7 +124,6 @@ void EngineCore::run_pass() {
   const double start = clock_.now();
   draft(spare_rows);
   const PassLoad load = fill_batch();
-  const bool all_logits = std::ssize(target_.batch().outputs) == load.rows;
   const double drafted = clock_.now();
   if (load.rows > 0) target_.run();
   const double verified = clock_.now();
@@ -144,7 +133,7 @@ void EngineCore::run_pass() {
   const double pace = load.rows > 0 ? (verified - drafted) / costs.seconds(load) : 0;
   const double unguessed_seconds = pace * costs.seconds(unguessed_);
   const double plain_seconds = pace * costs.seconds(replies_);
-  if (load.rows > 0 && all_logits) speculator_.controller().learn_pass(load, verified - drafted);
+  if (load.rows > 0 && load.outputs == load.rows) speculator_.controller().learn_pass(load, verified - drafted);
 
   for (const Part& part : parts_) {
     Sequence& sequence = *part.sequence;
@@ -152,7 +141,7 @@ void EngineCore::run_pass() {
       sequence.stats().draft_seconds += drafted - start;
       sequence.stats().verify_seconds += verified - drafted;
     } else {
-      sequence.draft().plain_seconds += (verified - drafted) / static_cast<double>(parts_.size());
+      sequence.speculation().budget.prefill_seconds += (verified - drafted) / static_cast<double>(parts_.size());
     }
     const int accepted = sequence.stats().accepted;
     try {
@@ -160,7 +149,7 @@ void EngineCore::run_pass() {
     } catch (const Error& error) {
       sequence.fail(error.what());
     }
-    if (part.decoding && sequence.draft().drafters != 0) {
+    if (part.decoding && sequence.speculation().drafters.any()) {
       sequence.stats().saved_seconds +=
           unguessed_seconds + (sequence.stats().accepted - accepted) * plain_seconds - (verified - start);
     }
@@ -173,22 +162,27 @@ void EngineCore::encode_sources() {
     if (demands_[i].trunk == 0 || demands_[i].kv->unencoded() == 0) continue;
     const double start = clock_.now();
     target_.encode(*demands_[i].kv);
-    sequences_[i]->draft().plain_seconds += clock_.now() - start;
+    sequences_[i]->speculation().budget.prefill_seconds += clock_.now() - start;
   }
 }
 
 void EngineCore::draft(int spare_rows) {
-  drafts_.clear();
+  decoding_.clear();
   PassLoad base;
   for (std::size_t i = 0; i < demands_.size(); ++i) {
     const Demand& demand = demands_[i];
     Sequence& sequence = *sequences_[i];
     if (demand.trunk == 0) continue;
-    base.add(demand.trunk + (demand.decoding() ? demand.sure_guesses : 0), demand.kv->depth());
-    if (demand.decoding()) drafts_.push_back(&sequence.draft());
+    if (demand.decoding()) {
+      base.add(1 + demand.sure_guesses, demand.kv->depth());
+      decoding_.push_back(&sequence.speculation());
+    } else {
+      const int first = demand.kv->size();
+      base.add(demand.trunk, demand.kv->depth(), sequence.outputs_wanted(first, first + demand.trunk));
+    }
   }
   const bool queue = std::ranges::count(demands_, 0, &Demand::trunk) > 0;
-  speculator_.propose(drafts_, base, spare_rows, queue);
+  speculator_.propose(decoding_, base, spare_rows, queue);
 }
 
 PassLoad EngineCore::fill_batch() {
@@ -199,15 +193,16 @@ PassLoad EngineCore::fill_batch() {
   for (std::size_t i = 0; i < demands_.size(); ++i) {
     const Demand& demand = demands_[i];
     Sequence& sequence = *sequences_[i];
-    if (demand.trunk == 0 || (demand.decoding() && sequence.draft().waiting)) continue;
+    if (demand.trunk == 0 || (demand.decoding() && sequence.speculation().waiting)) continue;
     const int first = demand.kv->size();
     Part part{&sequence, static_cast<int>(batch.outputs.size()), sequence.outputs_wanted(first, first + demand.trunk),
               demand.decoding()};
     target_.kv().add_trunk(*demand.kv, demand.tokens.subspan(first, demand.trunk), part.outputs, batch);
     if (part.decoding) part.guesses = add_guesses(sequence);
+    const int extra_rows = static_cast<int>(part.guesses.size()) + (part.decoding ? add_padding(sequence) : 0);
     const int depth = demand.kv->source().size() + first;
-    load.add(demand.trunk + static_cast<int>(part.guesses.size()), depth);
-    unguessed_.add(demand.trunk, depth);
+    load.add(demand.trunk + extra_rows, depth, part.outputs + extra_rows);
+    unguessed_.add(demand.trunk, depth, part.outputs);
     if (part.decoding) replies_.add(1, depth);
     parts_.push_back(part);
   }
@@ -215,7 +210,7 @@ PassLoad EngineCore::fill_batch() {
 }
 
 std::span<const int> EngineCore::add_guesses(Sequence& sequence) {
-  TokenTree& tree = sequence.draft().tree;
+  TokenTree& tree = sequence.speculation().draft.tree;
   KvCache& cache = target_.kv();
   for (int node = 1; node < tree.size(); ++node) {
     if (tree[node].token < 0 || tree[node].token >= target_.shape().vocab) tree[node].kept = false;
@@ -224,13 +219,26 @@ std::span<const int> EngineCore::add_guesses(Sequence& sequence) {
   std::span<const int> guesses = tree.kept_in_order();
   const auto count = std::min<std::size_t>(guesses.size(), cache.room(sequence.kv()));
   for (const int node : guesses.subspan(count)) tree[node].kept = false;
-  sequence.draft().cramped_rounds += count < guesses.size() ? 1 : 0;
+  sequence.speculation().rounds_without_cache_room += count < guesses.size() ? 1 : 0;
   guesses = guesses.first(count);
   cache.reserve(sequence.kv(), static_cast<int>(count));
   for (const int node : guesses) {
     cache.add_guess(sequence.kv(), tree[node].token, guess_number(guesses, tree[node].parent), true, target_.batch());
   }
   return guesses;
+}
+
+// Rows whose logits are never read. They hold different tokens of the request, so that they cost what guesses would.
+int EngineCore::add_padding(Sequence& sequence) {
+  KvCache& cache = target_.kv();
+  const std::span<const Token> tokens = sequence.tokens();
+  const int rows = std::min(sequence.speculation().padding_rows, cache.room(sequence.kv()));
+  if (rows > 0) cache.reserve(sequence.kv(), rows);
+  for (int row = 0; row < rows; ++row) {
+    const Token token = tokens[tokens.size() - 1 - row % tokens.size()];
+    cache.add_guess(sequence.kv(), token, KvCache::kAfterTrunk, true, target_.batch());
+  }
+  return rows;
 }
 
 void EngineCore::consume(const Part& part, double now) {
@@ -247,18 +255,18 @@ void EngineCore::consume(const Part& part, double now) {
   int last = KvCache::kAfterTrunk;
   for (int node = TokenTree::kRoot; node != TokenTree::kNone && !sequence.finished();) {
     last = guess_number(part.guesses, node);
-    node = sequence.decode(node, target_.logits(part.first_output + 1 + last), scratch_, now, labels_);
+    node = sequence.decode(node, target_.logits(part.first_output + 1 + last), scratch_, now);
   }
   target_.kv().commit(sequence.kv(), last);
-  speculator_.observe(sequence.draft(), sequence.tokens().subspan(sequence.draft().size()));
+  speculator_.observe(sequence.speculation(), sequence.tokens().subspan(sequence.speculation().request.size()));
 }
 
 void EngineCore::retire() {
   std::erase_if(sequences_, [&](const std::unique_ptr<Sequence>& sequence) {
     if (!sequence->finished()) return false;
     target_.kv().close(sequence->kv());
-    sequence->draft().tokens = sequence->tokens();
-    speculator_.release(sequence->draft());
+    sequence->speculation().request.tokens = sequence->tokens();
+    speculator_.release(sequence->speculation());
     sequence->report();
     return true;
   });

@@ -1,6 +1,5 @@
 #pragma once
 
-#include <array>
 #include <memory>
 #include <vector>
 
@@ -76,6 +75,7 @@ class EngineCore {
   void draft(int spare_rows);
   PassLoad fill_batch();
   std::span<const int> add_guesses(Sequence& sequence);
+  int add_padding(Sequence& sequence);
   void consume(const Part& part, double now);
   void retire();
 
@@ -84,11 +84,10 @@ class EngineCore {
   const Vocabulary& vocabulary_;
   const Clock& clock_;
   CoreOptions options_;
-  std::array<GuessedBy, kMaxDrafters> labels_{};
   Sampler::Scratch scratch_;
   std::vector<std::unique_ptr<Sequence>> sequences_;  // oldest first
   std::vector<Demand> demands_;                       // one for each
-  std::vector<Draft*> drafts_;
+  std::vector<SpeculationState*> decoding_;
   std::vector<Part> parts_;
   PassLoad unguessed_;  // this pass without its guesses
   PassLoad replies_;    // and without its prompts

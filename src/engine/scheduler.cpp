@@ -68,7 +68,7 @@ int reading_rows(std::span<const Demand> demands, const CostModel& costs, int ma
   int rows = ceil_div(load.rows + 2 * kRowStep, kRowStep) * kRowStep - load.rows;
   const auto seconds = [&](int reading) {
     PassLoad mixed = load;
-    mixed.add(reading, depth);
+    mixed.add(reading, depth, 0);
     return costs.seconds(mixed);
   };
   while (rows < max_rows && seconds(rows + kRowStep) <= longest) rows += kRowStep;

@@ -2,7 +2,7 @@
 
 #include <span>
 
-#include "draft/cost_model.h"
+#include "cost/cost_model.h"
 #include "kv/kv_cache.h"
 
 namespace brinco {

@@ -9,16 +9,13 @@
 namespace brinco {
 namespace {
 
-// The chain of the rejection rule, unless the request names one. Seeded text under that rule depends on it.
-constexpr int kRejectionChain = 4;
-
 // A reply of fewer rounds says too little of what speculation would have done.
 constexpr int kTellingRounds = 8;
 
 }  // namespace
 
 Sequence::Sequence(Job job, Listener& listener, const Vocabulary& vocabulary, const ModelShape& shape, int context,
-                   std::uint8_t drafters, bool costly)
+                   const Speculator& speculator)
     : job_(std::move(job)),
       listener_(listener),
       vocabulary_(vocabulary),
@@ -32,34 +29,28 @@ Sequence::Sequence(Job job, Listener& listener, const Vocabulary& vocabulary, co
       constraint_(job_.constraint ? job_.constraint() : nullptr),
       sampler_(job_.sampling, parts_.opening, shape.vocab, constraint_.get()),
       text_(job_.stop, most_tokens_),
-      costly_(costly) {
+      speculator_(speculator) {
   tokens_.reserve(most_tokens_);
   rows_.reserve(most_tokens_);
-  draft_.prompt_size = static_cast<int>(job_.prompt.size());
-  draft_.most_tokens = most_tokens_;
-  draft_.prediction = job_.prediction;
-  draft_.tenant = job_.tenant;
-  draft_.sampler = &sampler_;
-  draft_.drafters = drafters;
-  if (drafters == 0) return;
-  stats().accepted_at.reserve(kMaxGuesses);
-  draft_.rejection = job_.speculation.accept == Accept::kRejection;
-  draft_.chain =
-      job_.speculation.draft_tokens == 0 && draft_.rejection ? kRejectionChain : job_.speculation.draft_tokens;
-  if (draft_.rejection) draft_.proposals.resize(draft_.chain);
-  for (std::vector<TokenChance>& proposal : draft_.proposals) proposal.reserve(shape.vocab);  // touched only as used
+  speculation_.request = {.prompt_size = static_cast<int>(job_.prompt.size()),
+                          .max_size = most_tokens_,
+                          .prediction = job_.prediction,
+                          .tenant = job_.tenant,
+                          .sampler = &sampler_};
+  speculator.admit(speculation_, job_.speculation, shape.vocab);
+  if (speculation_.speculates) stats().accepted_at.reserve(kMaxGuesses);
 }
 
 Demand Sequence::demand(int max_guesses) {
-  draft_.tokens = tokens_;
-  draft_.max_depth = std::clamp(draft_.deepest_guess(), 0, max_guesses);
+  speculation_.request.tokens = tokens_;
+  speculation_.draft.max_depth = std::clamp(speculation_.request.deepest_guess(), 0, max_guesses);
   const bool scoring = job_.prompt_logprobs && !replying();
   return {.kv = &kv_,
           .source = parts_.source,
           .tokens = rows_,
           .reusable = static_cast<int>(scoring ? result_.prompt_logprobs.size() : rows_.size() - 1),
           .replying = replying(),
-          .sure_guesses = draft_.chain > 0 ? draft_.max_depth : 0};
+          .sure_guesses = speculation_.request.chain > 0 ? speculation_.draft.max_depth : 0};
 }
 
 void Sequence::scheduled(const Demand& demand, double now) {
@@ -80,7 +71,7 @@ void Sequence::read_prompt_row(int position, std::span<const float> logits, Samp
     return;
   }
   stats().first_token_seconds = now - job_.submitted;
-  if (draft_.prompt_size == most_tokens_) return finish(FinishReason::kLength);
+  if (speculation_.request.prompt_size == most_tokens_) return finish(FinishReason::kLength);
   emit(sampler_.pick(logits, scratch), logits, {}, now);
 }
 
@@ -91,31 +82,24 @@ void Sequence::count_round(std::span<const int> guesses, bool shared) {
   shared_rounds_ += shared ? 1 : 0;
   crowded_rounds_ += shared && guesses.empty() ? 1 : 0;
   // Until they are accepted.
-  for (const int node : guesses) stats().prediction_rejected += draft_.tree[node].predicted ? 1 : 0;
+  for (const int node : guesses) stats().prediction_rejected += speculation_.draft.tree[node].predicted ? 1 : 0;
 }
 
-int Sequence::decode(int node, std::span<const float> logits, Sampler::Scratch& scratch, double now,
-                     const std::array<GuessedBy, kMaxDrafters>& labels) {
-  const TokenTree& tree = draft_.tree;
-  int guess = draft_.rejection ? tree[node].first_child : TokenTree::kNone;
+int Sequence::decode(int node, std::span<const float> logits, Sampler::Scratch& scratch, double now) {
+  const TokenTree& tree = speculation_.draft.tree;
+  int guess = speculation_.request.rejection ? tree[node].first_child : TokenTree::kNone;
   while (guess != TokenTree::kNone && !tree[guess].kept) guess = tree[guess].next_sibling;
-  const Token token = guess == TokenTree::kNone
-                          ? sampler_.pick(logits, scratch)
-                          : sampler_.resolve(logits, tree[guess].token, draft_.proposals[tree[node].depth], scratch);
+  const Token token =
+      guess == TokenTree::kNone
+          ? sampler_.pick(logits, scratch)
+          : sampler_.resolve(logits, tree[guess].token, speculation_.draft.proposals[tree[node].depth], scratch);
 
   const int child = tree.child(node, token);
   const bool accepted = child != TokenTree::kNone && tree[child].kept;
   GuessedBy guessed_by;
   if (accepted) {
     const TokenTree::Node& right = tree[child];
-    for (int d = 0; d < kMaxDrafters; ++d) {
-      if (right.votes[d] <= 0) continue;
-      guessed_by.model |= labels[d].model;
-      guessed_by.lookup |= labels[d].lookup;
-      guessed_by.schema |= labels[d].schema;
-      guessed_by.custom |= labels[d].custom;
-    }
-    guessed_by.prediction = right.predicted;
+    guessed_by = speculator_.guessed_by(right);
     ++stats().accepted;
     if (std::ssize(stats().accepted_at) < right.depth) stats().accepted_at.resize(right.depth);
     ++stats().accepted_at[right.depth - 1];
@@ -159,12 +143,13 @@ std::string Sequence::held_back() const {
   const int rounds = result_.stats.rounds;
   const auto most = [&](int some) { return rounds >= kTellingRounds && 2 * some > rounds; };
   const auto share = [&](int some) { return cat(some, " of ", rounds, " rounds"); };
-  if (draft_.drafters == 0) return "";
-  if (most(draft_.cramped_rounds)) {
-    return cat("the cache had no room for guesses in ", share(std::min(draft_.cramped_rounds, rounds)));
+  if (speculation_.drafters.none()) return "";
+  if (most(speculation_.rounds_without_cache_room)) {
+    return cat("the cache had no room for guesses in ",
+               share(std::min(speculation_.rounds_without_cache_room, rounds)));
   }
-  if (draft_.chain > 0 || !costly_) return "";
-  const int sat_out = rounds - draft_.costly_rounds;
+  if (speculation_.request.chain > 0 || !speculation_.has_draft_model) return "";
+  const int sat_out = rounds - speculation_.rounds_with_draft_model;
   if (most(crowded_rounds_)) return cat("guesses gave way to other requests in ", share(crowded_rounds_));
   if (!most(sat_out)) return "";
   return cat("the draft model sat out ", share(sat_out), ", since it would have cost more than it saved",
@@ -175,12 +160,12 @@ void Sequence::report() {
   if (error_) return listener_.on_error(*error_);
   if (result_.finish_reason == FinishReason::kCancelled) text_.push("", true);
   result_.text = text_.text();
-  result_.tokens.assign(tokens_.begin() + draft_.prompt_size, tokens_.end());
+  result_.tokens.assign(tokens_.begin() + speculation_.request.prompt_size, tokens_.end());
   result_.prompt_tokens = std::move(job_.prompt);
   result_.seed = job_.sampling.seed;
-  result_.fallback = draft_.fallback;
+  result_.fallback = speculation_.fallback;
   result_.held_back = held_back();
-  stats().draft_read_tokens = draft_.prompt_tokens_read;
+  stats().draft_read_tokens = speculation_.prompt_tokens_read;
   listener_.on_finish(std::move(result_));
 }
 

@@ -1,12 +1,11 @@
 #pragma once
 
-#include <array>
 #include <optional>
 #include <string>
 #include <vector>
 
 #include "base/vocabulary.h"
-#include "draft/drafter.h"
+#include "draft/speculator.h"
 #include "engine/job.h"
 #include "engine/scheduler.h"
 #include "engine/text_stream.h"
@@ -18,16 +17,15 @@ namespace brinco {
 // them ever needs rolling back.
 class Sequence {
  public:
-  // The job must be valid, and `shape` must outlive this. `drafters` is as in Draft, and `costly` is whether one of
-  // them is.
+  // The job must be valid. All that is given by reference must outlive this.
   Sequence(Job job, Listener& listener, const Vocabulary& vocabulary, const ModelShape& shape, int context,
-           std::uint8_t drafters, bool costly);
+           const Speculator& speculator);
   Sequence(const Sequence&) = delete;
   Sequence& operator=(const Sequence&) = delete;
 
   Listener& listener() { return listener_; }
   KvSequence& kv() { return kv_; }
-  Draft& draft() { return draft_; }
+  SpeculationState& speculation() { return speculation_; }
   Stats& stats() { return result_.stats; }
   std::span<const Token> tokens() const { return tokens_; }
   bool replying() const { return tokens_.size() > job_.prompt.size(); }
@@ -36,7 +34,7 @@ class Sequence {
   // Takes note of what the scheduler did with its demand.
   void scheduled(const Demand& demand, double now);
 
-  // Also brings draft() up to date. A fixed chain is cut to `max_guesses`.
+  // Also brings speculation() up to date. A fixed chain is cut to `max_guesses`.
   Demand demand(int max_guesses);
 
   // How many of the rows from `first` to `end` of its demand's tokens need logits. They are the last ones.
@@ -46,8 +44,7 @@ class Sequence {
   void read_prompt_row(int position, std::span<const float> logits, Sampler::Scratch& scratch, double now);
 
   // Emits the token that follows `node` of the tree, and returns the child that held it if the target checked one.
-  int decode(int node, std::span<const float> logits, Sampler::Scratch& scratch, double now,
-             const std::array<GuessedBy, kMaxDrafters>& labels);
+  int decode(int node, std::span<const float> logits, Sampler::Scratch& scratch, double now);
 
   // Counts a round that checks these nodes of its tree. `shared` is whether other requests have rows in the pass.
   void count_round(std::span<const int> guesses, bool shared);
@@ -74,9 +71,9 @@ class Sequence {
   std::unique_ptr<Constraint> constraint_;
   Sampler sampler_;
   TextStream text_;
-  Draft draft_;
+  const Speculator& speculator_;
+  SpeculationState speculation_;
   Result result_;
-  bool costly_;
   bool started_ = false;
   int crowded_rounds_ = 0;  // with other requests' rows, and no guesses of its own
   int shared_rounds_ = 0;

@@ -14,22 +14,22 @@ struct Contender {
   std::string quant;  // the format to ask for; empty if it is the default
   std::string fit;
   Description description;
-  PassCosts costs;
+  CostModel costs;
   Score score;     // without tokens if it could not be loaded
   int source = 0;  // for whoever made it to find it again
 };
 
 struct Evidence {
   Description target;
-  PassCosts costs;
+  CostModel costs;
   std::vector<Text> texts;
   std::vector<Contender> drafts;
   std::vector<Contender> formats;
   bool real = true;  // otherwise the texts are invented, and the scores assumed
 
   // Speculating with lookup, and with `draft` unless it is null.
-  Scene scene(const Contender* draft) const {
-    Scene scene{.texts = texts, .target = {target.shape, costs}, .lookup = real};
+  Scenario scene(const Contender* draft) const {
+    Scenario scene{.texts = texts, .target = {target.shape, costs}, .lookup = real};
     if (draft == nullptr) return scene;
     scene.draft = {draft->description.shape, draft->costs};
     scene.score = &draft->score;

@@ -36,7 +36,7 @@ constexpr double kMostReplicas = 1e9;
 
 // One way of decoding, as it is simulated.
 struct Trial {
-  Scene scene;
+  Scenario scene;
   Performance* performance;
   std::vector<Stats> alone;
 };
@@ -186,7 +186,7 @@ void describe_draft(const Evidence& evidence, const Contender& draft, int depth,
   setup.textbook =
       best_textbook(*setup.acceptance, draft.costs.step_seconds(1, depth) / evidence.costs.step_seconds(1, depth),
                     pass_parameters(draft.description) / pass_parameters(evidence.target));
-  setup.pass_seconds = draft.costs.curve_at(depth);
+  setup.pass_seconds = pass_curve(draft.costs, depth);
 }
 
 TargetFormat forecast_format(const Evidence& evidence, const Contender& format, const Options& options,
@@ -205,7 +205,7 @@ TargetFormat forecast_format(const Evidence& evidence, const Contender& format, 
                       .request_speedup = plan.plain.request_seconds / performance.request_seconds,
                       .token_seconds = performance.token_seconds,
                       .scored_tokens = format.score.tokens,
-                      .pass_seconds = format.costs.curve_at(usual_depth(evidence.texts)),
+                      .pass_seconds = pass_curve(format.costs, usual_depth(evidence.texts)),
                       .command = command_line(options, format.quant, "", "")};
   if (format.score.tokens > 0) result.departure = 1 - format.score.acceptance();
   return result;
@@ -213,7 +213,7 @@ TargetFormat forecast_format(const Evidence& evidence, const Contender& format, 
 
 }  // namespace
 
-std::optional<double> break_even(const PassCosts& target, const PassCosts& draft, int depth) {
+std::optional<double> break_even(const CostModel& target, const CostModel& draft, int depth) {
   const auto pays = [&](double acceptance) {
     for (int guesses = 1; guesses <= kMaxGuesses; ++guesses) {
       const double round =
@@ -232,7 +232,7 @@ std::optional<double> break_even(const PassCosts& target, const PassCosts& draft
   return high;
 }
 
-Fleet size_fleet(const Scene& scene, const Goal& goal, double capacity) {
+Fleet size_fleet(const Scenario& scene, const Goal& goal, double capacity) {
   const auto with = [&](double replicas) {
     return Fleet{static_cast<int>(replicas), simulate_arrivals(scene, goal.rate / replicas)};
   };
@@ -262,7 +262,7 @@ Fleet size_fleet(const Scene& scene, const Goal& goal, double capacity) {
 void forecast(const Evidence& evidence, const Options& options, Plan& plan) {
   const int depth = usual_depth(evidence.texts);
   plan.format = evidence.target.run_format;
-  plan.pass_seconds = evidence.costs.curve_at(depth);
+  plan.pass_seconds = pass_curve(evidence.costs, depth);
   plan.workload = {.prompts = static_cast<int>(evidence.texts.size()),
                    .max_tokens = *options.request.max_tokens,
                    .temperature = evidence.texts.front().sampling.temperature};
@@ -272,8 +272,8 @@ void forecast(const Evidence& evidence, const Options& options, Plan& plan) {
   }
 
   std::vector<Trial> trials;
-  const auto add_trial = [&](const Contender* draft, Performance& performance) -> Scene& {
-    Scene& scene = trials.emplace_back(Trial{evidence.scene(draft), &performance}).scene;
+  const auto add_trial = [&](const Contender* draft, Performance& performance) -> Scenario& {
+    Scenario& scene = trials.emplace_back(Trial{evidence.scene(draft), &performance}).scene;
     scene.cache_tokens = weigh(evidence.target, draft ? &draft->description : nullptr, evidence, options, performance);
     scene.own_time = !plan.estimated;
     return scene;

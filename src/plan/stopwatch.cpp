@@ -57,6 +57,19 @@ void make_rising(PassCurve& curve) {
   }
 }
 
+// Between the timed points on a straight line, and past the last in proportion to the rows.
+CostModel::Curve fill_curve(const PassCurve& timed) {
+  CostModel::Curve curve;
+  for (int i = 0; i < CostModel::kPoints; ++i) {
+    const int rows = CostModel::kRows[i];
+    const auto above = timed.upper_bound(rows);
+    const auto [low_rows, low] = *std::prev(above);
+    curve[i] = above == timed.end() ? low * rows / low_rows
+                                    : low + (above->second - low) * (rows - low_rows) / (above->first - low_rows);
+  }
+  return curve;
+}
+
 // Every byte is one that reads as an ordinary number in each type, and as a scale.
 class FilledTensor final : public Tensor {
  public:
@@ -206,7 +219,7 @@ void Stopwatch::time_choice(const SamplerSettings& sampling) {
 }
 
 // In the crowd each key is fetched and multiplied once. In the deep pass it is fetched once and multiplied by each row.
-void Stopwatch::fit_context(PassCosts& costs) const {
+void Stopwatch::fit_context(CostModel& costs) const {
   const auto believed = [](double timed, double ideal) {
     return std::clamp(timed, ideal / kContextDoubt, ideal * kContextDoubt);
   };
@@ -221,31 +234,32 @@ void Stopwatch::fit_context(PassCosts& costs) const {
   costs.per_cached = std::max(per_key - costs.per_attended, costs.per_cached / kContextDoubt);
 }
 
-void Stopwatch::fit_curve(PassCosts& costs) const {
+void Stopwatch::fit_curve(CostModel& costs) const {
   const auto without_context = [&](const Probe& probe) {
     const double seconds = median(probe.seconds);
     return std::max(seconds / kContextDoubt,
                     seconds - costs.per_cached * probe.load.cached - costs.per_attended * probe.load.attended);
   };
-  costs.curve.clear();
-  for (const auto& [rows, probe] : steps_) costs.curve[rows] = without_context(probe);
+  PassCurve timed;
+  for (const auto& [rows, probe] : steps_) timed[rows] = without_context(probe);
   if (!reading_.seconds.empty()) {
-    const double body = without_context(reading_) - costs.output_share * costs.curve.at(1);
-    costs.curve[reading_.load.rows] = std::max(costs.curve.at(1), body / (1 - costs.output_share));
+    const double body = without_context(reading_) - costs.output_share * timed.at(1);
+    timed[reading_.load.rows] = std::max(timed.at(1), body / (1 - costs.output_share));
   }
-  make_rising(costs.curve);
+  make_rising(timed);
+  costs.curve = fill_curve(timed);
 }
 
-PassCosts Stopwatch::costs() const {
-  PassCosts raw;
+CostModel Stopwatch::costs() const {
+  PassCurve raw;
   std::vector<double> deviations;
   for (const auto& [rows, probe] : steps_) {
-    const double middle = raw.curve[rows] = median(probe.seconds);
+    const double middle = raw[rows] = median(probe.seconds);
     for (const double seconds : probe.seconds) {
       if (seconds != middle) deviations.push_back(std::abs(seconds / middle - 1) / std::sqrt(probe.seconds.size()));
     }
   }
-  PassCosts costs = ideal_costs(model_, reached(model_, raw));
+  CostModel costs = ideal_costs(model_, reached(model_, {.curve = fill_curve(raw)}));
   fit_context(costs);
   fit_curve(costs);
   if (long_source_.load.rows > short_source_.load.rows) {

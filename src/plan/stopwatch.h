@@ -33,7 +33,7 @@ class Stopwatch {
   void time_choice(const SamplerSettings& sampling);
 
   // Needs a step of one row. What has not been timed follows from the model's shape.
-  PassCosts costs() const;
+  CostModel costs() const;
 
   // The median step of one row.
   double step_seconds() const { return median(steps_.at(1).seconds); }
@@ -48,8 +48,8 @@ class Stopwatch {
   void add_rows(Context& context, int rows, int outputs);
   double run(Probe& probe);
   void time_encoder(int tokens, Probe& probe);
-  void fit_context(PassCosts& costs) const;
-  void fit_curve(PassCosts& costs) const;
+  void fit_context(CostModel& costs) const;
+  void fit_curve(CostModel& costs) const;
   int fitting(int depth, int sequences) const;
 
   Backend& backend_;

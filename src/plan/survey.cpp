@@ -7,7 +7,7 @@
 #include "base/system.h"
 #include "draft/lookup_drafter.h"
 #include "model/families.h"
-#include "plan/recorder.h"
+#include "simulate/recorder.h"
 
 namespace brinco::plan {
 namespace {
@@ -111,7 +111,7 @@ struct Tally {
   double tokens_per_pass() const { return static_cast<double>(tokens) / rounds; }
 };
 
-Tally simulate(const Scene& scene) {
+Tally simulate(const Scenario& scene) {
   Tally tally;
   const std::vector<Stats> stats = simulate_alone(scene);
   for (std::size_t i = 0; i < stats.size(); ++i) tally.add(stats[i], scene.texts[i].reply_size());
@@ -172,8 +172,8 @@ Evidence Survey::gather() {
   time_target();
   evidence.costs = target_watch_->costs();
   for (const Text& text : evidence.texts) {
-    plain_seconds_ += evidence.costs.reading_seconds(evidence.target.shape, text.prompt_size) +
-                      text.reply_size() * target_watch_->step_seconds();
+    plain_seconds_ +=
+        evidence.costs.prefill_seconds(text.prompt_size, 0) + text.reply_size() * target_watch_->step_seconds();
   }
 
   std::vector<DraftName> drafts = find_drafts();
@@ -187,7 +187,7 @@ Evidence Survey::gather() {
   }
 
   evidence.costs = target_watch_->costs();
-  target_belief_ = evidence.costs.belief(evidence.target.shape);
+  target_belief_ = evidence.costs;
   const Hardware here = reached(evidence.target, evidence.costs);
   plan_.bandwidth = here.bandwidth;
   plan_.compute = here.compute;
@@ -394,10 +394,9 @@ void Survey::time_guest(Guest& guest, const Evidence& evidence, Contender& conte
 
 Confirmation Survey::confirm(const Evidence& evidence, const Contender* draft, const std::string& label) {
   const std::unique_ptr<Guest> guest = draft == nullptr ? nullptr : load(*draft);
-  Speculator speculator(evidence.costs.belief(evidence.target.shape), clock_);
+  Speculator speculator(evidence.costs, clock_);
   if (draft != nullptr) {
-    speculator.add(pairings_[draft->source].make_drafter(guest->runner), draft->costs.belief(draft->description.shape),
-                   draft->name == "self");
+    speculator.add(pairings_[draft->source].make_drafter(guest->runner), draft->costs, draft->name == "self");
   }
   speculator.add(make_lookup_drafter());
   EngineCore core(*runtime_->target().runner, speculator, runtime_->checkpoint().vocabulary(), clock_,
@@ -436,7 +435,7 @@ Confirmation Survey::confirm(const Evidence& evidence, const Contender* draft, c
   }
   core.forget();
 
-  Scene scene = evidence.scene(draft);
+  Scenario scene = evidence.scene(draft);
   scene.texts = texts;
   scene.score = draft == nullptr ? nullptr : &score;
   scene.own_time = true;

@@ -373,7 +373,7 @@ TEST_F(Api, PassCostsAreKeptAndMeasuredAgainWhenUnusable) {
   };
 
   // No measurement of this model could give passes of 100 seconds and more.
-  const std::string planted = "100 101 103 105 110 120 140 180 220 0.5 0.25 0.75\n";
+  const std::string planted = "100 101 103 105 110 120 140 180 220 400 780 0.125 0.5 0.25 0.75 0 0\n";
   EXPECT_EQ(after_loading(header + planted), header + planted);
   std::string other_version = header;
   other_version.insert(other_version.find("format ") + 7, "9");

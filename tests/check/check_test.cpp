@@ -59,16 +59,17 @@ class TamperedDrafter final : public Drafter {
         inner_(runner, TokenMap(runner.shape().vocab, runner.shape().vocab)),
         tamper_(std::move(tamper)) {}
 
-  std::string_view name() const override { return inner_.name(); }
-  Backlog backlog(const Draft& draft) override { return inner_.backlog(draft); }
-  bool read(Draft& draft, int window) override { return inner_.read(draft, window); }
+  DrafterTraits traits() const override { return inner_.traits(); }
+  Backlog backlog(const RequestView& request) override { return inner_.backlog(request); }
+  ReadResult read(const RequestView& request, int window) override { return inner_.read(request, window); }
   void observe(const Draft& draft, std::span<const Token> emitted) override { inner_.observe(draft, emitted); }
-  void release(const Draft& draft) override { inner_.release(draft); }
+  void release(const RequestView& request) override { inner_.release(request); }
 
   void propose(std::span<Draft* const> drafts, int slot) override {
     inner_.propose(drafts, slot);
     Draft& draft = *drafts.front();
-    if (draft.rejection) tamper_(draft.proposals[draft.tree[draft.frontier[0]].depth], runner_.logits(0), draft);
+    if (draft.request.rejection)
+      tamper_(draft.proposals[draft.tree[draft.frontier[0]].depth], runner_.logits(0), draft);
   }
 
  private:
@@ -239,15 +240,15 @@ TEST_F(Check, FailsARuleThatAcceptsTooReadily) {
 }
 
 TEST_F(Check, FailsARuleThatTakesQBeforeTopK) {
-  const Report report =
-      run_with_rule([](std::vector<TokenChance>& q, std::span<const float> logits, const Draft& draft) {
-        if (q.empty()) return;
-        const auto weight = [&](float logit) { return std::exp(logit / draft.sampler->settings().temperature); };
-        double total = 0;
-        for (const float logit : logits) total += weight(logit);
-        q.clear();
-        for (Token token = 0; token < std::ssize(logits); ++token) q.push_back({token, weight(logits[token]) / total});
-      });
+  const Report report = run_with_rule([](std::vector<TokenChance>& q, std::span<const float> logits,
+                                         const Draft& draft) {
+    if (q.empty()) return;
+    const auto weight = [&](float logit) { return std::exp(logit / draft.request.sampler->settings().temperature); };
+    double total = 0;
+    for (const float logit : logits) total += weight(logit);
+    q.clear();
+    for (Token token = 0; token < std::ssize(logits); ++token) q.push_back({token, weight(logits[token]) / total});
+  });
   const check::Run& biased = find_run(report, "rejection rule, top-k");
   EXPECT_EQ(biased.outcome, Outcome::kDifferent);
   EXPECT_LT(biased.frequency.value().p_value, kFalseAlarmRate);
@@ -263,7 +264,8 @@ TEST_F(Check, FailsARuleThatTreatsTheLikeliestGuessAsDeterministic) {
 
 TEST_F(Check, DoesNotPassWhenTheDraftModelNeverGuesses) {
   struct Broken final : Drafter {
-    std::string_view name() const override { return "model"; }
+    DrafterTraits traits() const override { return {"model", {.model = true}, DrafterCost::kModel}; }
+    Backlog backlog(const RequestView&) override { return {{1, 1}, {1, 1}}; }
     void propose(std::span<Draft* const>, int) override { fail("it is broken"); }
   };
   subject.make_drafter = [](Runner&) { return std::make_unique<Broken>(); };

@@ -1,7 +1,11 @@
 brinco_test(core
-  SOURCES bridge_test.cpp controller_test.cpp custom_drafter_test.cpp encoder_test.cpp engine_test.cpp
+  SOURCES bridge_test.cpp encoder_test.cpp engine_test.cpp
           kernels_test.cpp layers_test.cpp load_test.cpp sampling_test.cpp shape_test.cpp structures_test.cpp
   LINK brinco_test_support brinco_cpu)
+
+brinco_test(controller
+  SOURCES controller_test.cpp cost_test.cpp custom_drafter_test.cpp
+  LINK brinco_simulate)
 
 # It replaces operator new, as the sanitizers do.
 if(NOT BRINCO_SANITIZE)

@@ -1,273 +1,363 @@
-// Speculation must not be slower than plain decoding. Replies are replayed on a fake clock.
+// The controller against true costs and acceptance rates that it is not told, on the simulator's fake clock.
 #include <gtest/gtest.h>
 
 #include <algorithm>
-#include <array>
+#include <functional>
+#include <map>
 
 #include "base/fail.h"
-#include "core/scenes.h"
-#include "draft/replay.h"
+#include "core/simulated_machine.h"
+#include "simulate/simulation.h"
+#include "support/random.h"
 
 namespace brinco::testing {
 namespace {
 
-constexpr int kVocab = 1000;
-constexpr int kContext = 8192;
+constexpr double kGood = 0.8;
+constexpr int kPlain = -1;  // in place of a chain's length
 
-// Costs like those of a 1.7B model: memory sets the first rows' time, and arithmetic the later ones'.
-struct Machine {
-  const char* name;
-  double early_row;  // in passes
-  double late_row;
-  double draft;  // over the target
+// From each position of the reply on, how often the draft's favourite is right.
+using Rates = std::map<int, double>;
 
-  CostModel costs(double share = 1) const {
-    const double pass = 0.08 * share;
-    CostModel::Curve curve;
-    for (std::size_t i = 0; i < curve.size(); ++i) {
-      curve[i] = pass * std::max(1 + early_row * (CostModel::kKnots[i] - 1), late_row * CostModel::kKnots[i]);
-    }
-    return {curve, pass * 1e-4, pass * 2e-5};
-  }
+struct Trial {
+  Machine machine;
+  int clients = 1;
+  int reply = 0;
+  Rates rates = {{0, kGood}};
+  int chain = 0;
+  int seed = 0;
+  double noise = 0.05;             // of each pass; one in a hundred also stalls
+  float wrong_confidence = 0.95F;  // where the rate is 0
+  int requests = 1;                // that each client sends in turn
+  std::function<void(sim::Scenario&)> prepare;
 };
 
-constexpr Machine kFlat{"flat", 0.03, 0.14, 0.09};
-constexpr Machine kSteep{"steep", 0.08, 0.3, 0.09};
-constexpr Machine kDear{"dear", 0.03, 0.14, 0.3};
-
-void PrintTo(const Machine& machine, std::ostream* out) { *out << machine.name; }
-
-// What the drafter is to do in one request, and what it was asked. Places count from the start of the reply.
-struct Script {
-  std::function<double(int place)> hit_rate;
-  float garbage_confidence = 0.95F;  // where the hit rate is 0
-  std::vector<Token> tokens;
-  std::vector<int> steps;
-  std::vector<int> rounds;
-  std::vector<int> windows;  // the tokens in view whenever it started anew
-};
-
-// Reads and falls behind as a draft model does, for one request at a time.
-class ScriptedModel final : public Drafter {
- public:
-  explicit ScriptedModel(Script& script) : script_(script) {}
-  std::string_view name() const override { return "model"; }
-
-  Backlog backlog(const Draft& draft) override {
-    if (start_ < 0) return {kNothingRead, draft.size()};
-    return {draft.size() - read_, start_ == 0 ? draft.size() - read_ : draft.size()};
-  }
-
-  bool read(Draft& draft, int window) override {
-    const int start = window == kGoOn ? start_ : std::max(0, draft.size() - window);
-    if (start != start_) {
-      read_ = start_ = start;
-      script_.windows.push_back(draft.size() - start);
-    }
-    draft.prompt_tokens_read += std::max(0, draft.prompt_size - read_);
-    if (draft.size() - read_ > 16) read_ = draft.size() - 1;
-    return true;
-  }
-
-  void propose(std::span<Draft* const> drafts, int slot) override {
-    Draft& draft = *drafts[0];
-    slot_ = slot;
-    read_ = draft.size();
-    script_.steps.push_back(draft.size() - draft.prompt_size);
-    for (const int node : draft.frontier) guess(draft, node);
-  }
-
-  void observe(const Draft& draft, std::span<const Token> emitted) override {
-    script_.rounds.push_back(draft.size() - draft.prompt_size);
-    if (read_ != draft.size()) return;
-    for (int i = 0, node = TokenTree::kRoot; i + 1 < std::ssize(emitted); ++i, ++read_) {
-      node = draft.tree.child(node, emitted[i]);
-      if (!draft.tree[node].was_asked(slot_)) break;
-    }
-  }
-
-  void release(const Draft&) override { start_ = read_ = -1; }
-
- private:
-  // A useful guess is right about as often as its confidence says.
-  void guess(Draft& draft, int node) {
-    const int position = draft.size() + draft.tree[node].depth;
-    const Token right = position < std::ssize(script_.tokens) ? script_.tokens[position] : 0;
-    const double rate = script_.hit_rate(position - draft.prompt_size);
-    Random random(mix(position, right));
-    const double spread = std::min(rate, 1 - rate);
-    const double chance = rate + spread * (2 * random.uniform() - 1);
-    const double luck = random.uniform();
-    const double second = rate == 0 ? 0 : 0.35 * (1 - chance);
-    draft.tree.vote(node, (right + (luck < chance ? 0 : 1)) % kVocab, slot_,
-                    rate == 0 ? script_.garbage_confidence : static_cast<float>(chance));
-    if (draft.chain > 0 || second == 0) return;
-    const bool runner_up = luck >= chance && luck < chance + second;
-    draft.tree.vote(node, (right + (runner_up ? 0 : 2)) % kVocab, slot_, static_cast<float>(std::min(second, chance)));
-  }
-
-  Script& script_;
-  int slot_ = 0;
-  int start_ = -1;
-  int read_ = -1;
-};
-
-// One process, which keeps what it has learned from request to request.
+// The noise is kept out of the time that is reported, so that two runs differ only by their decisions.
 class Process {
  public:
-  explicit Process(const Machine& machine) : target_(machine.costs()), speculator_(target_, clock_) {
-    const CostModel draft = machine.costs(machine.draft);
-    speculator_.add(charge_to_clock(std::make_unique<ScriptedModel>(script), draft, clock_), draft);
+  explicit Process(const Trial& trial) : trial_(trial), random_(trial.seed) {
+    for (int i = 0; i < trial.clients * trial.requests; ++i) {
+      texts_.push_back(sim::invent_text(trial.machine.prompt, trial.reply, 1000 * trial.seed + i));
+    }
+    write_guesses();
+    sim::Scenario scenario{.texts = texts_,
+                           .target = {stand_in_shape(), trial.machine.target()},
+                           .draft = sim::SimulatedModel{stand_in_shape(), trial.machine.draft()},
+                           .score = &score_,
+                           .speculation = {.enabled = trial.chain != kPlain, .draft_tokens = std::max(0, trial.chain)}};
+    scenario.target.delay = scenario.draft->delay = [this](double seconds) { return delay(seconds); };
+    if (trial.prepare) trial.prepare(scenario);
+    simulation_.emplace(std::move(scenario));
   }
 
-  // The speed of the whole request over plain decoding's. The reply's length is not known in advance.
-  double speed(int prompt, int reply, std::function<double(int)> hit_rate, int chain = 0) {
-    script = {std::move(hit_rate), script.garbage_confidence, random_tokens(prompt + reply, kVocab, ++requests_)};
-    ReplayRequest request{script.tokens, prompt, kContext - prompt, kVocab};
-    Speculator none(target_, clock_);
-    const Replayed plain = replay(request, none, target_, clock_);
-    request.drafters = 1;
-    request.chain = chain;
-    const Replayed guessed = replay(request, speculator_, target_, clock_);
-    return (plain.prompt_seconds + plain.decode_seconds) / (guessed.prompt_seconds + guessed.decode_seconds);
+  sim::Simulation& simulation() { return *simulation_; }
+  double now() { return simulation_->clock().now() - delays_; }
+
+  void start_requests() {
+    for (int i = 0; i < trial_.clients; ++i) simulation_->submit(simulation_->submitted(), simulation_->clock().now());
   }
 
-  Script script;
+  // Steps until the latest requests have written `tokens` each, on average.
+  void run_until(int tokens) {
+    if (simulation_->submitted() == 0) start_requests();
+    while (written() < tokens * trial_.clients && !simulation_->core().idle()) simulation_->step();
+  }
+
+  // Tokens a second between these positions.
+  double speed(int from, int to) {
+    run_until(from);
+    const double start = now();
+    const int before = written();
+    run_until(to);
+    return (written() - before) / (now() - start);
+  }
+
+  // The whole time of the next requests.
+  double request_seconds() {
+    const double start = now();
+    start_requests();
+    run_until(trial_.reply);
+    return now() - start;
+  }
+
+  const Stats& last_stats() { return simulation_->requests().back().result.stats; }
 
  private:
-  FakeClock clock_;
-  CostModel target_;
-  Speculator speculator_;
-  int requests_ = 0;
-};
+  int written() const {
+    int tokens = 0;
+    for (int i = 1; i <= trial_.clients; ++i) tokens += simulation_->requests().end()[-i].tokens;
+    return tokens;
+  }
 
-double useless(int) { return 0; }
-double good(int) { return 0.8; }
+  double delay(double seconds) {
+    const double normal = 2 * (random_.uniform() + random_.uniform() + random_.uniform() - 1.5);
+    const double stall = trial_.noise > 0 && random_.chance(0.01) ? 3 : 0;
+    const double extra = seconds * (std::exp(trial_.noise * normal) - 1 + stall);
+    delays_ += extra;
+    return extra;
+  }
 
-int count_within(const std::vector<int>& places, int first, int end) {
-  return static_cast<int>(std::ranges::count_if(places, [&](int place) { return place >= first && place < end; }));
-}
-
-class Speed : public ::testing::TestWithParam<Machine> {};
-
-TEST_P(Speed, AGarbageDraftCostsAtMostThreePercent) {
-  for (const float confidence : {0.95F, 0.1F}) {
-    for (const auto& [prompt, reply] : {std::pair{30, 32}, {30, 64}, {30, 256}, {500, 128}, {30, 2000}}) {
-      Process process(GetParam());
-      process.script.garbage_confidence = confidence;
-      SCOPED_TRACE(cat("confidence ", confidence, ", prompt ", prompt, ", reply ", reply));
-      EXPECT_GE(process.speed(prompt, reply, useless), 0.97) << "fresh";
-      EXPECT_GE(process.speed(prompt, reply, useless), 0.97) << "again";
+  // A useful guess is right about as often as its confidence says.
+  void write_guesses() {
+    for (const sim::Text& text : texts_) {
+      std::vector<sim::Guesses>& reply = score_.guesses.emplace_back(trial_.reply);
+      for (int at = 1; at < trial_.reply; ++at) {
+        const Token right = text.tokens[text.prompt_size + at];
+        const double rate = std::prev(trial_.rates.upper_bound(at))->second;
+        const double first = rate + std::min(rate, 1 - rate) * (2 * random_.uniform() - 1);
+        const double second = std::min(first, 0.35 * (1 - first));
+        const double luck = random_.uniform();
+        reply[at] = {{luck < first ? right : -1, rate == 0 ? trial_.wrong_confidence : static_cast<float>(first)},
+                     {luck >= first && luck < first + second ? right : -2, static_cast<float>(second)}};
+      }
     }
   }
-  // The measure can tell: a fixed chain of the same guesses is much slower.
-  EXPECT_LT(Process(GetParam()).speed(30, 256, useless, 4), 0.8);
+
+  Trial trial_;
+  Random random_;
+  std::vector<sim::Text> texts_;
+  sim::Score score_;
+  double delays_ = 0;
+  std::optional<sim::Simulation> simulation_;
+};
+
+using Measure = std::function<double(Process&)>;
+
+// The mean over a few texts: a window of one text is only a few dozen rounds.
+double mean(Trial trial, const Measure& measure) {
+  const int seeds = std::max(1, (trial.machine.prompt > 1000 ? 2 : 8) / trial.clients);
+  double sum = 0;
+  for (trial.seed = 0; trial.seed < seeds; ++trial.seed) {
+    Process process(trial);
+    sum += measure(process);
+  }
+  return sum / seeds;
 }
 
-TEST_P(Speed, AShortReplyToALongPromptCostsAtMostThreePercent) {
-  for (const auto draft : {useless, good}) {
-    SCOPED_TRACE(draft == good ? "a good draft" : "a useless draft");
-    EXPECT_GE(Process(GetParam()).speed(2000, 16, draft), 0.97) << "fresh";
-    for (const auto earlier : {useless, good}) {
-      Process process(GetParam());
-      process.speed(30, 300, earlier);
-      for (int i = 0; i < 3; ++i) {
-        EXPECT_GE(process.speed(2000, 16, draft), 0.97) << "request " << i << " after hit rate " << earlier(0);
+Measure speed_between(int from, int to) {
+  return [=](Process& process) { return process.speed(from, to); };
+}
+
+CostModel scaled(CostModel costs, double factor) {
+  costs.scale(factor);
+  return costs;
+}
+
+// As release 0.1 saved them after a first run on a busy machine, for SmolLM2-1.7B and the 135M draft.
+const CostModel kBusyTarget{
+    .curve = {0.435073, 0.870144, 1.74029, 2.61044, 3.48058, 5.22088, 6.96116, 10.4418, 13.9224, 27.8448, 55.6896},
+    .output_share = 0.1,
+    .per_cached = 5.35431e-05,
+    .per_attended = 4.27157e-05};
+const CostModel kBusyDraft{
+    .curve = {0.112656, 0.225313, 0.103005, 0.154507, 0.211719, 0.317578, 0.403756, 0.605634, 0.807513, 1.615, 3.23},
+    .output_share = 0.1,
+    .per_cached = 1.81479e-05,
+    .per_attended = 9.72509e-06};
+
+using Mistake = std::function<void(CostModel& target, CostModel& draft)>;
+
+void reshape(CostModel& costs, const std::function<double(int rows)>& shape) {
+  const double pass = costs.curve[0];
+  for (int i = 0; i < CostModel::kPoints; ++i) costs.curve[i] = pass * shape(CostModel::kRows[i]);
+}
+
+const std::map<std::string, Mistake> kMistakes = {
+    {"saved on a busy machine",
+     [](CostModel& target, CostModel& draft) {
+       const double size = target.curve[0] / kFlat.pass;
+       target = scaled(kBusyTarget, size);
+       draft = scaled(kBusyDraft, size);
+     }},
+    {"all slow", [](CostModel& target, CostModel& draft) { target.scale(100), draft.scale(100); }},
+    {"all fast", [](CostModel& target, CostModel& draft) { target.scale(0.01), draft.scale(0.01); }},
+    {"slow target", [](CostModel& target, CostModel&) { target.scale(30); }},
+    {"fast target", [](CostModel& target, CostModel&) { target.scale(0.03); }},
+    {"slow draft", [](CostModel&, CostModel& draft) { draft.scale(50); }},
+    {"fast draft", [](CostModel&, CostModel& draft) { draft.scale(0.02); }},
+    {"dear rows", [](CostModel& target, CostModel&) { reshape(target, linear); }},
+    {"half-price rows", [](CostModel& target, CostModel&) { reshape(target, [](int n) { return 0.5 + 0.5 * n; }); }},
+    {"free rows", [](CostModel& target, CostModel&) { reshape(target, [](int) { return 1; }); }},
+    {"a cliff", [](CostModel& target, CostModel&) { reshape(target, [](int n) { return n > 4 ? n : flat(n); }); }},
+    {"dear draft rows", [](CostModel&, CostModel& draft) { reshape(draft, linear); }},
+    {"dear attention",
+     [](CostModel& target, CostModel& draft) { target.per_attended *= 30, draft.per_attended *= 30; }},
+    {"free context",
+     [](CostModel& target, CostModel& draft) {
+       target.per_cached = target.per_attended = draft.per_cached = draft.per_attended = 0;
+     }},
+};
+
+Trial mistaken(Trial trial, const Mistake& mistake) {
+  trial.prepare = [mistake](sim::Scenario& scenario) {
+    mistake(scenario.target.belief.emplace(scenario.target.costs),
+            scenario.draft->belief.emplace(scenario.draft->costs));
+  };
+  return trial;
+}
+
+class Controlled : public ::testing::TestWithParam<Machine> {
+ protected:
+  // Long prompts arrive one after another, so many clients would mostly test the scheduler.
+  static std::vector<int> client_counts() { return GetParam().prompt > 1000 ? std::vector{1} : std::vector{1, 4, 16}; }
+};
+
+TEST_P(Controlled, RecoversFromWrongCostsWithin64Tokens) {
+  for (const int clients : client_counts()) {
+    const Trial right{GetParam(), clients, 400};
+    const double usual = mean(right, speed_between(64, 160));
+    for (const auto& [name, mistake] : kMistakes) {
+      EXPECT_GE(mean(mistaken(right, mistake), speed_between(64, 160)) / usual, 0.9) << name << ", clients " << clients;
+    }
+  }
+}
+
+TEST_P(Controlled, FollowsAChangeOfTheMachineWithin64Tokens) {
+  const Machine& quiet = GetParam();
+  Machine busy = quiet;
+  busy.pass *= 5;
+  busy.draft_share *= 3;
+  busy.shape = linear;
+  // Here plain passes take as long as before, so nothing tells of the change.
+  Machine dear_rows = quiet;
+  dear_rows.shape = linear;
+  const std::pair<const char*, std::pair<Machine, Machine>> changes[] = {{"contention ends", {busy, quiet}},
+                                                                         {"contention begins", {quiet, busy}},
+                                                                         {"rows get cheap", {dear_rows, quiet}},
+                                                                         {"rows get dear", {quiet, dear_rows}}};
+  for (const int clients : client_counts()) {
+    for (const auto& [name, machines] : changes) {
+      const Machine& after = machines.second;
+      const double usual = mean({after, clients, 700}, speed_between(364, 460));
+      const double changed = mean({machines.first, clients, 700}, [&](Process& process) {
+        process.run_until(300);
+        process.simulation().target().costs = after.target();
+        process.simulation().draft().costs = after.draft();
+        return process.speed(364, 460);
+      });
+      EXPECT_GE(changed / usual, 0.9) << name << ", clients " << clients;
+    }
+  }
+}
+
+TEST_P(Controlled, RecoversFromAWrongAcceptanceRateWithin512Tokens) {
+  constexpr int kChange = 600;
+  const Measure later = speed_between(kChange + 512, kChange + 768);
+  for (const int clients : client_counts()) {
+    for (const auto& [before, after] : {std::pair{0.0, 0.85}, {0.3, 0.85}, {0.5, 0.95}, {0.97, 0.5}, {0.97, 0.0}}) {
+      const double usual = mean({GetParam(), clients, 1700, {{0, after}}}, later);
+      EXPECT_GE(mean({GetParam(), clients, 1700, {{0, before}, {kChange, after}}}, later) / usual, 0.9)
+          << before << " to " << after << ", clients " << clients;
+    }
+  }
+}
+
+// The speed of each of a client's requests over plain decoding's, prefill included.
+std::vector<double> request_speeds(Trial trial) {
+  Process guessing(trial);
+  trial.chain = kPlain;
+  Process plain(trial);
+  std::vector<double> speeds(trial.requests);
+  for (double& speed : speeds) speed = plain.request_seconds() / guessing.request_seconds();
+  return speeds;
+}
+
+TEST_P(Controlled, ExploringAndAUselessDraftCostAtMostThreePercent) {
+  for (const int clients : client_counts()) {
+    for (const float confidence : {0.95F, 0.1F}) {
+      for (const int reply : {32, 64, 256, 2000}) {
+        const Trial trial{.machine = GetParam(),
+                          .clients = clients,
+                          .reply = reply,
+                          .rates = {{0, 0.0}},
+                          .wrong_confidence = confidence,
+                          .requests = 3};
+        for (const double speed : request_speeds(trial)) {
+          EXPECT_GE(speed, 0.97) << "confidence " << confidence << ", reply " << reply << ", clients " << clients;
+        }
       }
     }
   }
 }
 
-TEST_P(Speed, DraftingStopsAndResumesWithin64Tokens) {
-  Process process(GetParam());
-  process.speed(30, 600, [](int place) { return place >= 200 && place < 400 ? 0 : 0.8; });
-  const Script& script = process.script;
-  EXPECT_LT(count_within(script.rounds, 136, 200), 45);
-  EXPECT_LE(count_within(script.steps, 264, 400), 136 / 4) << "only probes may remain";
-  EXPECT_LT(count_within(script.rounds, 464, 496), 24);
-  EXPECT_LT(count_within(script.rounds, 464, 528), 45);
-}
-
-TEST_P(Speed, AutomaticIsAboutAsGoodAsTheBestFixedChain) {
-  for (const double rate : {0.4, 0.6, 0.8, 0.93}) {
-    const auto hit_rate = [rate](int) { return rate; };
-    double best = 1;
-    for (int chain = 1; chain <= 12; ++chain)
-      best = std::max(best, Process(GetParam()).speed(30, 800, hit_rate, chain));
-    EXPECT_GE(Process(GetParam()).speed(30, 800, hit_rate), 0.98 * best) << "hit rate " << rate;
+TEST_P(Controlled, AUselessDraftStaysCheapUnderWrongCosts) {
+  for (const auto& [name, mistake] : kMistakes) {
+    EXPECT_GE(request_speeds(mistaken({GetParam(), 1, 1000, {{0, 0.0}}}, mistake)).front(), 0.97) << name;
   }
 }
 
-INSTANTIATE_TEST_SUITE_P(Machines, Speed, ::testing::Values(kFlat, kSteep, kDear));
-
-TEST(Reading, ALongPromptIsReadByItsTailAndLaterWhole) {
-  Process process(kFlat);
-  EXPECT_GT(process.speed(1000, 600, good), 1.3);
-  ASSERT_GE(process.script.windows.size(), 2U);
-  EXPECT_LT(process.script.windows.front(), 500);
-  EXPECT_GT(process.script.windows.back(), 1000);
-
-  Process doubting(kFlat);
-  doubting.speed(1000, 100, useless);
-  for (const int window : doubting.script.windows) EXPECT_LT(window, 500);
-}
-
-PassLoad load_of(int rows, int context) {
-  PassLoad load;
-  load.add(rows, context);
-  return load;
-}
-
-TEST(CostModel, FollowsAMachineThatDiffersFromItsPrior) {
-  const CostModel truth = kSteep.costs(2.5);
-  CostModel belief = kFlat.costs();
-  Random random(1);
-  for (int i = 0; i < 4000; ++i) {
-    const PassLoad load = load_of(random.between(1, 16), random.between(0, 2000));
-    belief.observe(load, truth.seconds(load) * (0.97 + 0.06 * random.uniform()));
-  }
-  for (const int rows : {1, 2, 4, 8, 16}) {
-    for (const int context : {100, 1500}) {
-      EXPECT_NEAR(belief.seconds(load_of(rows, context)) / truth.seconds(load_of(rows, context)), 1, 0.1) << rows;
+TEST_P(Controlled, IsWithinFivePercentOfTheBestFixedChain) {
+  const Measure whole_reply = speed_between(1, 400);
+  for (const int clients : client_counts()) {
+    for (const double rate : {0.4, 0.6, 0.8, 0.93}) {
+      Trial trial{GetParam(), clients, 400, {{0, rate}}};
+      double best = 0;
+      for (const int chain : {kPlain, 1, 2, 3, 4, 6, 8, 12}) {
+        trial.chain = chain;
+        best = std::max(best, mean(trial, whole_reply));
+      }
+      trial.chain = 0;
+      for (const double noise : {0.05, 0.2}) {
+        trial.noise = noise;
+        EXPECT_GE(mean(trial, whole_reply) / best, 0.95)
+            << "rate " << rate << ", noise " << noise << ", clients " << clients;
+      }
     }
   }
-  const double before = belief.seconds(load_of(4, 100));
-  belief.observe(load_of(4, 100), 1000 * before);
-  EXPECT_LT(belief.seconds(load_of(4, 100)), 1.15 * before) << "one stalled pass says little";
 }
 
-TEST(CostModel, NoiseOnSmallPassesDoesNotMoveTheLargeOnes) {
-  const CostModel truth = kFlat.costs();
-  CostModel belief = truth;
-  Random random(2);
-  for (int i = 0; i < 20000; ++i) {
-    const PassLoad load = load_of(random.between(1, 8), 100);
-    belief.observe(load, truth.seconds(load) * (0.8 + 0.4 * random.uniform()));
+INSTANTIATE_TEST_SUITE_P(Machines, Controlled, ::testing::ValuesIn(kMachines),
+                         [](const auto& test) { return std::string(test.param.name); });
+
+TEST(Controller, TheMeasureNoticesAFixedChainOfUselessGuesses) {
+  EXPECT_LT(request_speeds({kFlat, 1, 256, {{0, 0.0}}, 4}).front(), 0.8);
+}
+
+TEST(Controller, AShortReplyToALongPromptCostsAtMostThreePercent) {
+  for (Machine machine : kMachines) {
+    machine.prompt = 2000;
+    for (const double rate : {0.0, kGood}) {
+      for (const double speed :
+           request_speeds({.machine = machine, .reply = 16, .rates = {{0, rate}}, .requests = 4})) {
+        EXPECT_GE(speed, 0.97) << machine.name << ", rate " << rate;
+      }
+    }
   }
-  const auto steepness = [](const CostModel& costs) {
-    return costs.seconds(load_of(24, 100)) / costs.seconds(load_of(4, 100));
+}
+
+TEST(Controller, DraftingStopsAndResumesWithin64Tokens) {
+  const Trial trial{kFlat, 1, 600, {{0, kGood}, {200, 0.0}, {400, kGood}}};
+  const double plain = mean({.machine = kFlat, .reply = 600, .chain = kPlain}, speed_between(264, 400));
+  EXPECT_GT(mean(trial, speed_between(136, 200)) / plain, 1.8);
+  EXPECT_GT(mean(trial, speed_between(264, 390)) / plain, 0.93);
+  EXPECT_GT(mean(trial, speed_between(464, 528)) / plain, 1.8);
+}
+
+TEST(Controller, ALongPromptIsReadByItsTailAndLaterWhole) {
+  Machine machine = kFlat;
+  machine.prompt = 1000;
+  const auto tokens_read = [&](int reply, double rate) {
+    Process process({machine, 1, reply, {{0, rate}}});
+    process.request_seconds();
+    return process.last_stats().draft_read_tokens;
   };
-  EXPECT_NEAR(steepness(belief) / steepness(truth), 1, 0.1);
+  EXPECT_LT(tokens_read(40, kGood), 500);
+  EXPECT_GT(tokens_read(1200, kGood), 1000);
+  EXPECT_LT(tokens_read(100, 0), 500);
 }
 
-TEST(CostModel, RoundTrips) {
-  CostModel costs = kSteep.costs();
-  costs.observe(load_of(3, 50), 0.2);
-  costs.observe_reading(100, 0, 1);
-  const CostModel parsed = CostModel::parse(costs.serialise()).value_or(kFlat.costs());
-  for (const int rows : {1, 5, 32, 100}) {
-    EXPECT_NEAR(parsed.seconds(load_of(rows, 700)) / costs.seconds(load_of(rows, 700)), 1, 1e-4);
-    EXPECT_NEAR(parsed.reading_seconds(rows, 700) / costs.reading_seconds(rows, 700), 1, 1e-4);
-  }
-}
-
-TEST(CostModel, RefusesDamagedText) {
-  const std::string text = kFlat.costs().serialise();
-  const std::string rest = text.substr(text.find(' '));
-  for (const std::string& damaged : {std::string(), text.substr(0, text.rfind(' ')), "x" + rest, "0" + rest,
-                                     "-1" + rest, "nan" + rest, "inf" + rest, "1e300" + rest, text + "x"}) {
-    EXPECT_FALSE(CostModel::parse(damaged).has_value()) << damaged;
-  }
+// Over the whole context, a step of this draft would cost more than a pass of the target.
+TEST(Controller, ADraftIsPricedAtTheContextThatItReads) {
+  Machine machine = kFlat;
+  machine.prompt = 32768;
+  Trial trial{machine, 1, 300};
+  trial.prepare = [](sim::Scenario& scenario) {
+    scenario.target.costs.per_cached = scenario.target.costs.per_attended = 0;
+    scenario.draft->costs.per_cached = kFlat.pass / 20000;
+  };
+  const double automatic = mean(trial, speed_between(1, 300));
+  trial.chain = kPlain;
+  EXPECT_GT(automatic / mean(trial, speed_between(1, 300)), 1.8);
 }
 
 }  // namespace

@@ -3,14 +3,12 @@
 
 #include <gtest/gtest.h>
 
-#include "draft/replay.h"
-#include "support/random.h"
-#include "support/rig.h"
+#include "core/simulated_machine.h"
+#include "simulate/simulation.h"
 
 namespace brinco::testing {
 namespace {
 
-constexpr int kVocab = 1000;
 constexpr int kPrompt = 10;
 constexpr int kReply = 2000;
 constexpr double kPass = 0.05;
@@ -34,7 +32,7 @@ class Guesser final : public CustomDrafter {
     const auto next = text_.begin() + std::ssize(request.tokens);
     const Branch right{{next, next + std::min(7, request.max_depth)}};
     Branch wrong = right;
-    for (Token& token : wrong.tokens) token = (token + 1) % kVocab;
+    for (Token& token : wrong.tokens) token = token == 1 ? 2 : 1;  // ids that no text holds
     if (written < habit_.right_from || written >= habit_.right_until) return {wrong};
     return habit_.decoy ? std::vector{wrong, right} : std::vector{right};
   }
@@ -46,17 +44,13 @@ class Guesser final : public CustomDrafter {
 };
 
 double speedup(Habit habit) {
-  Random random(1);
-  std::vector<Token> text(kPrompt + kReply);
-  for (Token& token : text) token = static_cast<Token>(random.uniform() * kVocab);
-  const CostModel costs = linear_costs(kPass, 0.03 * kPass);
-  FakeClock clock;
-  Speculator speculator(costs, clock);
-  speculator.add(adapt_drafter(std::make_shared<Guesser>(text, habit, clock), 0, kVocab, clock));
-  ReplayRequest request{.tokens = text, .prompt_size = kPrompt, .max_tokens = kReply, .vocab = kVocab};
-  const double plain = replay(request, speculator, costs, clock).decode_seconds;
-  request.drafters = 1;
-  return plain / replay(request, speculator, costs, clock).decode_seconds;
+  const std::vector<sim::Text> texts = {sim::invent_text(kPrompt, kReply, 0)};
+  sim::Simulation simulation({.texts = texts, .target = {stand_in_shape(), CostModel::linear(kPass, 0.03 * kPass)}});
+  const auto guesser = std::make_shared<Guesser>(simulation.script().text(0).tokens, habit, simulation.clock());
+  simulation.speculator().add(adapt_drafter(guesser, 0, simulation.script().vocab()));
+  const sim::Ending& request = simulation.submit(0, 0);
+  while (!request.ended) simulation.step();
+  return (kReply - 1) * kPass / request.result.stats.decode_seconds;
 }
 
 TEST(CustomDrafter, AWrongOneCostsLittleHoweverSlow) {

@@ -92,29 +92,26 @@ TEST(Encoder, ADraftReadsNoMoreThanItsWindowAndKeepsWhatItHasEncoded) {
   Runner runner(*backend, *model, {.pages = 32, .idle_pages = 32});
   ModelDrafter drafter(runner, TokenMap(kT5.shape.vocab, kT5.shape.vocab));
   const std::vector<Token> text = random_tokens(300, kT5.shape.vocab, 1);
-  Draft draft;
-  draft.prompt_size = 200;
-  draft.most_tokens = 300;
-  draft.tokens = std::span(text).first(204);
-  EXPECT_EQ(drafter.backlog(draft).next, Drafter::kNothingRead);
-  EXPECT_EQ(drafter.backlog(draft).whole, 205) << "the input, the start token and the reply";
+  RequestView request{.tokens = std::span(text).first(204), .prompt_size = 200, .max_size = 300};
+  EXPECT_EQ(drafter.backlog(request).current.size, 0);
+  EXPECT_EQ(drafter.backlog(request).whole.unread, 205) << "the input, the start token and the reply";
   const auto encoded = [&](int window) {
-    draft.prompt_tokens_read = 0;
-    EXPECT_TRUE(drafter.read(draft, window));
+    const Drafter::ReadResult read = drafter.read(request, window);
+    EXPECT_TRUE(read.ready);
+    EXPECT_EQ(read.notice, "");
     drafter.check_pages();
-    return draft.prompt_tokens_read;
+    return read.prompt_tokens;
   };
   EXPECT_EQ(encoded(48), 44);
-  EXPECT_EQ(drafter.backlog(draft).next, 5);
-  EXPECT_EQ(drafter.backlog(draft).whole, 205);
+  EXPECT_EQ(drafter.backlog(request).current.unread, 5);
+  EXPECT_EQ(drafter.backlog(request).whole.unread, 205);
   EXPECT_EQ(encoded(Drafter::kGoOn), 0);
-  draft.tokens = text;
+  request.tokens = text;
   EXPECT_EQ(encoded(12), 0);
-  EXPECT_EQ(drafter.backlog(draft).next, 7);
+  EXPECT_EQ(drafter.backlog(request).current.unread, 7);
   EXPECT_EQ(encoded(Drafter::kWhole), 200);
-  EXPECT_EQ(drafter.backlog(draft).whole, 1);
-  EXPECT_EQ(draft.fallback, "");
-  drafter.release(draft);
+  EXPECT_EQ(drafter.backlog(request).whole.unread, 1);
+  drafter.release(request);
 }
 
 TEST(Encoder, AReplyStartsWithoutASpace) {

@@ -323,32 +323,32 @@ TEST(Drafters, TheNextTurnGoesOnInTheDraftsWindow) {
   Runner runner(*backend, *model, {.pages = 32, .idle_pages = 32});
   ModelDrafter drafter(runner, TokenMap(tiny.shape.vocab, tiny.shape.vocab));
   const auto turn = [&](std::span<const Token> tokens, int window) {
-    Draft draft;
-    draft.tokens = tokens;
-    draft.prompt_size = draft.most_tokens = draft.size();
-    const Drafter::Backlog backlog = drafter.backlog(draft);
-    EXPECT_TRUE(drafter.read(draft, window));
-    drafter.release(draft);
-    return std::pair{backlog.next, draft.prompt_tokens_read};
+    const auto size = static_cast<int>(tokens.size());
+    const RequestView request{.tokens = tokens, .prompt_size = size, .max_size = size};
+    const Drafter::Backlog backlog = drafter.backlog(request);
+    const Drafter::ReadResult read = drafter.read(request, window);
+    EXPECT_TRUE(read.ready);
+    drafter.release(request);
+    return std::tuple{backlog.current.size, backlog.current.unread, read.prompt_tokens};
   };
   const std::vector<Token> text = random_tokens(200, tiny.shape.vocab, 1);
-  EXPECT_EQ(turn(std::span(text).first(150), 60), std::pair(Drafter::kNothingRead, 64));
-  EXPECT_EQ(turn(text, Drafter::kGoOn), std::pair(51, 51));
-  EXPECT_EQ(turn(random_tokens(200, tiny.shape.vocab, 2), 60).first, Drafter::kNothingRead);
+  EXPECT_EQ(turn(std::span(text).first(150), 60), std::tuple(0, 0, 64));
+  EXPECT_EQ(turn(text, Drafter::kGoOn), std::tuple(114, 51, 51));
+  EXPECT_EQ(turn(random_tokens(200, tiny.shape.vocab, 2), 60), std::tuple(0, 0, 64));
 }
 
 class ThrowingDrafter final : public Drafter {
  public:
   ThrowingDrafter(std::string where, int& throws) : where_(std::move(where)), throws_(throws) {}
-  std::string_view name() const override { return "throwing"; }
-  Backlog backlog(const Draft&) override { return reach("backlog"), Backlog{1, 1}; }
-  bool read(Draft&, int) override { return reach("read"), true; }
+  DrafterTraits traits() const override { return {.name = "throwing", .cost = DrafterCost::kModel}; }
+  Backlog backlog(const RequestView&) override { return reach("backlog"), Backlog{{1, 1}, {1, 1}}; }
+  ReadResult read(const RequestView&, int) override { return reach("read"), ReadResult{}; }
   void propose(std::span<Draft* const> drafts, int slot) override {
     for (Draft* draft : drafts) draft->tree.vote(draft->frontier[0], 1, slot, 0.9F);
     reach("propose");
   }
   void observe(const Draft&, std::span<const Token>) override { reach("observe"); }
-  void release(const Draft&) override { reach("release"); }
+  void release(const RequestView&) override { reach("release"); }
 
  private:
   void reach(std::string_view method) {
@@ -366,7 +366,7 @@ TEST_P(Throwing, CostsOnlyTime) {
     if (where == "backlog" && chain > 0) continue;  // only the controller asks for it
     int throws = 0;
     Rig rig(make_cpu_backend(1), {});
-    rig.add_drafter(std::make_unique<ThrowingDrafter>(where, throws), linear_costs(1e-3, 1e-5));
+    rig.add_drafter(std::make_unique<ThrowingDrafter>(where, throws), CostModel::linear(1e-3, 1e-5));
     const Job job = make_job({1, 2, 3}, 30, chain);
     Transcript guessed;
     rig.core().submit(job, guessed);

@@ -167,8 +167,9 @@ TEST(Load, GuessesGiveWayAsLoadRisesAndTheResultSaysSo) {
     Rig rig(make_cpu_backend(1), model, {.pages = 200, .row_cost = 0.1});
     std::vector<Job> jobs(clients, make_job(random_tokens(8, 67, 1), 60));
     const std::vector<Token> truth = run_plain(model, jobs[0]).all_tokens();
-    const Truth known = [&](const Draft&) { return std::span<const Token>(truth); };
-    rig.add_drafter(make_scripted_drafter(Guessing::kHalfWrong, known, model.shape.vocab), linear_costs(0.02, 0.05));
+    const Truth known = [&](const RequestView&) { return std::span<const Token>(truth); };
+    rig.add_drafter(make_scripted_drafter(Guessing::kHalfWrong, known, model.shape.vocab, 0, DrafterCost::kModel),
+                    CostModel::linear(0.02, 0.05));
     return run_together(rig, jobs).back().result;
   };
   const Result alone = run(1);
@@ -185,8 +186,9 @@ TEST(Load, GuessesGiveWayToPromptsThatWaitButNotToOneThatIsBeingRead) {
   const std::vector<Token> truth = run_plain(model, job).all_tokens();
   const auto drafted_beside = [&](int prompts) {
     Rig rig(make_cpu_backend(1), model, {.pages = 200, .row_cost = 0.05});
-    const Truth known = [&](const Draft&) { return std::span<const Token>(truth); };
-    rig.add_drafter(make_scripted_drafter(Guessing::kHalfWrong, known, model.shape.vocab), linear_costs(0.02, 0.05));
+    const Truth known = [&](const RequestView&) { return std::span<const Token>(truth); };
+    rig.add_drafter(make_scripted_drafter(Guessing::kHalfWrong, known, model.shape.vocab, 0, DrafterCost::kModel),
+                    CostModel::linear(0.02, 0.05));
     Transcript reply;
     std::vector<Transcript> readers(prompts);
     rig.core().submit(job, reply);

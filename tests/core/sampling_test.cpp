@@ -161,7 +161,7 @@ TEST(Noise, NeverLiftsAStrayTokenOverADominantOne) {
 class FixedDrafter final : public Drafter {
  public:
   explicit FixedDrafter(bool honest) : honest_(honest) {}
-  std::string_view name() const override { return "fixed"; }
+  DrafterTraits traits() const override { return {.name = "fixed"}; }
 
   void propose(std::span<Draft* const> drafts, int slot) override {
     for (Draft* draft : drafts) {
@@ -170,7 +170,7 @@ class FixedDrafter final : public Drafter {
       for (Token token = 0; token < 8; ++token) all[token] = {token, -0.05F * static_cast<float>(token)};
       std::vector<Candidate> cut = all;
       std::vector<TokenChance>& q = draft->proposals[draft->tree[node].depth];
-      const Sampler::Fork fork(*draft->sampler, draft->tree.path(node));
+      const Sampler::Fork fork(*draft->request.sampler, draft->tree.path(node));
       const Token token = fork.draw(fork.process(cut), q);
       if (!honest_) fork.draw(all, q);
       draft->tree.vote(node, token, slot, 1);

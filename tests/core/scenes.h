@@ -33,7 +33,7 @@ inline Transcript run_guessed(const TinyModel& model, Job job, const std::vector
                               Guessing guessing = Guessing::kPerfect, RigOptions options = {}) {
   Rig rig(make_cpu_backend(1), model, std::move(options));
   rig.add_drafter(make_scripted_drafter(
-      guessing, [&](const Draft&) { return std::span<const Token>(truth); }, model.shape.vocab));
+      guessing, [&](const RequestView&) { return std::span<const Token>(truth); }, model.shape.vocab));
   return rig.run(std::move(job));
 }
 

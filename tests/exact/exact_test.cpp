@@ -90,8 +90,8 @@ std::deque<Arrival> random_arrivals(const TinyModel& model, const RigOptions& op
 
 // Returns whether a draft model is bridged through text.
 bool add_drafters(Rig& rig, const TinyModel& model, const std::deque<Arrival>& arrivals, int context, Random& random) {
-  const Truth truth = [&arrivals](const Draft& draft) -> std::span<const Token> {
-    return arrivals[draft.sampler->settings().seed].truth;
+  const Truth truth = [&arrivals](const RequestView& request) -> std::span<const Token> {
+    return arrivals[request.sampler->settings().seed].truth;
   };
   const bool with_model = random.chance(0.5);
   const bool bridged = with_model && model.family != "t5" && random.chance(0.4);

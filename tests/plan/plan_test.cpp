@@ -3,10 +3,10 @@
 #include <gtest/gtest.h>
 
 #include "plan/forecast.h"
-#include "plan/stand_in.h"
 #include "plan/stopwatch.h"
 #include "plan/textbook.h"
 #include "plan/verdict.h"
+#include "simulate/stand_in.h"
 
 namespace brinco::plan {
 namespace {
@@ -26,9 +26,9 @@ const ModelShape kShape{.layers = 8,
                                  .cache_bytes_per_token = 8192}};
 
 // A pass takes `first` seconds, or `per_row` for each row if that is longer.
-PassCosts flat_costs(double first, double per_row) {
-  PassCosts costs{.per_cached = 1e-12, .per_attended = 1e-12};
-  for (const int rows : kCurveRows) costs.curve[rows] = std::max(first, per_row * rows);
+CostModel flat_costs(double first, double per_row) {
+  CostModel costs{.per_cached = 1e-12, .per_attended = 1e-12};
+  for (int i = 0; i < CostModel::kPoints; ++i) costs.curve[i] = std::max(first, per_row * CostModel::kRows[i]);
   return costs;
 }
 
@@ -39,7 +39,7 @@ std::vector<Text> some_texts(int count, int prompt_size, int reply_size) {
   return texts;
 }
 
-double decode_seconds(const Scene& scene) {
+double decode_seconds(const Scenario& scene) {
   double seconds = 0;
   for (const Stats& stats : simulate_alone(scene)) seconds += stats.decode_seconds;
   return seconds;
@@ -63,7 +63,7 @@ TEST(Textbook, GuessesOnlyIfAcceptanceExceedsTheCostRatio) {
 TEST(Simulator, ChargesPlainDecodingItsPasses) {
   std::vector<Text> texts = some_texts(2, 64, 11);
   texts[1].max_tokens = 100;  // so it came to a stop
-  Scene scene{.texts = texts, .target = {kShape, flat_costs(0.1, 0.01)}};
+  Scenario scene{.texts = texts, .target = {kShape, flat_costs(0.1, 0.01)}};
   for (const Stats& stats : simulate_alone(scene)) {
     EXPECT_NEAR(stats.first_token_seconds, 0.64, 1e-6);
     EXPECT_NEAR(stats.decode_seconds, 1, 1e-6);
@@ -78,7 +78,7 @@ TEST(Simulator, ChargesPlainDecodingItsPasses) {
 
 TEST(Simulator, GainsWithAcceptanceAndLosesLittleWithout) {
   const std::vector<Text> texts = some_texts(8, 30, 100);
-  Scene scene{.texts = texts, .target = {kShape, flat_costs(0.1, 0.01)}};
+  Scenario scene{.texts = texts, .target = {kShape, flat_costs(0.1, 0.01)}};
   const double plain = decode_seconds(scene);
   scene.draft = {kShape, flat_costs(0.01, 0.001)};
   const auto speedup = [&](double acceptance) {
@@ -95,7 +95,7 @@ TEST(Simulator, GainsWithAcceptanceAndLosesLittleWithout) {
 TEST(Simulator, ADraftThatCannotAffordThePromptGuessesFromItsTail) {
   const std::vector<Text> texts = some_texts(4, 2000, 40);
   Score score = assume_guesses(texts, 0.9);
-  Scene scene{.texts = texts, .target = {kShape, flat_costs(0.1, 0.01)}, .score = &score};
+  Scenario scene{.texts = texts, .target = {kShape, flat_costs(0.1, 0.01)}, .score = &score};
   const auto loss_from_a_useless_tail = [&](double per_row) {
     scene.draft = {kShape, flat_costs(4 * per_row, per_row)};
     score.tail_guesses.clear();
@@ -109,7 +109,7 @@ TEST(Simulator, ADraftThatCannotAffordThePromptGuessesFromItsTail) {
 
 TEST(Simulator, SharesPassesUntilArithmeticIsTheLimit) {
   const std::vector<Text> texts = some_texts(4, 1, 200);
-  const Scene scene{.texts = texts, .target = {kShape, flat_costs(0.08, 0.01)}};
+  const Scenario scene{.texts = texts, .target = {kShape, flat_costs(0.08, 0.01)}};
   EXPECT_NEAR(simulate_clients(scene, 1).tokens_per_second, 12.5, 0.2);
   EXPECT_NEAR(simulate_clients(scene, 4).tokens_per_second, 50, 1);
   EXPECT_NEAR(simulate_clients(scene, 16).tokens_per_second, 100, 2);
@@ -117,7 +117,7 @@ TEST(Simulator, SharesPassesUntilArithmeticIsTheLimit) {
 
 TEST(Simulator, RepeatedTextsAreNotRememberedAndASmallCacheSlows) {
   const std::vector<Text> texts = some_texts(1, 100, 100);
-  Scene scene{.texts = texts, .target = {kShape, flat_costs(0.1, 0.001)}};
+  Scenario scene{.texts = texts, .target = {kShape, flat_costs(0.1, 0.001)}};
   const double plain = simulate_clients(scene, 8).tokens_per_second;
   scene.lookup = true;
   EXPECT_NEAR(simulate_clients(scene, 8).tokens_per_second / plain, 1, 0.05);
@@ -127,7 +127,7 @@ TEST(Simulator, RepeatedTextsAreNotRememberedAndASmallCacheSlows) {
 
 TEST(Fleet, IsTheFewestReplicasThatMeetTheLatency) {
   const std::vector<Text> texts = some_texts(2, 1, 10);
-  const Scene scene{.texts = texts, .target = {kShape, flat_costs(0.1, 0.1)}};  // a second a request, however shared
+  const Scenario scene{.texts = texts, .target = {kShape, flat_costs(0.1, 0.1)}};  // a second a request, however shared
   EXPECT_EQ(size_fleet(scene, {.rate = 9.5, .latency = 1000}, 1).replicas, 10);
   const int replicas = size_fleet(scene, {.rate = 9.5, .latency = 3}, 1).replicas.value_or(0);
   EXPECT_LE(simulate_arrivals(scene, 9.5 / replicas), 3);
@@ -139,18 +139,19 @@ TEST(Fleet, IsTheFewestReplicasThatMeetTheLatency) {
 
 TEST(Stopwatch, FindsTheCostsThatWereCharged) {
   const Description model{.shape = kShape, .parameters = 8644608, .weight_bytes = 9184896, .kv_bytes_per_token = 8192};
-  PassCosts truth = ideal_costs(model, {1e9, 3e10});
+  CostModel truth = ideal_costs(model, {1e9, 3e10});
   truth.per_cached *= 2;
   truth.per_attended /= 2;
   const std::vector<Text> texts = some_texts(1, 1, 2);
   const Script script(texts, nullptr);
   FakeClock clock;
-  StandIn stand_in(StandIn::Role::kDraft, kShape, truth, script, 512, clock);
+  const SimulatedModel simulated{kShape, truth};
+  StandIn stand_in(StandIn::Role::kDraft, simulated, script, 512, clock);
   Stopwatch watch(stand_in.backend(), stand_in.runner(), model, 200, clock);
-  watch.time_steps(std::span(kCurveRows).first(kCurveRows.size() - 1));
+  watch.time_steps(std::span(CostModel::kRows).first(CostModel::kRows.size() - 1));
   watch.time_reading();
   watch.time_context();
-  const PassCosts found = watch.costs();
+  const CostModel found = watch.costs();
   for (const int rows : {1, 3, 16, 100}) {
     for (const int depth : {0, 200, 2000}) {
       EXPECT_NEAR(found.step_seconds(rows, depth) / truth.step_seconds(rows, depth), 1, 0.02) << rows << " " << depth;

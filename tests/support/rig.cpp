@@ -27,22 +27,24 @@ std::vector<std::string> numbered_pieces(int vocab) {
 
 class ScriptedDrafter final : public Drafter {
  public:
-  ScriptedDrafter(Guessing guessing, Truth truth, int vocab, std::uint64_t seed)
-      : guessing_(guessing), truth_(std::move(truth)), vocab_(vocab), random_(seed) {}
+  ScriptedDrafter(Guessing guessing, Truth truth, int vocab, std::uint64_t seed, DrafterCost cost)
+      : guessing_(guessing), truth_(std::move(truth)), vocab_(vocab), random_(seed), cost_(cost) {}
 
-  std::string_view name() const override { return "scripted"; }
+  DrafterTraits traits() const override { return {"scripted", {.model = true}, cost_}; }
+  Backlog backlog(const RequestView& request) override { return {{request.size(), 1}, {request.size(), 1}}; }
 
   void propose(std::span<Draft* const> drafts, int slot) override {
     for (Draft* draft : drafts) {
       if (draft->frontier.front() != TokenTree::kRoot) continue;
-      const std::span<const Token> truth = truth_(*draft);
-      const int depth = std::min(draft->max_depth, draft->chain > 0 ? draft->chain : random_.between(1, 20));
+      const std::span<const Token> truth = truth_(draft->request);
+      const int depth =
+          std::min(draft->max_depth, draft->request.chain > 0 ? draft->request.chain : random_.between(1, 20));
       int node = TokenTree::kRoot;
       for (int i = 0; i < depth && node != TokenTree::kNone; ++i) {
-        const Token right = draft->size() + i < std::ssize(truth) ? truth[draft->size() + i] : 0;
+        const Token right = draft->request.size() + i < std::ssize(truth) ? truth[draft->request.size() + i] : 0;
         if (guessing_ == Guessing::kAmongSiblings) add_wrong_branches(draft->tree, node, right, slot);
         const bool wrong = guessing_ == Guessing::kGarbage || (guessing_ == Guessing::kHalfWrong && 2 * i >= depth);
-        const bool invalid = guessing_ == Guessing::kGarbage && draft->chain == 0 && random_.chance(0.1);
+        const bool invalid = guessing_ == Guessing::kGarbage && draft->request.chain == 0 && random_.chance(0.1);
         const Token token = invalid ? random_.one_of({-1, vocab_}) : (wrong ? other_than(right) : right);
         node = draft->tree.vote(node, token, slot, guessing_ == Guessing::kAmongSiblings ? 0.6F : 0.95F);
       }
@@ -65,6 +67,7 @@ class ScriptedDrafter final : public Drafter {
   Truth truth_;
   int vocab_;
   Random random_;
+  DrafterCost cost_;
 };
 
 }  // namespace
@@ -94,14 +97,9 @@ std::string first_difference(const Transcript& expected, const Transcript& actua
   return {};
 }
 
-std::unique_ptr<Drafter> make_scripted_drafter(Guessing guessing, Truth truth, int vocab, std::uint64_t seed) {
-  return std::make_unique<ScriptedDrafter>(guessing, std::move(truth), vocab, seed);
-}
-
-CostModel linear_costs(double first_row, double per_row) {
-  CostModel::Curve curve;
-  for (std::size_t i = 0; i < curve.size(); ++i) curve[i] = first_row + per_row * (CostModel::kKnots[i] - 1);
-  return {curve, first_row * 1e-9, first_row * 1e-9};
+std::unique_ptr<Drafter> make_scripted_drafter(Guessing guessing, Truth truth, int vocab, std::uint64_t seed,
+                                               DrafterCost cost) {
+  return std::make_unique<ScriptedDrafter>(guessing, std::move(truth), vocab, seed, cost);
 }
 
 Rig::Rig(std::unique_ptr<Backend> backend, const TinyModel& model, RigOptions options)
@@ -110,7 +108,7 @@ Rig::Rig(std::unique_ptr<Backend> backend, const TinyModel& model, RigOptions op
       model_(model.load(*backend_)),
       target_(*backend_, *model_, {options_.kv, options_.pages, options_.pages / 2, options_.max_rows}),
       vocabulary_(options_.pieces.empty() ? numbered_pieces(model.shape.vocab) : options_.pieces),
-      speculator_(linear_costs(1, options_.row_cost), clock_) {}
+      speculator_(CostModel::linear(1, options_.row_cost), clock_) {}
 
 Runner& Rig::load_draft(const TinyModel& model, int pages) {
   draft_model_ = model.load(*backend_);
@@ -121,7 +119,7 @@ void Rig::add_draft_model(const TinyModel& model, int pages) {
   auto drafter =
       std::make_unique<ModelDrafter>(load_draft(model, pages), TokenMap(model_->shape().vocab, model.shape.vocab));
   model_drafter_ = drafter.get();
-  speculator_.add(std::move(drafter), linear_costs(1e-3, 1e-5));
+  speculator_.add(std::move(drafter), CostModel::linear(1e-3, 1e-5));
 }
 
 const ToyTokenizer& Rig::add_bridged_draft(const TinyModel& model, int step, bool adds_space, int pages) {
@@ -132,7 +130,7 @@ const ToyTokenizer& Rig::add_bridged_draft(const TinyModel& model, int step, boo
   });
   auto drafter = std::make_unique<BridgeDrafter>(load_draft(model, pages), Bridge{target, draft_tokenizer_->codec()});
   model_drafter_ = &drafter->model();
-  speculator_.add(std::move(drafter), linear_costs(1e-3, 1e-5));
+  speculator_.add(std::move(drafter), CostModel::linear(1e-3, 1e-5));
   return *draft_tokenizer_;
 }
 

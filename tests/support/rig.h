@@ -54,12 +54,10 @@ enum class Guessing {
   kHalfWrong,      // a chain whose second half is wrong
 };
 
-// Guesses from the true text of a draft's request, prompt included.
-using Truth = std::function<std::span<const Token>(const Draft&)>;
-std::unique_ptr<Drafter> make_scripted_drafter(Guessing guessing, Truth truth, int vocab, std::uint64_t seed = 0);
-
-// A pass takes `first_row` seconds, and each further row adds `per_row`.
-CostModel linear_costs(double first_row, double per_row);
+// Guesses from the true text of a request, prompt included.
+using Truth = std::function<std::span<const Token>(const RequestView&)>;
+std::unique_ptr<Drafter> make_scripted_drafter(Guessing guessing, Truth truth, int vocab, std::uint64_t seed = 0,
+                                               DrafterCost cost = DrafterCost::kNegligible);
 
 struct RigOptions {
   int context = 0;  // 0 for the model's

@@ -1,4 +1,4 @@
-#include "draft/pass_timer.h"
+#include "cost/pass_timer.h"
 
 #include <algorithm>
 #include <limits>
@@ -81,9 +81,8 @@ Curves time_curves(Runner& runner, int depth, int limit, int rounds, const Clock
 CostModel measure_costs(Runner& runner, const WeightTotals& weights, double budget, const Clock& clock) {
   constexpr int kRounds = 3;
   // The first few outline the whole curve, since a large model gets no further.
-  constexpr decltype(CostModel::kKnots) kTimingOrder = {1, 8, 4, 16, 6, 2, 12, 32, 24};
-  static_assert(std::ranges::is_permutation(kTimingOrder, CostModel::kKnots));
-  const auto& knots = CostModel::kKnots;
+  constexpr std::array kTimingOrder = {1, 8, 4, 16, 6, 2, 12, 32, 24};
+  const auto& knots = CostModel::kRows;
   const ModelShape& shape = runner.shape();
   const double deadline = clock.now() + budget;
   Context empty(runner, 0);
@@ -106,7 +105,10 @@ CostModel measure_costs(Runner& runner, const WeightTotals& weights, double budg
   const double key_share = shape.work.cache_bytes_per_token / (in_pass * weights.bytes);
   const double work_share = shape.work.attention_operations / 2 / (in_pass * weights.parameters);
   const double slowdown = weights.bytes < 3 * weights.parameters / 2 ? 3 : 1;
-  CostModel costs(curve, curve[0] * key_share, curve.back() / knots.back() * work_share * slowdown / 2);
+  CostModel costs{.curve = curve,
+                  .output_share = shape.work.skipped_parameters / shape.work.row_parameters,
+                  .per_cached = curve[0] * key_share,
+                  .per_attended = curve.back() / knots.back() * work_share * slowdown / 2};
   if (shape.has_encoder()) {
     // An encoder's rows are not the decoder's, so their cost does not follow from the curve.
     constexpr int kTokens = 64;
@@ -117,7 +119,7 @@ CostModel measure_costs(Runner& runner, const WeightTotals& weights, double budg
       const Context source(runner, kTokens);
       least = std::min(least, clock.now() - start);
     }
-    costs.set_reading(kTokens, least);
+    costs.encoder_per_token = least / kTokens;
   }
   return costs;
 }

@@ -4,21 +4,9 @@
 #include <functional>
 
 #include "engine/engine_core.h"
-#include "plan/texts.h"
+#include "simulate/simulation.h"
 
-namespace brinco::plan {
-
-// Hears only of a job's end.
-struct Ending final : Listener {
-  void on_token(const Emitted& /*emitted*/) override { ++tokens; }
-  void on_finish(Result finished) override { result = std::move(finished), ended = true; }
-  void on_error(const std::string& message) override { error = message, ended = true; }
-
-  int tokens = 0;
-  Result result;
-  std::string error;
-  bool ended = false;
-};
+namespace brinco::sim {
 
 // Runs the jobs, many to a pass. `on_step` gets the tokens written and the jobs ended so far. Throws if a job fails.
 std::vector<Result> run_jobs(EngineCore& core, std::span<const Job> jobs,
@@ -37,4 +25,4 @@ struct Reading {
 void score_text(Drafter& drafter, const ModelShape& target, std::span<const Text> texts, int number, Reading reading,
                 Score& score, const std::function<void(int asked)>& on_step);
 
-}  // namespace brinco::plan
+}  // namespace brinco::sim

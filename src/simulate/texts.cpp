@@ -1,4 +1,4 @@
-#include "plan/texts.h"
+#include "simulate/texts.h"
 
 #include <algorithm>
 #include <array>
@@ -7,7 +7,7 @@
 
 #include "base/hash.h"
 
-namespace brinco::plan {
+namespace brinco::sim {
 namespace {
 
 constexpr int kInventedVocab = 256;
@@ -132,4 +132,4 @@ Text invent_text(int prompt_size, int reply_size, int number) {
   return text;
 }
 
-}  // namespace brinco::plan
+}  // namespace brinco::sim

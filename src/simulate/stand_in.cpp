@@ -1,12 +1,11 @@
-#include "plan/stand_in.h"
+#include "simulate/stand_in.h"
 
 #include <algorithm>
 #include <cmath>
 
-#include "api/memory_plan.h"
 #include "base/hash.h"
 
-namespace brinco::plan {
+namespace brinco::sim {
 
 Script::Script(std::span<const Text> texts, const Score* score) : texts_(texts.begin(), texts.end()) {
   Ids ids;
@@ -61,8 +60,8 @@ const Guesses& Script::guesses(int number, int position, int hidden) const {
 // Where a model keeps a token's keys and values, this keeps the number of the text that the token belongs to.
 class StandIn::Machine final : public Backend, public Model {
  public:
-  Machine(Role role, const ModelShape& shape, const PassCosts& costs, const Script& script, FakeClock& clock)
-      : role_(role), shape_(shape), costs_(costs), script_(script), clock_(clock), logits_(2 * script.vocab()) {
+  Machine(Role role, const SimulatedModel& model, const Script& script, FakeClock& clock)
+      : role_(role), shape_(model.shape), model_(model), script_(script), clock_(clock), logits_(2 * script.vocab()) {
     shape_.vocab = script.vocab();
     shape_.start_token = Script::kEnd;
     logits_[script.vocab()] = 1;
@@ -74,7 +73,9 @@ class StandIn::Machine final : public Backend, public Model {
   Rows forward(const ForwardPass& pass) const override {
     const Batch& batch = pass.batch;
     const auto outputs = static_cast<int>(batch.outputs.size());
-    clock_.advance(costs_.seconds(load_of(batch), outputs) + (role_ == Role::kDraft ? outputs * costs_.per_choice : 0));
+    const double voting = role_ == Role::kDraft ? outputs * model_.costs.per_choice : 0;
+    const double seconds = model_.costs.seconds(load_of(batch));
+    clock_.advance(seconds + voting + (model_.delay ? model_.delay(seconds) : 0));
     if (role_ == Role::kTarget) recite(batch, static_cast<Slots&>(pass.cache.store(0)));
     seen_.clear();
     for (const int row : batch.outputs) {
@@ -84,11 +85,11 @@ class StandIn::Machine final : public Backend, public Model {
   }
 
   void encode(const ForwardPass& /*pass*/, const Source& source, Batch& /*slice*/) const override {
-    clock_.advance(costs_.encoding_seconds(source.size()));
+    clock_.advance(model_.costs.encoding_seconds(source.size()));
   }
 
   std::span<const float> read(Rows /*x*/, int row) override {
-    clock_.advance(costs_.per_choice);
+    clock_.advance(model_.costs.per_choice);
     return std::span(logits_).subspan(shape_.vocab - next_[row], shape_.vocab);
   }
 
@@ -152,7 +153,7 @@ class StandIn::Machine final : public Backend, public Model {
 
   Role role_;
   ModelShape shape_;
-  const PassCosts& costs_;
+  const SimulatedModel& model_;
   const Script& script_;
   FakeClock& clock_;
   std::vector<float> logits_;        // zeros around a one; a window of it puts the one at any id
@@ -160,10 +161,9 @@ class StandIn::Machine final : public Backend, public Model {
   mutable std::vector<int> seen_;    // likewise
 };
 
-StandIn::StandIn(Role role, const ModelShape& shape, const PassCosts& costs, const Script& script, int pages,
-                 FakeClock& clock)
-    : machine_(std::make_unique<Machine>(role, shape, costs, script, clock)),
-      runner_(*machine_, *machine_, {.pages = pages, .idle_pages = pages, .max_rows = kMaxRows}) {}
+StandIn::StandIn(Role role, const SimulatedModel& model, const Script& script, int pages, FakeClock& clock)
+    : machine_(std::make_unique<Machine>(role, model, script, clock)),
+      runner_(*machine_, *machine_, {.pages = pages, .idle_pages = pages, .max_rows = CostModel::kRows.back()}) {}
 
 StandIn::~StandIn() = default;
 
@@ -171,4 +171,4 @@ int StandIn::seen_by(int output) const { return machine_->seen_by(output); }
 
 Backend& StandIn::backend() { return *machine_; }
 
-}  // namespace brinco::plan
+}  // namespace brinco::sim

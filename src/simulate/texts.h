@@ -6,7 +6,7 @@
 
 #include "sample/sampler.h"
 
-namespace brinco::plan {
+namespace brinco::sim {
 
 struct Text {
   std::vector<Token> tokens;  // the prompt, then a reply of at least one token
@@ -55,4 +55,4 @@ Score assume_guesses(std::span<const Text> texts, double acceptance);
 // Stands in for a request to a model that cannot be run.
 Text invent_text(int prompt_size, int reply_size, int number);
 
-}  // namespace brinco::plan
+}  // namespace brinco::sim

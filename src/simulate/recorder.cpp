@@ -1,10 +1,10 @@
-#include "plan/recorder.h"
+#include "simulate/recorder.h"
 
 #include <algorithm>
 
 #include "base/fail.h"
 
-namespace brinco::plan {
+namespace brinco::sim {
 namespace {
 
 // By this many, passes are bound by arithmetic, and more jobs would only take more cache.
@@ -66,18 +66,16 @@ void score_text(Drafter& drafter, const ModelShape& target, std::span<const Text
   const std::span<const Token> tokens = text.tokens;
   Sampler sampler(text.sampling, split_prompt(target, tokens.first(text.prompt_size)).opening, target.vocab);
   sampler.advance(tokens[text.prompt_size]);
-  Draft draft;
-  draft.prompt_size = text.prompt_size;
-  draft.most_tokens = text.size();
-  draft.sampler = &sampler;
+  RequestView request{.prompt_size = text.prompt_size, .max_size = text.size(), .sampler = &sampler};
+  Draft draft(request);
   draft.max_depth = kMaxGuesses;
-  const AtExit release([&] { drafter.release(draft); });
+  const AtExit release([&] { drafter.release(request); });
 
   score.guesses.resize(texts.size());
   std::vector<Guesses>& guesses = score.guesses[number];
   guesses.assign(1, {});
   for (int size = text.prompt_size + 1; size < text.size();) {
-    draft.tokens = tokens.first(size);
+    request.tokens = tokens.first(size);
     draft.tree.reset();
     draft.frontier.assign(1, TokenTree::kRoot);
     const int asked = std::min(reading.stride, text.size() - size);
@@ -86,8 +84,8 @@ void score_text(Drafter& drafter, const ModelShape& target, std::span<const Text
     }
     // A draft whose context has filled has nothing to go on from.
     const bool goes_on =
-        reading.window != Drafter::kWhole && guesses.size() > 1 && drafter.backlog(draft).next != Drafter::kNothingRead;
-    if (!drafter.read(draft, goes_on ? Drafter::kGoOn : reading.window)) {
+        reading.window != Drafter::kWhole && guesses.size() > 1 && drafter.backlog(request).current.size > 0;
+    if (!drafter.read(request, goes_on ? Drafter::kGoOn : reading.window).ready) {
       fail("its cache has no room for ", size, " tokens");
     }
     drafter.propose(std::array{&draft}, kDrafterSlot);
@@ -100,9 +98,9 @@ void score_text(Drafter& drafter, const ModelShape& target, std::span<const Text
       guesses.push_back(std::move(next));
       sampler.advance(tokens[size++]);
     }
-    drafter.observe(draft, tokens.first(size).subspan(draft.size()));
+    drafter.observe(draft, tokens.first(size).subspan(request.size()));
     on_step(asked);
   }
 }
 
-}  // namespace brinco::plan
+}  // namespace brinco::sim

@@ -4,7 +4,7 @@
 #include <map>
 
 #include "base/clock.h"
-#include "draft/cost_model.h"
+#include "cost/cost_model.h"
 #include "model/runner.h"
 #include "model/weights.h"
 

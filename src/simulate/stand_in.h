@@ -1,15 +1,17 @@
 // Models that do no arithmetic. Their passes only advance a fake clock, and the target's logits spell out a known text.
 #pragma once
 
+#include <functional>
+#include <optional>
 #include <unordered_map>
 #include <vector>
 
 #include "base/clock.h"
+#include "cost/cost_model.h"
 #include "model/runner.h"
-#include "plan/pass_costs.h"
-#include "plan/texts.h"
+#include "simulate/texts.h"
 
-namespace brinco::plan {
+namespace brinco::sim {
 
 // Texts in the stand-ins' own ids, of which there are few, so that a row of logits is short. Equal tokens stay equal,
 // with two exceptions. A reply that came to a stop ends in kEnd. And a prompt's last token names its text.
@@ -44,13 +46,19 @@ class Script {
   int vocab_ = 0;
 };
 
+struct SimulatedModel {
+  ModelShape shape;
+  CostModel costs;                              // what its passes truly take
+  std::optional<CostModel> belief;              // what the controller starts from, if that is something else
+  std::function<double(double seconds)> delay;  // if set, what noise adds to a pass of these seconds
+};
+
 class StandIn {
  public:
   // A target is charged for each row of logits that is read, and a draft for each that it makes. All that is given must
   // outlive this.
   enum class Role { kTarget, kDraft };
-  StandIn(Role role, const ModelShape& shape, const PassCosts& costs, const Script& script, int pages,
-          FakeClock& clock);
+  StandIn(Role role, const SimulatedModel& model, const Script& script, int pages, FakeClock& clock);
   ~StandIn();
 
   // How many tokens an output of the last pass had in view, its own included.
@@ -65,4 +73,4 @@ class StandIn {
   Runner runner_;
 };
 
-}  // namespace brinco::plan
+}  // namespace brinco::sim

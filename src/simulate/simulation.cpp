@@ -1,0 +1,89 @@
+#include "simulate/simulation.h"
+
+#include <algorithm>
+
+#include "base/fail.h"
+#include "draft/lookup_drafter.h"
+#include "draft/model_drafter.h"
+
+namespace brinco::sim {
+namespace {
+
+// Pages cost nothing until they are used.
+constexpr int kAmplePages = 1 << 20;
+
+class EmptyVocabulary final : public Vocabulary {
+ public:
+  int size() const override { return 0; }
+  std::string_view bytes(Token /*token*/) const override { return {}; }
+  std::string_view piece(Token /*token*/) const override { return {}; }
+};
+const EmptyVocabulary kNoWords;
+
+int longest_request(std::span<const Text> texts) {
+  int longest = 0;
+  for (const Text& text : texts) longest = std::max(longest, text.prompt_size + text.max_tokens);
+  return longest;
+}
+
+}  // namespace
+
+Simulation::Simulation(Scenario scenario)
+    : scenario_(std::move(scenario)),
+      script_(scenario_.texts, scenario_.score),
+      context_(longest_request(scenario_.texts)),
+      pages_(scenario_.cache_tokens == 0 ? kAmplePages : std::max(scenario_.cache_tokens, context_) / kPageTokens + 2),
+      target_(StandIn::Role::kTarget, target(), script_, pages_, clock_),
+      speculator_(target().belief.value_or(target().costs), clock_) {
+  if (scenario_.draft) {
+    draft_.emplace(StandIn::Role::kDraft, draft(), script_, pages_, clock_);
+    const auto reader = [this](Draft& guesses, int node, int output) { vote(guesses, node, draft_->seen_by(output)); };
+    const TokenMap same_ids(script_.vocab(), script_.vocab());
+    speculator_.add(std::make_unique<ModelDrafter>(draft_->runner(), same_ids, reader),
+                    draft().belief.value_or(draft().costs), scenario_.copy);
+  }
+  if (scenario_.lookup) speculator_.add(make_lookup_drafter());
+  core_.emplace(target_.runner(), speculator_, kNoWords, clock_, CoreOptions{.context = context_});
+}
+
+int Simulation::running() const {
+  const CoreStatus status = core_->status();
+  return status.running + status.waiting;
+}
+
+const Ending& Simulation::submit(int number, double time, std::uint64_t tenant) {
+  const Text& text = script_.text(number);
+  Job job;
+  job.prompt.assign(text.tokens.begin(), text.tokens.begin() + text.prompt_size);
+  job.speculation = scenario_.speculation;
+  job.max_tokens = text.max_tokens;
+  job.eos = {Script::kEnd};
+  job.submitted = time;
+  job.tenant = tenant;
+  core_->submit(std::move(job), requests_.emplace_back());
+  return requests_.back();
+}
+
+void Simulation::step() {
+  const double start = real_clock_.now();
+  core_->step();
+  if (scenario_.own_time) clock_.advance(real_clock_.now() - start);
+  for (; first_open_ < requests_.size() && requests_[first_open_].ended; ++first_open_) {
+    if (const std::string& error = requests_[first_open_].error; !error.empty()) fail("the simulation failed: ", error);
+  }
+}
+
+// One text cannot show what a draft says on a wrong branch. There it says what it does at that depth of the true one.
+void Simulation::vote(Draft& draft, int node, int seen) const {
+  const RequestView& request = draft.request;
+  const int number = script_.named_by(request.tokens[request.prompt_size - 1]);
+  const int size = request.size() + draft.tree[node].depth;
+  const Guesses& guesses = script_.guesses(number, size - request.prompt_size, size - seen);
+  for (const Guess& guess : guesses) {
+    const bool alternative = &guess != guesses.data();
+    if (alternative && !ModelDrafter::worth_a_node(draft, node, guess.confidence)) break;
+    draft.tree.vote(node, guess.token, 0, guess.confidence);
+  }
+}
+
+}  // namespace brinco::sim
