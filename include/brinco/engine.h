@@ -37,6 +37,7 @@ struct EngineOptions {
   bool keep_prefixes = false;  // if those two are 0: idle prefixes may take 100% of the weights' size, not 5%
   std::vector<std::shared_ptr<CustomDrafter>> drafters{};  // at most four, which work beside the built-in ones
   std::function<void()> on_loading{};  // called between tensors; like on_download, it may throw to end the load
+  std::string chat_template{};         // a Jinja file to use in place of the model's template
 };
 
 // One loaded model.
@@ -45,6 +46,7 @@ struct ModelInfo {
   std::string format;  // of its weights in memory, such as "q8_0"
   std::uint64_t weight_bytes = 0;
   std::uint64_t kv_bytes_per_token = 0;
+  std::string name{};  // as EngineOptions gives it, except that the draft "auto" is replaced by its hub name
 };
 
 // Facts about an engine that are fixed when it loads.
