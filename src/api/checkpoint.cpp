@@ -69,7 +69,7 @@ Sampling read_sampling(const ConfigValues& config) {
     } else if (auto* const* number = std::get_if<std::optional<float>*>(&member)) {
       const double value = config.number(option.name);
       if (std::abs(value) > std::numeric_limits<float>::max() || !option.range.contains(static_cast<float>(value))) {
-        config.refuse(option.name, cat("must be ", option.expected(), ", not ", value));
+        config.refuse(option.name, cat("must be ", option.range.text(), ", not ", value));
       }
       **number = static_cast<float>(value);
     }

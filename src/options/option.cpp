@@ -14,13 +14,13 @@ std::string bound_text(double bound) {
   return bound == std::floor(bound) ? cat(static_cast<std::int64_t>(bound)) : cat(bound);
 }
 
-std::string range_text(const Range& range) {
-  if (std::isinf(range.least)) return "of at most " + bound_text(range.most);
-  if (range.excludes_least) return cat("above ", bound_text(range.least), " and at most ", bound_text(range.most));
-  return cat("from ", bound_text(range.least), " to ", bound_text(range.most));
-}
-
 }  // namespace
+
+std::string Range::text() const {
+  if (std::isinf(least)) return "of at most " + bound_text(most);
+  if (excludes_least) return cat("above ", bound_text(least), " and at most ", bound_text(most));
+  return cat("from ", bound_text(least), " to ", bound_text(most));
+}
 
 std::string Option::long_flag() const {
   if (!flag.long_name.empty()) return std::string(flag.long_name);
@@ -43,18 +43,17 @@ std::string_view Option::type() const {
 }
 
 std::string Option::expected() const {
-  const std::map<std::string_view, std::string> by_type = {
-      {"bool", "true or false"},
-      {"int", "a whole number " + range_text(range)},
-      {"float", "a number " + range_text(range)},
-      {"seed", "a whole number from 0 to 2^64 - 1"},
-      {"text", "a string"},
-      {"schema", "a JSON schema"},
-      {"texts", "a string or a list of strings"},
-      {"tokens", "a list of token ids"},
-      {"biases", "token ids, each with a number " + range_text(range)},
-      {"accept", "coupled or rejection"},
-      {"tool_choice", "auto, none, required or a named function"}};
+  const std::map<std::string_view, std::string> by_type = {{"bool", "true or false"},
+                                                           {"int", "a whole number " + range.text()},
+                                                           {"float", "a number " + range.text()},
+                                                           {"seed", "a whole number from 0 to 2^64 - 1"},
+                                                           {"text", "a string"},
+                                                           {"schema", "a JSON schema"},
+                                                           {"texts", "a string or a list of strings"},
+                                                           {"tokens", "a list of token ids"},
+                                                           {"biases", "token ids, each with a number " + range.text()},
+                                                           {"accept", "coupled or rejection"},
+                                                           {"tool_choice", "auto, none, required or a named function"}};
   return by_type.at(type());
 }
 

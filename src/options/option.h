@@ -38,6 +38,7 @@ struct Range {
   bool excludes_least = false;
 
   bool contains(double value) const { return (excludes_least ? value > least : value >= least) && value <= most; }
+  std::string text() const;  // such as "from 0 to 1"
 };
 
 // How the command line gives a value.

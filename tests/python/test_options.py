@@ -3,6 +3,7 @@
 import copy
 import json
 import runpy
+import shlex
 import subprocess
 import sys
 from pathlib import Path
@@ -147,6 +148,14 @@ def test_an_option_has_the_same_effect_everywhere(brinco, serve, roomy, table, t
         results[spelling] = fronts.server({spelling: value})
     for front, found in results.items():
         assert (found["tokens"], found[field]) == (expected["tokens"], expected[field]), front
+
+
+def test_the_command_that_plan_prints_has_the_sampling_options(tiny, table, tmp_path):
+    options = {name: EXAMPLES[name][0] for name, row in table.items() if row["group"] == "sampling"}
+    found = plan(tiny, "self", acceptance=0.7, bandwidth=20, compute=100, prompts=["a"], max_tokens=16, **options)
+    del options["seed"]  # It is only for plan's own measurements.
+    expected = [str(word).removesuffix(".0") for word in to_flags(table, options, tmp_path)]
+    assert shlex.split(found["recommended"]["command"])[-len(expected) :] == expected
 
 
 def bad_values(row):
