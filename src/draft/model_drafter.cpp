@@ -10,23 +10,23 @@
 namespace brinco {
 namespace {
 
-// Up to this many unread tokens ride along with the first step, in place of a pass of their own.
-constexpr int kTrunkRows = 16;
+// Up to this many unread tokens join the first drafting pass. More get a prefill pass of their own.
+constexpr int kMaxCatchUpRows = 16;
 
 // Guesses come from this many of the highest logits. Noise and penalties seldom lift a lower one to the top.
 constexpr int kGreedyCandidates = 12;
 constexpr int kSampledCandidates = 64;
 
-// Unless the distribution is so flat that as many tokens again, at the weight of the last, would hold this share. Then
-// every token counts that is within this many temperatures of the best.
+// A distribution is flat if kSampledCandidates more tokens, each as likely as the last candidate, would add kFlatShare
+// of the total. Then the candidates are all tokens whose logit is within kFlatReach temperatures of the best.
 constexpr float kFlatShare = 0.08F;
 constexpr float kFlatReach = 9;
 
 constexpr int kMaxSiblings = 6;
 constexpr float kLeastConfidence = 0.01F;
 
-// Whether the target agrees depends on how far its logits stray from the draft's, not on the draft's own spread. A
-// softmax at this temperature comes near that chance, and the calibrator does the rest.
+// A guess's confidence is a softmax at this fixed temperature, not the request's, since acceptance depends on how far
+// the target's logits differ from the draft's. The calibrator corrects what error remains.
 constexpr float kAgreementTemperature = 0.9F;
 
 }  // namespace
@@ -41,10 +41,11 @@ ModelDrafter::ModelDrafter(Runner& runner, TokenMap map, Reader reader)
   candidates_.resize(std::max(runner.shape().vocab, kSampledCandidates));
 }
 
-// A function of the request's length alone, as the rejection rule needs.
+// It depends only on the request's length, as the rejection rule requires.
 ModelDrafter::Window ModelDrafter::widest_window(const RequestView& request) const {
   if (runner_.shape().has_encoder()) return {request.prompt_size, std::min(request.prompt_size, context_)};
-  const int excess = request.size() + std::min(16, context_ / 4) - context_;
+  const int room_for_guesses = std::min(16, context_ / 4);
+  const int excess = request.size() + room_for_guesses - context_;
   const int stride = std::max(1, context_ / 2);
   return {excess <= 0 ? 0 : ceil_div(excess + head_, stride) * stride, 0};
 }
@@ -57,7 +58,8 @@ ModelDrafter::Window ModelDrafter::choose_window(const RequestView& request, con
   if (widest.source > 0) {
     // A source that is already encoded costs nothing to keep.
     const int start = std::max(widest.start, request.size() - std::max(1, wanted / 2));
-    return {start, std::clamp(std::max(wanted - (request.size() - start), window_of(cached).source), 1, widest.source)};
+    const int left_for_source = wanted - (request.size() - start);
+    return {start, std::clamp(std::max(left_for_source, window_of(cached).source), 1, widest.source)};
   }
   const int start = std::max(widest.start, wanted == kGoOn ? last_start_ : request.size() - wanted);
   return {start <= head_ ? widest.start : start, 0};
@@ -108,7 +110,7 @@ Drafter::Backlog ModelDrafter::backlog(const RequestView& request) {
     // The next turn of a conversation can go on in the window that the last one left in the cache.
     const Window last{last_start_, 0};
     const int tokens = uncached(request, last);
-    if (tokens + kTrunkRows < request.size() - last_start_) current = {window_size(request, last), tokens};
+    if (tokens + kMaxCatchUpRows < request.size() - last_start_) current = {window_size(request, last), tokens};
   }
   return {current, {window_size(request, widest), uncached(request, widest)}};
 }
@@ -118,7 +120,7 @@ void ModelDrafter::close(Cached& cached) {
   cached.in_round = false;
 }
 
-// Requests that have not been read for this round give way. They can be read again.
+// Evicts requests that are not in this round. They can be read again later.
 void ModelDrafter::make_room(Cached& cached, int rows) {
   for (auto& [key, other] : cached_) {
     if (runner_.kv().room(cached.kv) >= rows) break;
@@ -153,7 +155,7 @@ Drafter::ReadResult ModelDrafter::read(const RequestView& request, int wanted) {
   const int encoded = runner_.encode(cached.kv);
   result.prompt_tokens = window.source > 0 ? encoded : std::max(0, rows - request.reply_size());
   result.tokens = encoded;
-  if (rows > kTrunkRows) {
+  if (rows > kMaxCatchUpRows) {
     result.tokens += rows - 1;
     result.context = encoded > 0 ? 0 : window.source + cached.kv.size();
     runner_.read(cached.kv, translate(request, head_size(window.start), window.start).last(rows).first(rows - 1));

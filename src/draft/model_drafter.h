@@ -13,7 +13,7 @@ namespace brinco {
 
 // Guesses with a smaller model. Each propose() is one pass over the frontiers of all drafts.
 //
-// It sees a window of the request: all of it, or the first few tokens, which attention leans on, and a tail. A request
+// It sees a window of the request: all of it, or a head of a few tokens (the attention sinks) and a tail. A request
 // that outgrows the model's context moves its window by half a context at a time.
 //
 // With an encoder, the head is the start token and the tail lies within the reply. What is left of the window goes to
@@ -23,7 +23,7 @@ class ModelDrafter final : public Drafter {
   // The most tree nodes that it runs for one request in a round. Its cache needs this much room beyond the window.
   static constexpr int kRoundRows = 96;
 
-  // Gets each node's number among the runner's outputs, and is then left to do the voting.
+  // Replaces the usual voting. It gets each node and the number of that node's logits in the runner.
   using Reader = std::function<void(Draft& draft, int node, int output)>;
 
   // The runner's passes must take at least 32 rows.

@@ -8,7 +8,6 @@
 
 namespace brinco {
 namespace {
-
 constexpr std::size_t kMaxStops = 64;
 constexpr std::size_t kMaxStopBytes = 1024;
 
@@ -112,13 +111,13 @@ void EngineCore::step() {
 }
 
 void EngineCore::run_pass() {
-  demands_.clear();
-  for (const auto& sequence : sequences_) demands_.push_back(sequence->demand(target_.max_rows() - 1));
+  entries_.clear();
+  for (const auto& sequence : sequences_) entries_.push_back(sequence->schedule_entry(target_.max_rows() - 1));
   const CostModel& costs = speculator_.controller().target_costs();
-  const PassLimits limits{target_.max_rows(), reading_rows(demands_, costs, target_.max_rows()), options_.chunk};
-  const int spare_rows = plan_pass(demands_, target_.kv(), limits);
+  const PassLimits limits{target_.max_rows(), prefill_row_limit(entries_, costs, target_.max_rows()), options_.chunk};
+  const int spare_rows = plan_pass(entries_, target_.kv(), limits);
   const double planned = clock_.now();
-  for (std::size_t i = 0; i < demands_.size(); ++i) sequences_[i]->scheduled(demands_[i], planned);
+  for (std::size_t i = 0; i < entries_.size(); ++i) sequences_[i]->scheduled(entries_[i], planned);
   encode_sources();
 
   const double start = clock_.now();
@@ -129,13 +128,13 @@ void EngineCore::run_pass() {
   const double verified = clock_.now();
   passes_ += load.rows > 0 ? 1 : 0;
   rows_ += load.rows;
-  // What the pass would have taken with no guesses, and with no prompts either.
-  const double pace = load.rows > 0 ? (verified - drafted) / costs.seconds(load) : 0;
-  const double unguessed_seconds = pace * costs.seconds(unguessed_);
-  const double plain_seconds = pace * costs.seconds(replies_);
+  // Estimates the pass without its guesses, and as plain decoding, by scaling the cost model to the measured time.
+  const double measured_ratio = load.rows > 0 ? (verified - drafted) / costs.seconds(load) : 0;
+  const double seconds_without_guesses = measured_ratio * costs.seconds(load_without_guesses_);
+  const double plain_seconds = measured_ratio * costs.seconds(decode_load_);
   if (load.rows > 0 && load.outputs == load.rows) speculator_.controller().learn_pass(load, verified - drafted);
 
-  for (const Part& part : parts_) {
+  for (const BatchPart& part : parts_) {
     Sequence& sequence = *part.sequence;
     if (sequence.replying()) {
       sequence.stats().draft_seconds += drafted - start;
@@ -151,17 +150,17 @@ void EngineCore::run_pass() {
     }
     if (part.decoding && sequence.speculation().drafters.any()) {
       sequence.stats().saved_seconds +=
-          unguessed_seconds + (sequence.stats().accepted - accepted) * plain_seconds - (verified - start);
+          seconds_without_guesses + (sequence.stats().accepted - accepted) * plain_seconds - (verified - start);
     }
   }
   speculator_.end_round();
 }
 
 void EngineCore::encode_sources() {
-  for (std::size_t i = 0; i < demands_.size(); ++i) {
-    if (demands_[i].trunk == 0 || demands_[i].kv->unencoded() == 0) continue;
+  for (std::size_t i = 0; i < entries_.size(); ++i) {
+    if (entries_[i].granted == 0 || entries_[i].kv->unencoded() == 0) continue;
     const double start = clock_.now();
-    target_.encode(*demands_[i].kv);
+    target_.encode(*entries_[i].kv);
     sequences_[i]->speculation().budget.prefill_seconds += clock_.now() - start;
   }
 }
@@ -169,41 +168,41 @@ void EngineCore::encode_sources() {
 void EngineCore::draft(int spare_rows) {
   decoding_.clear();
   PassLoad base;
-  for (std::size_t i = 0; i < demands_.size(); ++i) {
-    const Demand& demand = demands_[i];
+  for (std::size_t i = 0; i < entries_.size(); ++i) {
+    const ScheduleEntry& entry = entries_[i];
     Sequence& sequence = *sequences_[i];
-    if (demand.trunk == 0) continue;
-    if (demand.decoding()) {
-      base.add(1 + demand.sure_guesses, demand.kv->depth());
+    if (entry.granted == 0) continue;
+    if (entry.decoding()) {
+      base.add(1 + entry.fixed_guesses, entry.kv->depth());
       decoding_.push_back(&sequence.speculation());
     } else {
-      const int first = demand.kv->size();
-      base.add(demand.trunk, demand.kv->depth(), sequence.outputs_wanted(first, first + demand.trunk));
+      const int first = entry.kv->size();
+      base.add(entry.granted, entry.kv->depth(), sequence.outputs_wanted(first, first + entry.granted));
     }
   }
-  const bool queue = std::ranges::count(demands_, 0, &Demand::trunk) > 0;
-  speculator_.propose(decoding_, base, spare_rows, queue);
+  const bool requests_waiting = std::ranges::count(entries_, 0, &ScheduleEntry::granted) > 0;
+  speculator_.propose(decoding_, base, spare_rows, requests_waiting);
 }
 
 PassLoad EngineCore::fill_batch() {
   parts_.clear();
   Batch& batch = target_.batch();
   PassLoad load;
-  unguessed_ = replies_ = {};
-  for (std::size_t i = 0; i < demands_.size(); ++i) {
-    const Demand& demand = demands_[i];
+  load_without_guesses_ = decode_load_ = {};
+  for (std::size_t i = 0; i < entries_.size(); ++i) {
+    const ScheduleEntry& entry = entries_[i];
     Sequence& sequence = *sequences_[i];
-    if (demand.trunk == 0 || (demand.decoding() && sequence.speculation().waiting)) continue;
-    const int first = demand.kv->size();
-    Part part{&sequence, static_cast<int>(batch.outputs.size()), sequence.outputs_wanted(first, first + demand.trunk),
-              demand.decoding()};
-    target_.kv().add_trunk(*demand.kv, demand.tokens.subspan(first, demand.trunk), part.outputs, batch);
+    if (entry.granted == 0 || (entry.decoding() && sequence.speculation().waiting)) continue;
+    const int first = entry.kv->size();
+    BatchPart part{&sequence, static_cast<int>(batch.outputs.size()),
+                   sequence.outputs_wanted(first, first + entry.granted), entry.decoding()};
+    target_.kv().add_trunk(*entry.kv, entry.tokens.subspan(first, entry.granted), part.outputs, batch);
     if (part.decoding) part.guesses = add_guesses(sequence);
     const int extra_rows = static_cast<int>(part.guesses.size()) + (part.decoding ? add_padding(sequence) : 0);
-    const int depth = demand.kv->source().size() + first;
-    load.add(demand.trunk + extra_rows, depth, part.outputs + extra_rows);
-    unguessed_.add(demand.trunk, depth, part.outputs);
-    if (part.decoding) replies_.add(1, depth);
+    const int depth = entry.kv->source().size() + first;
+    load.add(entry.granted + extra_rows, depth, part.outputs + extra_rows);
+    load_without_guesses_.add(entry.granted, depth, part.outputs);
+    if (part.decoding) decode_load_.add(1, depth);
     parts_.push_back(part);
   }
   return load;
@@ -215,7 +214,7 @@ std::span<const int> EngineCore::add_guesses(Sequence& sequence) {
   for (int node = 1; node < tree.size(); ++node) {
     if (tree[node].token < 0 || tree[node].token >= target_.shape().vocab) tree[node].kept = false;
   }
-  // Guesses never push another request out: those that find no page are dropped.
+  // Guesses never preempt another request: those that find no page are dropped.
   std::span<const int> guesses = tree.kept_in_order();
   const auto count = std::min<std::size_t>(guesses.size(), cache.room(sequence.kv()));
   for (const int node : guesses.subspan(count)) tree[node].kept = false;
@@ -241,7 +240,7 @@ int EngineCore::add_padding(Sequence& sequence) {
   return rows;
 }
 
-void EngineCore::consume(const Part& part, double now) {
+void EngineCore::consume(const BatchPart& part, double now) {
   Sequence& sequence = *part.sequence;
   if (!part.decoding) {
     target_.kv().commit(sequence.kv());

@@ -13,21 +13,21 @@
 namespace brinco {
 
 struct CoreOptions {
-  int context = 0;  // the target's cache must hold this many tokens, and a page more if it has an encoder
+  int context = 0;  // the target's cache must fit it (KvCache::fits_context)
   int chunk = 0;    // the most prompt tokens of one job in a pass; 0 for as many as fit
 };
 
 struct CoreStatus {
   int running = 0;
-  int waiting = 0;     // for their first rows, or for pages that they gave up
+  int waiting = 0;     // not yet started, or preempted
   int used_pages = 0;  // of the target's cache, held by jobs; the rest are free or hold idle prefixes
   int pages = 0;
   std::uint64_t passes = 0;
   std::uint64_t rows = 0;  // in those passes
 };
 
-// All of generation's mutable state, stepped by one thread. Prompts, plain decoding and speculation take the same
-// path: each job brings a trunk and a tree, possibly empty, to one pass of the target.
+// All of generation's mutable state, stepped by one thread. Prefill, plain decoding and speculation take the same
+// path: each job adds its unread tokens and a tree of guesses, possibly empty, to one pass of the target.
 class EngineCore {
  public:
   // The speculator must have all its drafters. Everything given must outlive this.
@@ -42,7 +42,7 @@ class EngineCore {
   // Throws InvalidArgument if submit() would. Any thread may call it.
   void validate(const Job& job) const;
 
-  // `listener` identifies the job, and must live until it has heard the end.
+  // `listener` identifies the job, and must live until its on_finish() or on_error().
   void submit(Job job, Listener& listener);
 
   // Does nothing if the job has ended.
@@ -62,7 +62,7 @@ class EngineCore {
 
  private:
   // Where one job's logits are in the pass.
-  struct Part {
+  struct BatchPart {
     Sequence* sequence;
     int first_output;
     int outputs;
@@ -76,7 +76,7 @@ class EngineCore {
   PassLoad fill_batch();
   std::span<const int> add_guesses(Sequence& sequence);
   int add_padding(Sequence& sequence);
-  void consume(const Part& part, double now);
+  void consume(const BatchPart& part, double now);
   void retire();
 
   Runner& target_;
@@ -86,11 +86,11 @@ class EngineCore {
   CoreOptions options_;
   Sampler::Scratch scratch_;
   std::vector<std::unique_ptr<Sequence>> sequences_;  // oldest first
-  std::vector<Demand> demands_;                       // one for each
+  std::vector<ScheduleEntry> entries_;                // one for each sequence
   std::vector<SpeculationState*> decoding_;
-  std::vector<Part> parts_;
-  PassLoad unguessed_;  // this pass without its guesses
-  PassLoad replies_;    // and without its prompts
+  std::vector<BatchPart> parts_;
+  PassLoad load_without_guesses_;  // this pass without its guesses
+  PassLoad decode_load_;           // this pass without its guesses and prefill rows
   std::uint64_t passes_ = 0;
   std::uint64_t rows_ = 0;
 };

@@ -27,7 +27,7 @@ struct Job {
   ConstraintMaker constraint{};  // if the reply has one
 };
 
-// A Chunk that borrows its parts, which last for the call.
+// Like a Chunk, but its text and logprobs are valid only during the listener's call.
 struct Emitted {
   Token token;
   std::string_view text;
@@ -41,8 +41,8 @@ struct Emitted {
   }
 };
 
-// Hears of one job, on the engine's thread, and must not call back into the engine. The last call is on_finish() or
-// on_error().
+// Receives one job's output on the engine's thread, and must not call back into the engine. The last call is
+// on_finish() or on_error().
 class Listener {
  public:
   virtual ~Listener() = default;

@@ -6,111 +6,117 @@
 namespace brinco {
 namespace {
 
-// A pass with a prompt in it may take this many times as long as its replies alone. Passes of that length are already
-// bound by arithmetic, so longer ones would read no faster, and only space the others' tokens further apart.
-constexpr double kLongestPass = 3;
+// A pass with prefill rows may take this many times as long as its decode rows alone. Such a pass is already compute
+// bound, so a longer one would prefill no faster, and would only delay the other requests' tokens.
+constexpr double kMaxPrefillSlowdown = 3;
+
+// The prefill limit is searched in steps of this many rows, which are whole tiles of the quantised kernels.
 constexpr int kRowStep = 8;
 
-// Behind a long prompt, this many waiting requests are looked at for a short one.
+// Behind a long prompt, this many waiting requests are searched for a short one.
 constexpr int kLookAhead = 8;
 
-// A twin of the long prompt never counts, and so waits to find it in the cache.
-bool overtakes(int unread, int ahead, int max_rows) { return ahead > max_rows && 2 * unread < ahead; }
+// Whether a prompt is short enough to overtake one that needs several passes. A copy of the long prompt never is, so it
+// waits and then finds its prefix in the cache.
+bool overtakes(int unread, int unread_ahead, int max_rows) {
+  return unread_ahead > max_rows && 2 * unread < unread_ahead;
+}
 
-// Starts only as many as there are rows for, so that a later one can find an earlier one's prefix in the cache. An
-// encoder's rows count too, so a step reads at most one long source. Returns what the oldest reader has left to read.
-int admit(std::span<Demand> demands, KvCache& cache, int max_rows) {
+// Starts only as many requests as there are rows for, so that a later one can find an earlier one's prefix in the
+// cache. An encoder's rows count too, so a step encodes at most one long source. Returns the unread tokens of the
+// oldest request in prefill.
+int admit(std::span<ScheduleEntry> entries, KvCache& cache, int max_rows) {
   int rows = 0;
   int promised_pages = 0;
-  int ahead = 0;
+  int unread_ahead = 0;
   int overtaking_rows = 0;
   int passed_over = 0;
-  for (Demand& demand : demands) {
-    if (!demand.kv->holds_pages()) {
-      const int pages = KvCache::pages_needed(demand.source, demand.unread() + demand.sure_guesses + 1);
+  for (ScheduleEntry& entry : entries) {
+    if (!entry.kv->holds_pages()) {
+      const int pages = KvCache::pages_needed(entry.source, entry.unread() + entry.fixed_guesses + 1);
       if (rows > 0 && pages > cache.pool().available() - promised_pages) break;
       if (rows >= max_rows) {
         if (overtaking_rows >= max_rows || passed_over == kLookAhead) break;
-        const int uncached = cache.prefill_rows(demand.tokens, demand.reusable, demand.source, demand.kv->tenant());
-        if (!overtakes(uncached, ahead, max_rows)) {
+        const int uncached = cache.prefill_rows(entry.tokens, entry.reusable, entry.source, entry.kv->tenant());
+        if (!overtakes(uncached, unread_ahead, max_rows)) {
           ++passed_over;
           continue;
         }
       }
-      if (!cache.open(*demand.kv, demand.tokens.first(demand.reusable), demand.source)) break;
-      if (!cache.reserve(*demand.kv, 1) && !demand.kv->holds_pages()) break;
-      demand.reused = demand.kv->depth() - demand.kv->unencoded();
+      if (!cache.open(*entry.kv, entry.tokens.first(entry.reusable), entry.source)) break;
+      if (!cache.reserve(*entry.kv, 1) && !entry.kv->holds_pages()) break;
+      entry.reused = entry.kv->depth() - entry.kv->unencoded();
     }
-    const int pending = demand.kv->unencoded() + demand.unread();
-    if (!demand.decoding() && overtakes(pending, ahead, max_rows)) overtaking_rows += pending;
-    if (!demand.decoding() && ahead == 0) ahead = demand.unread();
-    rows += pending + demand.sure_guesses;
-    promised_pages += demand.unread() / kPageTokens;
+    const int pending = entry.kv->unencoded() + entry.unread();
+    if (!entry.decoding() && overtakes(pending, unread_ahead, max_rows)) overtaking_rows += pending;
+    if (!entry.decoding() && unread_ahead == 0) unread_ahead = entry.unread();
+    rows += pending + entry.fixed_guesses;
+    promised_pages += entry.unread() / kPageTokens;
   }
-  return ahead;
+  return unread_ahead;
 }
 
 }  // namespace
 
-int reading_rows(std::span<const Demand> demands, const CostModel& costs, int max_rows) {
+int prefill_row_limit(std::span<const ScheduleEntry> entries, const CostModel& costs, int max_rows) {
   PassLoad load;
   int depth = -1;
-  for (const Demand& demand : demands) {
-    if (demand.decoding()) {
-      load.add(1, demand.kv->depth());
+  for (const ScheduleEntry& entry : entries) {
+    if (entry.decoding()) {
+      load.add(1, entry.kv->depth());
     } else if (depth < 0) {
-      depth = demand.kv->depth();
+      depth = entry.kv->depth();
     }
   }
   if (load.rows == 0 || depth < 0) return max_rows;
-  const double longest = kLongestPass * costs.seconds(load);
-  // Whole tiles of rows, and enough of them that a prompt makes headway whatever the costs are.
+  const double longest = kMaxPrefillSlowdown * costs.seconds(load);
+  // Fill whole tiles, and grant at least two steps so that prefill makes progress whatever the costs are.
   int rows = ceil_div(load.rows + 2 * kRowStep, kRowStep) * kRowStep - load.rows;
-  const auto seconds = [&](int reading) {
+  const auto seconds = [&](int prefill) {
     PassLoad mixed = load;
-    mixed.add(reading, depth, 0);
+    mixed.add(prefill, depth, 0);
     return costs.seconds(mixed);
   };
   while (rows < max_rows && seconds(rows + kRowStep) <= longest) rows += kRowStep;
   return std::min(rows, max_rows);
 }
 
-int plan_pass(std::span<Demand> demands, KvCache& cache, const PassLimits& limits) {
-  const int ahead = admit(demands, cache, limits.rows);
+int plan_pass(std::span<ScheduleEntry> entries, KvCache& cache, const PassLimits& limits) {
+  const int unread_ahead = admit(entries, cache, limits.rows);
   int rows_left = limits.rows;
-  const auto rows_of = [](const Demand& demand, int trunk) {
-    return trunk + (demand.decoding() ? demand.sure_guesses : 0);
+  const auto rows_of = [](const ScheduleEntry& entry, int known_rows) {
+    return known_rows + (entry.decoding() ? entry.fixed_guesses : 0);
   };
-  const auto grant = [&](Demand& demand, int trunk) {
-    const int rows = rows_of(demand, trunk);
-    if (trunk <= 0 || rows > rows_left) return 0;
-    for (Demand* youngest = &demands.back(); !cache.reserve(*demand.kv, rows); --youngest) {
-      if (youngest == &demand) return 0;
-      if (youngest->trunk > 0) rows_left += rows_of(*youngest, youngest->trunk);
-      youngest->trunk = 0;
+  const auto grant = [&](ScheduleEntry& entry, int known_rows) {
+    const int rows = rows_of(entry, known_rows);
+    if (known_rows <= 0 || rows > rows_left) return 0;
+    for (ScheduleEntry* youngest = &entries.back(); !cache.reserve(*entry.kv, rows); --youngest) {
+      if (youngest == &entry) return 0;
+      if (youngest->granted > 0) rows_left += rows_of(*youngest, youngest->granted);
+      youngest->granted = 0;
       youngest->preempted = youngest->preempted || youngest->kv->holds_pages();
       cache.close(*youngest->kv);
     }
-    demand.trunk = trunk;
+    entry.granted = known_rows;
     rows_left -= rows;
-    return trunk;
+    return known_rows;
   };
-  for (Demand& demand : demands) {
-    if (demand.kv->holds_pages() && demand.decoding()) grant(demand, 1);
+  for (ScheduleEntry& entry : entries) {
+    if (entry.kv->holds_pages() && entry.decoding()) grant(entry, 1);
   }
 
-  const auto read = [&](int rows, int most_unread) {
+  const auto grant_prefill = [&](int rows, int most_unread) {
     int granted = 0;
-    for (Demand& demand : demands) {
-      if (!demand.kv->holds_pages() || demand.decoding() || demand.trunk > 0 || demand.unread() > most_unread) continue;
-      const int wanted = demand.unread() - (demand.replying ? 1 : 0);
-      granted += grant(demand, std::min({wanted, limits.chunk, rows - granted, rows_left}));
+    for (ScheduleEntry& entry : entries) {
+      if (!entry.kv->holds_pages() || entry.decoding() || entry.granted > 0 || entry.unread() > most_unread) continue;
+      const int wanted = entry.unread() - (entry.replying ? 1 : 0);
+      granted += grant(entry, std::min({wanted, limits.chunk, rows - granted, rows_left}));
     }
     return granted;
   };
-  const int reading = std::min(limits.reading, rows_left);
-  const int overtaken = ahead > limits.rows ? read(reading / 2, (ahead - 1) / 2) : 0;
-  read(reading - overtaken, std::numeric_limits<int>::max());
+  const int prefill = std::min(limits.prefill, rows_left);
+  const int overtaking_rows = unread_ahead > limits.rows ? grant_prefill(prefill / 2, (unread_ahead - 1) / 2) : 0;
+  grant_prefill(prefill - overtaking_rows, std::numeric_limits<int>::max());
   return rows_left;
 }
 

@@ -7,18 +7,18 @@
 
 namespace brinco {
 
-// What one request wants of the next pass, and what it gets.
-struct Demand {
+// What one request needs from the next pass, and what the scheduler grants it.
+struct ScheduleEntry {
   KvSequence* kv = nullptr;
-  std::span<const Token> source;  // for the encoder, which reads it whole before the first row
-  std::span<const Token> tokens;  // all else that is known
-  int reusable = 0;               // how many of them a cached prefix may stand in for
-  bool replying = false;          // then its last token gets a pass of its own, with its guesses
-  int sure_guesses = 0;           // rows that must come with that token
+  std::span<const Token> source;  // for the encoder, which reads all of it before the first row
+  std::span<const Token> tokens;  // the decoder's known tokens
+  int reusable = 0;               // how many of them may come from the prefix cache
+  bool replying = false;          // then its last token is decoded in a pass of its own, with its guesses
+  int fixed_guesses = 0;          // rows of a fixed chain, which must come with that token
 
-  int trunk = 0;           // granted rows, with pages reserved
-  int reused = 0;          // tokens taken from the prefix cache just now
-  bool preempted = false;  // it gave up its pages just now
+  int granted = 0;         // rows for known tokens, with their pages reserved
+  int reused = 0;          // tokens taken from the prefix cache in this step
+  bool preempted = false;  // it lost its pages in this step
 
   int unread() const { return static_cast<int>(tokens.size()) - kv->size(); }
   bool decoding() const { return replying && unread() == 1; }
@@ -26,18 +26,18 @@ struct Demand {
 
 struct PassLimits {
   int rows = 0;     // in all
-  int reading = 0;  // of those, for prompts
+  int prefill = 0;  // of those, for prompts
   int chunk = 0;    // of those, for one request
 };
 
-// Rows for prompts that make a pass at most a few times as long as the replies in it would alone.
-int reading_rows(std::span<const Demand> demands, const CostModel& costs, int max_rows);
+// The most prefill rows that keep a pass within a few times the cost of its decode rows alone.
+int prefill_row_limit(std::span<const ScheduleEntry> entries, const CostModel& costs, int max_rows);
 
-// Plans one pass for demands in order of arrival, and returns the rows left over.
+// Plans one pass for entries in order of arrival, and returns the rows left over.
 //
-// Decoding comes before reading. Requests start in order, once their tokens fit; but while a long prompt is read, much
-// shorter ones may share its rows. When pages run out the youngest gives up its own, and reads its tokens again later;
-// so the oldest always moves.
-int plan_pass(std::span<Demand> demands, KvCache& cache, const PassLimits& limits);
+// Decode rows come before prefill rows. Requests start in order, once their tokens fit in the cache, but much shorter
+// prompts may overtake a long one during its prefill. When pages run out, the youngest request is preempted and is
+// prefilled again later, so the oldest always makes progress.
+int plan_pass(std::span<ScheduleEntry> entries, KvCache& cache, const PassLimits& limits);
 
 }  // namespace brinco

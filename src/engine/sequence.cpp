@@ -9,8 +9,8 @@
 namespace brinco {
 namespace {
 
-// A reply of fewer rounds says too little of what speculation would have done.
-constexpr int kTellingRounds = 8;
+// Result::held_back gives no reason for a reply of fewer rounds, which is too short to judge.
+constexpr int kLeastRoundsToJudge = 8;
 
 }  // namespace
 
@@ -23,7 +23,7 @@ Sequence::Sequence(Job job, Listener& listener, const Vocabulary& vocabulary, co
           static_cast<int>(std::min<std::size_t>(context, job_.prompt.size() + job_.max_tokens.value_or(context)))),
       parts_(split_prompt(shape, job_.prompt)),
       tokens_(job_.prompt),
-      rows_(parts_.opening.begin(), parts_.opening.end()),
+      decoder_tokens_(parts_.opening.begin(), parts_.opening.end()),
       starts_text_(!parts_.source.empty()),
       kv_(most_tokens_, job_.tenant),
       constraint_(job_.constraint ? job_.constraint() : nullptr),
@@ -31,7 +31,7 @@ Sequence::Sequence(Job job, Listener& listener, const Vocabulary& vocabulary, co
       text_(job_.stop, most_tokens_),
       speculator_(speculator) {
   tokens_.reserve(most_tokens_);
-  rows_.reserve(most_tokens_);
+  decoder_tokens_.reserve(most_tokens_);
   speculation_.request = {.prompt_size = static_cast<int>(job_.prompt.size()),
                           .max_size = most_tokens_,
                           .prediction = job_.prediction,
@@ -41,33 +41,33 @@ Sequence::Sequence(Job job, Listener& listener, const Vocabulary& vocabulary, co
   if (speculation_.speculates) stats().accepted_at.reserve(kMaxGuesses);
 }
 
-Demand Sequence::demand(int max_guesses) {
+ScheduleEntry Sequence::schedule_entry(int max_guesses) {
   speculation_.request.tokens = tokens_;
   speculation_.draft.max_depth = std::clamp(speculation_.request.deepest_guess(), 0, max_guesses);
   const bool scoring = job_.prompt_logprobs && !replying();
   return {.kv = &kv_,
           .source = parts_.source,
-          .tokens = rows_,
-          .reusable = static_cast<int>(scoring ? result_.prompt_logprobs.size() : rows_.size() - 1),
+          .tokens = decoder_tokens_,
+          .reusable = static_cast<int>(scoring ? result_.prompt_logprobs.size() : decoder_tokens_.size() - 1),
           .replying = replying(),
-          .sure_guesses = speculation_.request.chain > 0 ? speculation_.draft.max_depth : 0};
+          .fixed_guesses = speculation_.request.chain > 0 ? speculation_.draft.max_depth : 0};
 }
 
-void Sequence::scheduled(const Demand& demand, double now) {
-  if (!demand.replying && !started_) stats().cached_tokens = std::max(stats().cached_tokens, demand.reused);
-  if (demand.trunk > 0 && !std::exchange(started_, true)) stats().queue_seconds = std::max(0.0, now - job_.submitted);
-  stats().preemptions += demand.preempted ? 1 : 0;
+void Sequence::scheduled(const ScheduleEntry& entry, double now) {
+  if (!entry.replying && !started_) stats().cached_tokens = std::max(stats().cached_tokens, entry.reused);
+  if (entry.granted > 0 && !std::exchange(started_, true)) stats().queue_seconds = std::max(0.0, now - job_.submitted);
+  stats().preemptions += entry.preempted ? 1 : 0;
 }
 
 int Sequence::outputs_wanted(int first, int end) const {
   const bool scoring = job_.prompt_logprobs && !replying();
-  const auto from = static_cast<int>(scoring ? result_.prompt_logprobs.size() : rows_.size() - 1);
+  const auto from = static_cast<int>(scoring ? result_.prompt_logprobs.size() : decoder_tokens_.size() - 1);
   return std::max(0, end - std::max(first, from));
 }
 
 void Sequence::read_prompt_row(int position, std::span<const float> logits, Sampler::Scratch& scratch, double now) {
   if (position + 1 < std::ssize(parts_.opening)) {
-    result_.prompt_logprobs.push_back(logprobs_of(logits, rows_[position + 1], job_.logprobs.value_or(0)));
+    result_.prompt_logprobs.push_back(logprobs_of(logits, decoder_tokens_[position + 1], job_.logprobs.value_or(0)));
     return;
   }
   stats().first_token_seconds = now - job_.submitted;
@@ -80,8 +80,8 @@ void Sequence::count_round(std::span<const int> guesses, bool shared) {
   stats().drafted += static_cast<int>(guesses.size());
   stats().guessed_rounds += guesses.empty() ? 0 : 1;
   shared_rounds_ += shared ? 1 : 0;
-  crowded_rounds_ += shared && guesses.empty() ? 1 : 0;
-  // Until they are accepted.
+  shared_rounds_without_guesses_ += shared && guesses.empty() ? 1 : 0;
+  // Predicted guesses count as rejected until decode() accepts them.
   for (const int node : guesses) stats().prediction_rejected += speculation_.draft.tree[node].predicted ? 1 : 0;
 }
 
@@ -113,7 +113,7 @@ void Sequence::emit(Token token, std::span<const float> logits, GuessedBy guesse
   listener_.on_logits(logits);
   if (job_.logprobs) result_.logprobs.push_back(logprobs_of(logits, token, *job_.logprobs));
   tokens_.push_back(token);
-  rows_.push_back(token);
+  decoder_tokens_.push_back(token);
   sampler_.advance(token);
   stats().decode_seconds = std::max(0.0, now - job_.submitted - stats().first_token_seconds);
 
@@ -141,7 +141,7 @@ void Sequence::fail(const std::string& message) {
 
 std::string Sequence::held_back() const {
   const int rounds = result_.stats.rounds;
-  const auto most = [&](int some) { return rounds >= kTellingRounds && 2 * some > rounds; };
+  const auto most = [&](int some) { return rounds >= kLeastRoundsToJudge && 2 * some > rounds; };
   const auto share = [&](int some) { return cat(some, " of ", rounds, " rounds"); };
   if (speculation_.drafters.none()) return "";
   if (most(speculation_.rounds_without_cache_room)) {
@@ -150,7 +150,8 @@ std::string Sequence::held_back() const {
   }
   if (speculation_.request.chain > 0 || !speculation_.has_draft_model) return "";
   const int sat_out = rounds - speculation_.rounds_with_draft_model;
-  if (most(crowded_rounds_)) return cat("guesses gave way to other requests in ", share(crowded_rounds_));
+  if (most(shared_rounds_without_guesses_))
+    return cat("guesses gave way to other requests in ", share(shared_rounds_without_guesses_));
   if (!most(sat_out)) return "";
   return cat("the draft model sat out ", share(sat_out), ", since it would have cost more than it saved",
              most(shared_rounds_) ? " at this load" : "");

@@ -31,13 +31,13 @@ class Sequence {
   bool replying() const { return tokens_.size() > job_.prompt.size(); }
   bool finished() const { return finished_; }
 
-  // Takes note of what the scheduler did with its demand.
-  void scheduled(const Demand& demand, double now);
+  // Records in the statistics what the scheduler did with its entry.
+  void scheduled(const ScheduleEntry& entry, double now);
 
-  // Also brings speculation() up to date. A fixed chain is cut to `max_guesses`.
-  Demand demand(int max_guesses);
+  // What it needs from the next pass. Also updates speculation(). A fixed chain is cut to `max_guesses`.
+  ScheduleEntry schedule_entry(int max_guesses);
 
-  // How many of the rows from `first` to `end` of its demand's tokens need logits. They are the last ones.
+  // How many of the rows from `first` to `end` of its entry's tokens need logits. They are the last ones.
   int outputs_wanted(int first, int end) const;
 
   // Takes the logits after the token at `position` of the prompt's opening, and may emit the first token.
@@ -64,9 +64,9 @@ class Sequence {
   const Vocabulary& vocabulary_;
   int most_tokens_;
   PromptParts parts_;
-  std::vector<Token> tokens_;  // the prompt, then the reply
-  std::vector<Token> rows_;    // the opening, then the reply
-  bool starts_text_;           // until a reply that continues no prompt has some text
+  std::vector<Token> tokens_;          // the prompt, then the reply
+  std::vector<Token> decoder_tokens_;  // the opening, then the reply
+  bool starts_text_;                   // with an encoder, until the reply has some text
   KvSequence kv_;
   std::unique_ptr<Constraint> constraint_;
   Sampler sampler_;
@@ -75,7 +75,7 @@ class Sequence {
   SpeculationState speculation_;
   Result result_;
   bool started_ = false;
-  int crowded_rounds_ = 0;  // with other requests' rows, and no guesses of its own
+  int shared_rounds_without_guesses_ = 0;  // with other requests' rows, and no guesses of its own
   int shared_rounds_ = 0;
   bool finished_ = false;
   std::optional<std::string> error_;
