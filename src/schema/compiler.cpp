@@ -42,15 +42,16 @@ unsigned common_kinds(const Rules& rules) {
 
 class Compiler {
  public:
-  Grammar compile(const Rule& root) {
-    choice_for({&root});
+  Grammar compile(const Rules& roots) {
+    for (const Rule* root : roots) grammar_.roots.push_back({choice_for({root})});
     for (std::size_t choice = 0; choice < choice_rules_.size(); ++choice) fill_choice(static_cast<int>(choice));
     enforce_one_of(exclusions_, grammar_, budget_);
-    budget_.enter(root.path);
+    budget_.enter("#");
     for (Shape& shape : grammar_.shapes) count_required_members(shape);
     measure_depths();
-    if (grammar_.choices[0].depth == kImpossibleDepth) {
-      refuse(path_of(choice_rules_[innermost_unsatisfiable_choice()]),
+    for (const Grammar::Root& root : grammar_.roots) {
+      if (grammar_.choices[root.choice].depth < kImpossibleDepth) continue;
+      refuse(path_of(choice_rules_[innermost_unsatisfiable_choice(root.choice)]),
              "no value meets this schema within the limits on digits and nesting");
     }
     return std::move(grammar_);
@@ -376,8 +377,7 @@ class Compiler {
   }
 
   // For the error message of an unsatisfiable schema: the innermost choice that makes it so.
-  int innermost_unsatisfiable_choice() const {
-    int choice = 0;
+  int innermost_unsatisfiable_choice(int choice) const {
     for (int depth = 0; depth < kMaxDepth && grammar_.choices[choice].shapes.size() == 1; ++depth) {
       const std::vector<Member>& members = grammar_.shapes[grammar_.choices[choice].shapes[0]].members;
       const auto found = std::find_if(members.begin(), members.end(), [&](const Member& member) {
@@ -405,8 +405,56 @@ class Compiler {
   std::map<std::tuple<StringSet, int, int>, int> strings_;
 };
 
+void check_limits(const ReplyRules& reply) {
+  constexpr std::size_t kMaxTriggerBytes = 64 << 10;
+  if (reply.after.size() > kMaxMarkerBytes) {
+    throw InvalidArgument("json_after", cat("it has over ", kMaxMarkerBytes, " bytes"));
+  }
+  if (reply.triggers.size() > kMaxTriggers) refuse("#", "there are over ", kMaxTriggers, " triggers");
+  if (reply.triggers.empty() && (reply.required || (reply.schema.empty() && !reply.free_text))) {
+    refuse("#", "a trigger must come, but there is none");
+  }
+  std::size_t schema_bytes = reply.schema.size();
+  std::size_t trigger_bytes = 0;
+  for (const Trigger& trigger : reply.triggers) {
+    if (trigger.open.empty()) refuse("#", "a trigger is empty");
+    schema_bytes += trigger.schema.size();
+    trigger_bytes += trigger.open.size() + trigger.close.size();
+  }
+  if (trigger_bytes > kMaxTriggerBytes) refuse("#", "the triggers have over ", kMaxTriggerBytes, " bytes");
+  if (schema_bytes > kMaxSchemaBytes)
+    throw InvalidArgument("json_schema", cat("it has over ", kMaxSchemaBytes, " bytes"));
+}
+
 }  // namespace
 
-Grammar compile(std::string_view schema) { return Compiler().compile(read_rules(schema).front()); }
+Grammar compile(const ReplyRules& reply) {
+  check_limits(reply);
+  const bool has_untriggered_value = !reply.schema.empty() && !reply.required;
+  std::deque<std::deque<Rule>> documents;
+  std::vector<std::string> openings;
+  for (const Trigger& trigger : reply.triggers) {
+    documents.push_back(read_rules(trigger.schema, trigger.name));
+    openings.push_back(trigger.open);
+  }
+  if (has_untriggered_value) documents.push_back(read_rules(reply.schema, ""));
+  Rules roots;
+  for (const std::deque<Rule>& document : documents) roots.push_back(&document.front());
+
+  Grammar grammar = Compiler().compile(roots);
+  for (std::size_t i = 0; i < reply.triggers.size(); ++i) grammar.roots[i].close = reply.triggers[i].close;
+  if (has_untriggered_value) grammar.untriggered_root = static_cast<int>(reply.triggers.size());
+  grammar.after = MarkerTrie({reply.after});
+  grammar.triggers = MarkerTrie(openings);
+  grammar.free_text = reply.free_text && reply.schema.empty();
+  grammar.required = reply.required;
+  grammar.single = reply.single;
+  return grammar;
+}
+
+Grammar compile(std::string_view schema) {
+  if (schema.empty()) refuse("#", "it is empty");
+  return compile(ReplyRules{.schema = std::string(schema)});
+}
 
 }  // namespace brinco::schema

@@ -9,6 +9,8 @@
 #include <string_view>
 #include <vector>
 
+#include "schema/marker_trie.h"
+#include "schema/reply_rules.h"
 #include "schema/rules.h"
 
 namespace brinco::schema {
@@ -64,13 +66,36 @@ struct Choice {
   int depth = kImpossibleDepth;
 };
 
-// Choice 0 describes the whole reply.
+// A compiled ReplyRules.
 struct Grammar {
+  // An outermost value. There is one for each trigger, in order, and then one for the untriggered value, if any.
+  struct Root {
+    int choice = 0;
+    std::string close{};
+  };
+
   std::vector<Shape> shapes;
   std::vector<Choice> choices;
+  std::vector<Root> roots;
+  int untriggered_root = -1;
+
+  MarkerTrie after;
+  MarkerTrie triggers;
+  bool free_text = false;
+  bool required = false;
+  bool single = false;
+
+  std::string note;  // what a user should know, such as an unknown format; usually empty
 };
 
-// Throws InvalidArgument if the schema is malformed, unenforceable, unsatisfiable or past a limit.
+inline constexpr std::size_t kMaxMarkerBytes = 1024;
+inline constexpr std::size_t kMaxTriggers = 512;
+
+// Throws InvalidArgument if a schema is malformed, unenforceable, unsatisfiable or past a limit. The limits apply to
+// all the schemas together.
+Grammar compile(const ReplyRules& reply);
+
+// The grammar of a reply that is one value.
 Grammar compile(std::string_view schema);
 
 }  // namespace brinco::schema

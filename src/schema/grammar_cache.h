@@ -5,7 +5,6 @@
 #include <map>
 #include <memory>
 #include <mutex>
-#include <string>
 #include <utility>
 
 #include "schema/grammar.h"
@@ -17,22 +16,22 @@ namespace brinco::schema {
 class GrammarCache {
  public:
   // Throws as compile() does.
-  std::shared_ptr<const Grammar> get(const std::string& schema, std::uint64_t tenant = 0) {
-    const Key key(tenant, schema);
+  std::shared_ptr<const Grammar> get(const ReplyRules& reply, std::uint64_t tenant = 0) {
+    const Key key(tenant, reply);
     std::unique_lock lock(mutex_);
     std::erase_if(grammars_, [](const auto& entry) { return entry.second.expired(); });
     if (const auto known = grammars_.find(key); known != grammars_.end()) {
       if (auto grammar = known->second.lock()) return grammar;
     }
     lock.unlock();  // so that a slow compile does not block other threads
-    auto grammar = std::make_shared<const Grammar>(compile(schema));
+    auto grammar = std::make_shared<const Grammar>(compile(reply));
     lock.lock();
     grammars_[key] = grammar;
     return grammar;
   }
 
  private:
-  using Key = std::pair<std::uint64_t, std::string>;
+  using Key = std::pair<std::uint64_t, ReplyRules>;
 
   std::mutex mutex_;
   std::map<Key, std::weak_ptr<const Grammar>> grammars_;

@@ -35,11 +35,8 @@ constexpr std::size_t kMaxForcedBytes = 160;
 class JsonConstraint final : public Constraint {
  public:
   JsonConstraint(std::shared_ptr<const Grammar> grammar, std::shared_ptr<SharedModelState> shared_state,
-                 const std::string& after, std::vector<Token> eos)
-      : grammar_(std::move(grammar)),
-        shared_(std::move(shared_state)),
-        eos_(std::move(eos)),
-        matcher_(*grammar_, after) {
+                 std::vector<Token> eos)
+      : grammar_(std::move(grammar)), shared_(std::move(shared_state)), eos_(std::move(eos)), matcher_(*grammar_) {
     states_.reserve(kMaxGuesses + TokenIndex::kLongestToken + 2);
     states_.push_back(matcher_.start());
     layouts_.reserve(kMaxGuesses + 1);
@@ -152,24 +149,21 @@ class JsonConstraint final : public Constraint {
     if (state == kDead || token < 0 || token >= shared_->width) return kDead;
     if (is_eos(token)) return matcher_.complete(state) ? state : kDead;
     const std::string_view bytes = bytes_of(token);
-    if (matcher_.position(state).phase == Phase::kPreamble) {
-      // The marker may be a special token, so tokens are matched by their spelling here. A special token's spelling
-      // must not run on into the JSON value.
-      const State next = matcher_.step(state, shared_->codec.text(token));
-      const bool starts_value = next != kDead && matcher_.position(next).phase > Phase::kRoot;
-      return bytes.empty() && starts_value ? kDead : next;
+    if (bytes.empty() && matcher_.position(state).phase < Phase::kRoot) {
+      return matcher_.step_special(state, shared_->codec.text(token));
     }
-    return bytes.empty() || bytes.size() > TokenIndex::kLongestToken ? kDead : matcher_.step(state, bytes);
+    const bool too_long = bytes.size() > TokenIndex::kLongestToken && matcher_.position(state).phase >= Phase::kRoot;
+    return bytes.empty() || too_long ? kDead : matcher_.step(state, bytes);
   }
 
   // Returns the highest byte that may come next, ignoring white space between values, and whether it is the only one.
   std::pair<char, bool> next_byte(State state) {
     const Phase phase = matcher_.position(state).phase;
-    if (phase == Phase::kPreamble || matcher_.free_run(state).characters > 0) return {0, false};
-    const bool in_string = phase >= Phase::kString;
+    if (phase <= Phase::kFreeText || matcher_.free_run(state).characters > 0) return {0, false};
+    const bool between_values = phase >= Phase::kRoot && phase < Phase::kString;
     char last = 0;
     int count = 0;
-    for (int byte = in_string ? 0x20 : 0x21; byte < (in_string ? 0x100 : 0x7F); ++byte) {
+    for (int byte = between_values ? 0x21 : 0; byte < (between_values ? 0x7F : 0x100); ++byte) {
       if (matcher_.step(state, static_cast<unsigned char>(byte)) == kDead) continue;
       last = static_cast<char>(byte);
       ++count;
@@ -189,7 +183,7 @@ class JsonConstraint final : public Constraint {
     } else {
       walk_trie(index.all(), mask);
     }
-    if (matcher_.position(states_.back()).phase == Phase::kPreamble) {
+    if (matcher_.position(states_.back()).phase < Phase::kRoot) {
       for (const Token token : index.others()) mask.set(token, allows(token));
     }
     for (const Token token : eos_) {
@@ -235,17 +229,16 @@ class JsonConstraint final : public Constraint {
 
 }  // namespace
 
-ConstraintMaker JsonConstraints::compile(const std::string& schema, const std::string& after,
-                                         const std::vector<Token>& eos, std::uint64_t tenant) const {
-  if (after.size() > kMaxMarkerBytes)
-    throw InvalidArgument("json_after", cat("it has over ", kMaxMarkerBytes, " bytes"));
+ConstraintMaker JsonConstraints::compile(const ReplyRules& reply, const std::vector<Token>& eos, std::uint64_t tenant,
+                                         std::string* note) const {
   {
     const std::lock_guard lock(mutex_);
     if (!shared_) shared_ = std::make_shared<SharedModelState>(vocabulary_, width_, encode_);
   }
-  const std::shared_ptr<const Grammar> grammar = shared_->grammars.get(schema, tenant);
-  return [grammar, shared_state = shared_, after, eos]() -> std::unique_ptr<Constraint> {
-    return std::make_unique<JsonConstraint>(grammar, shared_state, after, eos);
+  const std::shared_ptr<const Grammar> grammar = shared_->grammars.get(reply, tenant);
+  if (note != nullptr) *note = grammar->note;
+  return [grammar, shared_state = shared_, eos]() -> std::unique_ptr<Constraint> {
+    return std::make_unique<JsonConstraint>(grammar, shared_state, eos);
   };
 }
 

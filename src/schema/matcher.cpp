@@ -10,15 +10,11 @@ namespace {
 
 // White space between values is one space, or a line break and up to this many indent characters for each level.
 constexpr int kIndentPerLevel = 4;
-constexpr int kLeadingSpace = 3;  // bytes of any white space before the reply's value
 
 constexpr std::array<std::string_view, 3> kWords = {"null", "true", "false"};
 constexpr std::string_view kEscapes = "\"\\bfnrt/";
 constexpr std::string_view kEscaped = "\"\\\b\f\n\r\t/";
 constexpr char32_t kLastControl = 0x1F;
-
-// A placeholder for states outside any value, since a state without hypotheses would be dead.
-constexpr std::array<Hypothesis, 1> kNoHypothesis{};
 
 int hex_value(unsigned char byte) {
   if (byte >= '0' && byte <= '9') return byte - '0';
@@ -35,22 +31,9 @@ int saturating_increment(int count, int min, int max) {
 
 }  // namespace
 
-Matcher::Matcher(const Grammar& grammar, std::string marker)
-    : grammar_(grammar),
-      marker_(std::move(marker)),
-      fallbacks_(marker_.size()),
-      step_cache_(kStepCacheSize),
-      marks_(grammar.shapes.size()) {
+Matcher::Matcher(const Grammar& grammar)
+    : grammar_(grammar), step_cache_(kStepCacheSize), marks_(grammar.shapes.size()) {
   hypotheses_.reserve(kMaxShapes);
-  for (std::size_t length = 2; length < marker_.size(); ++length) {
-    int shorter = fallbacks_[length - 1];
-    while (shorter > 0 && marker_[shorter] != marker_[length - 1]) shorter = fallbacks_[shorter];
-    fallbacks_[length] = shorter + (marker_[shorter] == marker_[length - 1] ? 1 : 0);
-  }
-}
-
-State Matcher::start() {
-  return table_.intern({.phase = marker_.empty() ? Phase::kRoot : Phase::kPreamble}, kNoHypothesis);
 }
 
 State Matcher::step(State state, std::string_view bytes) {
@@ -67,14 +50,20 @@ void Matcher::compact(std::span<State> states) {
 
 bool Matcher::complete(State state) const {
   const Position& here = position(state);
+  if (here.phase == Phase::kOpening) return here.parent != kDead && complete(here.parent);
+  if (here.phase < Phase::kRoot) return text_is_complete(here);
   if (here.phase != Phase::kNumber || here.depth > 0) return here.phase == Phase::kDone;
+  if (!grammar_.roots[root_of(here.parent)].close.empty()) return false;
   return std::ranges::any_of(table_.hypotheses(state),
                              [&](const Hypothesis& one) { return shape(one).numbers.contains(here.number_prefix); });
 }
 
 bool Matcher::ended(State state) {
   const auto can_follow = [&](char byte) { return step(state, static_cast<unsigned char>(byte)) != kDead; };
-  return complete(state) && std::ranges::none_of(std::string_view("0123456789.e"), can_follow);
+  const Position here = position(state);
+  if (here.phase != Phase::kNumber || here.depth > 0) return here.phase == Phase::kDone;
+  const bool ends_reply = grammar_.single || root_of(here.parent) == grammar_.untriggered_root;
+  return ends_reply && complete(state) && std::ranges::none_of(std::string_view("0123456789.e"), can_follow);
 }
 
 Matcher::FreeRun Matcher::free_run(State state) const {
@@ -107,7 +96,11 @@ State Matcher::move(State state, const Position& position) {
 State Matcher::follow(State state, unsigned char byte) {
   const Position here = position(state);
   switch (here.phase) {
-    case Phase::kPreamble: return follow_preamble(here, byte);
+    case Phase::kPreamble:
+    case Phase::kFreeText: return follow_free_text(here, byte);
+    case Phase::kGap:
+    case Phase::kOpening: return follow_opening(here, byte);
+    case Phase::kClosing: return follow_closing(state, here, byte);
     case Phase::kWord: return follow_word(state, here, byte);
     case Phase::kNumber: return follow_number(state, here, byte);
     case Phase::kString: return follow_string(state, here, byte);
@@ -120,13 +113,6 @@ State Matcher::follow(State state, unsigned char byte) {
       if (byte == ' ' || byte == '\n' || byte == '\t') return follow_space(state, here, byte);
       return follow_structure(state, with_phase(here, here.phase), byte, here.size > 0);
   }
-}
-
-State Matcher::follow_preamble(Position position, unsigned char byte) {
-  const auto continues = [&] { return marker_[position.code] == static_cast<char>(byte); };
-  while (position.code > 0 && !continues()) position.code = fallbacks_[position.code];
-  if (continues()) ++position.code;
-  return table_.intern(position.code == marker_.size() ? Position{} : position, kNoHypothesis);
 }
 
 State Matcher::follow_space(State state, Position position, unsigned char byte) {
@@ -216,7 +202,7 @@ State Matcher::begin_key(State state, Position position) {
 
 // The choice for the next value, or -1 if the array is full.
 int Matcher::next_choice(const Hypothesis& hypothesis, const Position& position) const {
-  if (position.phase == Phase::kRoot) return 0;
+  if (position.phase == Phase::kRoot) return grammar_.roots[hypothesis.at].choice;
   if (position.phase == Phase::kAfterColon) return shape(hypothesis).members[hypothesis.at].value;
   return can_continue(hypothesis, position.depth) ? shape(hypothesis).item(hypothesis.count) : -1;
 }
@@ -258,7 +244,7 @@ State Matcher::finish(const Position& position) {
   for (const Hypothesis& hypothesis : hypotheses_) marks_[hypothesis.shape] = mark_;
   const auto marked = [&](int number) { return marks_[number] == mark_; };
   const Position outer = table_.position(position.parent);
-  if (outer.phase == Phase::kRoot) return table_.intern({.phase = Phase::kDone}, kNoHypothesis);
+  if (outer.phase == Phase::kRoot) return end_root(root_of(position.parent));
 
   if (outer.phase == Phase::kObjectStart || outer.phase == Phase::kObjectComma) {
     filter_hypotheses(position.parent, [&](Hypothesis& hypothesis) {
@@ -298,13 +284,16 @@ State Matcher::follow_number(State state, Position position, unsigned char byte)
     });
     return table_.intern(position, hypotheses_);
   }
-  if (std::string_view(",]} \n").find(static_cast<char>(byte)) == std::string_view::npos) return kDead;
+  const bool is_delimiter = std::string_view(",]} \n").find(static_cast<char>(byte)) != std::string_view::npos;
+  const bool may_end = position.depth > 0 ? is_delimiter : byte < '0' || byte > '9';
+  if (!may_end) return kDead;
   filter_hypotheses(
       state, [&](const Hypothesis& hypothesis) { return shape(hypothesis).numbers.contains(position.number_prefix); });
   const State after = finish(position);
   // If the whole reply is a number, one white space may end it, because the model may have no EOS token.
-  if (position.depth == 0) return byte == ' ' || byte == '\n' ? after : kDead;
-  return after == kDead ? kDead : follow(after, byte);
+  if (after == kDead) return kDead;
+  if (table_.position(after).phase == Phase::kDone) return byte == ' ' || byte == '\n' ? after : kDead;
+  return follow(after, byte);
 }
 
 // Whether the string may continue with any text. Only then are unnecessary escapes allowed. Other strings have a single

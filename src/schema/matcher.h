@@ -17,8 +17,8 @@ namespace brinco::schema {
 // Not thread-safe. Results never depend on what is cached.
 class Matcher {
  public:
-  // If `marker` is not empty, any text is allowed until it has appeared. The grammar must outlive the matcher.
-  Matcher(const Grammar& grammar, std::string marker);
+  // The grammar must outlive the matcher.
+  explicit Matcher(const Grammar& grammar);
 
   State start();
 
@@ -32,9 +32,12 @@ class Matcher {
   // Unlike the overload above, this accepts kDead as `state`.
   State step(State state, std::string_view bytes);
 
+  // The same for a special token, whose spelling may be part of free text or a marker, but never of a value.
+  State step_special(State state, std::string_view spelling);
+
   const Position& position(State state) const { return table_.position(state); }
 
-  // complete: the text is a whole value. ended: it is complete, and no further byte can extend that value.
+  // complete: the text is a whole reply. ended: it is complete, and nothing can extend it.
   bool complete(State state) const;
   bool ended(State state);
 
@@ -60,8 +63,19 @@ class Matcher {
   static constexpr unsigned kStepCacheSize = 1 << 16;
   static constexpr unsigned kStride = 263;  // a prime just above 256, so that consecutive states do not collide
 
+  static constexpr int kLeadingSpace = 3;  // bytes of any white space before an outermost value or a marker
+
+  // Defined in matcher_text.cpp.
+  State text_state(const Position& position, int root = 0);
+  State begin_body(bool triggered);
+  State end_root(int root);
+  bool text_is_complete(const Position& position) const;
+  State follow_free_text(Position position, unsigned char byte);
+  State follow_opening(Position position, unsigned char byte);
+  State follow_closing(State state, Position position, unsigned char byte);
+  int root_of(State state) const { return table_.hypotheses(state)[0].at; }
+
   State follow(State state, unsigned char byte);
-  State follow_preamble(Position position, unsigned char byte);
   State follow_space(State state, Position position, unsigned char byte);
   State follow_structure(State state, Position position, unsigned char byte, bool spaced);
   State follow_word(State state, Position position, unsigned char byte);
@@ -91,8 +105,6 @@ class Matcher {
   bool accepts_range(const Hypothesis& hypothesis, char32_t first, char32_t last) const;
 
   const Grammar& grammar_;
-  std::string marker_;
-  std::vector<int> fallbacks_;  // the marker's Knuth-Morris-Pratt failure function
   StateTable table_;
   std::vector<CachedStep> step_cache_;
   std::vector<Hypothesis> hypotheses_;  // of the state under construction

@@ -99,10 +99,10 @@ std::string unescape(std::string_view step) {
 
 class Reader {
  public:
-  explicit Reader(const Json& root) : root_(root) {}
+  Reader(const Json& root, const std::string& name) : root_(root), name_(printable(name)) {}
 
   std::deque<Rule> read() {
-    rule_for(root_, "#");
+    rule_for(root_, name_ + "#");
     for (; !pending_.empty(); pending_.pop_front()) read_rule(*pending_.front().first, *pending_.front().second);
     return std::move(rules_);
   }
@@ -144,7 +144,7 @@ class Reader {
       target = target->is_array() && index < target->size() ? &(*target)[index] : find(*target, key);
       if (target == nullptr) refuse(path, "the schema has no \"", printable(reference), "\"");
     }
-    return rule_for(*target, printable(reference));
+    return rule_for(*target, name_ + printable(reference));
   }
 
   // A rule that only this value satisfies.
@@ -339,6 +339,7 @@ class Reader {
   }
 
   const Json& root_;
+  std::string name_;
   std::deque<Rule> rules_;
   std::map<const Json*, Rule*> rule_of_schema_;
   std::deque<std::pair<const Json*, Rule*>> pending_;
@@ -346,7 +347,6 @@ class Reader {
 
 Json parse(std::string_view schema) {
   const std::string field = "json_schema";
-  if (schema.size() > kMaxSchemaBytes) throw InvalidArgument(field, cat("it has over ", kMaxSchemaBytes, " bytes"));
   try {
     return parse_ordered_json(schema, field);
   } catch (const Error& error) {
@@ -356,6 +356,8 @@ Json parse(std::string_view schema) {
 
 }  // namespace
 
-std::deque<Rule> read_rules(std::string_view schema) { return Reader(parse(schema)).read(); }
+std::deque<Rule> read_rules(std::string_view schema, const std::string& name) {
+  return Reader(parse(schema), name).read();
+}
 
 }  // namespace brinco::schema

@@ -63,7 +63,8 @@ struct Rule {
   const Rule* property_names = nullptr;
 };
 
-// The first rule is the root. Definitions that nothing refers to are not read. Throws InvalidArgument.
-std::deque<Rule> read_rules(std::string_view schema);
+// The first rule is the root. Definitions that nothing refers to are not read. Paths start with `name`. Throws
+// InvalidArgument.
+std::deque<Rule> read_rules(std::string_view schema, const std::string& name);
 
 }  // namespace brinco::schema

@@ -13,7 +13,11 @@ using State = int;
 inline constexpr State kDead = -1;
 
 enum class Phase : std::uint8_t {
-  kPreamble,  // free text, until the marker
+  kPreamble,  // free text, until ReplyRules::after
+  kFreeText,  // free text, until a trigger
+  kGap,       // white space, before a trigger or an untriggered value
+  kOpening,   // inside a trigger that follows a gap
+  kClosing,   // the text that must follow a triggered value
   kRoot,
   kArrayStart,
   kArrayComma,
@@ -39,8 +43,9 @@ struct Position {
   Phase phase = Phase::kRoot;
   std::uint8_t depth = 0;  // open arrays and objects
   std::uint8_t left = 0;   // bytes left of a character or escape; between values, white space still allowed
-  std::uint8_t size = 0;   // bytes of the whole character; between values, 1 once there is white space
-  char32_t code = 0;       // the bits of the character so far, or the matched length of a word or the marker
+  std::uint8_t size = 0;   // bytes of the whole character; between values, 1 once there is white space;
+                           // in free text or a gap, 1 once there has been a trigger
+  char32_t code = 0;       // the bits of the character so far, the matched length of a word, or a MarkerTrie node
   NumberPrefix number_prefix{};
 
   bool operator==(const Position&) const = default;

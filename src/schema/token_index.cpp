@@ -49,7 +49,7 @@ TokenIndex::TokenIndex(const Vocabulary& vocabulary, int width, std::span<const 
 
   // A plain token leaves the matcher's state unchanged inside an unconstrained string.
   const Grammar grammar = compile("{\"type\": \"string\"}");
-  Matcher matcher(grammar, "");
+  Matcher matcher(grammar);
   const State inside = matcher.step(matcher.start(), "\"");
   std::vector<Token> all;
   std::vector<Token> not_plain;

@@ -11,7 +11,7 @@ void run(std::string_view text) {
   std::optional<schema::Grammar> grammar;
   attempt([&] { grammar = schema::compile(text); });
   if (!grammar) return;
-  schema::Matcher matcher(*grammar, "");
+  schema::Matcher matcher(*grammar);
   testing::Random random(text.size());
   for (int turn = 0; turn < 3; ++turn) {
     if (const std::optional<std::string> value = testing::generate_random_value(matcher, random, 200))

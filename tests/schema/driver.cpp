@@ -14,7 +14,7 @@ void run(long count) {
   std::string text;
   std::getline(std::cin, text, '\0');
   const schema::Grammar grammar = schema::compile(text);
-  schema::Matcher matcher(grammar, "");
+  schema::Matcher matcher(grammar);
   while (std::getline(std::cin, text, '\0')) {
     const schema::State state = matcher.step(matcher.start(), text);
     std::cout << (state != schema::kDead && matcher.complete(state) ? '1' : '0');

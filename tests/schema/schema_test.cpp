@@ -69,7 +69,7 @@ class Schema : public ::testing::Test {
 
   static bool meets(const std::string& schema, const std::string& text) {
     const schema::Grammar grammar = schema::compile(schema);
-    schema::Matcher matcher(grammar, "");
+    schema::Matcher matcher(grammar);
     const schema::State state = matcher.step(matcher.start(), text);
     return state != schema::kDead && matcher.complete(state);
   }
@@ -85,18 +85,21 @@ class Schema : public ::testing::Test {
 // Masks use shortcuts and a cache, so compare them with allows(). The long string forces many compactions of the
 // states.
 TEST_F(Schema, TheMaskHoldsJustTheTokensThatAreAllowed) {
-  const std::vector<std::pair<std::string, std::string>> cases = {
-      {kPerson, ""},
-      {"{}", ""},
+  const std::vector<schema::ReplyRules> cases = {
+      {kPerson},
+      {"{}"},
       {kPerson, "e>"},
-      {R"({"type": "string", "minLength": 400, "maxLength": 410})", ""},
-      {R"({"anyOf": [{"type": "string", "maxLength": 3}, {"pattern": "^[a-zé]{5,40}$"}, {"minimum": 7}]})", ""},
-      {R"({"properties": {"name": {"const": 1}}, "additionalProperties": {"type": "string", "pattern": "a"}})", ""}};
+      {R"({"type": "string", "minLength": 400, "maxLength": 410})"},
+      {R"({"anyOf": [{"type": "string", "maxLength": 3}, {"pattern": "^[a-zé]{5,40}$"}, {"minimum": 7}]})"},
+      {R"({"properties": {"name": {"const": 1}}, "additionalProperties": {"type": "string", "pattern": "a"}})"},
+      {.triggers = {{">", kPerson, "<|go|>"}, {"name", R"({"maximum": 5})"}}, .required = true},
+      {.schema = "{}", .triggers = {{"<|go|>", kPerson, "\n>x"}, {"[age]", "{}"}}}};
   Random random(0);
-  for (const auto& [schema, after] : cases) {
+  for (const schema::ReplyRules& reply : cases) {
+    const std::string& schema = reply.schema;
     for (int turn = 0; turn < 4; ++turn) {
-      const auto masked = constraint(schema, after);
-      const auto asked = constraint(schema, after);
+      const auto masked = constraints_.compile(reply, {kEos})();
+      const auto asked = constraints_.compile(reply, {kEos})();
       for (int step = 0; step < 500 && !masked->ended(); ++step) {
         masked->seek({});
         asked->seek({});
@@ -141,6 +144,66 @@ TEST_F(Schema, TheReplyIsFreeUntilTheMarker) {
   const auto after_special = constraint(kPerson, "<|go|>");
   EXPECT_TRUE(after_special->seek(encode("x<|go|>\n\n{")));
   EXPECT_FALSE(after_special->seek(encode("x<|go|>x")));
+}
+
+class Triggers : public Schema {
+ protected:
+  // "whole" if EOS may follow the text, "open" if the text is legal but must go on, and otherwise "illegal".
+  std::string judge(std::string_view text) const {
+    const auto own = constraints_.compile(reply_, {kEos})();
+    if (!own->seek(encode(text))) return "illegal";
+    return own->allows(kEos) ? "whole" : "open";
+  }
+
+  schema::ReplyRules reply_{.triggers = {{"<|go|>", R"({"required": ["a"]})", "</go>"}, {"[n]", R"({"maximum": 5})"}}};
+};
+
+TEST_F(Triggers, EachStartsAValueOfItsOwnSchemaInFreeText) {
+  EXPECT_EQ(judge(""), "whole");
+  EXPECT_EQ(judge("so [n"), "whole");
+  EXPECT_EQ(judge("so [[n]"), "open");
+  EXPECT_EQ(judge("so [[n]6"), "illegal");
+  EXPECT_EQ(judge("so<|go|>\n{\"a\": 1}"), "open");
+  EXPECT_EQ(judge("so<|go|>\n{\"a\": 1}x"), "illegal");
+  EXPECT_EQ(judge("so<|go|>\n{\"a\": 1}\n</go> and [n]5, then <|go|>{\"a\": 2}</go>."), "whole");
+  EXPECT_EQ(judge("[n]5 <|go|>5"), "illegal");
+  EXPECT_EQ(judge("<|go|>{\"a\": \"<|go|>"), "illegal");
+}
+
+TEST_F(Triggers, ARequiredOneHoldsBackTheEndAndDoesNotCountInThePreamble) {
+  reply_.required = true;
+  reply_.after = "</think>";
+  EXPECT_EQ(judge("[n]x</think>so"), "open");
+  EXPECT_EQ(judge("[n]x</think>so[n]x"), "illegal");
+  EXPECT_EQ(judge("[n]x</think>so[n]1 so"), "whole");
+}
+
+TEST_F(Triggers, WithoutFreeTextOnlyWhiteSpaceSeparatesThem) {
+  reply_.free_text = false;
+  EXPECT_EQ(judge("\n"), "open");
+  EXPECT_EQ(judge("x"), "illegal");
+  EXPECT_EQ(judge("\n[n]1\n<|go|>{\"a\": 1}</go>\n"), "whole");
+  EXPECT_EQ(judge("[n]1\n["), "open");
+  EXPECT_EQ(judge("[n]1\nx"), "illegal");
+}
+
+TEST_F(Triggers, AnUntriggeredValueMayBeginLikeATrigger) {
+  reply_.schema = R"({"items": {"type": "null"}})";
+  EXPECT_EQ(judge("[null]"), "whole");
+  EXPECT_EQ(judge("[n]3"), "whole");
+  EXPECT_EQ(judge("[3"), "illegal");
+  EXPECT_EQ(judge("[n]3 [null]"), "illegal");
+  reply_.required = true;
+  EXPECT_EQ(judge("[null]"), "illegal");
+}
+
+TEST_F(Triggers, ASpecialTokenThatClosesASingleValueIsForcedAndEndsTheReply) {
+  const auto own = constraints_.compile({.triggers = {{"f", R"({"const": 1})", "\n<|go|>"}}, .single = true}, {kEos})();
+  for (const Token token : encode("a f1\n")) own->advance(token);
+  EXPECT_FALSE(own->ended());
+  EXPECT_THAT(own->forced(), ::testing::ElementsAre(kSpecial));
+  own->advance(kSpecial);
+  EXPECT_TRUE(own->ended());
 }
 
 TEST_F(Schema, ForcedTextFollowsTheReplysOwnSpacing) {
@@ -228,15 +291,15 @@ TEST_F(Schema, TheRejectionRuleKeepsTheDistributionOverLegalTokens) {
 
 TEST(GrammarCache, SharesAGrammarOnlyWithinATenantAndWhileItIsInUse) {
   schema::GrammarCache cache;
-  std::shared_ptr<const schema::Grammar> person = cache.get(kPerson);
-  EXPECT_EQ(cache.get(kPerson), person);
-  EXPECT_NE(cache.get("{}"), person);
-  EXPECT_NE(cache.get(kPerson, 7), person);
-  EXPECT_THROW(cache.get("false"), InvalidArgument);
+  std::shared_ptr<const schema::Grammar> person = cache.get({kPerson});
+  EXPECT_EQ(cache.get({kPerson}), person);
+  EXPECT_NE(cache.get({"{}"}), person);
+  EXPECT_NE(cache.get({kPerson}, 7), person);
+  EXPECT_THROW(cache.get({"false"}), InvalidArgument);
   const std::weak_ptr<const schema::Grammar> earlier = person;
   person.reset();
   EXPECT_TRUE(earlier.expired());
-  EXPECT_NE(cache.get(kPerson), nullptr);
+  EXPECT_NE(cache.get({kPerson}), nullptr);
 }
 
 TEST_F(Schema, NoLegalTokenFailsThatRequestAlone) {
