@@ -101,7 +101,9 @@ void measure(bool on_gpu, const LlamaShape& shape, DType format, int depth, int 
   Weights weights(store, backend.get(), format);
   const auto model = load_model(config_of(shape), weights);
   Runner runner(*backend, *model, {.pages = ceil_div(depth, kPageTokens) + 8});
-  const Curves curves = time_curves(runner, depth, shape.context, rounds, SteadyClock());
+  const SteadyClock clock;
+  const ModelSize size{runner.shape().work, weights.totals().parameters, weights.totals().bytes};
+  const PassTimer::Curves curves = PassTimer(*backend, runner, size, depth, clock).time_chains(shape.context, rounds);
   std::printf("%s, %.0f MB of weights, %.0f MB of keys and values\n", backend->name().c_str(),
               static_cast<double>(weights.totals().bytes) / 1e6,
               static_cast<double>(runner.shape().cache.bytes_per_token()) * depth / 1e6);

@@ -114,6 +114,7 @@ Runtime::Runtime(const EngineOptions& options)
       fail(pairing.checkpoint->folder().string(), " cannot draft for ", options.model, ": ", pairing.reason);
     }
     draft_.emplace().description = pairing.description;
+    draft_fit_ = pairing.fit;
     make_drafter_ = std::move(pairing.make_drafter);
   }
 
@@ -176,7 +177,7 @@ CostModel Runtime::load(Loaded& loaded, const Checkpoint& checkpoint, const Engi
           about.weight_bytes, " bytes; ", shape.layers, " layers of ", shape.width, "; ", shape.largest.kv_heads,
           " KV heads as ", dtype_name(about.kv_type)));
   if (const std::optional<CostModel> known = cache.load()) return *known;
-  const CostModel costs = measure_costs(*loaded.runner, weights.totals(), kMeasureSeconds, clock_);
+  const CostModel costs = measure_costs(*backend_, *loaded.runner, weights.totals(), kMeasureSeconds, clock_);
   if (const auto problem = cache.save(costs); problem && &loaded == &target_) {
     notify(options, "pass costs will be measured at every start, since they cannot be kept: " + *problem);
   }

@@ -51,6 +51,7 @@ class Runtime {
   Backend& backend() { return *backend_; }
   Loaded& target() { return target_; }
   Loaded* draft() { return draft_ ? &*draft_ : nullptr; }
+  Fit draft_fit() const { return draft_fit_; }
 
   // Another drafter on the draft model's runner. Only one may have requests open at a time.
   std::unique_ptr<Drafter> make_model_drafter();
@@ -66,6 +67,7 @@ class Runtime {
   std::array<std::uint32_t, 8> secret_{};  // keys the hash of cache salts
   Loaded target_;
   std::optional<Loaded> draft_;
+  Fit draft_fit_ = Fit::kUnusable;
   DrafterMaker make_drafter_;
   std::optional<schema::JsonConstraints> json_constraints_;
   std::optional<Speculator> speculator_;

@@ -13,7 +13,7 @@
 namespace brinco::cli {
 namespace {
 
-constexpr int kUsualRounds = 7;
+constexpr int kDefaultRounds = 7;
 
 void print_curve(const Json& report) {
   const bool deep = report.contains("empty_pass_ms");
@@ -34,9 +34,11 @@ void measure_curve(Runtime& runtime, const BenchFlags& flags) {
   if (flags.depth >= runtime.context()) {
     throw UsageError(cat("--depth: ", flags.depth, " leaves no room in the context of ", runtime.context()));
   }
-  Runner& runner = *runtime.target().runner;
-  const Curves curves =
-      time_curves(runner, flags.depth, runtime.context(), flags.rounds.value_or(kUsualRounds), SteadyClock());
+  const Description& model = runtime.target().description;
+  const SteadyClock clock;
+  PassTimer timer(runtime.backend(), *runtime.target().runner, {model.shape.work, model.parameters, model.weight_bytes},
+                  flags.depth, clock);
+  const PassTimer::Curves curves = timer.time_chains(runtime.context(), flags.rounds.value_or(kDefaultRounds));
 
   Json report = describe_setup(engine_info(runtime), flags.run.engine);
   report["depth"] = flags.depth;

@@ -9,35 +9,68 @@
 #include "cli/bench.h"
 #include "cli/console.h"
 #include "simulate/recorder.h"
+#include "simulate/workloads.h"
 
 namespace brinco::cli {
 namespace {
 
 constexpr int kChains[] = {1, 2, 3, 4, 5, 6, 8, 12};
 
-struct Time {
-  double decode = 0;
-  double request = 0;
+// Records the prompts one at a time, so that the controller learns the costs of such passes.
+std::vector<sim::Text> record_replies(Runtime& runtime, const std::vector<BenchPrompt>& prompts) {
+  std::vector<sim::Text> texts;
+  for (const BenchPrompt& prompt : prompts) {
+    note(fmt::format("[{}/{}] recording {}", texts.size() + 1, prompts.size(), prompt.category));
+    const Job job = runtime.make_job(prompt.request);
+    texts.push_back(sim::record_texts(runtime.core(), {&job, 1}, runtime.context()).front());
+  }
+  return texts;
+}
+
+// Each policy's results, one for each prompt.
+struct Replays {
+  std::vector<Result> plain;
+  std::vector<Result> automatic;
+  std::map<int, std::vector<Result>> chains;
 };
 
-// By category; the empty name holds the sum.
-using Times = std::map<std::string, Time>;
-
-// Each policy starts as a new process would, and each request with no cached prefix and no remembered reply.
-Times replay_all(sim::Scenario scenario, const std::vector<BenchPrompt>& prompts, const Speculation& speculation) {
-  scenario.speculation = speculation;
-  sim::Simulation simulation(std::move(scenario));
-  Times times;
-  for (int number = 0; number < std::ssize(prompts); ++number) {
-    simulation.core().forget();
-    const sim::Ending& request = simulation.submit(number, simulation.clock().now());
-    while (!request.ended) simulation.step();
-    for (Time* time : {&times[prompts[number].category], &times[""]}) {
-      time->decode += request.result.stats.decode_seconds;
-      time->request += request.result.stats.first_token_seconds + request.result.stats.decode_seconds;
-    }
+Replays replay_each_policy(sim::Scenario scenario) {
+  Replays replays;
+  note("replaying the controller");
+  replays.automatic = sim::run_one_by_one(scenario);
+  for (const int chain : kChains) {
+    note(fmt::format("replaying a chain of {}", chain));
+    scenario.speculation.draft_tokens = chain;
+    replays.chains[chain] = sim::run_one_by_one(scenario);
   }
-  return times;
+  scenario.speculation = {.enabled = false};
+  replays.plain = sim::run_one_by_one(scenario);
+  return replays;
+}
+
+// The speed-ups over the prompts of one category, or over all.
+Json summarise_replays(const Replays& replays, const std::vector<BenchPrompt>& prompts,
+                       const std::optional<std::string>& category) {
+  const auto total = [&](const std::vector<Result>& results) {
+    sim::Totals totals;
+    for (std::size_t i = 0; i < prompts.size(); ++i) {
+      if (!category || prompts[i].category == *category) totals.add(results[i]);
+    }
+    return totals;
+  };
+  const sim::Totals plain = total(replays.plain);
+  const auto speedup = [&](const std::vector<Result>& results) {
+    return plain.decoded_tokens == 0 ? 1 : plain.decode_seconds / total(results).decode_seconds;
+  };
+  Json row{{"speedup", speedup(replays.automatic)},
+           {"request_speedup", plain.request_seconds() / total(replays.automatic).request_seconds()}};
+  double best_chain = 0;
+  for (const auto& [chain, results] : replays.chains) {
+    row["chains"][std::to_string(chain)] = speedup(results);
+    best_chain = std::max(best_chain, speedup(results));
+  }
+  row["over_best_chain"] = speedup(replays.automatic) / best_chain;
+  return row;
 }
 
 std::string replay_row(const std::string& name, const Json& row) {
@@ -58,58 +91,32 @@ void print_replay(const Json& report) {
 }  // namespace
 
 void replay_policies(Runtime& runtime, const BenchFlags& flags, const std::vector<BenchPrompt>& prompts) {
-  Speculation speculation = flags.run.request.speculation;
+  const Speculation& speculation = flags.run.request.speculation;
   if (speculation.accept == Accept::kRejection || speculation.draft_tokens > 0 || !speculation.prediction.empty()) {
     throw UsageError("--replay: it cannot be combined with --accept rejection, --draft-tokens or --prediction");
   }
-  std::vector<sim::Text> texts;
-  for (const BenchPrompt& prompt : prompts) {
-    note(fmt::format("[{}/{}] recording {}", texts.size() + 1, prompts.size(), prompt.category));
-    const Job job = runtime.make_job(prompt.request);
-    const Result result = sim::run_jobs(runtime.core(), {&job, 1}, [](int, int) {}).front();
-    const auto prompt_size = static_cast<int>(job.prompt.size());
-    sim::Text& text = texts.emplace_back(
-        sim::Text{job.prompt, prompt_size, std::min(*job.max_tokens, runtime.context() - prompt_size), job.sampling});
-    text.tokens.insert(text.tokens.end(), result.tokens.begin(), result.tokens.end());
-    runtime.core().forget();
-  }
+  const std::vector<sim::Text> texts = record_replies(runtime, prompts);
   const ModelShape& shape = runtime.target().description.shape;
+  sim::Scenario scenario{.texts = texts,
+                         .target = {shape, runtime.controller().target_costs()},
+                         .lookup = true,
+                         .speculation = speculation};
   sim::Score score;
-  sim::Scenario scenario{.texts = texts, .target = {shape, runtime.controller().target_costs()}, .lookup = true};
   if (runtime.draft() != nullptr) {
-    const std::unique_ptr<Drafter> drafter = runtime.make_model_drafter();
-    for (int number = 0; number < std::ssize(texts); ++number) {
-      sim::score_text(*drafter, shape, texts, number, {}, score, [](int) {});
-    }
+    note("scoring the draft");
+    const bool bridged = runtime.draft_fit() == Fit::kBridged;
+    score = sim::score_drafter(*runtime.make_model_drafter(), shape, texts, {.bridged = bridged});
     scenario.draft = {runtime.draft()->description.shape, runtime.controller().drafter_costs(0)};
     scenario.score = &score;
+    scenario.copy = flags.run.engine.draft == "self";
   }
-  const Times plain = replay_all(scenario, prompts, {.enabled = false});
-  note("replaying the controller");
-  const Times automatic = replay_all(scenario, prompts, speculation);
-  std::map<int, Times> chains;
-  for (const int chain : kChains) {
-    note(fmt::format("replaying a chain of {}", chain));
-    speculation.draft_tokens = chain;
-    chains[chain] = replay_all(scenario, prompts, speculation);
-  }
+  const Replays replays = replay_each_policy(scenario);
 
-  const auto summarise = [&](const std::string& name) {
-    const auto speedup = [&](const Times& times) {
-      return plain.at(name).decode > 0 ? plain.at(name).decode / times.at(name).decode : 1;
-    };
-    Json row{{"speedup", speedup(automatic)}, {"request_speedup", plain.at(name).request / automatic.at(name).request}};
-    double best = 0;
-    for (const auto& [chain, times] : chains) {
-      row["chains"][std::to_string(chain)] = speedup(times);
-      best = std::max(best, speedup(times));
-    }
-    row["over_best_chain"] = speedup(automatic) / best;
-    return row;
-  };
   Json report = describe_setup(engine_info(runtime), flags.run.engine);
-  report.update(summarise(""));
-  for (const std::string& category : categories_of(prompts)) report["categories"][category] = summarise(category);
+  report.update(summarise_replays(replays, prompts, std::nullopt));
+  for (const std::string& category : categories_of(prompts)) {
+    report["categories"][category] = summarise_replays(replays, prompts, category);
+  }
   flags.run.json ? print_json(report) : print_replay(report);
 }
 

@@ -1,1 +1,3 @@
-brinco_library(cost SOURCES cost_model.cpp cost_tracker.cpp pass_timer.cpp PUBLIC brinco_model brinco_sample)
+brinco_library(cost
+  SOURCES cost_model.cpp cost_tracker.cpp hardware.cpp pass_timer.cpp timings.cpp
+  PUBLIC brinco_model brinco_sample)

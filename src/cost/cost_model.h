@@ -42,7 +42,6 @@ struct CostModel {
   double per_choice = 0;    // outside the pass, to pick a token from one row of logits or to vote
   double encoder_start = 0;
   double encoder_per_token = 0;
-  double noise = 0;  // the relative standard error of a timed point of the curve; it is not serialised
 
   // A pass takes `first_row` seconds, each further row adds `per_row`, and context is free.
   static CostModel linear(double first_row, double per_row);

@@ -1,127 +1,234 @@
 #include "cost/pass_timer.h"
 
 #include <algorithm>
-#include <limits>
+#include <deque>
 
 #include "base/fail.h"
 #include "base/hash.h"
 
 namespace brinco {
-
 namespace {
 
-Token some_token(const Runner& runner, int number) { return static_cast<Token>(mix(0, number) % runner.shape().vocab); }
+// Context is timed where it is a large part of the pass, so that noise is a small part of the result.
+constexpr int kManySequences = 8;
+constexpr double kManySequencesBytes = 0.4;  // their KV cache, as a share of the weights
+constexpr int kManyRows = 16;
+constexpr int kLongContext = 1024;
 
-double median(std::vector<double>& values) {
-  std::sort(values.begin(), values.end());
-  return (values[values.size() / 2] + values[(values.size() - 1) / 2]) / 2;
-}
+constexpr int kShortSource = 16;
 
-// A prompt of `depth` tokens, read into the cache. An encoder gets at least one.
-class Context {
- public:
-  Context(Runner& runner, int depth)
-      : runner_(runner), tokens_(std::max(depth, runner.shape().has_encoder() ? 1 : 0)), sequence_(depth) {
-    for (int i = 0; i < std::ssize(tokens_); ++i) tokens_[i] = some_token(runner, i);
-    const auto [source, opening] = split_prompt(runner.shape(), tokens_);
-    if (!runner.kv().open(sequence_, {}, source)) fail("the KV cache has no room for ", depth, " tokens");
-    runner.encode(sequence_);
-    runner.read(sequence_, opening);
-  }
-  Context(const Context&) = delete;
-  Context& operator=(const Context&) = delete;
-  ~Context() { runner_.kv().close(sequence_); }
+// For a clock that is too coarse to see a pass.
+constexpr double kMinSeconds = 1e-9;
 
-  KvSequence& sequence() { return sequence_; }
+// No request has this tenant, so none can reuse keys that were never computed.
+constexpr std::uint64_t kTimingTenant = 0x9e3779b97f4a7c15;
 
- private:
-  Runner& runner_;
-  std::vector<Token> tokens_;
-  KvSequence sequence_;
-};
-
-// One pass over a chain of `rows` tokens after `context`, which is left as it was. The last `outputs` get logits.
-double time_pass(Runner& runner, KvSequence& context, int rows, int outputs, const Clock& clock) {
-  KvCache& kv = runner.kv();
-  if (!kv.reserve(context, rows)) fail("the KV cache has no room for ", rows, " more tokens");
-  for (int row = 0; row < rows; ++row) {
-    kv.add_guess(context, some_token(runner, row), row - 1, rows - row <= outputs, runner.batch());
-  }
-  const double start = clock.now();
-  runner.run();
-  const double seconds = clock.now() - start;
-  kv.commit(context);
-  return seconds;
+std::vector<Token> arbitrary_tokens(int count, int vocab, int seed) {
+  std::vector<Token> tokens(count);
+  for (int i = 0; i < count; ++i) tokens[i] = static_cast<Token>(mix(mix(0, seed), i) % vocab);
+  return tokens;
 }
 
 }  // namespace
 
-Curves time_curves(Runner& runner, int depth, int limit, int rounds, const Clock& clock) {
-  Context context(runner, depth);
-  Context empty(runner, 0);
-  std::map<int, std::array<std::vector<double>, 2>> samples;
-  for (int round = -1; round < rounds; ++round) {  // the first only warms up
+// A sequence of `depth` tokens in the KV cache. An encoder's source has at least one. Call compute() or touch_pages()
+// next.
+class PassTimer::Context {
+ public:
+  Context(Runner& runner, int depth, int seed = 0)
+      : runner_(runner),
+        tokens_(arbitrary_tokens(std::max(depth, runner.shape().has_encoder() ? 1 : 0), runner.shape().vocab, seed)),
+        parts_(split_prompt(runner.shape(), tokens_)),
+        sequence_(depth + runner.max_rows(), kTimingTenant) {
+    if (!runner.kv().open(sequence_, {}, parts_.source)) fail("the KV cache has no room for ", depth, " tokens");
+  }
+  Context(const Context&) = delete;
+  Context& operator=(const Context&) = delete;
+  ~Context() {
+    runner_.kv().close(sequence_);
+    runner_.kv().forget();
+  }
+
+  KvSequence& sequence() { return sequence_; }
+
+  void reserve(int rows) {
+    if (!runner_.kv().reserve(sequence_, rows)) fail("the KV cache has no room for ", rows, " more tokens");
+  }
+
+  void compute() {
+    runner_.encode(sequence_);
+    runner_.read(sequence_, parts_.opening);
+  }
+
+  // Runs nothing, since a pass takes as long whatever the keys hold. It does write to both ends of each page: untouched
+  // pages would all read as one cached page of zeros.
+  Context& touch_pages(Backend& backend) {
+    if (tokens_.empty()) return *this;
+    KvCache& kv = runner_.kv();
+    reserve(static_cast<int>(parts_.opening.size()));
+    if (!parts_.source.empty()) kv.commit_source(sequence_);
+    Batch not_run;
+    kv.add_trunk(sequence_, parts_.opening, 0, not_run);
+    std::vector<SlotCopy> copies;
+    for (const std::span<const int> pages : {not_run.segments[0].pages, sequence_.source().pages}) {
+      for (const int page : pages) {
+        copies.push_back({page * kPageTokens + 1, page * kPageTokens});
+        copies.push_back({(page + 1) * kPageTokens - 2, (page + 1) * kPageTokens - 1});
+      }
+    }
+    kv.storage().copy_slots(copies);
+    backend.finish();
+    kv.commit(sequence_);
+    return *this;
+  }
+
+ private:
+  Runner& runner_;
+  std::vector<Token> tokens_;
+  PromptParts parts_;
+  KvSequence sequence_;
+};
+
+PassTimer::PassTimer(Backend& backend, Runner& runner, const ModelSize& model, int depth, const Clock& clock)
+    : backend_(backend), runner_(runner), model_(model), depth_(depth), clock_(clock) {}
+
+// As much of `depth` as the model's context and its cache allow each of `sequences`.
+int PassTimer::fitting_depth(int depth, int sequences) const {
+  const int pages = (runner_.kv().pool().capacity() - ceil_div(runner_.max_rows(), kPageTokens)) / sequences;
+  return std::min(depth, std::max(1, std::min(runner_.shape().context / 2, (pages - 2) * kPageTokens)));
+}
+
+// Adds the rows in chains of length `chain` that all start at the context's end, or in shorter ones if the model's
+// context is too small. They are guesses, so the next call drops them.
+void PassTimer::add_rows(Context& context, int rows, int outputs, int chain) {
+  KvSequence& sequence = context.sequence();
+  runner_.kv().commit(sequence);
+  context.reserve(rows);
+  if (const int room = runner_.shape().context - sequence.size(); room < chain) chain = std::clamp(room, 1, kManyRows);
+  const std::vector<Token> tokens = arbitrary_tokens(rows, runner_.shape().vocab, rows);
+  for (int row = 0; row < rows; ++row) {
+    const int parent = row % chain == 0 ? KvCache::kAfterTrunk : row % chain - 1;
+    runner_.kv().add_guess(sequence, tokens[row], parent, rows - row <= outputs, runner_.batch());
+  }
+}
+
+// A chain with a sibling beside each node, since attention costs more off the first chain.
+void PassTimer::add_tree(Context& context, int rows) { add_rows(context, rows, rows, rows / 2 + 1); }
+
+void PassTimer::time_batch(Samples& samples) {
+  samples.load = load_of(runner_.batch());
+  const double start = clock_.now();
+  runner_.run();
+  samples.seconds.push_back(std::max(kMinSeconds, clock_.now() - start));
+}
+
+void PassTimer::time_steps(std::span<const int> row_counts) {
+  Context context(runner_, fitting_depth(depth_, 1));
+  context.touch_pages(backend_);
+  for (const int rows : row_counts) {
+    add_tree(context, rows);
+    time_batch(timings_.steps[rows]);
+  }
+}
+
+void PassTimer::time_prefill(int rows) {
+  Context context(runner_, fitting_depth(depth_ / 2, 1));
+  add_rows(context.touch_pages(backend_), rows, 1, rows);
+  time_batch(timings_.prefills[rows]);
+}
+
+void PassTimer::time_encoder(int tokens) {
+  for (const int size : {fitting_depth(kShortSource, 1), fitting_depth(std::max(tokens, 4 * kShortSource), 1)}) {
+    Context context(runner_, size);
+    const double start = clock_.now();
+    runner_.encode(context.sequence());
+    timings_.sources[size].seconds.push_back(std::max(kMinSeconds, clock_.now() - start));
+  }
+}
+
+void PassTimer::time_context() {
+  const auto time = [&](int sequences, int depth, int rows_each, Samples& samples) {
+    std::deque<Context> contexts;
+    for (int i = 0; i < sequences; ++i)
+      contexts.emplace_back(runner_, fitting_depth(depth, sequences), i).touch_pages(backend_);
+    for (Context& context : contexts) add_tree(context, rows_each);
+    time_batch(samples);
+  };
+  time(1, 1, kManyRows, timings_.one_sequence.without);
+  time(1, kLongContext, kManyRows, timings_.one_sequence.with);
+  if (fitting_depth(kLongContext, kManySequences) < kPageTokens) return;
+  const double tokens = kManySequencesBytes * model_.weight_bytes / model_.work.cache_bytes_per_token;
+  const double depth = std::clamp<double>(tokens / kManySequences, 4 * kPageTokens, kLongContext / 2.0);
+  time(1, 1, kManySequences, timings_.many_sequences.without);
+  time(kManySequences, static_cast<int>(depth), 1, timings_.many_sequences.with);
+}
+
+void PassTimer::time_choice(const SamplerSettings& sampling) {
+  const Sampler sampler(sampling, {}, runner_.shape().vocab);
+  Sampler::Scratch scratch(runner_.shape().vocab);
+  const double start = clock_.now();
+  sampler.pick(runner_.logits(0), scratch);
+  timings_.choices.push_back(clock_.now() - start);
+}
+
+PassTimer::Curves PassTimer::time_chains(int max_context, int rounds) {
+  Context deep(runner_, depth_);
+  deep.compute();
+  Context empty(runner_, 0);
+  empty.compute();
+  Curves curves;
+  std::map<int, std::array<Samples, 2>> samples;
+  for (int round = -1; round < rounds; ++round) {
+    if (round == 0) samples.clear();  // the first round only warms up
     for (const int rows : {1, 2, 4, 6, 8, 16, 128}) {
-      if (depth + rows > limit) break;
-      for (int side = 0; side < (depth > 0 ? 2 : 1); ++side) {
-        const double seconds =
-            time_pass(runner, (side == 0 ? context : empty).sequence(), rows, rows <= 16 ? rows : 1, clock);
-        if (round >= 0) samples[rows][side].push_back(seconds);
+      if (depth_ + rows > max_context) break;
+      for (int side = 0; side < (depth_ > 0 ? 2 : 1); ++side) {
+        Context& context = side == 0 ? deep : empty;
+        add_rows(context, rows, rows <= kManyRows ? rows : 1, rows);
+        time_batch(samples[rows][side]);
+        runner_.kv().commit(context.sequence());  // frees its pages for the other side
       }
     }
   }
-  Curves curves;
-  for (auto& [rows, sides] : samples) {
-    curves.deep[rows] = median(sides[0]);
-    if (depth > 0) curves.empty[rows] = median(sides[1]);
+  for (const auto& [rows, sides] : samples) {
+    curves.deep[rows] = median(sides[0].seconds);
+    if (depth_ > 0) curves.empty[rows] = median(sides[1].seconds);
   }
   return curves;
 }
 
-CostModel measure_costs(Runner& runner, const WeightTotals& weights, double budget, const Clock& clock) {
+CostModel measure_costs(Backend& backend, Runner& runner, const WeightTotals& weights, double budget,
+                        const Clock& clock) {
   constexpr int kRounds = 3;
-  // The first few outline the whole curve, since a large model gets no further.
-  constexpr std::array kTimingOrder = {1, 8, 4, 16, 6, 2, 12, 32, 24};
-  const auto& knots = CostModel::kRows;
-  const ModelShape& shape = runner.shape();
+  constexpr int kShortPrefill = 32;
+  constexpr int kSourceTokens = 64;
+  // A large model gets only through the first few, so those outline the whole curve. The very first pass, of one row,
+  // runs on cold caches, so that count is timed again early.
+  constexpr std::array kOrder = {4, kShortPrefill, 8, 1, 16, 6, 2, 12, 24, CostModel::kRows.back()};
+
+  const ModelSize model{runner.shape().work, weights.parameters, weights.bytes};
+  const int source_pages = runner.shape().has_encoder() ? 2 : 0;  // the source's, and one for the start token
+  const int cache_rows = (runner.kv().pool().capacity() - source_pages) * kPageTokens;
+  const int max_rows = std::min({runner.max_rows(), runner.shape().context, cache_rows});
   const double deadline = clock.now() + budget;
-  Context empty(runner, 0);
-  CostModel::Curve curve{};
+  const auto has_time_for = [&](double seconds) {
+    return clock.now() < deadline && clock.now() + seconds < deadline + budget;
+  };
+
+  PassTimer timer(backend, runner, model, 0, clock);
+  timer.time_steps(std::array{1});
   for (int round = 0; round < kRounds; ++round) {
-    for (const int rows : kTimingOrder) {
-      if (rows > std::min(shape.context, runner.max_rows()) || (curve[0] > 0 && clock.now() > deadline)) continue;
-      double& least = curve[std::ranges::find(knots, rows) - knots.begin()];
-      const double seconds = std::max(1e-9, time_pass(runner, empty.sequence(), rows, rows, clock));
-      least = least > 0 ? std::min(least, seconds) : seconds;
+    if (runner.shape().has_encoder() && has_time_for(timer.costs().encoding_seconds(kShortSource + kSourceTokens))) {
+      timer.time_encoder(kSourceTokens);
+    }
+    for (const int rows : kOrder) {
+      if (rows > max_rows || !has_time_for(timer.costs().curve_at(rows))) continue;
+      rows >= kShortPrefill ? timer.time_prefill(rows) : timer.time_steps(std::array{rows});
     }
   }
-  // What was not timed is taken at its worst, which keeps the controller careful until it has seen better. CostModel
-  // then lowers such a knot to the line between its timed neighbours.
-  for (std::size_t i = 1; i < knots.size(); ++i) {
-    if (curve[i] == 0) curve[i] = curve[i - 1] * knots[i] / knots[i - 1];
-  }
-  // Keys come in at the speed of weights. Their float arithmetic is about a third as fast as integer weights'.
-  const double in_pass = static_cast<double>(shape.layers) / (shape.layers + shape.encoder_layers);
-  const double key_share = shape.work.cache_bytes_per_token / (in_pass * weights.bytes);
-  const double work_share = shape.work.attention_operations / 2 / (in_pass * weights.parameters);
-  const double slowdown = weights.bytes < 3 * weights.parameters / 2 ? 3 : 1;
-  CostModel costs{.curve = curve,
-                  .output_share = shape.work.skipped_parameters / shape.work.row_parameters,
-                  .per_cached = curve[0] * key_share,
-                  .per_attended = curve.back() / knots.back() * work_share * slowdown / 2};
-  if (shape.has_encoder()) {
-    // An encoder's rows are not the decoder's, so their cost does not follow from the curve.
-    constexpr int kTokens = 64;
-    double least = std::numeric_limits<double>::infinity();
-    for (int round = 0; round < kRounds && (round == 0 || clock.now() < deadline); ++round) {
-      runner.kv().forget();
-      const double start = clock.now();
-      const Context source(runner, kTokens);
-      least = std::min(least, clock.now() - start);
-    }
-    costs.encoder_per_token = least / kTokens;
-  }
-  return costs;
+  Timings timings = timer.timings();
+  timings.keep_fastest();
+  return timings.fit(model);
 }
 
 }  // namespace brinco

@@ -1,27 +1,71 @@
-// Timing a model's passes, for the controller's first costs and for benchmarks.
+// Times a loaded model's passes: for the engine's first run, `bench --curve`, the shape benchmark and `plan`.
 #pragma once
 
-#include <map>
+#include <span>
 
-#include "base/clock.h"
-#include "cost/cost_model.h"
+#include "cost/timings.h"
 #include "model/runner.h"
 #include "model/weights.h"
+#include "sample/sampler.h"
 
 namespace brinco {
 
-// Median seconds of a pass by its number of tokens.
-struct Curves {
-  std::map<int, double> deep;   // after the context
-  std::map<int, double> empty;  // with none, timed in turn with those; only if there is a context
+// Each call adds one round of samples, so that several models can take turns on a noisy machine. Every call needs the
+// runner idle, and drops its cached prefixes.
+class PassTimer {
+ public:
+  // Steps are timed after `depth` tokens of context, so that they need no correction at that depth.
+  PassTimer(Backend& backend, Runner& runner, const ModelSize& model, int depth, const Clock& clock);
+
+  // One pass for each row count, with logits for all rows. The rows form a tree like those that the controller builds.
+  void time_steps(std::span<const int> row_counts);
+
+  // One pass over a chain of `rows`, with logits for the last.
+  void time_prefill(int rows);
+
+  // The encoder on a short source, and on one of up to `tokens`.
+  void time_encoder(int tokens);
+
+  // What context adds to one row each of many sequences, and to many rows of one sequence.
+  void time_context();
+
+  // Picking a token from the logits of the last pass.
+  void time_choice(const SamplerSettings& sampling);
+
+  const Timings& timings() const { return timings_; }
+
+  // These two need a step of one row.
+  CostModel costs() const { return timings_.fit(model_); }
+  double step_seconds() const { return median(timings_.steps.at(1).seconds); }
+
+  struct Curves {
+    PassCurve deep;   // after the context
+    PassCurve empty;  // with none, timed in turn with those; only if the depth is not 0
+  };
+
+  // A benchmark, apart from timings(): the median times of chains of 1 to 16 rows with logits for all, and of 128 with
+  // logits for the last, as far as they fit in `max_context` tokens. The context is really computed.
+  Curves time_chains(int max_context, int rounds);
+
+ private:
+  class Context;
+
+  int fitting_depth(int depth, int sequences) const;
+  void add_rows(Context& context, int rows, int outputs, int chain);
+  void add_tree(Context& context, int rows);
+  void time_batch(Samples& samples);
+
+  Backend& backend_;
+  Runner& runner_;
+  ModelSize model_;
+  int depth_;
+  const Clock& clock_;
+  Timings timings_;
 };
 
-// Passes of 1 to 16 tokens, all with logits, and of 128 with logits for the last, as far as they fit in `limit` tokens.
-// The `depth` tokens of context are really written: untouched pages would all read as one cached page of zeros.
-Curves time_curves(Runner& runner, int depth, int limit, int rounds, const Clock& clock);
-
-// Times a pass at each knot, within about `budget` seconds, and extends the curve where that ran out. The cost of
-// context starts from an estimate by the model's shape.
-CostModel measure_costs(Runner& runner, const WeightTotals& weights, double budget, const Clock& clock);
+// The costs that an engine starts from if none are cached. It starts no pass after `budget` seconds, and none but the
+// first that it expects to end after twice that.
+CostModel measure_costs(Backend& backend, Runner& runner, const WeightTotals& weights, double budget,
+                        const Clock& clock);
 
 }  // namespace brinco

@@ -16,10 +16,10 @@ namespace {
 
 namespace fs = std::filesystem;
 
-constexpr std::size_t kMostCached = 3;
+constexpr std::size_t kMaxCachedDrafts = 3;
 constexpr double kLargestDraft = 0.7;  // of the target's parameters
 constexpr double kVocabSlack = 0.01;   // embeddings are padded differently
-constexpr double kMuchSmaller = 0.8;
+constexpr double kMuchSmaller = 0.8;   // of the target's bytes
 
 // Sorted. None if the folder cannot be read.
 std::vector<fs::path> entries_of(const fs::path& folder) {
@@ -58,7 +58,7 @@ std::vector<fs::path> models_in(const fs::path& folder) {
   return models;
 }
 
-// Of the folder "models--org--name", or empty.
+// Turns the folder "models--org--name" into "org/name". Any other gives an empty name.
 std::string hub_name(const fs::path& folder) {
   constexpr std::string_view kPrefix = "models--";
   std::string name = folder.filename().string();
@@ -124,15 +124,15 @@ std::vector<DraftName> cached_drafts(const Checkpoint& target, const Description
   }
   std::stable_sort(found.begin(), found.end(), [](const auto& a, const auto& b) { return a.first < b.first; });
   std::vector<DraftName> drafts;
-  for (std::size_t i = 0; i < std::min(found.size(), kMostCached); ++i) drafts.push_back(found[i].second);
+  for (std::size_t i = 0; i < std::min(found.size(), kMaxCachedDrafts); ++i) drafts.push_back(found[i].second);
   return drafts;
 }
 
 std::vector<std::string> smaller_formats(const Description& target,
-                                         const std::function<std::size_t(const std::string& quant)>& bytes_in) {
+                                         const std::function<Description(const std::string& quant)>& describe_as) {
   std::vector<std::string> formats;
   for (const char* quant : {"q8_0", "q4_0"}) {
-    if (bytes_in(quant) < kMuchSmaller * target.weight_bytes) formats.emplace_back(quant);
+    if (describe_as(quant).weight_bytes < kMuchSmaller * target.weight_bytes) formats.emplace_back(quant);
   }
   return formats;
 }

@@ -18,13 +18,13 @@ struct DraftName {
 // Each name once. A folder of several models stands for all of them but the target, which is at `target`.
 std::vector<DraftName> expand_drafts(const std::vector<std::string>& names, const std::filesystem::path& target);
 
-// A few of the models in the hub's local cache that are much smaller than the target and have about its vocabulary, or
-// are its known draft.
+// Up to three models from the hub's local cache that are much smaller than the target. Each is the target's known
+// draft, or has about its vocabulary size.
 std::vector<DraftName> cached_drafts(const Checkpoint& target, const Description& description);
 
-// Those of q8_0 and q4_0 in which the target's weights are much smaller. `bytes_in` gives their size.
+// Those of q8_0 and q4_0 in which the target's weights are much smaller.
 std::vector<std::string> smaller_formats(const Description& target,
-                                         const std::function<std::size_t(const std::string& quant)>& bytes_in);
+                                         const std::function<Description(const std::string& quant)>& describe_as);
 
 // Whether `name` is a JSON file, or a folder with a config.json and no weights.
 bool is_config_only(const std::string& name);

@@ -9,7 +9,6 @@
 #include "formats/config.h"
 #include "formats/hub.h"
 #include "plan/catalogue.h"
-#include "plan/stopwatch.h"
 
 namespace brinco::plan {
 namespace {
@@ -19,9 +18,9 @@ namespace fs = std::filesystem;
 constexpr int kBytesPerToken = 4;
 
 // A model's files, as far as they are needed without running it.
-class Outline {
+class UnloadedModel {
  public:
-  Outline(const std::string& name, const EngineOptions& engine) : engine_(engine) {
+  UnloadedModel(const std::string& name, const EngineOptions& engine) : engine_(engine) {
     const bool bare = is_config_only(name);
     path_ = bare ? fs::path(name) : locate_model(name, ModelFiles::kText, engine.on_download);
     const bool folder = fs::is_directory(path_);
@@ -61,7 +60,7 @@ int guess_size(const Prompt& prompt) {
   return static_cast<int>(bytes / kBytesPerToken);
 }
 
-std::vector<Text> invent_texts(const Options& options, const Outline& target, int context, Plan& plan) {
+std::vector<sim::Text> invent_texts(const Options& options, const UnloadedModel& target, int context, Plan& plan) {
   std::optional<Checkpoint> tokenizer;
   try {
     tokenizer.emplace(target.path().string(), Checkpoint::Need::kText, options.engine.on_download);
@@ -69,13 +68,13 @@ std::vector<Text> invent_texts(const Options& options, const Outline& target, in
     plan.notes.push_back(
         cat("No tokenizer could be read, so a prompt has a token for every ", kBytesPerToken, " bytes."));
   }
-  std::vector<Text> texts;
+  std::vector<sim::Text> texts;
   for (const auto& [prompt, origin] : options.prompts(!tokenizer || tokenizer->has_chat_template())) {
     const int size = std::max(1, tokenizer ? static_cast<int>(tokenizer->encode(prompt).size()) : guess_size(prompt));
     if (size + 2 > context)
       fail(origin, ": its ", size, " tokens leave no room for a reply in the context of ", context);
-    Text& text = texts.emplace_back(
-        invent_text(size, std::min(*options.request.max_tokens, context - size), static_cast<int>(texts.size())));
+    sim::Text& text = texts.emplace_back(
+        sim::invent_text(size, std::min(*options.request.max_tokens, context - size), static_cast<int>(texts.size())));
     text.sampling.temperature = options.request.sampling.temperature.value_or(0);
   }
   if (texts.empty()) throw InvalidArgument("prompts", "there are none");
@@ -91,25 +90,25 @@ Hardware find_hardware(const Options& options, const Description& target, Plan& 
     const std::unique_ptr<Backend> backend = make_backend(engine);
     int format = 0;
     while (target.run_format != kStoredTypes[format].name) ++format;
-    here = probe_hardware(*backend, static_cast<DType>(format), SteadyClock());
+    here = measure_hardware(*backend, static_cast<DType>(format), SteadyClock());
     plan.machine = cat(processor_name(), ", ", backend->name());
   }
   return assume_hardware(options, here, plan);
 }
 
-Contender assume_draft(const DraftName& draft, const Outline& target, const Options& options) {
+CandidateModel assume_draft(const DraftName& draft, const UnloadedModel& target, const Options& options) {
   const EngineOptions& engine = options.engine;
-  Contender contender{.name = draft.name, .quant = engine.draft_quant, .fit = "assumed"};
-  if (draft.name == "self") {
-    contender.description = target.as(engine.draft_quant.empty() ? "q4_0" : engine.draft_quant);
-    return contender;
+  CandidateModel candidate{.name = draft.name, .quant = engine.draft_quant};
+  if (candidate.is_copy()) {
+    candidate.description = target.as(engine.draft_quant.empty() ? "q4_0" : engine.draft_quant);
+    return candidate;
   }
   const std::string location = draft.name == "auto" ? known_draft(target.config()) : draft.location;
   if (location.empty()) fail("no small model is known for ", engine.model);
-  const Outline outline(location, engine);
-  contender.description = outline.as(engine.draft_quant);
-  if (engine.draft_quant.empty() && !contender.description.stored_quantised) contender.description = outline.as("q8_0");
-  return contender;
+  const UnloadedModel model(location, engine);
+  candidate.description = model.as(engine.draft_quant);
+  if (engine.draft_quant.empty() && !candidate.description.stored_quantised) candidate.description = model.as("q8_0");
+  return candidate;
 }
 
 }  // namespace
@@ -122,29 +121,29 @@ Hardware assume_hardware(const Options& options, Hardware here, Plan& plan) {
   return {plan.bandwidth, plan.compute};
 }
 
-Evidence estimate(const Options& options, Plan& plan) {
-  const Outline target(options.engine.model, options.engine);
-  Evidence evidence{.target = target.as(options.engine.quant), .real = false};
-  const int context = options.engine.context > 0 ? options.engine.context : evidence.target.shape.context;
-  evidence.texts = invent_texts(options, target, context, plan);
-  const Hardware hardware = find_hardware(options, evidence.target, plan);
-  evidence.costs = ideal_costs(evidence.target, hardware);
+ForecastInputs estimate_inputs(const Options& options, Plan& plan) {
+  const UnloadedModel target(options.engine.model, options.engine);
+  ForecastInputs inputs{.target = target.as(options.engine.quant), .recorded = false};
+  const int context = options.engine.context > 0 ? options.engine.context : inputs.target.shape.context;
+  inputs.texts = invent_texts(options, target, context, plan);
+  const Hardware hardware = find_hardware(options, inputs.target, plan);
+  inputs.costs = ideal_costs(size_of(inputs.target), hardware);
 
   for (const DraftName& draft : expand_drafts(options.drafts, target.path())) {
     try {
-      Contender& contender = evidence.drafts.emplace_back(assume_draft(draft, target, options));
-      contender.costs = ideal_costs(contender.description, hardware);
-      contender.score = assume_guesses(evidence.texts, *options.acceptance);
+      CandidateModel& candidate = inputs.drafts.emplace_back(assume_draft(draft, target, options));
+      candidate.costs = ideal_costs(size_of(candidate.description), hardware);
+      candidate.score = sim::assume_guesses(inputs.texts, *options.acceptance);
     } catch (const Error& error) {
       plan.unusable.push_back({draft.name, error.what()});
     }
   }
-  const auto bytes_in = [&](const std::string& quant) { return target.as(quant).weight_bytes; };
+  const auto describe_as = [&](const std::string& quant) { return target.as(quant); };
   for (const std::string& quant :
-       options.copies ? smaller_formats(evidence.target, bytes_in) : std::vector<std::string>()) {
+       options.copies ? smaller_formats(inputs.target, describe_as) : std::vector<std::string>()) {
     const Description format = target.as(quant);
-    evidence.formats.push_back(
-        {.name = "self", .quant = quant, .description = format, .costs = ideal_costs(format, hardware)});
+    inputs.formats.push_back(
+        {.name = "self", .quant = quant, .description = format, .costs = ideal_costs(size_of(format), hardware)});
   }
   if (const std::string known = known_draft(target.config()); options.drafts.empty() && !known.empty()) {
     plan.suggestions.push_back(known);
@@ -153,7 +152,7 @@ Evidence estimate(const Options& options, Plan& plan) {
       cat("No model was run. Costs follow from sizes and rates, every reply runs to its limit, every draft "
           "is right ",
           100 * *options.acceptance, "% of the time, and lookup is not counted."));
-  return evidence;
+  return inputs;
 }
 
 }  // namespace brinco::plan

@@ -18,7 +18,7 @@ struct Interval {
   double high = 1;
 };
 
-// Clients that each send a request as soon as their last one has ended.
+// The result of a closed loop: clients that each send a request as soon as their last one has ended.
 struct Load {
   int clients = 1;
   double tokens_per_second = 0;  // generated, by all of them together
@@ -110,7 +110,7 @@ struct TargetFormat {
   std::string command;
 };
 
-// What the user asked the set-up to meet. Zero is no demand.
+// The user's requirements. Zero means none.
 struct Goal {
   std::uint64_t memory = 0;
   int concurrency = 1;

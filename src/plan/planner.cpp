@@ -6,15 +6,16 @@
 #include "api/describe.h"
 #include "base/clock.h"
 #include "base/fail.h"
+#include "plan/confirm.h"
 #include "plan/estimate.h"
 #include "plan/forecast.h"
-#include "plan/survey.h"
+#include "plan/measure.h"
 #include "plan/verdict.h"
 
 namespace brinco::plan {
 namespace {
 
-constexpr int kUsualMaxTokens = 128;
+constexpr int kDefaultMaxTokens = 128;
 
 // Carries a callback's exception past the handlers that turn a draft's Error into a reason.
 struct Interrupted {
@@ -53,28 +54,28 @@ void validate(const Options& options) {
   weight_format(options.engine.draft_quant, "draft_quant");
 }
 
-void move_to_other_hardware(const Options& options, Evidence& evidence, Plan& plan) {
+void move_to_other_hardware(const Options& options, ForecastInputs& inputs, Plan& plan) {
   const Hardware here{plan.bandwidth, plan.compute};
   const Hardware there = assume_hardware(options, here, plan);
-  evidence.costs = move_costs(evidence.target, evidence.costs, here, there);
-  for (std::vector<Contender>* contenders : {&evidence.drafts, &evidence.formats}) {
-    for (Contender& one : *contenders) one.costs = move_costs(one.description, one.costs, here, there);
+  inputs.costs = convert_costs(size_of(inputs.target), inputs.costs, here, there);
+  for (std::vector<CandidateModel>* candidates : {&inputs.drafts, &inputs.formats}) {
+    for (CandidateModel& one : *candidates) one.costs = convert_costs(size_of(one.description), one.costs, here, there);
   }
   plan.notes.emplace_back(
       "Passes were timed here and scaled to that hardware. No real run can confirm these estimates.");
 }
 
 void plan_by_running(const Options& options, Plan& plan) {
-  Survey survey(options, plan);
-  Evidence evidence = survey.gather();
-  if (options.bandwidth > 0 || options.compute > 0) move_to_other_hardware(options, evidence, plan);
-  forecast(evidence, options, plan);
+  LoadedTarget target(options);
+  ForecastInputs inputs = measure_inputs(target, options, plan);
+  if (options.bandwidth > 0 || options.compute > 0) move_to_other_hardware(options, inputs, plan);
+  forecast(inputs, options, plan);
   if (plan.estimated) return;
   for (const int number : best_two(plan)) {
     Setup& setup = plan.candidates[number];
     try {
-      setup.confirmation =
-          survey.confirm(evidence, number == 0 ? nullptr : &evidence.drafts[number - 1], setup.label());
+      const auto report = [&](int /*tokens*/) { options.on_progress({"confirming " + setup.label()}); };
+      setup.confirmation = confirm(target, inputs, number, report);
     } catch (const Error& error) {
       plan.notes.push_back(cat("The real run with ", setup.label(), " failed: ", error.what(), "."));
     }
@@ -88,7 +89,7 @@ Plan make_plan(const Options& given) {
   const double start = clock.now();
   validate(given);
   Options options = given;
-  options.request.max_tokens = options.request.max_tokens.value_or(kUsualMaxTokens);
+  options.request.max_tokens = options.request.max_tokens.value_or(kDefaultMaxTokens);
   options.on_progress = interrupting(given.on_progress);
   options.engine.on_download = interrupting(given.engine.on_download);
   options.engine.draft.clear();
@@ -98,7 +99,7 @@ Plan make_plan(const Options& given) {
   Plan plan{.model = options.engine.model, .goal = options.goal};
   try {
     if (options.acceptance) {
-      forecast(estimate(options, plan), options, plan);
+      forecast(estimate_inputs(options, plan), options, plan);
     } else {
       plan_by_running(options, plan);
     }

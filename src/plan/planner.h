@@ -39,7 +39,7 @@ struct Options {
   bool raw = false;  // the prompts skip the chat template, so the command to run must too
   Goal goal;
 
-  // What if. Zero is this machine's rate. With an acceptance no model is loaded, and a config.json is enough.
+  // Assumptions. Zero means this machine's rate. With an acceptance no model is loaded, and a config.json is enough.
   double bandwidth = 0;  // bytes a second
   double compute = 0;    // operations a second
   std::optional<double> acceptance;

@@ -232,7 +232,7 @@ std::string real_run_of(const Setup& setup) {
   return figure + (run.agrees ? "" : tag("warning", "Disagrees"));
 }
 
-std::string evidence_section(const Plan& plan) {
+std::string acceptance_section(const Plan& plan) {
   Table table("evidence", "Draft",
               {"Acceptance", "Breaks even at", "Tokens a pass", "Decoding speed-up", "Textbook formula", "Real run"});
   for (int i = 0; i < std::ssize(plan.candidates); ++i) {
@@ -300,7 +300,7 @@ std::string render_report(const Plan& plan) {
       section("The trade-off", "What each candidate buys, how long that lasts under load, and why.", draw_charts(plan));
   html += capacity_section(plan);
   html += formats_section(plan);
-  html += evidence_section(plan);
+  html += acceptance_section(plan);
   html += method_section(plan);
   return html + "</main>\n</body>\n</html>\n";
 }

@@ -13,9 +13,9 @@
 namespace brinco::plan::report {
 namespace {
 
-constexpr std::size_t kMostCharted = 12;  // more labels would not fit beside a chart
-constexpr std::size_t kFewestPositions = 4;
-constexpr std::size_t kMostPositions = 10;
+constexpr std::size_t kMaxCharted = 12;  // more labels would not fit beside a chart
+constexpr std::size_t kMinPositions = 4;
+constexpr std::size_t kMaxPositions = 10;
 
 // The recommended candidate, the one without a draft model and the fastest others. The first two come last, to be drawn
 // on top.
@@ -28,7 +28,7 @@ std::vector<int> charted_candidates(const Plan& plan) {
     return std::tuple(i == plan.recommended, setup.format.empty(), speedup);
   };
   std::sort(indices.begin(), indices.end(), [&](int a, int b) { return rank(a) < rank(b); });
-  if (indices.size() > kMostCharted) indices.erase(indices.begin(), indices.end() - kMostCharted);
+  if (indices.size() > kMaxCharted) indices.erase(indices.begin(), indices.end() - kMaxCharted);
   return indices;
 }
 
@@ -139,9 +139,9 @@ std::string cost_chart(const Plan& plan, const std::vector<int>& charted) {
 
 // A row of bars for each candidate. Lines would all meet at zero, where nobody could tell them apart.
 std::string acceptance_chart(const Plan& plan, const std::vector<int>& rows) {
-  std::size_t positions = kFewestPositions;
+  std::size_t positions = kMinPositions;
   for (const int i : rows) positions = std::max(positions, plan.candidates[i].acceptance_by_position.size());
-  positions = std::min(positions, kMostPositions);
+  positions = std::min(positions, kMaxPositions);
 
   constexpr double kLeft = 30;
   constexpr double kTop = 22;

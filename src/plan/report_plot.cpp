@@ -67,32 +67,32 @@ int round_index(double value) {
   return index;
 }
 
-// Moves rising heights apart until their badges fit in a column, each crowd staying centred on where it wanted to be.
+// Moves rising heights apart until their badges fit in a column, each cluster staying centred on where it wanted to be.
 std::vector<double> spread(const std::vector<double>& wanted) {
   constexpr double kPitch = kBadgeHeight + kGap;
-  struct Crowd {
+  struct Cluster {
     double first;
     double count;
   };
-  const auto confine = [](Crowd crowd) {
-    crowd.first = std::max(std::min(crowd.first, kBottom + 8 - kPitch * (crowd.count - 0.5)), kTop - 6);
-    return crowd;
+  const auto confine = [](Cluster cluster) {
+    cluster.first = std::max(std::min(cluster.first, kBottom + 8 - kPitch * (cluster.count - 0.5)), kTop - 6);
+    return cluster;
   };
-  std::vector<Crowd> crowds;
+  std::vector<Cluster> clusters;
   for (const double y : wanted) {
-    Crowd crowd = confine({y, 1});
-    while (!crowds.empty() && crowds.back().first + kPitch * crowds.back().count > crowd.first) {
-      const Crowd above = crowds.back();
-      crowds.pop_back();
-      const double count = above.count + crowd.count;
-      const double sum = above.first * above.count + (crowd.first - kPitch * above.count) * crowd.count;
-      crowd = confine({sum / count, count});
+    Cluster cluster = confine({y, 1});
+    while (!clusters.empty() && clusters.back().first + kPitch * clusters.back().count > cluster.first) {
+      const Cluster above = clusters.back();
+      clusters.pop_back();
+      const double count = above.count + cluster.count;
+      const double sum = above.first * above.count + (cluster.first - kPitch * above.count) * cluster.count;
+      cluster = confine({sum / count, count});
     }
-    crowds.push_back(crowd);
+    clusters.push_back(cluster);
   }
   std::vector<double> heights;
-  for (const Crowd& crowd : crowds) {
-    for (int i = 0; i < crowd.count; ++i) heights.push_back(crowd.first + kPitch * i);
+  for (const Cluster& cluster : clusters) {
+    for (int i = 0; i < cluster.count; ++i) heights.push_back(cluster.first + kPitch * i);
   }
   return heights;
 }

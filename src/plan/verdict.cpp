@@ -9,7 +9,7 @@
 namespace brinco::plan {
 namespace {
 
-// Within this of the best, less memory wins.
+// Among candidates within this factor of the best, the one with the least memory wins.
 constexpr double kTie = 1.02;
 
 // A draft model is one more thing to ship, so it must beat lookup alone by this.
@@ -25,23 +25,23 @@ const Load& goal_load(const Plan& plan, const Performance& performance) {
 }
 
 int replicas(const Performance& performance) {
-  constexpr int kNoNumber = std::numeric_limits<int>::max();
-  return performance.fleet ? performance.fleet->replicas.value_or(kNoNumber) : kNoNumber;
+  constexpr int kInfeasible = std::numeric_limits<int>::max();
+  return performance.fleet ? performance.fleet->replicas.value_or(kInfeasible) : kInfeasible;
 }
 
-// Among those that need equally many replicas; higher is better.
-double merit(const Plan& plan, const Setup& setup) {
+// Ranks candidates that need equally many replicas. Higher is better.
+double ranking_score(const Plan& plan, const Setup& setup) {
   if (setup.fleet) return 1 / setup.fleet->p95_seconds;
   return plan.goal.concurrency > 1 ? goal_load(plan, setup).speedup : setup.request_speedup;
 }
 
-// What a real run that disagrees says the forecast should be multiplied by.
+// The measured speed-up over the predicted one if a real run disagrees, and otherwise 1.
 double correction(const Setup& setup) {
   const std::optional<Confirmation>& run = setup.confirmation;
   return run && !run->agrees ? run->measured_speedup / run->predicted_speedup : 1;
 }
 
-// Those that fit, the best first.
+// The candidates that fit in memory, the best first.
 std::vector<int> ranking(const Plan& plan) {
   std::vector<int> order;
   for (int i = 0; i < std::ssize(plan.candidates); ++i) {
@@ -50,7 +50,7 @@ std::vector<int> ranking(const Plan& plan) {
   std::stable_sort(order.begin(), order.end(), [&](int first, int second) {
     const Setup& a = plan.candidates[first];
     const Setup& b = plan.candidates[second];
-    return replicas(a) != replicas(b) ? replicas(a) < replicas(b) : merit(plan, a) > merit(plan, b);
+    return replicas(a) != replicas(b) ? replicas(a) < replicas(b) : ranking_score(plan, a) > ranking_score(plan, b);
   });
   return order;
 }
@@ -66,11 +66,11 @@ int choose(const Plan& plan) {
   if (order.empty()) return 0;
   const Setup& best = plan.candidates[order[0]];
   const auto within = [&](const Setup& setup, double margin) {
-    return replicas(setup) == replicas(best) && merit(plan, setup) * margin >= merit(plan, best);
+    return replicas(setup) == replicas(best) && ranking_score(plan, setup) * margin >= ranking_score(plan, best);
   };
   if (replicas(none) < replicas(best) || within(none, kClearGain)) return 0;
   // Under load lookup may lose to plain decoding, and then it is not enough to beat lookup.
-  if (!best.fleet && merit(plan, best) < kClearGain) return 0;
+  if (!best.fleet && ranking_score(plan, best) < kClearGain) return 0;
   int chosen = order[0];
   for (const int i : order) {
     const Setup& setup = plan.candidates[i];
@@ -79,7 +79,7 @@ int choose(const Plan& plan) {
   return chosen;
 }
 
-void admit_doubt(Setup& setup, Plan& plan) {
+void widen_if_refuted(Setup& setup, Plan& plan) {
   const double factor = correction(setup);
   if (factor == 1) return;
   const auto widen = [](Interval& interval, double value) {
@@ -94,7 +94,7 @@ void admit_doubt(Setup& setup, Plan& plan) {
                            ". The machine may be busy. Its interval is widened; `brinco bench` will settle it."));
 }
 
-std::string gain_words(const Setup& setup) {
+std::string gain_text(const Setup& setup) {
   return cat("whole requests ", times(setup.request_speedup), " as fast as plain decoding (",
              fixed(setup.request_speedup_interval.low, 2), " to ", fixed(setup.request_speedup_interval.high, 2), ")");
 }
@@ -111,52 +111,52 @@ std::string why_no_draft(const Plan& plan) {
              ", and takes ", size(best.extra_memory_bytes), ".");
 }
 
-std::string choice_words(const Plan& plan) {
+std::string choice_text(const Plan& plan) {
   const Setup& setup = plan.candidates[plan.recommended];
   if (!setup.fits) {
-    std::string words = cat("Nothing fits in ", size(plan.goal.memory), ": the target at ", plan.format, " needs ",
-                            size(setup.memory_bytes), " with no draft model.");
+    std::string text = cat("Nothing fits in ", size(plan.goal.memory), ": the target at ", plan.format, " needs ",
+                           size(setup.memory_bytes), " with no draft model.");
     const auto fitting = std::ranges::find(plan.targets, true, &TargetFormat::fits);
-    if (fitting == plan.targets.end()) return words;
-    return cat(words, " At ", fitting->format, " it fits, with other output; plan again with --quant ", fitting->format,
+    if (fitting == plan.targets.end()) return text;
+    return cat(text, " At ", fitting->format, " it fits, with other output; plan again with --quant ", fitting->format,
                ".");
   }
   if (plan.recommended == 0) {
     const bool gains = setup.request_speedup >= kTie;
     return cat("Use no draft model.",
-               gains ? cat(" Lookup alone makes ", gain_words(setup), ".") : " Decoding is about as fast as plain.",
+               gains ? cat(" Lookup alone makes ", gain_text(setup), ".") : " Decoding is about as fast as plain.",
                why_no_draft(plan));
   }
-  return cat("Use ", setup.label(), " as the draft. It makes ", gain_words(setup), " with the same output, for ",
+  return cat("Use ", setup.label(), " as the draft. It makes ", gain_text(setup), " with the same output, for ",
              size(setup.extra_memory_bytes), " more. With no draft model they are ",
              times(plan.candidates[0].request_speedup), " as fast.");
 }
 
-std::string fleet_words(const Fleet& fleet) {
+std::string fleet_text(const Fleet& fleet) {
   if (!fleet.replicas) return cat("cannot be done (an idle replica takes ", fixed(fleet.p95_seconds, 2), " s)");
   return cat("takes ", *fleet.replicas, *fleet.replicas == 1 ? " replica" : " replicas");
 }
 
-std::string load_words(const Plan& plan) {
+std::string load_text(const Plan& plan) {
   const Setup& setup = plan.candidates[plan.recommended];
-  std::string words;
+  std::string text;
   if (plan.goal.concurrency > 1) {
-    words += cat(" With ", plan.goal.concurrency, " clients, this set-up gives ",
-                 fixed(goal_load(plan, setup).tokens_per_second, 1), " tokens a second in all, against ",
-                 fixed(goal_load(plan, plan.plain).tokens_per_second, 1), " without speculation.");
-    if (goal_load(plan, setup).speedup * kClearGain < 1) words += " At this load --spec off is faster.";
+    text += cat(" With ", plan.goal.concurrency, " clients, this set-up gives ",
+                fixed(goal_load(plan, setup).tokens_per_second, 1), " tokens a second in all, against ",
+                fixed(goal_load(plan, plan.plain).tokens_per_second, 1), " without speculation.");
+    if (goal_load(plan, setup).speedup * kClearGain < 1) text += " At this load --spec off is faster.";
   }
   if (setup.fleet && plan.plain.fleet) {
-    words += cat(" At ", plan.goal.rate, plan.goal.rate == 1 ? " request" : " requests",
-                 " a second, answering 95% within ", plan.goal.latency, " s ", fleet_words(*setup.fleet),
-                 "; without speculation it ", fleet_words(*plan.plain.fleet), ".");
+    text += cat(" At ", plan.goal.rate, plan.goal.rate == 1 ? " request" : " requests",
+                " a second, answering 95% within ", plan.goal.latency, " s ", fleet_text(*setup.fleet),
+                "; without speculation it ", fleet_text(*plan.plain.fleet), ".");
   }
-  if (setup.gain_ends_at.value_or(1) > 1) words += cat(" The gain ends at about ", *setup.gain_ends_at, " clients.");
-  return words;
+  if (setup.gain_ends_at.value_or(1) > 1) text += cat(" The gain ends at about ", *setup.gain_ends_at, " clients.");
+  return text;
 }
 
-// Only if it is faster than the choice even without speculation.
-std::string format_words(const Plan& plan) {
+// Mentions a smaller format of the target if it beats the recommendation even without speculation.
+std::string smaller_format_text(const Plan& plan) {
   const Setup& setup = plan.candidates[plan.recommended];
   for (const TargetFormat& target : plan.targets) {
     if (!setup.fits || target.request_speedup <= setup.request_speedup) continue;
@@ -178,11 +178,12 @@ std::vector<int> best_two(const Plan& plan) {
 }
 
 void decide(Plan& plan) {
-  for (Setup& setup : plan.candidates) admit_doubt(setup, plan);
+  for (Setup& setup : plan.candidates) widen_if_refuted(setup, plan);
   plan.recommended = choose(plan);
   const Setup& setup = plan.candidates[plan.recommended];
-  plan.verdict = cat(plan.estimated ? "By estimate only. " : "", choice_words(plan), setup.fits ? load_words(plan) : "",
-                     format_words(plan), correction(setup) != 1 ? " A short real run disagrees; see the notes." : "");
+  plan.verdict =
+      cat(plan.estimated ? "By estimate only. " : "", choice_text(plan), setup.fits ? load_text(plan) : "",
+          smaller_format_text(plan), correction(setup) != 1 ? " A short real run disagrees; see the notes." : "");
   for (const std::string& name : plan.suggestions)
     plan.verdict += cat(" This family has a small model: try -d ", name, ".");
 }

@@ -7,8 +7,8 @@
 
 namespace brinco::plan {
 
-// A real run is too short to vouch for what a draft model says on the wrong branches of all the replies. Lookup is
-// simulated by its own code, so there a run that agrees is enough.
+// A recording lacks a draft model's guesses on wrong branches, so its figures are always approximate. Lookup runs its
+// real code in the simulation, so for lookup alone a real run that agrees is enough.
 inline bool is_approximate(const Setup& setup) {
   return !setup.format.empty() || !setup.confirmation || !setup.confirmation->agrees;
 }

@@ -1,1 +1,1 @@
-brinco_library(simulate SOURCES recorder.cpp simulation.cpp stand_in.cpp texts.cpp PUBLIC brinco_engine)
+brinco_library(simulate SOURCES recorder.cpp simulation.cpp stand_in.cpp texts.cpp workloads.cpp PUBLIC brinco_engine)

@@ -1,28 +1,37 @@
-// The real work of planning: the target writes its replies once, and each draft reads them.
+// Records what a simulation needs from real models: the target's replies, and a draft's guesses along them.
 #pragma once
 
 #include <functional>
+#include <limits>
 
 #include "engine/engine_core.h"
-#include "simulate/simulation.h"
+#include "simulate/texts.h"
 
 namespace brinco::sim {
 
-// Runs the jobs, many to a pass. `on_step` gets the tokens written and the jobs ended so far. Throws if a job fails.
+// Runs the jobs, many to a pass. After each pass, `on_step` gets the number of tokens written so far. Throws if a job
+// fails.
 std::vector<Result> run_jobs(EngineCore& core, std::span<const Job> jobs,
-                             const std::function<void(int tokens, int ended)>& on_step);
+                             const std::function<void(int tokens)>& on_step = {});
 
-// With each node's other children, this many nearly fill a tree.
-inline constexpr int kLongestStride = 32;
+// Like run_jobs, for an engine whose context is `context` tokens. The engine remembers nothing of them afterwards.
+std::vector<Text> record_texts(EngineCore& core, std::span<const Job> jobs, int context,
+                               const std::function<void(int tokens)>& on_step = {});
 
-struct Reading {
-  int stride = kLongestStride;   // tokens asked about at once, so that they are read nearly as fast as a prompt
-  int window = Drafter::kWhole;  // what it sees at the reply's start, as in Drafter::read
+struct ScoringOptions {
+  bool bridged = false;  // whether the draft has another tokenizer than the target
+  bool tails = true;     // whether to fill in Score::tail_guesses
+
+  // Once this has passed and a few hundred tokens are scored, the remaining texts get their guesses from
+  // fill_unscored(). Tails take up to a third of it more.
+  double seconds = std::numeric_limits<double>::infinity();
+
+  // Called after each pass of the draft, with the number of positions that it was asked about.
+  std::function<void(int positions)> on_step;
 };
 
-// Adds to `score` what the drafter guesses along the reply of text `number`, given the true text before each token.
-// `on_step` gets how many tokens it was asked about, after each turn.
-void score_text(Drafter& drafter, const ModelShape& target, std::span<const Text> texts, int number, Reading reading,
-                Score& score, const std::function<void(int asked)>& on_step);
+// What the drafter guesses at each token of the replies, given the true text before that token.
+Score score_drafter(Drafter& drafter, const ModelShape& target, std::span<const Text> texts,
+                    const ScoringOptions& options);
 
 }  // namespace brinco::sim

@@ -5,6 +5,7 @@
 #include "base/fail.h"
 #include "draft/lookup_drafter.h"
 #include "draft/model_drafter.h"
+#include "draft/schema_drafter.h"
 
 namespace brinco::sim {
 namespace {
@@ -18,7 +19,7 @@ class EmptyVocabulary final : public Vocabulary {
   std::string_view bytes(Token /*token*/) const override { return {}; }
   std::string_view piece(Token /*token*/) const override { return {}; }
 };
-const EmptyVocabulary kNoWords;
+const EmptyVocabulary kEmptyVocabulary;
 
 int longest_request(std::span<const Text> texts) {
   int longest = 0;
@@ -42,8 +43,11 @@ Simulation::Simulation(Scenario scenario)
     speculator_.add(std::make_unique<ModelDrafter>(draft_->runner(), same_ids, reader),
                     draft().belief.value_or(draft().costs), scenario_.copy);
   }
-  if (scenario_.lookup) speculator_.add(make_lookup_drafter());
-  core_.emplace(target_.runner(), speculator_, kNoWords, clock_, CoreOptions{.context = context_});
+  if (scenario_.lookup) {
+    speculator_.add(make_lookup_drafter());
+    speculator_.add(make_schema_drafter());  // no text has a schema, but Speculation::drafters may name it
+  }
+  core_.emplace(target_.runner(), speculator_, kEmptyVocabulary, clock_, CoreOptions{.context = context_});
 }
 
 int Simulation::running() const {
@@ -73,10 +77,10 @@ void Simulation::step() {
   }
 }
 
-// One text cannot show what a draft says on a wrong branch. There it says what it does at that depth of the true one.
+// A recording has no guesses for wrong branches. There the draft repeats its guesses for that depth of the true branch.
 void Simulation::vote(Draft& draft, int node, int seen) const {
   const RequestView& request = draft.request;
-  const int number = script_.named_by(request.tokens[request.prompt_size - 1]);
+  const int number = script_.text_marked_by(request.tokens[request.prompt_size - 1]);
   const int size = request.size() + draft.tree[node].depth;
   const Guesses& guesses = script_.guesses(number, size - request.prompt_size, size - seen);
   for (const Guess& guess : guesses) {

@@ -1,4 +1,4 @@
-// The real engine, scheduler, controller and lookup at work on stand-in models and a fake clock. Output does not depend
+// The real engine, scheduler, controller and lookup running on stand-in models and a fake clock. Output does not depend
 // on speculation, so a reply that is known can be decoded again under any policy, with margins far below the noise of a
 // real timing. `plan`, `bench --replay` and the controller's tests all run on this.
 #pragma once
@@ -17,10 +17,10 @@ struct Scenario {
   SimulatedModel target;
   std::optional<SimulatedModel> draft;
   const Score* score = nullptr;  // the draft's
-  bool copy = false;             // whether the draft is one of the target
-  bool lookup = false;
-  int cache_tokens = 0;   // 0 for as many as are needed
-  bool own_time = false;  // whether the real time that the engine's own code takes is charged too
+  bool copy = false;             // whether the draft is a copy of the target
+  bool lookup = false;           // whether the built-in drafters without a model are there
+  int cache_tokens = 0;          // 0 for as many as are needed
+  bool own_time = false;         // whether the real time that the engine's own code takes is charged too
   Speculation speculation;
 };
 

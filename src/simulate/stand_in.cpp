@@ -9,7 +9,7 @@ namespace brinco::sim {
 
 Script::Script(std::span<const Text> texts, const Score* score) : texts_(texts.begin(), texts.end()) {
   Ids ids;
-  vocab_ = kFirstName + size();
+  vocab_ = kFirstMarker + size();
   for (int number = 0; number < size(); ++number) {
     Text& text = texts_[number];
     for (Token& token : text.tokens) {
@@ -17,7 +17,7 @@ Script::Script(std::span<const Text> texts, const Score* score) : texts_(texts.b
       vocab_ += added ? 1 : 0;
       token = entry->second;
     }
-    text.tokens[text.prompt_size - 1] = kFirstName + number;
+    text.tokens[text.prompt_size - 1] = kFirstMarker + number;
     if (text.reply_size() < text.max_tokens) text.tokens.back() = kEnd;
   }
   if (score == nullptr) return;
@@ -25,42 +25,42 @@ Script::Script(std::span<const Text> texts, const Score* score) : texts_(texts.b
   if (!score->tail_guesses.empty()) tail_guesses_ = translate(score->tail_guesses, texts, ids);
 }
 
-Sheet Script::translate(Sheet sheet, std::span<const Text> originals, const Ids& ids) const {
+GuessTable Script::translate(GuessTable table, std::span<const Text> originals, const Ids& ids) const {
   for (int number = 0; number < size(); ++number) {
     const Text& original = originals[number];
-    sheet[number].resize(original.reply_size());
+    table[number].resize(original.reply_size());
     for (int at = original.prompt_size; at < original.size(); ++at) {
       Token unknown = kEnd;
-      for (Guess& guess : sheet[number][at - original.prompt_size]) {
+      for (Guess& guess : table[number][at - original.prompt_size]) {
         if (guess.token == original.tokens[at]) {
           guess.token = texts_[number].tokens[at];
         } else if (const auto found = ids.find(guess.token); found != ids.end()) {
           guess.token = found->second;
         } else {
-          guess.token = unknown = std::min(unknown + 1, kFirstName - 1);
+          guess.token = unknown = std::min(unknown + 1, kFirstMarker - 1);
         }
       }
     }
   }
-  return sheet;
+  return table;
 }
 
-// Between the short tail and the whole prompt, each doubling of what the draft sees is taken to help as much.
+// Between the short tail and the whole prompt, each doubling of what the draft sees is assumed to help equally.
 const Guesses& Script::guesses(int number, int position, int hidden) const {
   const double prompt = texts_[number].prompt_size;
   bool from_tail = false;
   if (hidden > 0 && prompt > kShortTail && !tail_guesses_.empty()) {
-    const double sight = std::log(std::max(1.0, (prompt - hidden) / kShortTail)) / std::log(prompt / kShortTail);
-    from_tail = to_uniform(mix(mix(0, number), position)) > sight;
+    const double share_seen = std::log(std::max(1.0, (prompt - hidden) / kShortTail)) / std::log(prompt / kShortTail);
+    from_tail = to_uniform(mix(mix(0, number), position)) > share_seen;
   }
   const std::vector<Guesses>& reply = (from_tail ? tail_guesses_ : guesses_)[number];
   return reply[position < std::ssize(reply) ? position : mix(number, position) % reply.size()];
 }
 
 // Where a model keeps a token's keys and values, this keeps the number of the text that the token belongs to.
-class StandIn::Machine final : public Backend, public Model {
+class StandIn::FakeBackend final : public Backend, public Model {
  public:
-  Machine(Role role, const SimulatedModel& model, const Script& script, FakeClock& clock)
+  FakeBackend(Role role, const SimulatedModel& model, const Script& script, FakeClock& clock)
       : role_(role), shape_(model.shape), model_(model), script_(script), clock_(clock), logits_(2 * script.vocab()) {
     shape_.vocab = script.vocab();
     shape_.start_token = Script::kEnd;
@@ -76,7 +76,7 @@ class StandIn::Machine final : public Backend, public Model {
     const double voting = role_ == Role::kDraft ? outputs * model_.costs.per_choice : 0;
     const double seconds = model_.costs.seconds(load_of(batch));
     clock_.advance(seconds + voting + (model_.delay ? model_.delay(seconds) : 0));
-    if (role_ == Role::kTarget) recite(batch, static_cast<Slots&>(pass.cache.store(0)));
+    if (role_ == Role::kTarget) find_next_tokens(batch, static_cast<Slots&>(pass.cache.store(0)));
     seen_.clear();
     for (const int row : batch.outputs) {
       seen_.push_back(batch.segments[batch.rows[row].segment].source.size() + batch.positions[row] + 1);
@@ -133,11 +133,11 @@ class StandIn::Machine final : public Backend, public Model {
   };
 
   // Only rows on the true path are ever read, so a row's text and position say what follows it.
-  void recite(const Batch& batch, Slots& slots) const {
+  void find_next_tokens(const Batch& batch, Slots& slots) const {
     for (int row = 0; row < batch.size(); ++row) {
       const Source& source = batch.segments[batch.rows[row].segment].source;
       const int position = batch.positions[row];
-      int text = script_.named_by(shape_.has_encoder() ? source.tokens.back() : batch.tokens[row]);
+      int text = script_.text_marked_by(shape_.has_encoder() ? source.tokens.back() : batch.tokens[row]);
       if (text == Script::kNoText && position > 0) {
         text = slots.get(batch.slot_of(row, batch.index_of(row, position - 1)));
       }
@@ -162,13 +162,13 @@ class StandIn::Machine final : public Backend, public Model {
 };
 
 StandIn::StandIn(Role role, const SimulatedModel& model, const Script& script, int pages, FakeClock& clock)
-    : machine_(std::make_unique<Machine>(role, model, script, clock)),
-      runner_(*machine_, *machine_, {.pages = pages, .idle_pages = pages, .max_rows = CostModel::kRows.back()}) {}
+    : backend_(std::make_unique<FakeBackend>(role, model, script, clock)),
+      runner_(*backend_, *backend_, {.pages = pages, .idle_pages = pages, .max_rows = CostModel::kRows.back()}) {}
 
 StandIn::~StandIn() = default;
 
-int StandIn::seen_by(int output) const { return machine_->seen_by(output); }
+int StandIn::seen_by(int output) const { return backend_->seen_by(output); }
 
-Backend& StandIn::backend() { return *machine_; }
+Backend& StandIn::backend() { return *backend_; }
 
 }  // namespace brinco::sim

@@ -14,7 +14,7 @@
 namespace brinco::sim {
 
 // Texts in the stand-ins' own ids, of which there are few, so that a row of logits is short. Equal tokens stay equal,
-// with two exceptions. A reply that came to a stop ends in kEnd. And a prompt's last token names its text.
+// with two exceptions. A reply that came to a stop ends in kEnd. A prompt's last token becomes a marker of its text.
 class Script {
  public:
   static constexpr Token kEnd = 0;
@@ -26,23 +26,24 @@ class Script {
   int vocab() const { return vocab_; }
   int size() const { return static_cast<int>(texts_.size()); }
   const Text& text(int number) const { return texts_[number]; }
-  int named_by(Token token) const {
-    return token >= kFirstName && token < kFirstName + size() ? token - kFirstName : kNoText;
+  int text_marked_by(Token token) const {
+    return token >= kFirstMarker && token < kFirstMarker + size() ? token - kFirstMarker : kNoText;
   }
 
-  // For a position of the reply; past its end, another's. The draft has not read `hidden` tokens of the text.
+  // The guesses for a position of the reply, by a draft that has not read the text's first `hidden` tokens. Past the
+  // reply's end, it returns those of an arbitrary position.
   const Guesses& guesses(int number, int position, int hidden) const;
 
  private:
-  // The ids before it, but kEnd, stand for guesses that no text holds.
-  static constexpr Token kFirstName = 16;
+  // The ids between kEnd and this stand for guesses that no text holds.
+  static constexpr Token kFirstMarker = 16;
 
   using Ids = std::unordered_map<Token, Token>;
-  Sheet translate(Sheet sheet, std::span<const Text> originals, const Ids& ids) const;
+  GuessTable translate(GuessTable table, std::span<const Text> originals, const Ids& ids) const;
 
   std::vector<Text> texts_;
-  Sheet guesses_;
-  Sheet tail_guesses_;
+  GuessTable guesses_;
+  GuessTable tail_guesses_;
   int vocab_ = 0;
 };
 
@@ -55,7 +56,7 @@ struct SimulatedModel {
 
 class StandIn {
  public:
-  // A target is charged for each row of logits that is read, and a draft for each that it makes. All that is given must
+  // A target is charged for each row of logits that is read, and a draft for each that it makes. The arguments must
   // outlive this.
   enum class Role { kTarget, kDraft };
   StandIn(Role role, const SimulatedModel& model, const Script& script, int pages, FakeClock& clock);
@@ -68,8 +69,8 @@ class StandIn {
   Runner& runner() { return runner_; }
 
  private:
-  class Machine;
-  std::unique_ptr<Machine> machine_;
+  class FakeBackend;
+  std::unique_ptr<FakeBackend> backend_;
   Runner runner_;
 };
 

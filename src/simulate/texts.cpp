@@ -12,8 +12,8 @@ namespace {
 
 constexpr int kInventedVocab = 256;
 
-// Of the favourite's misses, the share that SmolLM2's drafts get right with their second choice.
-constexpr double kRunnerUp = 0.4;
+// Where their first choice is wrong, SmolLM2's drafts are right with their second this often.
+constexpr double kSecondChoiceShare = 0.4;
 
 // For each token of the reply, whether it has followed the two before it earlier in the text.
 std::vector<bool> repeats(const Text& text) {
@@ -26,22 +26,23 @@ std::vector<bool> repeats(const Text& text) {
   return repeated;
 }
 
-// Scored positions of one kind. They are lent in order, which keeps their runs of hits.
-struct Lender {
+// Scored positions of one kind. They are reused in order, which keeps their runs of hits.
+struct GuessPool {
   std::vector<std::pair<const Guesses*, Token>> positions;  // with the token that was right
   std::size_t next = 0;
 
-  Guesses lend(Token right) {
+  // The next position's guesses, with ids swapped so that a hit there is a hit on `right`.
+  Guesses take(Token right) {
     const auto [guesses, was_right] = positions[next++ % positions.size()];
-    Guesses lent = *guesses;
-    for (Guess& guess : lent) {
+    Guesses adapted = *guesses;
+    for (Guess& guess : adapted) {
       if (guess.token == was_right) {
         guess.token = right;
       } else if (guess.token == right) {
         guess.token = was_right;
       }
     }
-    return lent;
+    return adapted;
   }
 };
 
@@ -57,7 +58,7 @@ std::vector<int> cheapest_first(std::span<const Text> texts) {
   return order;
 }
 
-int usual_depth(std::span<const Text> texts) {
+int mean_depth(std::span<const Text> texts) {
   double depths = 0;
   double tokens = 0;
   for (const Text& text : texts) {
@@ -67,24 +68,24 @@ int usual_depth(std::span<const Text> texts) {
   return static_cast<int>(depths / tokens);
 }
 
-void borrow_guesses(std::span<const Text> texts, Score& score) {
+void fill_unscored(std::span<const Text> texts, Score& score) {
   if (score.tokens == 0) return;
-  std::array<Lender, 2> lenders;
+  std::array<GuessPool, 2> pools;
   for (std::size_t i = 0; i < texts.size(); ++i) {
     const std::vector<bool> repeated = repeats(texts[i]);
     for (std::size_t at = 1; at < score.guesses[i].size(); ++at) {
-      lenders[repeated[at] ? 1 : 0].positions.emplace_back(&score.guesses[i][at],
-                                                           texts[i].tokens[texts[i].prompt_size + at]);
+      pools[repeated[at] ? 1 : 0].positions.emplace_back(&score.guesses[i][at],
+                                                         texts[i].tokens[texts[i].prompt_size + at]);
     }
   }
-  if (lenders[0].positions.empty()) lenders[0] = lenders[1];
-  if (lenders[1].positions.empty()) lenders[1] = lenders[0];
+  if (pools[0].positions.empty()) pools[0] = pools[1];
+  if (pools[1].positions.empty()) pools[1] = pools[0];
   for (std::size_t i = 0; i < texts.size(); ++i) {
     if (!score.guesses[i].empty()) continue;
     const std::vector<bool> repeated = repeats(texts[i]);
     score.guesses[i].resize(repeated.size());
     for (std::size_t at = 1; at < repeated.size(); ++at) {
-      score.guesses[i][at] = lenders[repeated[at] ? 1 : 0].lend(texts[i].tokens[texts[i].prompt_size + at]);
+      score.guesses[i][at] = pools[repeated[at] ? 1 : 0].take(texts[i].tokens[texts[i].prompt_size + at]);
     }
   }
 }
@@ -101,20 +102,20 @@ Score assume_guesses(std::span<const Text> texts, double acceptance) {
       shortfalls.push_back(to_uniform(mix(2, number)) - confidence(number));
     }
   }
-  // A bar of zero would give the acceptance only on average, and far from it on a few tokens.
+  // A threshold of zero would give the acceptance rate only on average. This one gives it exactly.
   std::vector<double> ranked = shortfalls;
   ranked.push_back(1);
   std::sort(ranked.begin(), ranked.end());
-  const double bar = ranked[std::lround(acceptance * static_cast<double>(shortfalls.size()))];
+  const double threshold = ranked[std::lround(acceptance * static_cast<double>(shortfalls.size()))];
 
   Score score;
   for (const Text& text : texts) {
     std::vector<Guesses>& guesses = score.guesses.emplace_back(text.reply_size());
     for (int at = 1; at < text.reply_size(); ++at, ++score.tokens) {
       const double first = confidence(score.tokens);
-      const double second = std::min(first, kRunnerUp * (1 - first));
-      const bool hit = shortfalls[score.tokens] < bar;
-      const bool runner_up = !hit && shortfalls[score.tokens] < bar + second;
+      const double second = std::min(first, kSecondChoiceShare * (1 - first));
+      const bool hit = shortfalls[score.tokens] < threshold;
+      const bool runner_up = !hit && shortfalls[score.tokens] < threshold + second;
       const Token right = text.tokens[text.prompt_size + at];
       guesses[at] = {{hit ? right : right + 1, static_cast<float>(first)},
                      {runner_up ? right : right + 2, static_cast<float>(second)}};

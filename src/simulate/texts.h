@@ -18,11 +18,11 @@ struct Text {
   int reply_size() const { return size() - prompt_size; }
 };
 
-// Those with something to guess, the most reply for the least prompt first.
+// The numbers of the texts whose replies have more than one token, by rising ratio of prompt to reply.
 std::vector<int> cheapest_first(std::span<const Text> texts);
 
-// The mean context of a reply's token.
-int usual_depth(std::span<const Text> texts);
+// The mean context length over all tokens of the replies.
+int mean_depth(std::span<const Text> texts);
 
 struct Guess {
   Token token;
@@ -30,29 +30,29 @@ struct Guess {
 };
 using Guesses = std::vector<Guess>;  // the likeliest first
 
-// By text, then by position in its reply. The first token is never guessed. A text that was not scored has none.
-using Sheet = std::vector<std::vector<Guesses>>;
+// By text, then by position in its reply. The first token is never guessed. An unscored text has no entries.
+using GuessTable = std::vector<std::vector<Guesses>>;
 
-// The controller may let a draft start from as little as this of a prompt.
+// The controller may let a draft read as few as this many of a prompt's last tokens.
 inline constexpr int kShortTail = 12;
 
 struct Score {
-  Sheet guesses;
-  int tokens = 0;      // that were scored
-  int hits = 0;        // of those, the draft's favourite
-  Sheet tail_guesses;  // after reading only kShortTail tokens of each prompt; empty if that was not tried
+  GuessTable guesses;
+  int tokens = 0;           // that were scored
+  int hits = 0;             // of those, how many the draft ranked first
+  GuessTable tail_guesses;  // after reading only kShortTail tokens of each prompt; empty if that was not tried
 
   double acceptance() const { return tokens == 0 ? 0 : static_cast<double>(hits) / tokens; }
 };
 
-// Gives each text that was not scored the confidences and the luck of those that were. Text that repeats itself borrows
-// from such text, since there the draft and lookup are right together.
-void borrow_guesses(std::span<const Text> texts, Score& score);
+// Gives each unscored text the confidences, hits and misses of the scored ones. Positions that repeat earlier text take
+// theirs from such positions, since there the draft and lookup tend to be right together.
+void fill_unscored(std::span<const Text> texts, Score& score);
 
-// A draft whose favourite is right with this chance, and that knows how sure it may be.
+// The guesses of a draft with this acceptance rate and well calibrated confidences.
 Score assume_guesses(std::span<const Text> texts, double acceptance);
 
-// Stands in for a request to a model that cannot be run.
+// Pseudo-random tokens, in place of a recording. Each `number` gives another text.
 Text invent_text(int prompt_size, int reply_size, int number);
 
 }  // namespace brinco::sim

@@ -2,16 +2,19 @@
 #include <gmock/gmock.h>
 #include <gtest/gtest.h>
 
+#include <cmath>
+
+#include "cost/pass_timer.h"
 #include "plan/forecast.h"
-#include "plan/stopwatch.h"
 #include "plan/textbook.h"
 #include "plan/verdict.h"
-#include "simulate/stand_in.h"
+#include "simulate/workloads.h"
 
 namespace brinco::plan {
 namespace {
 
 using ::testing::HasSubstr;
+using namespace sim;
 
 // A Llama with 4 heads of 64, a feed-forward of 1,024 and tied embeddings.
 const ModelShape kShape{.layers = 8,
@@ -39,11 +42,7 @@ std::vector<Text> some_texts(int count, int prompt_size, int reply_size) {
   return texts;
 }
 
-double decode_seconds(const Scenario& scene) {
-  double seconds = 0;
-  for (const Stats& stats : simulate_alone(scene)) seconds += stats.decode_seconds;
-  return seconds;
-}
+double decode_seconds(const Scenario& scenario) { return total_of(run_one_by_one(scenario)).decode_seconds; }
 
 TEST(Textbook, GivesTableOneOfThePaper) {
   EXPECT_NEAR(textbook_speedup(0.8, 5, 0), 3.69, 0.005);
@@ -63,29 +62,29 @@ TEST(Textbook, GuessesOnlyIfAcceptanceExceedsTheCostRatio) {
 TEST(Simulator, ChargesPlainDecodingItsPasses) {
   std::vector<Text> texts = some_texts(2, 64, 11);
   texts[1].max_tokens = 100;  // so it came to a stop
-  Scenario scene{.texts = texts, .target = {kShape, flat_costs(0.1, 0.01)}};
-  for (const Stats& stats : simulate_alone(scene)) {
-    EXPECT_NEAR(stats.first_token_seconds, 0.64, 1e-6);
-    EXPECT_NEAR(stats.decode_seconds, 1, 1e-6);
+  Scenario scenario{.texts = texts, .target = {kShape, flat_costs(0.1, 0.01)}};
+  for (const Result& result : run_one_by_one(scenario)) {
+    EXPECT_NEAR(result.stats.first_token_seconds, 0.64, 1e-6);
+    EXPECT_NEAR(result.stats.decode_seconds, 1, 1e-6);
   }
-  scene.target.shape.encoder_layers = 8;
-  scene.target.costs.encoder_per_token = 0.02;
-  for (const Stats& stats : simulate_alone(scene)) {
-    EXPECT_NEAR(stats.first_token_seconds, 1.28 + 0.1, 1e-6);
-    EXPECT_NEAR(stats.decode_seconds, 1, 1e-6);
+  scenario.target.shape.encoder_layers = 8;
+  scenario.target.costs.encoder_per_token = 0.02;
+  for (const Result& result : run_one_by_one(scenario)) {
+    EXPECT_NEAR(result.stats.first_token_seconds, 1.28 + 0.1, 1e-6);
+    EXPECT_NEAR(result.stats.decode_seconds, 1, 1e-6);
   }
 }
 
 TEST(Simulator, GainsWithAcceptanceAndLosesLittleWithout) {
   const std::vector<Text> texts = some_texts(8, 30, 100);
-  Scenario scene{.texts = texts, .target = {kShape, flat_costs(0.1, 0.01)}};
-  const double plain = decode_seconds(scene);
-  scene.draft = {kShape, flat_costs(0.01, 0.001)};
+  Scenario scenario{.texts = texts, .target = {kShape, flat_costs(0.1, 0.01)}};
+  const double plain = decode_seconds(scenario);
+  scenario.draft = {kShape, flat_costs(0.01, 0.001)};
   const auto speedup = [&](double acceptance) {
     const Score score = assume_guesses(texts, acceptance);
     EXPECT_NEAR(score.acceptance(), acceptance, 0.05);
-    scene.score = &score;
-    return plain / decode_seconds(scene);
+    scenario.score = &score;
+    return plain / decode_seconds(scenario);
   };
   EXPECT_THAT(speedup(0), ::testing::AllOf(::testing::Gt(0.97), ::testing::Lt(1)));
   EXPECT_GT(speedup(0.7), 0.95 * best_textbook(0.7, 0.1, 0).speedup);
@@ -95,80 +94,164 @@ TEST(Simulator, GainsWithAcceptanceAndLosesLittleWithout) {
 TEST(Simulator, ADraftThatCannotAffordThePromptGuessesFromItsTail) {
   const std::vector<Text> texts = some_texts(4, 2000, 40);
   Score score = assume_guesses(texts, 0.9);
-  Scenario scene{.texts = texts, .target = {kShape, flat_costs(0.1, 0.01)}, .score = &score};
+  Scenario scenario{.texts = texts, .target = {kShape, flat_costs(0.1, 0.01)}, .score = &score};
   const auto loss_from_a_useless_tail = [&](double per_row) {
-    scene.draft = {kShape, flat_costs(4 * per_row, per_row)};
+    scenario.draft = {kShape, flat_costs(4 * per_row, per_row)};
     score.tail_guesses.clear();
-    const double sighted = decode_seconds(scene);
+    const double with_whole_prompt = decode_seconds(scenario);
     score.tail_guesses = assume_guesses(texts, 0).guesses;
-    return decode_seconds(scene) / sighted;
+    return decode_seconds(scenario) / with_whole_prompt;
   };
   EXPECT_GT(loss_from_a_useless_tail(0.003), 1.2);
   EXPECT_NEAR(loss_from_a_useless_tail(1e-6), 1, 1e-6);
 }
 
-TEST(Simulator, SharesPassesUntilArithmeticIsTheLimit) {
+TEST(Simulator, ClientsSharePassesUntilArithmeticIsTheLimit) {
   const std::vector<Text> texts = some_texts(4, 1, 200);
-  const Scenario scene{.texts = texts, .target = {kShape, flat_costs(0.08, 0.01)}};
-  EXPECT_NEAR(simulate_clients(scene, 1).tokens_per_second, 12.5, 0.2);
-  EXPECT_NEAR(simulate_clients(scene, 4).tokens_per_second, 50, 1);
-  EXPECT_NEAR(simulate_clients(scene, 16).tokens_per_second, 100, 2);
+  const Scenario scenario{.texts = texts, .target = {kShape, flat_costs(0.08, 0.01)}};
+  EXPECT_NEAR(run_clients(scenario, 1).tokens_per_second, 12.5, 0.2);
+  EXPECT_NEAR(run_clients(scenario, 4).tokens_per_second, 50, 1);
+  EXPECT_NEAR(run_clients(scenario, 16).tokens_per_second, 100, 2);
 }
 
 TEST(Simulator, RepeatedTextsAreNotRememberedAndASmallCacheSlows) {
   const std::vector<Text> texts = some_texts(1, 100, 100);
-  Scenario scene{.texts = texts, .target = {kShape, flat_costs(0.1, 0.001)}};
-  const double plain = simulate_clients(scene, 8).tokens_per_second;
-  scene.lookup = true;
-  EXPECT_NEAR(simulate_clients(scene, 8).tokens_per_second / plain, 1, 0.05);
-  scene.cache_tokens = 400;
-  EXPECT_LT(simulate_clients(scene, 8).tokens_per_second, plain / 2);
+  Scenario scenario{.texts = texts, .target = {kShape, flat_costs(0.1, 0.001)}};
+  const double plain = run_clients(scenario, 8).tokens_per_second;
+  scenario.lookup = true;
+  EXPECT_NEAR(run_clients(scenario, 8).tokens_per_second / plain, 1, 0.05);
+  scenario.cache_tokens = 400;
+  EXPECT_LT(run_clients(scenario, 8).tokens_per_second, plain / 2);
 }
 
 TEST(Fleet, IsTheFewestReplicasThatMeetTheLatency) {
   const std::vector<Text> texts = some_texts(2, 1, 10);
-  const Scenario scene{.texts = texts, .target = {kShape, flat_costs(0.1, 0.1)}};  // a second a request, however shared
-  EXPECT_EQ(size_fleet(scene, {.rate = 9.5, .latency = 1000}, 1).replicas, 10);
-  const int replicas = size_fleet(scene, {.rate = 9.5, .latency = 3}, 1).replicas.value_or(0);
-  EXPECT_LE(simulate_arrivals(scene, 9.5 / replicas), 3);
-  EXPECT_GT(simulate_arrivals(scene, 9.5 / (replicas - 1)), 3);
-  const Fleet hopeless = size_fleet(scene, {.rate = 9.5, .latency = 0.9}, 1);
-  EXPECT_FALSE(hopeless.replicas);
-  EXPECT_NEAR(hopeless.p95_seconds, 1, 1e-3);
+  const Scenario scenario{.texts = texts,
+                          .target = {kShape, flat_costs(0.1, 0.1)}};  // a second a request, however shared
+  EXPECT_EQ(size_fleet(scenario, {.rate = 9.5, .latency = 1000}, 1).replicas, 10);
+  const int replicas = size_fleet(scenario, {.rate = 9.5, .latency = 3}, 1).replicas.value_or(0);
+  EXPECT_LE(run_arrivals(scenario, 9.5 / replicas), 3);
+  EXPECT_GT(run_arrivals(scenario, 9.5 / (replicas - 1)), 3);
+  const Fleet too_slow = size_fleet(scenario, {.rate = 9.5, .latency = 0.9}, 1);
+  EXPECT_FALSE(too_slow.replicas);
+  EXPECT_NEAR(too_slow.p95_seconds, 1, 1e-3);
 }
 
-TEST(Stopwatch, FindsTheCostsThatWereCharged) {
-  const Description model{.shape = kShape, .parameters = 8644608, .weight_bytes = 9184896, .kv_bytes_per_token = 8192};
-  CostModel truth = ideal_costs(model, {1e9, 3e10});
+TEST(Simulator, RepliesOfOneTokenNeedNoGuesses) {
+  std::vector<Text> texts = some_texts(2, 8, 1);
+  texts[1].max_tokens = 100;  // so it came to a stop
+  const Score score{.guesses = GuessTable(2), .tail_guesses = GuessTable(2)};
+  const SimulatedModel model{kShape, flat_costs(0.1, 0.01)};
+  const Totals totals = total_of(run_one_by_one({.texts = texts, .target = model, .draft = model, .score = &score}));
+  EXPECT_EQ(totals.requests, 2);
+  EXPECT_EQ(totals.token_seconds(), 0);
+  EXPECT_NEAR(totals.first_token_seconds, 0.2, 1e-6);
+}
+
+const ModelSize kSize{kShape.work, 8644608, 9184896};
+
+// A model whose true costs the timer has to find.
+struct TimedModel {
+  explicit TimedModel(const CostModel& truth, const ModelShape& shape = kShape, int pages = 512)
+      : model{shape, truth}, stand_in(StandIn::Role::kDraft, model, script, pages, clock) {}
+
+  CostModel first_run(double budget) {
+    return measure_costs(stand_in.backend(), stand_in.runner(), {kSize.parameters, kSize.weight_bytes}, budget, clock);
+  }
+
+  std::vector<Text> texts = some_texts(1, 1, 2);
+  Script script{texts, nullptr};
+  FakeClock clock;
+  SimulatedModel model;
+  StandIn stand_in;
+};
+
+// The costs of kShape where a pass of one row takes about `seconds`, and `free_rows` rows take not much longer.
+CostModel roofline(double seconds, double free_rows) {
+  return ideal_costs(kSize, {kSize.pass_bytes() / seconds, kSize.row_operations() * free_rows / seconds});
+}
+
+TEST(PassTimer, FindsTheCostsThatWereCharged) {
+  CostModel truth = ideal_costs(kSize, {1e9, 3e10});
   truth.per_cached *= 2;
   truth.per_attended /= 2;
-  const std::vector<Text> texts = some_texts(1, 1, 2);
-  const Script script(texts, nullptr);
-  FakeClock clock;
-  const SimulatedModel simulated{kShape, truth};
-  StandIn stand_in(StandIn::Role::kDraft, simulated, script, 512, clock);
-  Stopwatch watch(stand_in.backend(), stand_in.runner(), model, 200, clock);
-  watch.time_steps(std::span(CostModel::kRows).first(CostModel::kRows.size() - 1));
-  watch.time_reading();
-  watch.time_context();
-  const CostModel found = watch.costs();
+  TimedModel timed(truth);
+  PassTimer timer(timed.stand_in.backend(), timed.stand_in.runner(), kSize, 200, timed.clock);
+  timer.time_steps(std::span(CostModel::kRows).first(CostModel::kRows.size() - 1));
+  timer.time_prefill(128);
+  timer.time_context();
+  const CostModel found = timer.costs();
   for (const int rows : {1, 3, 16, 100}) {
     for (const int depth : {0, 200, 2000}) {
       EXPECT_NEAR(found.step_seconds(rows, depth) / truth.step_seconds(rows, depth), 1, 0.02) << rows << " " << depth;
     }
   }
-  EXPECT_EQ(stand_in.runner().kv().pool().held(), 0);
+  EXPECT_EQ(timed.stand_in.runner().kv().pool().held(), 0);
+}
+
+TEST(FirstRun, OutlinesTheWholeCurveWithinItsBudget) {
+  for (const double free_rows : {2, 10}) {
+    const CostModel truth = roofline(0.03, free_rows);
+    TimedModel timed(truth);
+    const CostModel found = timed.first_run(0.5);
+    EXPECT_LT(timed.clock.now(), 1);
+    for (int i = 0; i < CostModel::kPoints; ++i) {
+      EXPECT_NEAR(found.curve[i] / truth.curve[i], 1, 0.15) << free_rows << " " << CostModel::kRows[i];
+    }
+  }
+}
+
+TEST(FirstRun, WithTimeForOneOrTwoPassesExpectsFewRowsToBeCheapAndManyNot) {
+  for (const double pass_seconds : {0.3, 0.6}) {
+    TimedModel timed(roofline(pass_seconds, 10));
+    const CostModel found = timed.first_run(0.5);
+    EXPECT_NEAR(timed.clock.now(), 0.6, 0.01);
+    EXPECT_LT(found.curve_at(4), 1.2 * found.curve_at(1));
+    EXPECT_GT(found.curve_at(128), 8 * found.curve_at(1));
+  }
+}
+
+TEST(FirstRun, KeepsAConcaveCurveConcave) {
+  CostModel truth;  // as with experts, of which more rows read more
+  for (int i = 0; i < CostModel::kPoints; ++i) truth.curve[i] = 0.04 * std::pow(CostModel::kRows[i], 0.35);
+  truth.output_share = kSize.work.skipped_parameters / kSize.work.row_parameters;
+  const CostModel found = TimedModel(truth).first_run(0.5);
+  EXPECT_NEAR(found.curve_at(4) / truth.curve_at(4), 1, 0.02);
+  EXPECT_LT(found.curve_at(128), 1.5 * truth.curve_at(128));  // in proportion to the rows it would be 2.5 times
+}
+
+TEST(FirstRun, GivesAnEncoderBothCosts) {
+  ModelShape shape = kShape;
+  shape.encoder_layers = 8;
+  shape.work.encoder_parameters = 4e6;
+  CostModel truth = roofline(0.01, 10);
+  truth.encoder_start = 0.02;
+  truth.encoder_per_token = 0.001;
+  const CostModel timed = TimedModel(truth, shape).first_run(0.5);
+  EXPECT_NEAR(timed.encoder_start, 0.02, 1e-6);
+  EXPECT_NEAR(timed.encoder_per_token, 0.001, 1e-6);
+  const CostModel untimed = TimedModel(truth, shape).first_run(0);
+  EXPECT_GT(untimed.encoder_start, 0);
+  EXPECT_GT(untimed.encoder_per_token, 0);
+}
+
+TEST(FirstRun, FitsASmallCache) {
+  ModelShape with_encoder = kShape;
+  with_encoder.encoder_layers = 8;
+  const CostModel truth = roofline(0.001, 10);
+  EXPECT_NEAR(TimedModel(truth, kShape, 1).first_run(0.5).curve_at(16) / truth.curve_at(16), 1, 0.02);
+  EXPECT_NEAR(TimedModel(truth, with_encoder, 2).first_run(0.5).curve_at(1) / truth.curve_at(1), 1, 0.02);
 }
 
 TEST(Texts, HaveTheAssumedAcceptanceHoweverShort) {
   for (const int hits : {0, 3, 21, 29, 30}) EXPECT_EQ(assume_guesses(some_texts(2, 4, 16), hits / 30.0).hits, hits);
 }
 
-TEST(Texts, BorrowTheLuckOfThoseThatWereScored) {
+TEST(Texts, ThatWereNotScoredGetTheHitRateOfTheOthers) {
   const std::vector<Text> texts = some_texts(2, 10, 301);
   Score score = assume_guesses(std::span(texts).first(1), 0.6);
   score.guesses.resize(2);
-  borrow_guesses(texts, score);
+  fill_unscored(texts, score);
   int hits = 0;
   for (int at = 1; at < 301; ++at) hits += score.guesses[1][at][0].token == texts[1].tokens[10 + at] ? 1 : 0;
   EXPECT_NEAR(hits, score.hits, 2);

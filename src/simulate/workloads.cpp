@@ -1,22 +1,21 @@
-#include "plan/simulator.h"
+#include "simulate/workloads.h"
 
 #include <algorithm>
 #include <cmath>
-#include <deque>
 #include <numeric>
 
 #include "base/hash.h"
 
-namespace brinco::plan {
+namespace brinco::sim {
 namespace {
 
-// Each client sends at least this many requests. More texts than kMostTexts add time and tell little more.
+// Each client sends at least this many requests. More texts than kMaxTexts add time and tell little more.
 constexpr int kRequestsEach = 2;
-constexpr int kMostTexts = 96;
+constexpr int kMaxTexts = 96;
 
 constexpr int kArrivals = 200;
 
-// The texts in a random order, again and again. Each round has its own tenant, and so has never seen them.
+// Goes through the texts repeatedly, in random order. Each round has its own tenant, so it finds none of them cached.
 void submit_next(Simulation& simulation, double time) {
   const int texts = simulation.script().size();
   const int round = simulation.submitted() / texts;
@@ -28,22 +27,36 @@ void submit_next(Simulation& simulation, double time) {
 
 }  // namespace
 
-std::vector<Stats> simulate_alone(const Scenario& scene) {
-  Simulation simulation(scene);
-  std::vector<Stats> stats;
-  for (int number = 0; number < std::ssize(scene.texts); ++number) {
-    simulation.core().forget();
-    simulation.submit(number, simulation.clock().now(), 0);
-    while (!simulation.core().idle()) simulation.step();
-    stats.push_back(simulation.requests().back().result.stats);
-  }
-  return stats;
+void Totals::add(const Result& result) {
+  ++requests;
+  decoded_tokens += std::max(0, static_cast<int>(result.tokens.size()) - 1);
+  rounds += result.stats.rounds;
+  first_token_seconds += result.stats.first_token_seconds;
+  decode_seconds += result.stats.decode_seconds;
 }
 
-Load simulate_clients(const Scenario& scene, int clients) {
-  const int texts = std::min(static_cast<int>(scene.texts.size()), kMostTexts);
+Totals total_of(std::span<const Result> results) {
+  Totals totals;
+  for (const Result& result : results) totals.add(result);
+  return totals;
+}
+
+std::vector<Result> run_one_by_one(const Scenario& scenario) {
+  Simulation simulation(scenario);
+  std::vector<Result> results;
+  for (int number = 0; number < std::ssize(scenario.texts); ++number) {
+    simulation.core().forget();
+    const Ending& request = simulation.submit(number, simulation.clock().now());
+    while (!simulation.core().idle()) simulation.step();
+    results.push_back(request.result);
+  }
+  return results;
+}
+
+ClientsResult run_clients(const Scenario& scenario, int clients) {
+  const int texts = std::min(static_cast<int>(scenario.texts.size()), kMaxTexts);
   const int requests = ceil_div(kRequestsEach * clients, texts) * texts;
-  Simulation simulation(scene);
+  Simulation simulation(scenario);
   while (simulation.submitted() < requests || !simulation.core().idle()) {
     for (int idle = clients - simulation.running(); idle > 0 && simulation.submitted() < requests; --idle) {
       submit_next(simulation, simulation.clock().now());
@@ -51,26 +64,19 @@ Load simulate_clients(const Scenario& scene, int clients) {
     simulation.step();
   }
 
-  Load load{.clients = clients};
-  int tokens = 0;
-  for (const Ending& request : simulation.requests()) {
-    tokens += request.tokens;
-    load.first_token_seconds += request.result.stats.first_token_seconds / requests;
-    load.token_seconds += request.result.stats.decode_seconds;
-  }
-  load.token_seconds /= std::max(1, tokens - requests);
-  load.tokens_per_second = tokens / simulation.clock().now();
-  return load;
+  Totals totals;
+  for (const Ending& request : simulation.requests()) totals.add(request.result);
+  return {totals, (totals.requests + totals.decoded_tokens) / simulation.clock().now()};
 }
 
-double simulate_arrivals(const Scenario& scene, double rate) {
+double run_arrivals(const Scenario& scenario, double rate) {
   // Exponential gaps, the same at every rate, stretched so that their mean is exact.
   std::vector<double> times(kArrivals);
   for (int i = 0; i < kArrivals; ++i) times[i] = (i == 0 ? 0 : times[i - 1]) - std::log(to_uniform(mix(3, i)));
   const double stretch = kArrivals / rate / times.back();
   for (double& time : times) time *= stretch;
 
-  Simulation simulation(scene);
+  Simulation simulation(scenario);
   FakeClock& clock = simulation.clock();
   while (simulation.submitted() < kArrivals || !simulation.core().idle()) {
     if (simulation.core().idle()) {
@@ -91,4 +97,4 @@ double simulate_arrivals(const Scenario& scene, double rate) {
   return latencies[kArrivals * 95 / 100 - 1];
 }
 
-}  // namespace brinco::plan
+}  // namespace brinco::sim

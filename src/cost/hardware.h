@@ -1,0 +1,40 @@
+// The costs that follow from a model's work and a machine's rates, with no pass timed.
+#pragma once
+
+#include "backend/backend.h"
+#include "base/clock.h"
+#include "cost/cost_model.h"
+#include "model/shape.h"
+
+namespace brinco {
+
+struct Hardware {
+  double bandwidth = 0;  // bytes a second
+  double compute = 0;    // operations a second; a multiply and an add are two
+};
+
+struct ModelSize {
+  ModelWork work;
+  std::size_t parameters = 0;
+  std::size_t weight_bytes = 0;  // in memory
+
+  // The bytes of weights that one pass reads.
+  double pass_bytes() const {
+    return static_cast<double>(weight_bytes) * work.row_parameters / static_cast<double>(parameters);
+  }
+  double row_operations() const { return 2 * work.row_parameters; }
+};
+
+// The roofline model: a pass takes about the longer of reading the weights and doing the arithmetic.
+CostModel ideal_costs(const ModelSize& model, Hardware hardware);
+
+// The bandwidth that a pass of one row reaches, and the compute rate that a pass of the most rows reaches.
+Hardware reached_rates(const ModelSize& model, const CostModel::Curve& curve);
+
+// Converts costs that were measured on `from`. Each one changes by the same factor as the ideal cost does.
+CostModel convert_costs(const ModelSize& model, CostModel costs, Hardware from, Hardware to);
+
+// Times one large matrix product, for when no model is loaded.
+Hardware measure_hardware(Backend& backend, DType format, const Clock& clock);
+
+}  // namespace brinco

@@ -1,0 +1,81 @@
+#include "plan/confirm.h"
+
+#include <algorithm>
+#include <cmath>
+
+#include "base/fail.h"
+#include "draft/lookup_drafter.h"
+#include "simulate/recorder.h"
+#include "simulate/workloads.h"
+
+namespace brinco::plan {
+namespace {
+
+constexpr double kConfirmationShare = 0.05;  // as in LoadedTarget::budget
+constexpr int kMaxConfirmedPrompts = 6;
+constexpr int kConfirmedTokens = 48;
+constexpr int kPlainTokens = 8;  // plain steps all take the same time, so a few are enough
+
+// The run is short, so timing noise alone often moves it by half of this.
+constexpr double kAgreementFactor = 1.2;
+
+}  // namespace
+
+Confirmation confirm(LoadedTarget& target, const ForecastInputs& inputs, int candidate,
+                     const std::function<void(int tokens)>& on_step) {
+  const SteadyClock clock;
+  Runtime& runtime = target.runtime();
+  const CandidateModel* draft = inputs.draft_of(candidate);
+  const std::unique_ptr<LoadedCandidate> loaded = draft == nullptr ? nullptr : target.load(*draft);
+  Speculator speculator(inputs.costs, clock);
+  if (draft != nullptr) speculator.add(draft->pairing->make_drafter(loaded->runner), draft->costs, draft->is_copy());
+  speculator.add(make_lookup_drafter());
+  EngineCore core(*runtime.target().runner, speculator, runtime.checkpoint().vocabulary(), clock,
+                  {.context = runtime.context()});
+
+  std::vector<sim::Text> texts;
+  sim::Score score;
+  sim::Totals plain;
+  sim::Totals speculative;
+  const double deadline = clock.now() + target.budget(kConfirmationShare);
+  for (const int number : sim::cheapest_first(inputs.texts)) {
+    if (!texts.empty() && (texts.size() == kMaxConfirmedPrompts || clock.now() > deadline)) break;
+    sim::Text& text = texts.emplace_back(inputs.texts[number]);
+    text.max_tokens = std::min(text.max_tokens, kConfirmedTokens);
+    text.tokens.resize(std::min(text.size(), text.prompt_size + text.max_tokens));
+    if (draft != nullptr) {
+      score.guesses.push_back(draft->score.guesses[number]);
+      score.tail_guesses.push_back(draft->score.tail_guesses[number]);
+    }
+
+    Job job = target.jobs()[number];
+    job.max_tokens = text.max_tokens;
+    const Result result = sim::run_jobs(core, {&job, 1}, on_step).front();
+    if (!std::ranges::equal(result.tokens, std::span(text.tokens).subspan(text.prompt_size))) {
+      fail("a speculative reply differs from the one written before; run `brinco check`");
+    }
+    speculative.add(result);
+    job.speculation.enabled = false;
+    job.max_tokens = std::min(text.max_tokens, kPlainTokens + 1);
+    plain.add(sim::run_jobs(core, {&job, 1}, on_step).front());  // the prompt is cached by now
+    core.forget();
+  }
+
+  sim::Scenario scenario = inputs.scenario(draft);
+  scenario.texts = texts;
+  scenario.score = draft == nullptr ? nullptr : &score;
+  scenario.own_time = true;
+  const sim::Totals predicted = sim::total_of(sim::run_one_by_one(scenario));
+  scenario.speculation.enabled = false;
+  const sim::Totals predicted_plain = sim::total_of(sim::run_one_by_one(scenario));
+  Confirmation run{.requests = speculative.requests,
+                   .tokens = speculative.requests + speculative.decoded_tokens,
+                   .measured_speedup = plain.token_seconds() / speculative.token_seconds(),
+                   .predicted_speedup = predicted_plain.token_seconds() / predicted.token_seconds(),
+                   .measured_tokens_per_pass = speculative.tokens_per_pass(),
+                   .predicted_tokens_per_pass = predicted.tokens_per_pass()};
+  run.agrees = std::abs(std::log(run.measured_speedup / run.predicted_speedup)) <= std::log(kAgreementFactor);
+  return run;
+}
+
+}  // namespace brinco::plan

@@ -1,0 +1,11 @@
+#pragma once
+
+#include "plan/loaded_target.h"
+
+namespace brinco::plan {
+
+// Runs Plan::candidates[candidate] on a few prompts, and simulates the same run. `on_step` follows each real pass.
+Confirmation confirm(LoadedTarget& target, const ForecastInputs& inputs, int candidate,
+                     const std::function<void(int tokens)>& on_step);
+
+}  // namespace brinco::plan

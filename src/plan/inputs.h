@@ -1,0 +1,54 @@
+// What a forecast starts from, whether measured or assumed.
+#pragma once
+
+#include <memory>
+#include <string>
+#include <vector>
+
+#include "api/pairing.h"
+#include "cost/hardware.h"
+#include "simulate/simulation.h"
+
+namespace brinco::plan {
+
+inline ModelSize size_of(const Description& model) { return {model.shape.work, model.parameters, model.weight_bytes}; }
+
+// A draft model in one weight format, or the target in another.
+struct CandidateModel {
+  std::string name;   // as the user gave it
+  std::string quant;  // the format to ask for; empty for the default
+  Description description;
+  std::shared_ptr<const Pairing> pairing;  // null unless it was run
+  CostModel costs;
+  double timing_noise = 0;  // as Timings::noise
+  sim::Score score;
+
+  bool is_copy() const { return name == "self"; }
+};
+
+struct ForecastInputs {
+  Description target;
+  CostModel costs;
+  double timing_noise = 0;
+  std::vector<sim::Text> texts;
+  std::vector<CandidateModel> drafts;
+  std::vector<CandidateModel> formats;  // the target's smaller ones
+  bool recorded = true;                 // otherwise the texts are invented, and the scores assumed
+
+  // The draft model of Plan::candidates[candidate], or null.
+  const CandidateModel* draft_of(std::size_t candidate) const {
+    return candidate == 0 ? nullptr : &drafts[candidate - 1];
+  }
+
+  // Speculation with lookup, and with `draft` unless that is null.
+  sim::Scenario scenario(const CandidateModel* draft) const {
+    sim::Scenario scenario{.texts = texts, .target = {target.shape, costs}, .lookup = recorded};
+    if (draft == nullptr) return scenario;
+    scenario.draft = {draft->description.shape, draft->costs};
+    scenario.score = &draft->score;
+    scenario.copy = draft->is_copy();
+    return scenario;
+  }
+};
+
+}  // namespace brinco::plan
