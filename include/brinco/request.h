@@ -96,6 +96,10 @@ struct Request {
   std::optional<ToolChoice> tool_choice{};
   bool parallel_tool_calls = true;  // false allows one call
   bool parse_reasoning = true;      // false leaves the reasoning and its markers in Reply::content
+
+  // If this is not empty, the reply is exactly one of these texts. It starts where a JSON schema would, and excludes
+  // one.
+  std::vector<std::string> guided_choice{};
 };
 
 struct TokenLogprob {
