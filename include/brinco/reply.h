@@ -10,13 +10,22 @@
 
 namespace brinco {
 
+// A piece of a call that is being written. The first piece of each call has its name and id.
+struct ToolCallDelta {
+  int index = 0;  // among the reply's calls
+  std::string name;
+  std::string id;
+  std::string arguments;  // continues the call's earlier pieces
+};
+
 // A whole reply, or what one chunk adds to it.
 struct Reply {
   std::string reasoning;             // without its markers
   std::string content;               // everything that is neither reasoning nor a well-formed call of a given tool
   std::vector<ToolCall> tool_calls;  // each has a random id
+  std::vector<ToolCallDelta> call_deltas{};  // only after ReplyReader::stream_calls()
 
-  bool empty() const { return reasoning.empty() && content.empty() && tool_calls.empty(); }
+  bool empty() const { return reasoning.empty() && content.empty() && tool_calls.empty() && call_deltas.empty(); }
   void append(const Reply& more);
 };
 
@@ -30,6 +39,10 @@ class ReplyReader {
   ReplyReader(ReplyReader&&) noexcept;
   ReplyReader& operator=(ReplyReader other) noexcept;
   ~ReplyReader();
+
+  // Also report each call piece by piece, from the start of its arguments. A call that then breaks off does not become
+  // content, since its pieces cannot be taken back. Call this before the first chunk.
+  void stream_calls();
 
   // Returns what this chunk makes certain. Text that may belong to a marker or an unfinished call is held back.
   Reply read(const Chunk& chunk);

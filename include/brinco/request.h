@@ -3,6 +3,7 @@
 
 #include <cstdint>
 #include <map>
+#include <memory>
 #include <optional>
 #include <string>
 #include <variant>
@@ -28,7 +29,8 @@ struct Message {
   std::string name{};                  // the name of that tool, or of the speaker
 };
 
-// A conversation with its tools and the variables for the chat template.
+// A conversation with its tools and the variables for the chat template. With the variable "continue_final_message"
+// set to true, the reply continues the last message.
 struct Chat {
   std::vector<Message> messages;
   std::vector<std::string> tools{};                // each a JSON object, such as {"type": "function", "function": ...}
@@ -74,7 +76,8 @@ struct ToolChoice {
     kRequired,  // the reply is calls whose arguments meet the tools' parameters
   };
   Mode mode = Mode::kAuto;
-  std::string function{};  // with kRequired, if not empty: the reply is one call of this function
+  std::string function{};              // with kRequired, if not empty: the reply is one call of this function
+  std::vector<std::string> allowed{};  // if not empty, only these may be called; the prompt still shows every tool
 };
 
 struct Request {
@@ -82,7 +85,7 @@ struct Request {
   Sampling sampling;
   Speculation speculation;
   std::optional<int> max_tokens;  // the rest of the context when unset
-  std::vector<std::string> stop;  // the reply ends before the first of these
+  std::vector<std::string> stop;  // the reply ends before the first of these outside a chat's reasoning
   bool ignore_eos = false;
   std::optional<int> logprobs;  // report each token's logprob, and this many of the likeliest beside it
   bool prompt_logprobs = false;
@@ -96,6 +99,10 @@ struct Request {
   std::optional<ToolChoice> tool_choice{};
   bool parallel_tool_calls = true;  // false allows one call
   bool parse_reasoning = true;      // false leaves the reasoning and its markers in Reply::content
+
+  // Set by Engine::prepare: the rules for calls and reasoning that it derived from the chat. Private to the library.
+  struct Prepared;
+  std::shared_ptr<const Prepared> prepared{};
 
   // If this is not empty, the reply is exactly one of these texts. It starts where a JSON schema would, and excludes
   // one.
