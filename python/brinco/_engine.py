@@ -123,11 +123,13 @@ class Engine:
         cache_tokens: int | None = None,
         keep_prefixes: bool = False,
         on_download: Callable[[str, int, int], object] | None = None,
+        chat_template: Model | None = None,
     ) -> None:
         """Loads `model`, which is a Hugging Face folder, a GGUF file or a hub name.
 
         `draft` is the same, "auto" for the family's small model, or "self" for a 4-bit copy of the target. `memory` is
         in bytes. `on_download(file, done, total)` takes the place of the progress that a terminal is shown.
+        `chat_template` is the path of a Jinja file to use in place of the model's template.
         """
         if on_download is not None and not callable(on_download):
             raise _options.wrong_type("on_download", "a function", on_download)
@@ -142,6 +144,7 @@ class Engine:
             "memory": memory,
             "cache_tokens": cache_tokens,
             "keep_prefixes": keep_prefixes,
+            "chat_template": chat_template,
         }
         options = {"model": _options.model_name("model", model), **check_options(given, _options.ENGINE_OPTIONS)}
         self._handle = _native.Engine(options, log.warning, on_download or _show_download)

@@ -158,7 +158,7 @@ OPTIONS: dict[str, Check] = {
 }
 
 ENGINE_OPTIONS: dict[str, Check] = {
-    **dict.fromkeys(["model", "draft"], model_name),
+    **dict.fromkeys(["model", "draft", "chat_template"], model_name),
     **dict.fromkeys(["quant", "draft_quant", "kv", "device"], text),
     **dict.fromkeys(["context", "threads", "cache_tokens"], integer),
     "memory": unsigned,

@@ -42,6 +42,7 @@ std::string to_string(nb::handle bytes) {
 EngineOptions to_options(const nb::dict& given) {
   EngineOptions options{.model = to_string(given["model"])};
   if (given.contains("draft")) options.draft = to_string(given["draft"]);
+  if (given.contains("chat_template")) options.chat_template = to_string(given["chat_template"]);
   read(given, "quant", options.quant);
   read(given, "draft_quant", options.draft_quant);
   read(given, "kv", options.kv);

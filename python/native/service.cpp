@@ -37,11 +37,11 @@ struct Host {
 };
 
 struct ServiceHandle {
-  ServiceHandle(const EngineHandle& engine, const std::string& model_name, const std::string& draft_name,
-                nb::handle defaults)
-      : host(std::make_shared<Host>(
-            engine.get(), service::ServiceOptions{
-                              .model_name = model_name, .draft_name = draft_name, .defaults = to_request(defaults)})) {}
+  ServiceHandle(const EngineHandle& engine, const std::string& model_name, nb::handle defaults) {
+    service::ServiceOptions options{.model_name = model_name, .defaults = to_request(defaults)};
+    if (const std::optional<ModelInfo>& draft = engine.get()->info().draft) options.draft_name = draft->name;
+    host = std::make_shared<Host>(engine.get(), std::move(options));
+  }
 
   std::shared_ptr<Host> host;
 };
@@ -118,8 +118,7 @@ nb::tuple admit(const server::Guard& guard, const std::string& method, const std
 
 void bind_service(nb::module_& module) {
   using std::string;
-  nb::class_<ServiceHandle>(module, "Service")
-      .def(nb::init<const EngineHandle&, const string&, const string&, nb::handle>());
+  nb::class_<ServiceHandle>(module, "Service").def(nb::init<const EngineHandle&, const string&, nb::handle>());
   nb::class_<ExchangeHandle>(module, "Exchange")
       .def(nb::init<const ServiceHandle&, const string&, const string&, const nb::bytes&, const string&, std::uint32_t,
                     int>())

@@ -1,17 +1,18 @@
 #include "api/checkpoint.h"
 
 #include <algorithm>
-#include <cmath>
-#include <limits>
+#include <nlohmann/json.hpp>
 #include <optional>
 
+#include "api/generation_config.h"
 #include "base/fail.h"
 #include "formats/config.h"
 #include "formats/gguf/model.h"
 #include "formats/hub.h"
+#include "formats/names.h"
 #include "formats/safetensors.h"
-#include "options/option.h"
 #include "text/template/chat_template.h"
+#include "text/tokenizer/end_tokens.h"
 #include "text/tokenizer/read_gguf.h"
 #include "text/tokenizer/tokenizer.h"
 
@@ -20,61 +21,44 @@ namespace {
 
 namespace fs = std::filesystem;
 
-ConfigValues read_optional_config(const fs::path& file) {
+bool is_in_folder(const fs::path& file) {
   std::error_code absent;
-  return fs::exists(fs::symlink_status(file, absent)) ? read_config(file) : ConfigValues{};
+  return fs::exists(fs::symlink_status(file, absent));
 }
 
-int whole_number(const ConfigValues& config, const std::string& key) {
-  const double value = config.number(key);
-  if (std::abs(value) > std::numeric_limits<int>::max() || value != std::floor(value)) {
-    config.refuse(key, cat("must be a whole number, not ", value));
-  }
-  return static_cast<int>(value);
-}
-
-std::vector<Token> read_eos(const fs::path& folder, const ConfigValues& model, const ConfigValues& generation,
-                            const Tokenizer& tokenizer) {
-  std::vector<Token> ids;
-  const auto add = [&](Token id) {
-    // Some configurations write -1 for none.
-    if (id >= 0 && std::find(ids.begin(), ids.end(), id) == ids.end()) ids.push_back(id);
-  };
-  for (const ConfigValues* config : {&model, &generation}) {
-    if (config->has("eos_token_id")) add(whole_number(*config, "eos_token_id"));
-    for (int i = 0; config->values.contains(cat("eos_token_id.", i)); ++i) {
-      add(whole_number(*config, cat("eos_token_id.", i)));
-    }
-  }
+std::optional<Token> read_eos_token(const fs::path& folder, const Tokenizer& tokenizer) {
   for (const char* file : {"tokenizer_config.json", "special_tokens_map.json"}) {
-    const ConfigValues config = read_optional_config(folder / file);
+    if (!is_in_folder(folder / file)) continue;
+    const ConfigValues config = read_config(folder / file);
     const std::string piece = config.text("eos_token", config.text("eos_token.content", ""));
-    if (piece.empty()) continue;
-    if (const std::optional<Token> id = tokenizer.find(piece)) add(*id);
-    break;
+    if (!piece.empty()) return tokenizer.find(piece);
   }
-  return ids;
+  return {};
 }
 
-// A model may set the sampling options whose members are optional numbers. It has no say in the seed.
-Sampling read_sampling(const ConfigValues& config) {
-  if (!config.flag("do_sample", false)) return {};
-  Request defaults;
-  defaults.sampling.temperature = 1;  // Left unset, it would mean greedy decoding, which do_sample rules out.
-  for (const options::Option& option : options::table()) {
-    if (option.group != options::Group::kSampling || !config.has(option.name)) continue;
-    const options::Member member = option.member(defaults);
-    if (auto* const* count = std::get_if<std::optional<int>*>(&member)) {
-      **count = std::max(0, whole_number(config, option.name));  // -1 turns a limit off, as 0 does
-    } else if (auto* const* number = std::get_if<std::optional<float>*>(&member)) {
-      const double value = config.number(option.name);
-      if (std::abs(value) > std::numeric_limits<float>::max() || !option.range.contains(static_cast<float>(value))) {
-        config.refuse(option.name, cat("must be ", option.range.text(), ", not ", value));
-      }
-      **number = static_cast<float>(value);
+// The special token that the template writes right after the assistant's text. A template that writes none after the
+// last message is asked again with a user's message behind it, whose opening token then ends the turn.
+std::optional<Token> find_end_of_turn(const ChatTemplate& chat_template, const Tokenizer& tokenizer) {
+  const std::string reply = "BrincoReply";
+  nlohmann::ordered_json variables = {{"add_generation_prompt", false}};
+  variables["messages"].push_back({{"role", "user"}, {"content", "Hello"}});
+  for (const auto& [role, content] : {std::pair("assistant", reply.c_str()), std::pair("user", "Hello")}) {
+    variables["messages"].push_back({{"role", role}, {"content", content}});
+    std::string rendered;
+    try {
+      rendered = chat_template.render(variables);
+    } catch (const Error&) {
+      return {};  // The error is reported when a request uses the template.
+    }
+    const std::size_t start = rendered.find(reply);
+    if (start == std::string::npos) return {};
+    for (const Token token : tokenizer.encode(std::string_view(rendered).substr(start + reply.size()), false)) {
+      const std::string_view bytes = tokenizer.bytes(token);
+      if (bytes.empty() || text::is_end_spelling(tokenizer.piece(token), false)) return token;
+      if (!trimmed(bytes).empty()) return {};
     }
   }
-  return defaults.sampling;
+  return {};
 }
 
 std::optional<ChatTemplate> read_chat_template(const gguf::Metadata& metadata, ChatTemplate::SpecialTokens tokens) {
@@ -93,8 +77,12 @@ std::optional<ChatTemplate> read_chat_template(const gguf::Metadata& metadata, C
 }  // namespace
 
 struct Checkpoint::Parts {
-  void open_folder(Need need);
-  void open_gguf(Need need);
+  // `given_template` is the source of the template that replaces the model's, and `template_file` its file.
+  void open_folder(Need need, const std::string& given_template, const std::string& template_file);
+  void open_gguf(Need need, const std::string& given_template, const std::string& template_file);
+  void read_generation(const ConfigValues& generation);
+  void note_ignored_rope_settings();
+  void add_eos(std::optional<Token> id);
 
   fs::path folder;
   ConfigValues config;
@@ -104,39 +92,76 @@ struct Checkpoint::Parts {
   std::vector<Token> eos;
   Sampling sampling;
   std::optional<Token> chat_bos;  // prepended to a conversation unless its template starts with it
+  std::vector<std::string> notices;
 };
 
-void Checkpoint::Parts::open_folder(Need need) {
+void Checkpoint::Parts::add_eos(std::optional<Token> id) {
+  if (id && std::ranges::find(eos, *id) == eos.end()) eos.push_back(*id);
+}
+
+void Checkpoint::Parts::read_generation(const ConfigValues& generation) {
+  for (const Token id : read_eos_ids(generation)) add_eos(id);
+  sampling = read_default_sampling(generation);
+  std::string names;
+  for (const std::string& name : unapplied_generation_settings(generation)) names += (names.empty() ? "" : ", ") + name;
+  if (!names.empty()) notices.push_back(cat(generation.origin, ": these settings are not applied: ", names));
+}
+
+// YaRN's attn_factor has a meaning in vLLM, so a user may expect it to take effect.
+void Checkpoint::Parts::note_ignored_rope_settings() {
+  for (const char* key : {"rope_scaling.attn_factor", "rope_parameters.attn_factor"}) {
+    if (!config.has(key) || config.values.at(key) == ConfigValues::Value(1.0)) continue;
+    const auto spelling = config.spellings.find(key);
+    const bool from_gguf = spelling != config.spellings.end();
+    notices.push_back(cat(config.origin, ": ", from_gguf ? spelling->second : key, " is ignored, as it is by ",
+                          from_gguf ? "llama.cpp" : "transformers"));
+  }
+}
+
+void Checkpoint::Parts::open_folder(Need need, const std::string& given_template, const std::string& template_file) {
   // Open the weights first: for a folder in another format, their error is more helpful than "no config.json".
   if (need == Need::kWeights) tensors = open_safetensors(folder);
   config = read_config(folder / "config.json");
   tokenizer = Tokenizer::load(folder);
-  const ConfigValues generation = read_optional_config(folder / "generation_config.json");
-  eos = read_eos(folder, config, generation, *tokenizer);
-  sampling = read_sampling(generation);
-  chat_template = ChatTemplate::load(folder);
+  for (const Token id : read_eos_ids(config)) add_eos(id);
+  // Older models keep their generation settings in config.json.
+  const fs::path generation = folder / "generation_config.json";
+  read_generation(is_in_folder(generation) ? read_config(generation) : config);
+  add_eos(read_eos_token(folder, *tokenizer));
+  chat_template = template_file.empty()
+                      ? ChatTemplate::load(folder)
+                      : ChatTemplate(given_template, template_file, ChatTemplate::load_special_tokens(folder));
 }
 
-void Checkpoint::Parts::open_gguf(Need need) {
+void Checkpoint::Parts::open_gguf(Need need, const std::string& given_template, const std::string& template_file) {
   gguf::Model model = gguf::open_model(folder, need == Need::kWeights);
   text::GgufTokenizer inside = text::read_gguf(model.metadata);
   config = std::move(model.config);
   tensors = std::move(model.tensors);
   tokenizer = std::move(inside.tokenizer);
   eos = std::move(inside.eos);
-  sampling = read_sampling(model.generation);
-  chat_template = read_chat_template(model.metadata, std::move(inside.by_role));
+  notices = std::move(inside.notices);
+  read_generation(model.generation);
+  chat_template = template_file.empty() ? read_chat_template(model.metadata, inside.by_role)
+                                        : ChatTemplate(given_template, template_file, inside.by_role);
   chat_bos = inside.bos;  // llama.cpp adds it, so some publishers take it out of the template.
 }
 
-Checkpoint::Checkpoint(const std::string& name, Need need, const DownloadProgress& on_download)
+Checkpoint::Checkpoint(const std::string& name, Need need, const DownloadProgress& on_download,
+                       const std::string& chat_template)
     : parts_(std::make_unique<Parts>()) {
-  parts_->folder = locate_model(name, need == Need::kWeights ? ModelFiles::kAll : ModelFiles::kText, on_download);
-  if (std::error_code unknown; fs::is_directory(parts_->folder, unknown)) {
-    parts_->open_folder(need);
+  // Read first, so that a bad file is refused before any download.
+  const std::string given_template = chat_template.empty() ? "" : ChatTemplate::read_source(chat_template);
+  Parts& parts = *parts_;
+  parts.folder = locate_model(name, need == Need::kWeights ? ModelFiles::kAll : ModelFiles::kText, on_download);
+  if (std::error_code unknown; fs::is_directory(parts.folder, unknown)) {
+    parts.open_folder(need, given_template, chat_template);
   } else {
-    parts_->open_gguf(need);
+    parts.open_gguf(need, given_template, chat_template);
   }
+  if (parts.chat_template) parts.add_eos(find_end_of_turn(*parts.chat_template, *parts.tokenizer));
+  for (const Token id : text::infill_end_tokens(*parts.tokenizer)) parts.add_eos(id);
+  parts.note_ignored_rope_settings();
 }
 
 Checkpoint::~Checkpoint() = default;
@@ -155,6 +180,8 @@ const Vocabulary& Checkpoint::vocabulary() const { return *parts_->tokenizer; }
 const std::vector<Token>& Checkpoint::eos() const { return parts_->eos; }
 
 const Sampling& Checkpoint::default_sampling() const { return parts_->sampling; }
+
+const std::vector<std::string>& Checkpoint::notices() const { return parts_->notices; }
 
 bool Checkpoint::has_chat_template() const { return parts_->chat_template.has_value(); }
 

@@ -19,8 +19,10 @@ class Checkpoint {
   // kText does not open the weights, and downloads them only as part of a GGUF file.
   enum class Need { kText, kWeights };
 
-  // `name` is a folder, a GGUF file or a hub name, which is downloaded unless it is cached.
-  Checkpoint(const std::string& name, Need need, const DownloadProgress& on_download);
+  // `name` is a folder, a GGUF file or a hub name, which is downloaded unless it is cached. `chat_template` is
+  // a file that replaces the model's template, or empty.
+  Checkpoint(const std::string& name, Need need, const DownloadProgress& on_download,
+             const std::string& chat_template = {});
   ~Checkpoint();
 
   const std::filesystem::path& folder() const;  // or the GGUF file
@@ -28,12 +30,15 @@ class Checkpoint {
   const TensorStore& tensors() const;           // only with Need::kWeights
   const Vocabulary& vocabulary() const;
 
-  // Every id that ends a reply: those of config.json and generation_config.json, and the tokenizer's eos_token; or
-  // those of a GGUF file.
+  // Every id that ends a reply: those that the model's files list, the one that ends a turn in the chat template, and
+  // those that follow a filled-in middle.
   const std::vector<Token>& eos() const;
 
-  // What generation_config.json asks for if it sets do_sample; otherwise nothing is set.
+  // What generation_config.json asks for.
   const Sampling& default_sampling() const;
+
+  // Lines for the user about settings in the model's files that have no effect, or that had to be guessed.
+  const std::vector<std::string>& notices() const;
 
   bool has_chat_template() const;
 

@@ -9,7 +9,7 @@ namespace {
 
 ModelInfo model_info(const Runtime::Loaded& loaded) {
   const Description& description = loaded.description;
-  return {loaded.path, description.run_format, description.weight_bytes, description.kv_bytes_per_token};
+  return {loaded.path, description.run_format, description.weight_bytes, description.kv_bytes_per_token, loaded.name};
 }
 
 // LongRoPE models have their full context only if more than the original one is asked for.

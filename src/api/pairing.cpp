@@ -16,10 +16,9 @@ using SharedCheckpoint = std::shared_ptr<const Checkpoint>;
 
 SharedCheckpoint borrow(const Checkpoint& checkpoint) { return {SharedCheckpoint(), &checkpoint}; }
 
-SharedCheckpoint open_draft(const Checkpoint& target, const EngineOptions& options) {
-  if (options.draft == "self") return borrow(target);
-  const std::string name = options.draft == "auto" ? known_draft(target.config()) : options.draft;
-  if (name.empty()) throw InvalidArgument("draft", cat("no small model is known for ", options.model, "; name one"));
+SharedCheckpoint open_draft(const std::string& name, const Checkpoint& target, const EngineOptions& options) {
+  if (name == "self") return borrow(target);
+  if (name == "auto") throw InvalidArgument("draft", cat("no small model is known for ", options.model, "; name one"));
   if (name != options.draft && options.on_notice) options.on_notice("drafting with " + name);
   return std::make_shared<Checkpoint>(name, Checkpoint::Need::kWeights, options.on_download);
 }
@@ -88,8 +87,14 @@ const char* fit_name(Fit fit) {
   return kNames[static_cast<int>(fit)];
 }
 
+std::string draft_name(const std::string& draft, const ConfigValues& target) {
+  const std::string known = draft == "auto" ? known_draft(target) : "";
+  return known.empty() ? draft : known;
+}
+
 Pairing pair_with_draft(const Checkpoint& target, const ModelShape& shape, const EngineOptions& options) {
-  Pairing pairing{.checkpoint = open_draft(target, options)};
+  Pairing pairing{.name = draft_name(options.draft, target.config())};
+  pairing.checkpoint = open_draft(pairing.name, target, options);
   pairing.description = describe_draft(*pairing.checkpoint, options);
   TokenMap map(target.vocabulary(), shape.vocab, pairing.checkpoint->vocabulary(), pairing.description.shape.vocab);
   const Overlap& overlap = pairing.overlap = map.overlap();

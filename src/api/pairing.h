@@ -22,6 +22,7 @@ const char* fit_name(Fit fit);
 using DrafterMaker = std::function<std::unique_ptr<Drafter>(Runner&)>;
 
 struct Pairing {
+  std::string name;                              // options.draft, or the hub name that "auto" stands for
   std::shared_ptr<const Checkpoint> checkpoint;  // the draft's, which for "self" is the target's
   Description description;                       // the draft's, in the format that it would run in
   Overlap overlap;
@@ -29,6 +30,9 @@ struct Pairing {
   std::string reason;
   DrafterMaker make_drafter;  // empty if unusable
 };
+
+// `draft` itself, unless it is "auto" and a small model is known for the target. Then it is that model's hub name.
+std::string draft_name(const std::string& draft, const ConfigValues& target);
 
 // Opens the draft that options.draft names, but loads no weights. `shape` is the target's.
 Pairing pair_with_draft(const Checkpoint& target, const ModelShape& shape, const EngineOptions& options);

@@ -17,6 +17,7 @@
 #include "draft/lookup_drafter.h"
 #include "draft/model_drafter.h"
 #include "draft/schema_drafter.h"
+#include "formats/hub.h"
 #include "model/families.h"
 
 namespace brinco {
@@ -99,22 +100,37 @@ void notify(const EngineOptions& options, const std::string& line) {
   if (options.on_notice) options.on_notice(line);
 }
 
+// The pairing has no checkpoint if there is no draft model. The user did not choose the repository behind "auto", so
+// the engine starts without it if it is gated.
+Pairing pair_if_available(const Checkpoint& target, const ModelShape& shape, const EngineOptions& options) {
+  if (options.draft.empty()) return {};
+  try {
+    return pair_with_draft(target, shape, options);
+  } catch (const GatedModelError& error) {
+    if (options.draft != "auto") throw;
+    notify(options, cat("drafting with lookup alone: ", error.what()));
+    return {};
+  }
+}
+
 }  // namespace
 
 Runtime::Runtime(const EngineOptions& options)
     : backend_(make_backend(options)),
-      checkpoint_(options.model, Checkpoint::Need::kWeights, options.on_download),
+      checkpoint_(options.model, Checkpoint::Need::kWeights, options.on_download, options.chat_template),
       chat_model_({checkpoint_.vocabulary(), std::bind_front(&Checkpoint::encode, &checkpoint_),
                    std::bind_front(&Checkpoint::render, &checkpoint_)}) {
   target_.description = describe(checkpoint_, options.quant, options.kv, options.context);
-  Pairing pairing;
-  if (!options.draft.empty()) {
-    pairing = pair_with_draft(checkpoint_, target_.description.shape, options);
+  target_.name = options.model;
+  for (const std::string& line : checkpoint_.notices()) notify(options, line);
+  Pairing pairing = pair_if_available(checkpoint_, target_.description.shape, options);
+  if (pairing.checkpoint) {
     if (pairing.fit == Fit::kUnusable) {
       fail(pairing.checkpoint->folder().string(), " cannot draft for ", options.model, ": ", pairing.reason);
     }
     draft_.emplace().description = pairing.description;
     draft_fit_ = pairing.fit;
+    draft_->name = pairing.name;
     make_drafter_ = std::move(pairing.make_drafter);
   }
 

@@ -22,6 +22,7 @@ class Runtime {
  public:
   // One model, loaded.
   struct Loaded {
+    std::string name;  // as in ModelInfo
     std::string path;  // its folder or GGUF file
     Description description;
     std::unique_ptr<Model> model;

@@ -10,12 +10,14 @@
 #include <cstdlib>
 #include <filesystem>
 #include <fstream>
+#include <limits>
 #include <optional>
 #include <set>
 #include <thread>
 #include <utility>
 #include <vector>
 
+#include "base/cgroup.h"
 #include "base/fail.h"
 
 namespace brinco {
@@ -105,17 +107,22 @@ int usable_cores() {
   return std::max(1, static_cast<int>(count));
 }
 
-std::size_t available_memory() {
-  double bytes = read_number("/proc/meminfo", "MemAvailable:").value_or(0x1p40) * 1024;
-  for (const fs::path& group : cgroup_folders("memory")) {
-    // The kernel evicts cached file pages when memory runs short, so only anonymous memory counts as used.
-    if (const auto limit = read_number(group / "memory.max")) {
-      bytes = std::min(bytes, *limit - read_number(group / "memory.stat", "anon ").value_or(0));
-    }
-    if (const auto limit = read_number(group / "memory.limit_in_bytes")) {
-      bytes = std::min(bytes, *limit - read_number(group / "memory.stat", "total_rss ").value_or(0));
+double cgroup_memory_left(const fs::path& folder) {
+  // The kernel evicts cached file pages when memory runs short, so only anonymous memory counts as used.
+  constexpr std::pair<const char*, const char*> kLimitsAndUses[] = {
+      {"memory.max", "anon "}, {"memory.high", "anon "}, {"memory.limit_in_bytes", "total_rss "}};
+  double bytes = std::numeric_limits<double>::infinity();
+  for (const auto& [limit_file, use] : kLimitsAndUses) {
+    if (const std::optional<double> limit = read_number(folder / limit_file)) {
+      bytes = std::min(bytes, *limit - read_number(folder / "memory.stat", use).value_or(0));
     }
   }
+  return bytes;
+}
+
+std::size_t available_memory() {
+  double bytes = read_number("/proc/meminfo", "MemAvailable:").value_or(0x1p40) * 1024;
+  for (const fs::path& group : cgroup_folders("memory")) bytes = std::min(bytes, cgroup_memory_left(group));
   return static_cast<std::size_t>(std::max(bytes, 0.0));
 }
 

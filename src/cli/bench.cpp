@@ -93,7 +93,7 @@ Json describe_setup(const EngineInfo& info, const EngineOptions& options) {
   return {{"processor", processor_name()},
           {"backend", info.backend},
           {"model", model(options.model, info.model)},
-          {"draft", info.draft ? model(options.draft, *info.draft) : Json()}};
+          {"draft", info.draft ? model(info.draft->name, *info.draft) : Json()}};
 }
 
 std::string setup_line(const Json& setup) {

@@ -4,6 +4,7 @@
 #include <algorithm>
 
 #include "api/device.h"
+#include "api/pairing.h"
 #include "base/system.h"
 #include "cli/check_report.h"
 #include "cli/commands.h"
@@ -68,7 +69,7 @@ void run(const CheckFlags& flags) {
   engine.on_download = download_progress();
   engine.on_notice = note;
   make_backend(engine);  // to refuse bad options before any download
-  const Checkpoint checkpoint(engine.model, Checkpoint::Need::kWeights, engine.on_download);
+  const Checkpoint checkpoint(engine.model, Checkpoint::Need::kWeights, engine.on_download, engine.chat_template);
   const check::Subject subject = check::open_subject(checkpoint, engine, flags.reference);
 
   check::Options options = flags.options;
@@ -82,13 +83,14 @@ void run(const CheckFlags& flags) {
 
   const check::Report report = check::run_check(subject, options);
   CheckSetup setup{BRINCO_VERSION, processor_name(), checked(engine.model, subject.target.about)};
-  if (subject.draft) setup.draft = checked(engine.draft, subject.draft->about);
+  if (subject.draft) setup.draft = checked(draft_name(engine.draft, checkpoint.config()), subject.draft->about);
   flags.json ? print_check_json(report, setup) : print_check_table(report, setup);
   if (report.verdict != check::Verdict::kPassed) fail(check_fault(report));
 }
 
 void add_check_flags(Parser& command, CheckFlags& flags) {
   add_model_flag(command, flags.engine.model);
+  add_chat_template_flag(command, flags.engine.chat_template);
   add_draft_flags(command, flags.engine);
   add_memory_flags(command, flags.engine);
   add_device_flags(command, flags.engine);

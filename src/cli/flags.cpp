@@ -62,6 +62,11 @@ void add_model_flag(Parser& command, std::string& model) {
   Section(command, "Model").path("-m,--model", "MODEL", model, kModelHelp).required();
 }
 
+void add_chat_template_flag(Parser& command, std::string& file) {
+  Section(command, "Model")
+      .path("--chat-template", "FILE", file, "A Jinja chat template to use in place of the model's");
+}
+
 void add_memory_flags(Parser& command, EngineOptions& engine) {
   const Section section(command, "Model");
   section.word("--quant", engine.quant, {"f32", "q8_0", "q4_0"}, "Convert the weights on load (default: as stored)");
@@ -86,6 +91,7 @@ void add_device_flags(Parser& command, EngineOptions& engine) {
 
 void add_engine_flags(Parser& command, EngineOptions& engine) {
   add_model_flag(command, engine.model);
+  add_chat_template_flag(command, engine.chat_template);
   add_draft_flags(command, engine);
   add_memory_flags(command, engine);
   const Section section(command, "Model");

@@ -10,6 +10,7 @@ namespace brinco::cli {
 void add_json_flag(Parser& command, bool& json);
 
 void add_model_flag(Parser& command, std::string& model);
+void add_chat_template_flag(Parser& command, std::string& file);
 
 // For commands that are about one model, which may then be named without -m.
 void add_model_operand(Parser& command, std::string& model);

@@ -107,7 +107,7 @@ Json draft_fields(const Checkpoint& target, const Description& about_target, int
 void tokenize(const TokenizeFlags& flags) {
   const std::vector<PromptEntry> entries = read_prompts(flags.prompt);
   const PromptBuilder builder(flags.prompt);
-  const Checkpoint checkpoint(flags.model, Checkpoint::Need::kText, download_progress());
+  const Checkpoint checkpoint(flags.model, Checkpoint::Need::kText, download_progress(), flags.chat_template);
   for (const PromptEntry& entry : entries) {
     const Prompt prompt = builder.build(entry, checkpoint.has_chat_template());
     if (&entry == &entries.front()) note_ignored_settings(prompt, std::bind_front(&Checkpoint::encode, &checkpoint));
@@ -127,7 +127,7 @@ void tokenize(const TokenizeFlags& flags) {
 void inspect(const InspectFlags& flags) {
   const EngineOptions& options = flags.engine;
   if (options.draft.empty() && !options.draft_quant.empty()) throw UsageError("--draft-quant: it needs a draft model");
-  const Checkpoint checkpoint(options.model, Checkpoint::Need::kWeights, download_progress());
+  const Checkpoint checkpoint(options.model, Checkpoint::Need::kWeights, download_progress(), options.chat_template);
   const Description description = describe(checkpoint, options.quant, options.kv, options.context);
   const ModelShape& shape = description.shape;
   if (options.context > shape.context) {
@@ -179,6 +179,7 @@ void pull(const PullFlags& flags) {
 Command tokenize_command() {
   return make_command("tokenize", "Print a prompt's token ids", tokenize, [](Parser& command, TokenizeFlags& flags) {
     add_model_flag(command, flags.model);
+    add_chat_template_flag(command, flags.chat_template);
     add_prompt_flags(command, flags.prompt);
     add_json_flag(command, flags.json);
     Section(command, "Output").flag("--rendered", flags.rendered, "Print the text that the chat template makes");
@@ -188,6 +189,7 @@ Command tokenize_command() {
 Command inspect_command() {
   const auto declare = [](Parser& command, InspectFlags& flags) {
     add_model_operand(command, flags.engine.model);
+    add_chat_template_flag(command, flags.engine.chat_template);
     add_draft_flags(command, flags.engine);
     add_memory_flags(command, flags.engine);
     add_json_flag(command, flags.json);

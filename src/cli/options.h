@@ -57,6 +57,7 @@ struct BenchFlags {
 
 struct TokenizeFlags {
   std::string model;
+  std::string chat_template;
   PromptFlags prompt;
   bool rendered = false;
   bool json = false;

@@ -100,17 +100,17 @@ void serve(const ServeFlags& flags) {
   options.log = [&](const std::string& line) {
     if (!flags.quiet) log.write(line);
   };
-  const service::ServiceOptions served{.model_name = flags.alias.value_or(flags.run.engine.model),
-                                       .draft_name = flags.run.engine.draft,
-                                       .defaults = make_request(flags.run),
-                                       .max_requests = flags.max_requests,
-                                       .log = options.log};
+  service::ServiceOptions served{.model_name = flags.alias.value_or(flags.run.engine.model),
+                                 .defaults = make_request(flags.run),
+                                 .max_requests = flags.max_requests,
+                                 .log = options.log};
   if (served.model_name.empty()) throw UsageError("--alias: the name is empty");
   server::Listener listener(flags.host, flags.port);
 
   EngineOptions engine_options = flags.run.engine;
   engine_options.keep_prefixes = true;
   Engine engine = load_engine(engine_options);
+  if (const std::optional<ModelInfo>& draft = engine.info().draft) served.draft_name = draft->name;
   check_defaults(served.defaults, engine);
   suggest_draft(flags.run, engine);
 

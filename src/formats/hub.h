@@ -5,8 +5,15 @@
 #include <string>
 
 #include "brinco/download.h"
+#include "brinco/error.h"
 
 namespace brinco {
+
+// The hub gives this model only to accounts that have been granted access.
+class GatedModelError : public Error {
+ public:
+  using Error::Error;
+};
 
 enum class ModelFiles {
   kText,  // configuration, tokenizer and chat template; of a GGUF model, the first part

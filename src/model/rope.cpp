@@ -64,8 +64,12 @@ Rope::Rope(const ConfigValues& config, int head_dim, int context, const RopeKeys
     scale_long(config, prefix);  // the first Phi-3 configs have the other two names for it
   } else if (type == "yarn") {
     scale_yarn(config, prefix, theta);
+  } else if (type == "dynamic") {
+    // Dynamic scaling starts only past the original context, where it makes a logit depend on the text's length.
+    context_ = std::min(context_, config.count(prefix + "original_max_position_embeddings", context_));
   } else if (type != "default") {
-    config.refuse(type_key, cat("\"", type, "\" is not supported; default, linear, llama3, yarn and longrope are"));
+    config.refuse(type_key,
+                  cat("\"", type, "\" is not supported; default, linear, dynamic, llama3, yarn and longrope are"));
   }
 }
 

@@ -21,14 +21,15 @@ struct RopeKeys {
   bool partial = false;  // whether the family honours partial_rotary_factor
 };
 
-// Rotary position embedding: default, linear, llama3, YaRN or LongRoPE. The frequencies depend on the config alone,
-// never on the current length.
+// Rotary position embedding: default, linear, dynamic, llama3, YaRN or LongRoPE. The frequencies depend on the config
+// alone, never on the current length.
 class Rope {
  public:
   // `context` is max_position_embeddings.
   Rope(const ConfigValues& config, int head_dim, int context, const RopeKeys& keys = {});
 
   // YaRN stretches the model's context. LongRoPE keeps to the original one, unless kAskedContext exceeds that.
+  // Dynamic scaling always keeps to the original one.
   int context() const { return context_; }
 
   // How many columns it rotates, from the start of each head.

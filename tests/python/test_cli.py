@@ -257,7 +257,7 @@ def test_shards_follow_the_index(brinco, tiny, tmp_path):
         ({"model_type": "mamba"}, "mamba"),
         ({"hidden_act": "tanh"}, "hidden_act"),
         ({"rope_parameters": {"rope_type": "spiral", "rope_theta": 1e4}}, "spiral"),
-        ({"rope_parameters": None, "rope_scaling": {"type": "dynamic", "factor": 2}}, "dynamic"),
+        ({"rope_parameters": None, "rope_scaling": {"type": "mrope", "factor": 2}}, "mrope"),
         ({"quantization_config": {"quant_method": "gptq"}}, "quantization_config"),
         ({"num_key_value_heads": 4}, "num_key_value_heads"),
         ({"hidden_size": "wide"}, "hidden_size"),

@@ -486,14 +486,14 @@ def test_truncation_keeps_the_tokens_that_transformers_keeps(brinco, tiny, flag,
     assert ((ranks == kept - 1) & (kept > 1)).sum() > 10, "the last token kept is drawn too"
 
 
-def test_generation_config_gives_the_defaults_only_with_do_sample(brinco, tiny, tiny_copy):
+def test_generation_config_samples_only_with_do_sample(brinco, tiny, tiny_copy):
     def tokens(folder, *flags):
         return brinco.generate(folder, PROMPT, "--seed", 5, "--ignore-eos", "-n", REPLY, *flags)["tokens"]
 
     settings = {"temperature": 0.6, "top_k": 20, "top_p": 0.8, "min_p": 0.1, "repetition_penalty": 1.3}
     flags = [f"--{key.replace('_', '-')}={value}" for key, value in settings.items()]
     (tiny_copy / "generation_config.json").write_text(json.dumps(settings))
-    assert tokens(tiny_copy) == tokens(tiny)
+    assert tokens(tiny_copy) == tokens(tiny, "--repetition-penalty", 1.3) != tokens(tiny)
     tm.edit_json(tiny_copy / "generation_config.json", do_sample=True)
     assert tokens(tiny_copy) == tokens(tiny, *flags) != tokens(tiny)
     assert tokens(tiny_copy, "--temperature", 0, "--repetition-penalty", 1) == tokens(tiny)

@@ -30,7 +30,7 @@ def services(tiny, tmp_path_factory):
     scripted = tmp_path_factory.mktemp("scripted")
     save_with_words(scripted, [word for script in SCRIPTS for word in script], learn_scripts, SPECIAL)
     folders = {"random": tiny, "scripted": scripted}
-    return {name: Service(Engine(folder, threads=1), name, "", {}) for name, folder in folders.items()}
+    return {name: Service(Engine(folder, threads=1), name, {}) for name, folder in folders.items()}
 
 
 def call_of(body):
@@ -188,7 +188,7 @@ def test_a_fatal_call_is_given_up_and_those_beside_it_are_not():
 
 def test_closing_an_answer_cancels_its_work(roomy):
     engine = Engine(roomy, threads=1)
-    service = Service(engine, "roomy", "", {})
+    service = Service(engine, "roomy", {})
 
     async def leave():
         async with aclosing(Resumer(service.answer, 2, print).answer(call_of(ENDLESS | STREAM))) as parts:

@@ -14,7 +14,7 @@ def build_app(args: Args) -> serve.Application:
     """A Gateway in front of Replicas."""
     args = Args.model_validate(args)
     replicas = serve.deployment(
-        ray_actor_options={"num_cpus": args.threads or 1, "num_gpus": int(args.device == "cuda")},
+        ray_actor_options=args.replica_options(),
         max_ongoing_requests=32,
         max_queued_requests=1024,
         health_check_period_s=5,
@@ -24,9 +24,8 @@ def build_app(args: Args) -> serve.Application:
             request_routing_stats_period_s=1,
         ),
     )(Replica)
-    # Streams end with their gateway, so it stays on the one node that the cluster cannot lose anyway.
     gateway = serve.deployment(
-        ray_actor_options={"num_cpus": 0, "resources": {"node:__internal_head__": 0.001}},
+        ray_actor_options=args.gateway_options(),
         max_ongoing_requests=4096,
         graceful_shutdown_timeout_s=300,
     )(Gateway)

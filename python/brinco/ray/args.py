@@ -1,5 +1,6 @@
 """The `args` of an application in a Serve config file."""
 
+from collections.abc import Mapping
 from typing import Annotated, Any, Literal
 
 from pydantic import BaseModel, ByteSize, ConfigDict, Field, field_validator
@@ -21,6 +22,7 @@ class Args(BaseModel):
 
     model: Name
     draft: Name | None = None
+    chat_template: Name | None = None
     quant: Quant | None = None
     draft_quant: Quant | None = None
     kv: Literal["f16", "f32"] | None = None
@@ -39,6 +41,27 @@ class Args(BaseModel):
     max_body_size: Size = ByteSize(8_000_000)
     retries: Annotated[int, Field(strict=True, ge=0, le=10)] = 2
     imbalance: Annotated[int, Field(strict=True, ge=0)] = 2
+    ray_actor_options: dict[str, Any] = {}
+    gateway_actor_options: dict[str, Any] = {}
+
+    def replica_options(self) -> dict[str, Any]:
+        """The `ray_actor_options` of each Replica."""
+        return _merge({"num_cpus": self.threads or 1, "num_gpus": int(self.device == "cuda")}, self.ray_actor_options)
+
+    def gateway_options(self) -> dict[str, Any]:
+        """The same for the Gateway. Its streams end with it, so it stays on the one node that a cluster cannot lose."""
+        return _merge({"num_cpus": 0, "resources": {"node:__internal_head__": 0.001}}, self.gateway_actor_options)
+
+    def missing_resources(self, assigned: Mapping[str, float]) -> list[str]:
+        """Warnings for a replica that Ray gave less than `threads` and `device` call for."""
+        wanted = self.replica_options()
+        needs = {"CPU": wanted["num_cpus"] if self.threads else 0, "GPU": wanted["num_gpus"]}
+        return [
+            f"This replica has {assigned.get(name, 0):g} {name}s, not {count:g}. `ray_actor_options` under "
+            "`deployments` replaces all of Brinco's defaults; under `args` it is merged with them."
+            for name, count in needs.items()
+            if assigned.get(name, 0) < (count or 0)
+        ]
 
     @field_validator("defaults")
     @classmethod
@@ -63,6 +86,14 @@ class Args(BaseModel):
     @classmethod
     def _check_origins(cls, origins: list[str]) -> list[str]:
         return [_known(_native.canonical_origin(one), one, "an origin such as https://example.com") for one in origins]
+
+
+def _merge(defaults: dict[str, Any], given: dict[str, Any]) -> dict[str, Any]:
+    merged = defaults | given
+    for name in defaults.keys() & given.keys():
+        if isinstance(defaults[name], dict) and isinstance(given[name], dict):
+            merged[name] = defaults[name] | given[name]
+    return merged
 
 
 def _known(canonical: str | None, given: str, expected: str) -> str:

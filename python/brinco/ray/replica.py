@@ -1,5 +1,6 @@
 """The deployment that runs a model."""
 
+import logging
 from collections.abc import AsyncGenerator
 from contextlib import aclosing
 
@@ -14,14 +15,20 @@ from brinco.ray.metrics import Exporter
 from brinco.ray.service import Service
 
 REPORTED_PREFIXES = 1024
-ENGINE_ARGS = {"model", "draft", "quant", "draft_quant", "kv", "device", "context", "memory", "cache_tokens"}
+ENGINE_ARGS = {
+    *("model", "draft", "chat_template", "quant", "draft_quant", "kv"),
+    *("device", "context", "memory", "cache_tokens"),
+}
 
 
 class Replica:
     def __init__(self, args: Args) -> None:
-        threads = args.threads or max(1, int(ray.get_runtime_context().get_assigned_resources().get("CPU", 1)))
+        resources = ray.get_runtime_context().get_assigned_resources()
+        for warning in args.missing_resources(resources):
+            logging.getLogger("ray.serve").warning(warning)
+        threads = args.threads or max(1, int(resources.get("CPU", 1)))
         self._engine = Engine(**args.model_dump(include=ENGINE_ARGS), threads=threads, keep_prefixes=True)
-        self._service = Service(self._engine, args.alias or args.model, args.draft or "", args.defaults)
+        self._service = Service(self._engine, args.alias or args.model, args.defaults)
         self._name = serve.get_replica_context().replica_id.unique_id
         self._latest = Recent(REPORTED_PREFIXES)
         self._exporter = Exporter()

@@ -6,6 +6,7 @@
 #include <thread>
 
 #include "base/fail.h"
+#include "formats/hub.h"
 #include "formats/json.h"
 #include "formats/names.h"
 
@@ -14,21 +15,63 @@ namespace {
 
 constexpr int kMaxRedirects = 10;
 constexpr int kMetadataTries = 3;
-constexpr int kTransferTries = 6;  // consecutive attempts that make no progress
+constexpr int kTransferTries = 6;                    // consecutive attempts that make no progress
+constexpr int kRateLimitPauses = 5;                  // as in huggingface_hub
+constexpr std::uint64_t kLongestPauseSeconds = 600;  // twice the hub's window for rate limits
 constexpr long kQuickTrySeconds = 3;
 constexpr std::size_t kMaxListingBytes = std::size_t{16} << 20;
 
 void back_off(int failures) { std::this_thread::sleep_for(std::chrono::milliseconds(125) * (1 << failures)); }
 
+std::optional<std::uint64_t> parse_count(std::string_view text) {
+  std::uint64_t size = 0;
+  const auto [end, error] = std::from_chars(text.data(), text.data() + text.size(), size);
+  if (error != std::errc() || end != text.data() + text.size()) return {};
+  return size;
+}
+
+// How long the hub asks a client to wait. As in huggingface_hub, an exhausted RateLimit header ("api";r=0;t=55) comes
+// before Retry-After, and a date in Retry-After is not read.
+std::optional<std::uint64_t> requested_pause(const Response& response) {
+  std::string limit = response.header("ratelimit");
+  std::erase(limit, ' ');
+  constexpr std::string_view kExhausted = ";r=0;t=";
+  if (const std::size_t found = limit.find(kExhausted); response.status == 429 && found != std::string::npos) {
+    const std::string_view rest = std::string_view(limit).substr(found + kExhausted.size());
+    return parse_count(rest.substr(0, rest.find_first_of(",;")));
+  }
+  return parse_count(response.header("retry-after"));
+}
+
+// Sleeps before the next try, or throws if that would be one pause too many or too long. `pauses` counts those so far.
+void wait_for_rate_limit(const RateLimitError& error, int pauses, const std::string& model) {
+  const std::uint64_t backoff = std::min(1 << pauses, 8);
+  const std::uint64_t seconds = error.seconds.value_or(backoff);
+  if (pauses == kRateLimitPauses || seconds > kLongestPauseSeconds) {
+    fail(model, ": the hub is limiting requests (", error.what(), "); try again ",
+         error.seconds ? cat("in ", seconds, " seconds") : "later");
+  }
+  // The hub rounds its figure down.
+  std::this_thread::sleep_for(std::chrono::seconds(error.seconds ? seconds + 1 : seconds));
+}
+
 template <typename Call>
 auto with_retries(const std::string& model, const Call& call) {
-  for (int tries = 1;; back_off(tries++)) {
+  for (int failures = 0, pauses = 0;;) {
     try {
       return call();
+    } catch (const RateLimitError& error) {
+      wait_for_rate_limit(error, pauses++, model);
     } catch (const TransientError& error) {
-      if (tries == kMetadataTries) fail(model, ": cannot reach the hub at ", error.what());
+      if (++failures == kMetadataTries) fail(model, ": cannot reach the hub at ", error.what());
+      back_off(failures);
     }
   }
+}
+
+// How to send a token, for an error message.
+std::string token_hint(const Connection& connection) {
+  return connection.token_disabled ? "HF_TOKEN, with HF_HUB_DISABLE_IMPLICIT_TOKEN unset" : "HF_TOKEN";
 }
 
 // Checks a redirect of a metadata request, which must not go from https to http. A file's content needs no such check,
@@ -44,13 +87,6 @@ std::string hash_from_etag(std::string_view etag) {
   if (etag.starts_with("W/")) etag.remove_prefix(2);
   if (etag.size() >= 2 && etag.front() == '"' && etag.back() == '"') etag = etag.substr(1, etag.size() - 2);
   return std::string(etag);
-}
-
-std::optional<std::uint64_t> parse_size(std::string_view text) {
-  std::uint64_t size = 0;
-  const auto [end, error] = std::from_chars(text.data(), text.data() + text.size(), size);
-  if (error != std::errc() || end != text.data() + text.size()) return {};
-  return size;
 }
 
 }  // namespace
@@ -103,7 +139,7 @@ std::optional<RemoteFile> Client::request_metadata(const std::string& revision, 
     fail(model_, ": ", file, ": ", origin_of(url), " gave no valid ", what, ", so it is not a Hugging Face hub");
   };
   const std::string hash = hash_from_etag(etag);
-  const std::optional<std::uint64_t> bytes = parse_size(size);
+  const std::optional<std::uint64_t> bytes = parse_count(size);
   if (!is_hash(commit, 40)) malformed("X-Repo-Commit");
   if (!is_hash(hash, 40) && !is_hash(hash, 64)) malformed("ETag");
   if (!bytes) malformed("size");
@@ -153,24 +189,30 @@ void Client::fail_not_found(const std::string& file) const {
 
 void Client::fail_no_model() const {
   fail(model_, ": no such folder, and no such model at ", origin_of(http_.connection().endpoint),
-       "; a private model needs HF_TOKEN");
+       "; a private model needs ", token_hint(http_.connection()));
 }
 
 void Client::refuse(const Response& response, const std::string& url, const std::string& file) const {
   const std::string code = response.header("x-error-code");
   const bool has_token = !http_.connection().token.empty();
   if (code == "GatedRepo") {
-    fail(model_, ": this model is gated; ask for access on its page at the hub",
-         has_token ? ", with the account that your token belongs to" : ", then set HF_TOKEN");
+    const std::string account =
+        has_token ? "with the account that your token belongs to" : "then set " + token_hint(http_.connection());
+    throw GatedModelError(cat(model_, ": this model is gated; ask for access on its page at the hub, ", account));
   }
   // Without a token the hub does not tell missing models from private ones.
   if (code == "RepoNotFound" || (response.status == 401 && !has_token)) {
-    fail(model_, ": no such folder, and no such model at ", origin_of(url), "; a private model needs HF_TOKEN");
+    fail(model_, ": no such folder, and no such model at ", origin_of(url), "; a private model needs ",
+         token_hint(http_.connection()));
   }
   std::string answer = cat(origin_of(url), ": HTTP ", response.status);
   if (const std::string hub_message = response.header("x-error-message"); !hub_message.empty())
     answer += ", " + excerpt(hub_message);
-  if (response.status == 408 || response.status == 429 || response.status >= 500) throw TransientError(answer);
+  if (response.status == 408 || response.status == 429 || response.status >= 500) {
+    const std::optional<std::uint64_t> pause = requested_pause(response);
+    if (pause || response.status == 429) throw RateLimitError(answer, pause);
+    throw TransientError(answer);
+  }
   fail(model_, ": ", file, ": refused by ", answer, response.status == 401 ? "; check HF_TOKEN or the token file" : "");
 }
 
@@ -203,10 +245,14 @@ void Client::download(const RemoteFile& file, const std::filesystem::path& blob,
   for (int attempt = 0; attempt < 2; ++attempt) {
     std::uint64_t furthest = partial.size();
     int failures = 0;
+    int pauses = 0;
     while (partial.size() < file.blob.size) {
       try {
         transfer(file, partial, progress);
+      } catch (const RateLimitError& error) {
+        wait_for_rate_limit(error, pauses++, model_);
       } catch (const TransientError& error) {
+        if (partial.size() > furthest) pauses = 0;
         failures = partial.size() > furthest ? 0 : failures + 1;
         furthest = std::max(furthest, partial.size());
         if (failures == kTransferTries) {

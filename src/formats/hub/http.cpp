@@ -108,23 +108,46 @@ std::string escape(const std::string& name) {
 Http::Http(Connection connection) : connection_(std::move(connection)), curl_(new_handle(), curl_easy_cleanup) {}
 
 Response Http::head(const std::string& url, long limit_seconds) {
-  curl_easy_reset(curl_.get());
-  curl_easy_setopt(curl_.get(), CURLOPT_NOBODY, 1L);
-  curl_easy_setopt(curl_.get(), CURLOPT_TIMEOUT, limit_seconds);
-  return perform(url, [](const Response&, std::string_view) {});
+  const auto set_options = [&] {
+    curl_easy_setopt(curl_.get(), CURLOPT_NOBODY, 1L);
+    curl_easy_setopt(curl_.get(), CURLOPT_TIMEOUT, limit_seconds);
+  };
+  return send(url, set_options, [](const Response&, std::string_view) {});
 }
 
 Response Http::get(const std::string& url, std::uint64_t from_byte, const Sink& sink) {
-  curl_easy_reset(curl_.get());
-  curl_easy_setopt(curl_.get(), CURLOPT_CONNECTTIMEOUT, connection_.stall_timeout_seconds);
-  curl_easy_setopt(curl_.get(), CURLOPT_LOW_SPEED_LIMIT, 1L);
-  curl_easy_setopt(curl_.get(), CURLOPT_LOW_SPEED_TIME, connection_.stall_timeout_seconds);
-  curl_easy_setopt(curl_.get(), CURLOPT_BUFFERSIZE, long{CURL_MAX_READ_SIZE});
-  if (from_byte > 0) curl_easy_setopt(curl_.get(), CURLOPT_RANGE, (std::to_string(from_byte) + "-").c_str());
-  return perform(url, sink);
+  const auto set_options = [&] {
+    curl_easy_setopt(curl_.get(), CURLOPT_CONNECTTIMEOUT, connection_.stall_timeout_seconds);
+    curl_easy_setopt(curl_.get(), CURLOPT_LOW_SPEED_LIMIT, 1L);
+    curl_easy_setopt(curl_.get(), CURLOPT_LOW_SPEED_TIME, connection_.stall_timeout_seconds);
+    curl_easy_setopt(curl_.get(), CURLOPT_BUFFERSIZE, long{CURL_MAX_READ_SIZE});
+    if (from_byte > 0) curl_easy_setopt(curl_.get(), CURLOPT_RANGE, (std::to_string(from_byte) + "-").c_str());
+  };
+  return send(url, set_options, sink);
 }
 
-Response Http::perform(const std::string& url, const Sink& sink) {
+Response Http::send(const std::string& url, const std::function<void()>& set_options, const Sink& sink) {
+  const auto attempt = [&](const std::string& token) {
+    curl_easy_reset(curl_.get());
+    set_options();
+    return perform(url, token, sink);
+  };
+  if (connection_.token.empty() || origin_of(url) != origin_of(connection_.endpoint)) return attempt("");
+  Response with_token = attempt(connection_.token);
+  if (with_token.status != 401) return with_token;
+
+  Response anonymous = attempt("");
+  const std::string code = anonymous.header("x-error-code");
+  if (anonymous.status < 400 || code == "EntryNotFound") {
+    connection_.token.clear();
+    return anonymous;
+  }
+  // If the model is not public, the refusal of the token is the better explanation.
+  const bool not_public = anonymous.status == 401 || anonymous.status == 403 || code == "RepoNotFound";
+  return not_public && code != "GatedRepo" ? std::move(with_token) : std::move(anonymous);
+}
+
+Response Http::perform(const std::string& url, const std::string& token, const Sink& sink) {
   CURL* curl = curl_.get();
   const std::string origin = origin_of(url);
 
@@ -132,9 +155,7 @@ Response Http::perform(const std::string& url, const Sink& sink) {
   const std::unique_ptr<curl_slist, decltype(&curl_slist_free_all)> headers(
       curl_slist_append(nullptr, "Accept-Encoding: identity"), curl_slist_free_all);
   if (!headers) throw std::bad_alloc();
-  if (!connection_.token.empty() && origin == origin_of(connection_.endpoint)) {
-    curl_slist_append(headers.get(), ("Authorization: Bearer " + connection_.token).c_str());
-  }
+  if (!token.empty()) curl_slist_append(headers.get(), ("Authorization: Bearer " + token).c_str());
 
   Exchange exchange{.curl = curl, .sink = sink};
   char reason[CURL_ERROR_SIZE] = "";

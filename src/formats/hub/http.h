@@ -5,6 +5,7 @@
 #include <functional>
 #include <map>
 #include <memory>
+#include <optional>
 #include <string>
 #include <string_view>
 
@@ -17,6 +18,15 @@ namespace brinco::hub {
 class TransientError : public Error {
  public:
   using Error::Error;
+};
+
+// The hub asked for a pause before the next request.
+class RateLimitError : public TransientError {
+ public:
+  RateLimitError(const std::string& message, std::optional<std::uint64_t> pause)
+      : TransientError(message), seconds(pause) {}
+
+  std::optional<std::uint64_t> seconds;  // empty if the hub did not say how long
 };
 
 struct Response {
@@ -35,6 +45,7 @@ std::string origin_of(const std::string& url);
 std::string escape(const std::string& name);
 
 // Keeps connections open between calls. The token goes to the endpoint's scheme, host and port and nowhere else.
+// The hub refuses an expired token even for a public model, so a request that gets 401 is tried again without it.
 class Http {
  public:
   // Receives the body of a 200 or 206 response piece by piece. An exception aborts the request and reaches the caller.
@@ -48,7 +59,8 @@ class Http {
   const Connection& connection() const { return connection_; }
 
  private:
-  Response perform(const std::string& url, const Sink& sink);
+  Response send(const std::string& url, const std::function<void()>& set_options, const Sink& sink);
+  Response perform(const std::string& url, const std::string& token, const Sink& sink);
 
   Connection connection_;
   std::unique_ptr<void, void (*)(void*)> curl_;

@@ -25,6 +25,11 @@ std::string first_set_variable(std::initializer_list<const char*> names) {
   return {};
 }
 
+bool flag_variable(std::initializer_list<const char*> names) {
+  const std::string value = lower_case(first_set_variable(names));
+  return value == "1" || value == "true" || value == "yes" || value == "on";
+}
+
 // Empty if the account has no home folder.
 fs::path user_home() {
   if (std::string home = first_set_variable({"HOME"}); !home.empty()) return home;
@@ -95,10 +100,7 @@ fs::path cache_folder() {
   return home / "hub";
 }
 
-bool offline() {
-  const std::string value = lower_case(first_set_variable({"HF_HUB_OFFLINE", "TRANSFORMERS_OFFLINE"}));
-  return value == "1" || value == "true" || value == "yes" || value == "on";
-}
+bool offline() { return flag_variable({"HF_HUB_OFFLINE", "TRANSFORMERS_OFFLINE"}); }
 
 Connection connection_settings() {
   std::string endpoint = first_set_variable({"HF_ENDPOINT"});
@@ -107,8 +109,10 @@ Connection connection_settings() {
     fail("HF_ENDPOINT: must start with https:// or http://");
   }
   while (endpoint.ends_with('/')) endpoint.pop_back();
+  const bool token_disabled = flag_variable({"HF_HUB_DISABLE_IMPLICIT_TOKEN"});
   return {.endpoint = endpoint,
-          .token = read_token(),
+          .token = token_disabled ? "" : read_token(),
+          .token_disabled = token_disabled,
           .ca_file = ca_bundle(),
           .ca_folder = first_set_variable({"SSL_CERT_DIR"}),
           .metadata_timeout_seconds = timeout_variable("HF_HUB_ETAG_TIMEOUT", 10),

@@ -11,9 +11,10 @@ std::filesystem::path cache_folder();
 bool offline();
 
 struct Connection {
-  std::string endpoint;  // without a final slash
-  std::string token;     // empty for none
-  std::string ca_file;   // empty for the system's certificates
+  std::string endpoint;         // without a final slash
+  std::string token;            // empty for none
+  bool token_disabled = false;  // by HF_HUB_DISABLE_IMPLICIT_TOKEN
+  std::string ca_file;          // empty for the system's certificates
   std::string ca_folder;
   long metadata_timeout_seconds = 0;  // the limit for a whole HEAD request
   long stall_timeout_seconds = 0;     // how long a download may go without receiving data

@@ -170,6 +170,31 @@ Json to_variables(const Chat& chat) {
   return variables;
 }
 
+constexpr char kTokenizerConfig[] = "tokenizer_config.json";
+
+nlohmann::json read_tokenizer_config(const fs::path& folder) {
+  const fs::path file = folder / kTokenizerConfig;
+  return is_present(file) ? read_json_object(file) : nlohmann::json::object();
+}
+
+ChatTemplate::SpecialTokens read_special_tokens(const fs::path& folder, const nlohmann::json& config) {
+  ChatTemplate::SpecialTokens tokens;
+  add_tokens(config, folder / kTokenizerConfig, tokens);
+  // transformers reads special_tokens_map.json only if the config has no added_tokens_decoder, and then prefers it.
+  const fs::path map_file = folder / "special_tokens_map.json";
+  if (!config.contains("added_tokens_decoder") && is_present(map_file)) {
+    add_tokens(read_json_object(map_file), map_file, tokens);
+  }
+  return tokens;
+}
+
+// The size limit for templates is not applied here, so an oversized one fails like any other bad template.
+std::string read_template_file(const fs::path& file) {
+  std::string source = read_file(file, kMaxJsonBytes);
+  if (source.starts_with("\xEF\xBB\xBF")) source.erase(0, 3);
+  return source;
+}
+
 }  // namespace
 
 struct ChatTemplate::Program {
@@ -186,25 +211,35 @@ struct ChatTemplate::Program {
 };
 
 std::optional<ChatTemplate> ChatTemplate::load(const fs::path& folder) {
-  const fs::path config_file = folder / "tokenizer_config.json";
-  const nlohmann::json config = is_present(config_file) ? read_json_object(config_file) : nlohmann::json::object();
-
+  const nlohmann::json config = read_tokenizer_config(folder);
   ChatTemplate result;
   result.origin_ = folder.string();
   result.add_files(folder);
   if (result.programs_.empty() && config.contains("chat_template")) {
-    result.origin_ = config_file.string() + ": chat_template";
+    result.origin_ = (folder / kTokenizerConfig).string() + ": chat_template";
     result.add_field(config["chat_template"]);
   }
   if (result.programs_.empty()) return std::nullopt;
-
-  add_tokens(config, config_file, result.special_tokens_);
-  // transformers reads special_tokens_map.json only if the config has no added_tokens_decoder, and then prefers it.
-  const fs::path map_file = folder / "special_tokens_map.json";
-  if (!config.contains("added_tokens_decoder") && is_present(map_file)) {
-    add_tokens(read_json_object(map_file), map_file, result.special_tokens_);
-  }
+  result.special_tokens_ = read_special_tokens(folder, config);
   return result;
+}
+
+ChatTemplate::SpecialTokens ChatTemplate::load_special_tokens(const fs::path& folder) {
+  return read_special_tokens(folder, read_tokenizer_config(folder));
+}
+
+std::string ChatTemplate::read_source(const fs::path& file) {
+  const std::string name = file.string();
+  std::string source = read_template_file(file);
+  if (!is_utf8(source) || source.find('\0') != std::string::npos) fail(name, ": this is not UTF-8; save it as UTF-8");
+  // A tokenizer_config.json, or a template copied from one with its quotes and escapes, would parse as Jinja.
+  if (nlohmann::json::accept(source)) fail(name, ": this is JSON; the file must hold the template's Jinja text itself");
+  const ChatTemplate parsed(source, name);
+  if (const std::string& error = parsed.programs_.at("default")->error; !error.empty()) fail(error);
+  if (source.find("messages") == std::string::npos) {
+    fail(name, ": this is not a Jinja chat template, since it never reads `messages`");
+  }
+  return source;
 }
 
 ChatTemplate::ChatTemplate(std::string_view source, const std::string& origin, SpecialTokens special_tokens)
@@ -227,10 +262,7 @@ void ChatTemplate::add(const std::string& name, std::string_view source, const s
 
 void ChatTemplate::add_files(const fs::path& folder) {
   const auto add_file = [this](const std::string& name, const fs::path& file) {
-    // The size limit for templates is not applied here, so an oversized one fails when rendered, like any bad template.
-    std::string source = read_file(file, kMaxJsonBytes);
-    if (source.starts_with("\xEF\xBB\xBF")) source.erase(0, 3);
-    add(name, source, file.string());
+    add(name, read_template_file(file), file.string());
   };
   if (const fs::path file = folder / "chat_template.jinja"; is_present(file)) add_file("default", file);
   const fs::path others = folder / "additional_chat_templates";

@@ -25,6 +25,12 @@ class ChatTemplate {
   // valid JSON, or holds a template or special token of the wrong type.
   static std::optional<ChatTemplate> load(const std::filesystem::path& folder);
 
+  // The special tokens of a Hugging Face model folder, whether or not it has a usable template.
+  static SpecialTokens load_special_tokens(const std::filesystem::path& folder);
+
+  // Reads a template that the user named. Unlike load(), it throws at once for a file that is not a valid template.
+  static std::string read_source(const std::filesystem::path& file);
+
   // `origin` names the source in errors.
   ChatTemplate(std::string_view source, const std::string& origin, SpecialTokens special_tokens = {});
 
