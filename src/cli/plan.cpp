@@ -118,8 +118,7 @@ void add_goal_flags(Parser& command, PlanFlags& flags) {
   plan::Goal& goal = flags.options.goal;
   const Section section(command, "Goal (default: the fastest single request)");
   section.size("--memory", goal.memory, "The set-up must fit in this, such as 8GB");
-  section.number("--concurrency", goal.concurrency,
-                 Range<int>{"a whole number from 1 to 256", 1, plan::kMaxConcurrency},
+  section.number("--concurrency", goal.concurrency, Range<int>{"a whole number from 1 to 256", 1, 256},
                  "The most tokens a second for N clients");
   const Flag rate = section.number("--rate", goal.rate, kAmount, "The fewest replicas for X requests a second");
   const Flag latency = section.number("--latency", goal.latency, kAmount, "Seconds in which 95% of those must end");

@@ -51,9 +51,7 @@ PassCurve pass_curve(const CostModel& costs, int depth) {
 // Sets the memory and whether it fits. Returns the tokens of cache that the goal's memory would allow, or 0 for any.
 int set_memory(const Description& target, const Description* draft, const ForecastInputs& inputs,
                const Options& options, Performance& performance) {
-  std::int64_t longest = 0;
-  for (const sim::Text& text : inputs.texts)
-    longest = std::max<std::int64_t>(longest, text.prompt_size + text.max_tokens);
+  const std::int64_t longest = sim::longest_request(inputs.texts);
   EngineOptions engine{.context = options.engine.context};
   engine.cache_tokens = static_cast<int>(
       std::clamp<std::int64_t>(options.goal.concurrency * longest, std::max(kMinCacheTokens, engine.context), 1 << 29));

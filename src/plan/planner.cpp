@@ -1,9 +1,7 @@
 #include "plan/planner.h"
 
-#include <cmath>
 #include <exception>
 
-#include "api/describe.h"
 #include "base/clock.h"
 #include "base/fail.h"
 #include "plan/confirm.h"
@@ -14,8 +12,6 @@
 
 namespace brinco::plan {
 namespace {
-
-constexpr int kDefaultMaxTokens = 128;
 
 // Carries a callback's exception past the handlers that turn a draft's Error into a reason.
 struct Interrupted {
@@ -31,27 +27,6 @@ std::function<void(Arguments...)> interrupting(std::function<void(Arguments...)>
       throw Interrupted{std::current_exception()};
     }
   };
-}
-
-void validate(const Options& options) {
-  const Goal& goal = options.goal;
-  if (!options.prompts) throw InvalidArgument("prompts", "it is required");
-  if (options.request.max_tokens.value_or(2) < 2) {
-    throw InvalidArgument("max_tokens", "timing a reply takes at least 2 tokens");
-  }
-  if (goal.concurrency < 1 || goal.concurrency > kMaxConcurrency) {
-    throw InvalidArgument("concurrency", cat("must be from 1 to ", kMaxConcurrency, ", not ", goal.concurrency));
-  }
-  const std::pair<const char*, double> amounts[] = {
-      {"rate", goal.rate}, {"latency", goal.latency}, {"bandwidth", options.bandwidth}, {"compute", options.compute}};
-  for (const auto& [field, amount] : amounts) {
-    if (!std::isfinite(amount) || amount < 0) throw InvalidArgument(field, cat("must be 0 or more, not ", amount));
-  }
-  if ((goal.rate > 0) != (goal.latency > 0)) throw InvalidArgument("rate", "it goes together with a latency");
-  if (const double share = options.acceptance.value_or(0); !(share >= 0 && share <= 1)) {
-    throw InvalidArgument("acceptance", cat("must be from 0 to 1, not ", share));
-  }
-  weight_format(options.engine.draft_quant, "draft_quant");
 }
 
 void move_to_other_hardware(const Options& options, ForecastInputs& inputs, Plan& plan) {
@@ -87,9 +62,10 @@ void plan_by_running(const Options& options, Plan& plan) {
 Plan make_plan(const Options& given) {
   const SteadyClock clock;
   const double start = clock.now();
-  validate(given);
+  if (given.request.max_tokens.value_or(0) < 2) {
+    throw InvalidArgument("max_tokens", "timing a reply takes at least 2 tokens");
+  }
   Options options = given;
-  options.request.max_tokens = options.request.max_tokens.value_or(kDefaultMaxTokens);
   options.on_progress = interrupting(given.on_progress);
   options.engine.on_download = interrupting(given.engine.on_download);
   options.engine.draft.clear();

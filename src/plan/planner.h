@@ -11,8 +11,6 @@
 
 namespace brinco::plan {
 
-inline constexpr int kMaxConcurrency = 256;
-
 struct NamedPrompt {
   Prompt prompt;
   std::string origin;  // what to name in an error
@@ -24,6 +22,7 @@ struct Progress {
   int total = 0;  // 0 if the stage has no count
 };
 
+// The flags of `brinco plan`, whose parser has checked their ranges.
 struct Options {
   // The target, its formats and the device. `draft_quant` keeps only drafts of that format. `draft`, `memory` and
   // `cache_tokens` are not read.

@@ -21,12 +21,6 @@ class EmptyVocabulary final : public Vocabulary {
 };
 const EmptyVocabulary kEmptyVocabulary;
 
-int longest_request(std::span<const Text> texts) {
-  int longest = 0;
-  for (const Text& text : texts) longest = std::max(longest, text.prompt_size + text.max_tokens);
-  return longest;
-}
-
 }  // namespace
 
 Simulation::Simulation(Scenario scenario)

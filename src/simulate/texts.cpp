@@ -58,6 +58,12 @@ std::vector<int> cheapest_first(std::span<const Text> texts) {
   return order;
 }
 
+int longest_request(std::span<const Text> texts) {
+  int longest = 0;
+  for (const Text& text : texts) longest = std::max(longest, text.prompt_size + text.max_tokens);
+  return longest;
+}
+
 int mean_depth(std::span<const Text> texts) {
   double depths = 0;
   double tokens = 0;

@@ -21,6 +21,9 @@ struct Text {
 // The numbers of the texts whose replies have more than one token, by rising ratio of prompt to reply.
 std::vector<int> cheapest_first(std::span<const Text> texts);
 
+// The most tokens that a prompt and its reply may come to.
+int longest_request(std::span<const Text> texts);
+
 // The mean context length over all tokens of the replies.
 int mean_depth(std::span<const Text> texts);
 

@@ -36,14 +36,14 @@ def prompts(tmp_path_factory):
 
 
 @pytest.fixture(scope="module")
-def cousin(tmp_path_factory):
+def noisy_draft(tmp_path_factory):
     """The tiny model with noise on its weights, which is right only some of the time."""
     model = tm.build()
     generator = torch.Generator().manual_seed(1)
     with torch.no_grad():
         for weight in model.parameters():
             weight += 0.08 * weight.std() * torch.randn(weight.shape, generator=generator)
-    return tm.save(tmp_path_factory.mktemp("it's a cousin"), model)
+    return tm.save(tmp_path_factory.mktemp("it's a draft"), model)
 
 
 @pytest.fixture
@@ -59,13 +59,20 @@ def configs(tmp_path):
     return tmp_path / "8b", tmp_path / "1b" / "config.json"
 
 
-def named(result):
+def drafts_and_formats(result):
     return [(one["draft"], one["format"]) for one in result["candidates"]]
 
 
-def test_candidates_formats_and_report(brinco, plan, tiny, cousin, tmp_path):
-    result = plan(tiny, "-d", cousin, "-d", tmp_path / "absent", *SHORT, "--raw", "--report", tmp_path / "plan.html")
-    assert named(result) == [("none", None), (str(cousin), "q8_0"), (str(cousin), "q4_0"), ("self", "q4_0")]
+def test_candidates_formats_and_report(brinco, plan, tiny, noisy_draft, tmp_path):
+    result = plan(
+        tiny, "-d", noisy_draft, "-d", tmp_path / "absent", *SHORT, "--raw", "--report", tmp_path / "plan.html"
+    )
+    assert drafts_and_formats(result) == [
+        ("none", None),
+        (str(noisy_draft), "q8_0"),
+        (str(noisy_draft), "q4_0"),
+        ("self", "q4_0"),
+    ]
     assert result["recommended"] in result["candidates"] and not result["estimated"]
     assert [one["draft"] for one in result["unusable"]] == [str(tmp_path / "absent")]
     assert sum(one["confirmation"] is not None for one in result["candidates"]) == 2
@@ -81,14 +88,14 @@ def test_candidates_formats_and_report(brinco, plan, tiny, cousin, tmp_path):
     # A command is one that a shell can run, and its memory is enough for the engine.
     draft = result["candidates"][2]
     words = shlex.split(draft["command"])
-    assert words[:2] == ["brinco", "generate"] and {str(cousin), "q4_0", "--raw"} <= set(words)
+    assert words[:2] == ["brinco", "generate"] and {str(noisy_draft), "q4_0", "--raw"} <= set(words)
     brinco.run(*words[1:], "-p", "a", "-n", 2, "--memory", draft["memory_bytes"])
 
 
-def test_acceptance_equals_transformers(brinco, plan, tiny, cousin):
-    result = plan(tiny, "-d", cousin, *SHORT, *ONE_FORMAT, "--kv", "f32")
-    assert named(result) == [("none", None), (str(cousin), "f32")] and result["targets"] == []
-    oracle, hits = tm.oracle(cousin), []
+def test_acceptance_equals_transformers(brinco, plan, tiny, noisy_draft):
+    result = plan(tiny, "-d", noisy_draft, *SHORT, *ONE_FORMAT, "--kv", "f32")
+    assert drafts_and_formats(result) == [("none", None), (str(noisy_draft), "f32")] and result["targets"] == []
+    oracle, hits = tm.oracle(noisy_draft), []
     for reply in brinco.generate_all(tiny, PROMPTS, *SHORT, "--kv", "f32"):
         ids = reply["prompt_tokens"] + reply["tokens"]
         with torch.no_grad():
@@ -108,14 +115,17 @@ def test_a_draft_whose_context_is_shorter_than_the_replies(plan, tiny, tmp_path)
     short = shutil.copytree(tiny, tmp_path / "short")
     tm.edit_json(short / "config.json", max_position_embeddings=24)
     result = plan(tiny, "-d", short, "-n", 150, "--ignore-eos", "-t", 1, *ONE_FORMAT)
-    assert named(result) == [("none", None), (str(short), "f32")] and result["candidates"][1]["scored_tokens"] >= 192
+    assert (
+        drafts_and_formats(result) == [("none", None), (str(short), "f32")]
+        and result["candidates"][1]["scored_tokens"] >= 192
+    )
 
 
-def test_a_folder_of_drafts(plan, tiny, cousin, tmp_path):
+def test_a_folder_of_drafts(plan, tiny, noisy_draft, tmp_path):
     target = shutil.copytree(tiny, tmp_path / "target")
-    shutil.copytree(cousin, tmp_path / "good")
+    shutil.copytree(noisy_draft, tmp_path / "good")
     tm.save(tmp_path / "foreign", text=tm.TEXT[::-1])
-    weights = shutil.copytree(cousin, tmp_path / "short") / "model.safetensors"
+    weights = shutil.copytree(noisy_draft, tmp_path / "short") / "model.safetensors"
     weights.write_bytes(weights.read_bytes()[:-100])
     result = plan(target, "-d", tmp_path, *SHORT, *ONE_FORMAT)
     assert [(Path(one["draft"]).name, one["fit"]) for one in result["candidates"][1:]] == [
@@ -134,11 +144,11 @@ def test_drafts_come_from_the_local_cache(plan, tiny, tmp_path):
         (repo / "refs" / "main").write_text("a" * 40)
     target = tm.save(tmp_path / "target", tm.build(num_hidden_layers=6))
     result = plan(target, *SHORT, *ONE_FORMAT, env={"HF_HUB_CACHE": str(tmp_path), "HF_HUB_OFFLINE": "1"})
-    assert named(result) == [("none", None), ("org/small", "f32")]
+    assert drafts_and_formats(result) == [("none", None), ("org/small", "f32")]
 
 
-def test_other_hardware_is_an_estimate(brinco, prompts, tiny, cousin):
-    flags = ["-m", tiny, "-d", cousin, "--prompts", prompts, *SHORT, *ONE_FORMAT, "--bandwidth", 0.001]
+def test_other_hardware_is_an_estimate(brinco, prompts, tiny, noisy_draft):
+    flags = ["-m", tiny, "-d", noisy_draft, "--prompts", prompts, *SHORT, *ONE_FORMAT, "--bandwidth", 0.001]
     done = brinco.run("plan", *flags)
     assert "Every figure is an estimate" in done.stdout and "real runs" not in done.stdout
     assert done.stdout.splitlines()[-1].startswith("  brinco generate -m ") and "scoring" in done.stderr
@@ -167,8 +177,8 @@ def test_models_given_by_their_config(plan, configs):
     assert fleet["plain"]["replicas"] is None and fleet["command"].startswith("brinco serve ")
 
 
-def test_refusals(brinco, tiny, prompts, configs, tmp_path):
-    # Each is the only line, so it came before any work.
+def test_bad_flags_are_refused_before_any_work(brinco, tiny, prompts, configs, tmp_path):
+    # brinco.error requires the error to be the only line, so no progress line came before it.
     for path in [tmp_path, tmp_path / "absent" / "plan.html"]:
         assert f"--report: {path}: " in brinco.error("plan", "-m", tiny, "--report", path)
     assert "prompts file" in brinco.error("plan", "-m", tiny, "--prompts", prompts, "--report", prompts, status=2)
@@ -181,6 +191,19 @@ def test_refusals(brinco, tiny, prompts, configs, tmp_path):
     assert f"{prompts}, line 2: " in done.stderr
 
 
+def test_replay_shares_plans_recording(brinco, tiny, prompts, tmp_path):
+    def replay(*flags):
+        return brinco.lines("bench", "--replay", "-m", tiny, "--prompts", prompts, "-t", 1, *flags)[0]
+
+    # Without guesses every policy is plain decoding: a reply of one token has none, nor has `schema` without a schema.
+    for flags in [["-n", 1], ["-n", 12, "--ignore-eos", "--drafters", "schema"]]:
+        result = replay("-d", "self", *flags)
+        assert [result["speedup"], result["over_best_chain"], *result["chains"].values()] == pytest.approx([1] * 10)
+    bridged = tm.save(tmp_path / "bridged", text=tm.TEXT[::-1])
+    chains = replay("-d", bridged, "-n", 24, "--ignore-eos")["chains"]
+    assert 0 < chains["12"] < chains["1"]  # on the fake clock, since nearly all its guesses are wrong
+
+
 @pytest.mark.slow
 def test_t5_pair(brinco):
     flags = ["-d", "google/flan-t5-small", "-d", "distilbert/distilgpt2", "--draft-quant", "q8_0", "--every", 4]
@@ -189,11 +212,11 @@ def test_t5_pair(brinco):
 
 
 @pytest.mark.slow
-def test_accuracy_benchmark(brinco, tiny, cousin, prompts, tmp_path, capsys, monkeypatch):
+def test_accuracy_benchmark(brinco, tiny, noisy_draft, prompts, tmp_path, capsys, monkeypatch):
     monkeypatch.setattr(sys, "path", [str(Path(__file__).parents[2] / "benchmarks"), *sys.path])
     import plan_accuracy
 
-    case = shlex.join(["-m", str(tiny), "-d", str(cousin), "--draft-quant", "q8_0"])
+    case = shlex.join(["-m", str(tiny), "-d", str(noisy_draft), "--draft-quant", "q8_0"])
     output = tmp_path / "accuracy.jsonl"
     plan_accuracy.main([str(word) for word in ["--brinco", brinco.path, "--prompts", prompts, "-o", output, case]])
     assert [json.loads(line)["kind"] for line in output.read_text().splitlines()] == ["plan", "bench", "bench"]
