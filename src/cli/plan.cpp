@@ -134,6 +134,7 @@ void add_goal_flags(Parser& command, PlanFlags& flags) {
 
 void add_plan_flags(Parser& command, PlanFlags& flags) {
   add_model_flag(command, flags.options.engine.model);
+  add_chat_template_flag(command, flags.options.engine.chat_template);
   add_memory_flags(command, flags.options.engine);
   add_device_flags(command, flags.options.engine);
   add_candidate_flags(command, flags);

@@ -3,6 +3,7 @@
 #include <algorithm>
 #include <cmath>
 
+#include "api/pairing.h"
 #include "base/fail.h"
 #include "formats/config.h"
 #include "formats/gguf/file_names.h"
@@ -85,7 +86,8 @@ std::vector<DraftName> cached_models() {
 
 }  // namespace
 
-std::vector<DraftName> expand_drafts(const std::vector<std::string>& names, const fs::path& target) {
+std::vector<DraftName> expand_drafts(const std::vector<std::string>& names, const fs::path& target,
+                                     const ConfigValues& config) {
   std::vector<DraftName> drafts;
   const auto add = [&](const std::string& name) {
     const auto same = [&](const DraftName& draft) { return draft.name == name; };
@@ -94,7 +96,7 @@ std::vector<DraftName> expand_drafts(const std::vector<std::string>& names, cons
   for (const std::string& name : names) {
     if (name == "none") continue;  // always a candidate
     const std::vector<fs::path> models = name == "self" || name == "auto" ? std::vector<fs::path>() : models_in(name);
-    if (models.empty()) add(name);
+    if (models.empty()) add(draft_name(name, config));
     for (const fs::path& model : models) {
       if (std::error_code absent; !fs::equivalent(model, target, absent)) add(model.string());
     }

@@ -15,8 +15,10 @@ struct DraftName {
   std::string location;  // to open
 };
 
-// Each name once. A folder of several models stands for all of them but the target, which is at `target`.
-std::vector<DraftName> expand_drafts(const std::vector<std::string>& names, const std::filesystem::path& target);
+// Each name once, with "auto" resolved by the target's `config`. A folder of several models stands for all of them but
+// the target, which is at `target`.
+std::vector<DraftName> expand_drafts(const std::vector<std::string>& names, const std::filesystem::path& target,
+                                     const ConfigValues& config);
 
 // Up to three models from the hub's local cache that are much smaller than the target. Each is the target's known
 // draft, or has about its vocabulary size.

@@ -44,6 +44,7 @@ std::string command_line(const Options& options, const std::string& quant, const
   add("--quant", quant);
   add("-d", draft);
   add("--draft-quant", draft_quant);
+  add("--chat-template", engine.chat_template);
   add("--kv", engine.kv);
   add_unless_zero("--ctx", engine.context);
   add("--memory", options.goal.memory == 0 ? "" : size_word(options.goal.memory));

@@ -63,8 +63,10 @@ int guess_size(const Prompt& prompt) {
 std::vector<sim::Text> invent_texts(const Options& options, const UnloadedModel& target, int context, Plan& plan) {
   std::optional<Checkpoint> tokenizer;
   try {
-    tokenizer.emplace(target.path().string(), Checkpoint::Need::kText, options.engine.on_download);
+    tokenizer.emplace(target.path().string(), Checkpoint::Need::kText, options.engine.on_download,
+                      options.engine.chat_template);
   } catch (const Error&) {
+    if (!options.engine.chat_template.empty()) throw;
     plan.notes.push_back(
         cat("No tokenizer could be read, so a prompt has a token for every ", kBytesPerToken, " bytes."));
   }
@@ -103,9 +105,8 @@ CandidateModel assume_draft(const DraftName& draft, const UnloadedModel& target,
     candidate.description = target.as(engine.draft_quant.empty() ? "q4_0" : engine.draft_quant);
     return candidate;
   }
-  const std::string location = draft.name == "auto" ? known_draft(target.config()) : draft.location;
-  if (location.empty()) fail("no small model is known for ", engine.model);
-  const UnloadedModel model(location, engine);
+  if (draft.name == "auto") fail("no small model is known for ", engine.model);
+  const UnloadedModel model(draft.location, engine);
   candidate.description = model.as(engine.draft_quant);
   if (engine.draft_quant.empty() && !candidate.description.stored_quantised) candidate.description = model.as("q8_0");
   return candidate;
@@ -129,22 +130,19 @@ ForecastInputs estimate_inputs(const Options& options, Plan& plan) {
   const Hardware hardware = find_hardware(options, inputs.target, plan);
   inputs.costs = ideal_costs(size_of(inputs.target), hardware);
 
-  for (const DraftName& draft : expand_drafts(options.drafts, target.path())) {
+  for (const DraftName& draft : expand_drafts(options.drafts, target.path(), target.config())) {
     try {
-      CandidateModel& candidate = inputs.drafts.emplace_back(assume_draft(draft, target, options));
-      candidate.costs = ideal_costs(size_of(candidate.description), hardware);
-      candidate.score = sim::assume_guesses(inputs.texts, *options.acceptance);
+      inputs.drafts.push_back(assume_draft(draft, target, options));
+      inputs.drafts.back().score = sim::assume_guesses(inputs.texts, *options.acceptance);
     } catch (const Error& error) {
       plan.unusable.push_back({draft.name, error.what()});
     }
   }
   const auto describe_as = [&](const std::string& quant) { return target.as(quant); };
-  for (const std::string& quant :
-       options.copies ? smaller_formats(inputs.target, describe_as) : std::vector<std::string>()) {
-    const Description format = target.as(quant);
-    inputs.formats.push_back(
-        {.name = "self", .quant = quant, .description = format, .costs = ideal_costs(size_of(format), hardware)});
+  for (const std::string& quant : smaller_formats(inputs.target, describe_as)) {
+    if (options.copies) inputs.formats.push_back({"self", quant, target.as(quant)});
   }
+  inputs.for_each_candidate([&](CandidateModel& one) { one.costs = ideal_costs(size_of(one.description), hardware); });
   if (const std::string known = known_draft(target.config()); options.drafts.empty() && !known.empty()) {
     plan.suggestions.push_back(known);
   }

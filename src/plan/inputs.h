@@ -1,6 +1,7 @@
 // What a forecast starts from, whether measured or assumed.
 #pragma once
 
+#include <functional>
 #include <memory>
 #include <string>
 #include <vector>
@@ -34,6 +35,11 @@ struct ForecastInputs {
   std::vector<CandidateModel> drafts;
   std::vector<CandidateModel> formats;  // the target's smaller ones
   bool recorded = true;                 // otherwise the texts are invented, and the scores assumed
+
+  void for_each_candidate(const std::function<void(CandidateModel&)>& visit) {
+    for (CandidateModel& candidate : drafts) visit(candidate);
+    for (CandidateModel& candidate : formats) visit(candidate);
+  }
 
   // The draft model of Plan::candidates[candidate], or null.
   const CandidateModel* draft_of(std::size_t candidate) const {

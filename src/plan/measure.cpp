@@ -27,7 +27,7 @@ struct CandidateSearch {
 
   std::vector<DraftName> find_drafts() const {
     const Checkpoint& checkpoint = target.runtime().checkpoint();
-    if (!options.drafts.empty()) return expand_drafts(options.drafts, checkpoint.folder());
+    if (!options.drafts.empty()) return expand_drafts(options.drafts, checkpoint.folder(), checkpoint.config());
     options.on_progress({"looking for drafts in the local cache"});
     std::vector<DraftName> drafts = cached_drafts(checkpoint, inputs.target);
     const std::string known = known_draft(checkpoint.config());
@@ -163,17 +163,15 @@ ForecastInputs measure_inputs(LoadedTarget& target, const Options& options, Plan
   plan.machine = cat(processor_name(), ", ", target.runtime().backend().name());
   plan.bandwidth = here.bandwidth;
   plan.compute = here.compute;
-  for (std::vector<CandidateModel>* candidates : {&inputs.drafts, &inputs.formats}) {
-    for (CandidateModel& candidate : *candidates) {
-      candidate.costs.scale(target.timer().step_seconds());
-      if (candidate.score.tokens == 0) {  // it could not be loaded
-        candidate.costs = ideal_costs(size_of(candidate.description), here);
-      } else if (candidate.is_copy()) {  // it has the target's KV cache
-        candidate.costs.per_cached = inputs.costs.per_cached;
-        candidate.costs.per_attended = inputs.costs.per_attended;
-      }
+  inputs.for_each_candidate([&](CandidateModel& candidate) {
+    candidate.costs.scale(target.timer().step_seconds());
+    if (candidate.score.tokens == 0) {  // it could not be loaded
+      candidate.costs = ideal_costs(size_of(candidate.description), here);
+    } else if (candidate.is_copy()) {  // it has the target's KV cache
+      candidate.costs.per_cached = inputs.costs.per_cached;
+      candidate.costs.per_attended = inputs.costs.per_attended;
     }
-  }
+  });
   return inputs;
 }
 

@@ -33,9 +33,8 @@ void move_to_other_hardware(const Options& options, ForecastInputs& inputs, Plan
   const Hardware here{plan.bandwidth, plan.compute};
   const Hardware there = assume_hardware(options, here, plan);
   inputs.costs = convert_costs(size_of(inputs.target), inputs.costs, here, there);
-  for (std::vector<CandidateModel>* candidates : {&inputs.drafts, &inputs.formats}) {
-    for (CandidateModel& one : *candidates) one.costs = convert_costs(size_of(one.description), one.costs, here, there);
-  }
+  inputs.for_each_candidate(
+      [&](CandidateModel& one) { one.costs = convert_costs(size_of(one.description), one.costs, here, there); });
   plan.notes.emplace_back(
       "Passes were timed here and scaled to that hardware. No real run can confirm these estimates.");
 }

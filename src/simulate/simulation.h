@@ -18,7 +18,7 @@ struct Scenario {
   std::optional<SimulatedModel> draft;
   const Score* score = nullptr;  // the draft's
   bool copy = false;             // whether the draft is a copy of the target
-  bool lookup = false;           // whether the built-in drafters without a model are there
+  bool lookup = false;           // whether lookup drafts too
   int cache_tokens = 0;          // 0 for as many as are needed
   bool own_time = false;         // whether the real time that the engine's own code takes is charged too
   Speculation speculation;

@@ -191,7 +191,18 @@ def test_bad_flags_are_refused_before_any_work(brinco, tiny, prompts, configs, t
     assert f"{prompts}, line 2: " in done.stderr
 
 
-def test_replay_shares_plans_recording(brinco, tiny, prompts, tmp_path):
+def test_a_chat_template_applies_and_reaches_the_command(brinco, tiny, tmp_path):
+    template = tmp_path / "twice.jinja"
+    template.write_text("{{ messages[0].content * 2 }}")
+    flags = ["plan", "-m", tiny, "--prompts", "-", "-n", 4, "-t", 1, "--no-copies", "-d", "none"]
+    (raw,) = brinco.lines(*flags, "--raw", stdin="zzzzzzzz" * 2)
+    for assumptions in [[], ["--acceptance", 0.5, "--bandwidth", 1, "--compute", 1]]:
+        (result,) = brinco.lines(*flags, *assumptions, "--chat-template", template, stdin="zzzzzzzz")
+        assert result["workload"]["prompt_tokens"] == pytest.approx(raw["workload"]["prompt_tokens"], abs=1)  # a BOS
+        assert f"--chat-template {template}" in result["command"]
+
+
+def test_replay_of_short_replies_and_other_drafters(brinco, tiny, prompts, tmp_path):
     def replay(*flags):
         return brinco.lines("bench", "--replay", "-m", tiny, "--prompts", prompts, "-t", 1, *flags)[0]
 
