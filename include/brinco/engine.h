@@ -37,9 +37,8 @@ struct EngineOptions {
   bool keep_prefixes = false;  // if those two are 0: idle prefixes may take 100% of the weights' size, not 5%
   std::vector<std::shared_ptr<CustomDrafter>> drafters{};  // at most four, which work beside the built-in ones
   std::function<void()> on_loading{};  // called between tensors; like on_download, it may throw to end the load
-  std::string chat_template {
-    bool escape_special_tokens = false;  // special tokens spelled in users' and tools' messages stay text
-  };                                     // a Jinja file to use in place of the model's template
+  std::string chat_template{};         // a Jinja file to use in place of the model's template
+  bool escape_special_tokens = false;  // special tokens spelled in users' and tools' messages stay text
 };
 
 // One loaded model.
