@@ -1,9 +1,13 @@
 #include "api/memory_plan.h"
 
 #include <algorithm>
+#include <vector>
 
+#include "backend/cpu/cpu_backend.h"
 #include "base/fail.h"
+#include "base/system.h"
 #include "draft/model_drafter.h"
+#include "model/workspace.h"
 
 namespace brinco {
 namespace {
@@ -21,15 +25,77 @@ constexpr int kLeastContext = 256;
 constexpr int kContexts = 8;
 
 // Slots are numbered with an int.
-constexpr double kMostTokens = 1 << 30;
+constexpr int kMostTokens = 1 << 30;
 
-// Set aside for activations, logits and the program itself.
-constexpr double kWorkingBytes = 200e6;
+// Set aside for the bodies and replies that a server holds.
+constexpr double kRequestBytes = 100e6;
+
+// The program and its buffers are never counted as less than this, which leaves small models a margin.
+constexpr double kLeastProgramBytes = 100e6;
+
+// Code, stacks and lookup's earlier replies, which take 2.4 MB for each of up to 16 tenants.
+constexpr double kFixedProgramBytes = 50e6;
+
+// For each token of a vocabulary: the tokenizer's tables, the schemas' index and the sampler's buffers.
+constexpr double kBytesPerVocabularyToken = 200;
+
+// For each token of a running request: lookup's index (36 bytes), the text (8) and about eight lists of ids (32).
+constexpr double kBytesPerRequestToken = 76;
 
 // Idle cached prefixes may add this share of the weights' size to resident memory.
 constexpr double kIdleShare = 0.05;
 
 std::string megabytes(double bytes) { return cat(static_cast<std::int64_t>(bytes / 1e6), " MB"); }
+
+// The memory beside the weights and the KV cache.
+class WorkingMemory {
+ public:
+  WorkingMemory(const Description& target, const Description* draft, const EngineOptions& options, bool on_gpu)
+      : shapes_{&target.shape}, on_gpu_(on_gpu) {
+    if (draft != nullptr) shapes_.push_back(&draft->shape);
+    if (!on_gpu && options.device == "cpu") cpu_.threads = options.threads > 0 ? options.threads : usable_cores();
+    for (const ModelShape* shape : shapes_) {
+      cpu_.head_dim = std::max(cpu_.head_dim, shape->largest.head_dim);
+      cpu_.inputs = std::max(cpu_.inputs, shape->width);
+      for (const int width : shape->workspace.scratch) cpu_.inputs = std::max(cpu_.inputs, width);
+    }
+  }
+
+  double bytes(int context, int cache_tokens) const {
+    // Each source that is being encoded in parts has a residual of its own, and holds its pages meanwhile.
+    double program = static_cast<double>(Workspace::encoder_bytes_per_token(*shapes_.front())) * cache_tokens;
+    for (const ModelShape* shape : shapes_) program += static_cast<double>(Workspace::bytes(*shape, kMaxRows, context));
+    if (!on_gpu_) program += host_bytes(context, cache_tokens);
+    return kRequestBytes + std::max(kLeastProgramBytes, program);
+  }
+
+ private:
+  double host_bytes(int context, int cache_tokens) const {
+    CpuWorkload cpu = cpu_;
+    cpu.context = context;
+    double bytes = kFixedProgramBytes + kBytesPerRequestToken * cache_tokens;
+    for (const ModelShape* shape : shapes_) bytes += kBytesPerVocabularyToken * shape->vocab;
+    return bytes + static_cast<double>(cpu_scratch_bytes(cpu));
+  }
+
+  std::vector<const ModelShape*> shapes_;  // the target's first
+  bool on_gpu_;
+  CpuWorkload cpu_{.rows = kMaxRows};
+};
+
+// The largest number from `least` to `most` that fits. `least` must fit, and so must every number below one that does.
+template <typename Fits>
+int largest_fitting(int least, int most, const Fits& fits) {
+  while (least < most) {
+    const int middle = least + (most - least + 1) / 2;
+    if (fits(middle)) {
+      least = middle;
+    } else {
+      most = middle - 1;
+    }
+  }
+  return least;
+}
 
 }  // namespace
 
@@ -46,22 +112,28 @@ MemoryPlan plan_memory(const Description& target, const Description* draft, cons
   const auto per_token = static_cast<double>(target.kv_bytes_per_token + (draft ? draft->kv_bytes_per_token : 0));
   const bool user_limited = options.memory > 0 && options.memory <= available;
   const auto budget = static_cast<double>(user_limited ? options.memory : available);
-  const double cache_budget = budget - weights - kWorkingBytes;
-  const double fitting = std::min(cache_budget / per_token - kOverheadTokens, kMostTokens);
+  const WorkingMemory working(target, draft, options, on_gpu);
+  const auto fits = [&](int context, int tokens) {
+    return weights + per_token * (tokens + kOverheadTokens) + working.bytes(context, tokens) <= budget;
+  };
+  const auto least_cache = [&](int context) { return options.cache_tokens > 0 ? options.cache_tokens : context; };
 
-  const int least = options.cache_tokens > 0 ? options.cache_tokens
-                    : options.context > 0    ? options.context
-                                             : std::min(longest, kLeastContext);
-  if (fitting < least) {
+  const int most_context =
+      options.context > 0 ? options.context : std::min({longest, least_cache(longest), kMostTokens});
+  const int least_context = options.context > 0 ? options.context : std::min(most_context, kLeastContext);
+  if (const int least = least_cache(least_context); least > kMostTokens || !fits(least_context, least)) {
     fail("not enough memory", on_gpu ? " on the GPU" : "", ": ", megabytes(budget),
          user_limited ? " is allowed" : " is available", ", but the weights need ", megabytes(weights),
          options.cache_tokens > 0 ? ", a cache of " : ", a context of ", least, " tokens ",
-         megabytes(per_token * (least + kOverheadTokens)), " and the rest ", megabytes(kWorkingBytes));
+         megabytes(per_token * least + per_token * kOverheadTokens), " and the rest ",
+         megabytes(working.bytes(least_context, std::min(least, kMostTokens))));
   }
 
   MemoryPlan plan;
-  const double room = options.cache_tokens > 0 ? options.cache_tokens : fitting;
-  plan.context = options.context > 0 ? options.context : static_cast<int>(std::min<double>(longest, room));
+  plan.context =
+      largest_fitting(least_context, most_context, [&](int context) { return fits(context, least_cache(context)); });
+  const double room = largest_fitting(least_cache(plan.context), least_cache(kMostTokens),
+                                      [&](int tokens) { return fits(plan.context, tokens); });
   const bool user_sized = options.cache_tokens > 0 || options.memory > 0;
   // On a GPU, pages take their memory whether they are used or not. So by default the cache takes only half of the
   // room there, and cached prefixes may fill all of it.
@@ -73,7 +145,7 @@ MemoryPlan plan_memory(const Description& target, const Description* draft, cons
       user_sized || on_gpu ? plan.pages : static_cast<int>(std::min<double>(plan.pages, idle_tokens / kPageTokens));
   plan.weight_bytes = static_cast<std::uint64_t>(weights);
   plan.cache_bytes = static_cast<std::uint64_t>(per_token * plan.pages * kPageTokens);
-  plan.working_bytes = static_cast<std::uint64_t>(kWorkingBytes);
+  plan.working_bytes = static_cast<std::uint64_t>(working.bytes(plan.context, static_cast<int>(tokens)));
   return plan;
 }
 

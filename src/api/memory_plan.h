@@ -16,8 +16,8 @@ struct MemoryPlan {
   int pages = 0;       // of each model's cache
   int idle_pages = 0;  // as in PagePool
   std::uint64_t weight_bytes = 0;
-  std::uint64_t cache_bytes = 0;  // once every page has been used
-  std::uint64_t working_bytes = 0;
+  std::uint64_t cache_bytes = 0;    // once every page has been used
+  std::uint64_t working_bytes = 0;  // buffers, the program, and what a server holds for its requests
 
   std::uint64_t total_bytes() const { return weight_bytes + cache_bytes + working_bytes; }
 };

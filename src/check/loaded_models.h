@@ -30,8 +30,8 @@ class LogitRecordingModel final : public Model {
     return logits;
   }
 
-  void encode(const ForwardPass& pass, const Source& source, Batch& slice) const override {
-    model_->encode(pass, source, slice);
+  void encode(const ForwardPass& pass, const EncoderPart& part, Batch& slice) const override {
+    model_->encode(pass, part, slice);
   }
 
   // Empty if the model has produced no logits since the last call.

@@ -25,9 +25,9 @@ class MeteredModel final : public Model {
     return logits;
   }
 
-  void encode(const ForwardPass& pass, const Source& source, Batch& slice) const override {
+  void encode(const ForwardPass& pass, const EncoderPart& part, Batch& slice) const override {
     const double start = clock_.now();
-    inner_->encode(pass, source, slice);
+    inner_->encode(pass, part, slice);
     pass.backend.finish();
     pass_seconds_ += clock_.now() - start;
   }

@@ -1,6 +1,7 @@
 #include "engine/engine_core.h"
 
 #include <algorithm>
+#include <bit>
 #include <exception>
 
 #include "base/fail.h"
@@ -70,6 +71,11 @@ void EngineCore::validate(const Job& job) const {
 
 void EngineCore::submit(Job job, Listener& listener) {
   validate(job);
+  // A step then has no list of its own to grow.
+  const std::size_t capacity = std::bit_ceil(sequences_.size() + 1);
+  entries_.reserve(capacity);
+  decoding_.reserve(capacity);
+  parts_.reserve(capacity);
   sequences_.push_back(std::make_unique<Sequence>(std::move(job), listener, vocabulary_, target_.shape(),
                                                   options_.context, speculator_));
 }
@@ -84,7 +90,10 @@ void EngineCore::cancel(Listener& listener) {
 CoreStatus EngineCore::status() const {
   const PagePool& pool = target_.kv().pool();
   CoreStatus status{.used_pages = pool.held(), .pages = pool.capacity(), .passes = passes_, .rows = rows_};
-  for (const auto& sequence : sequences_) ++(sequence->kv().holds_pages() ? status.running : status.waiting);
+  for (const auto& sequence : sequences_) {
+    ++(sequence->kv().holds_pages() ? status.running : status.waiting);
+    status.encoding += sequence->kv().unencoded() > 0 ? 1 : 0;
+  }
   return status;
 }
 
@@ -104,10 +113,19 @@ void EngineCore::step() {
   try {
     if (!idle()) run_pass();
   } catch (const std::exception& error) {
-    target_.batch().clear();
-    for (const auto& sequence : sequences_) sequence->fail(error.what());
+    fail_pass(error);
   }
   retire();
+}
+
+// Jobs that have not started had no part in the pass, and go on. If none has started, all fail, so that an error cannot
+// repeat for ever.
+void EngineCore::fail_pass(const std::exception& error) {
+  target_.batch().clear();
+  const bool any_started = status().running > 0;
+  for (const auto& sequence : sequences_) {
+    if (!sequence->finished() && (sequence->kv().holds_pages() || !any_started)) sequence->fail(error);
+  }
 }
 
 void EngineCore::run_pass() {
@@ -119,6 +137,7 @@ void EngineCore::run_pass() {
   const double planned = clock_.now();
   for (std::size_t i = 0; i < entries_.size(); ++i) sequences_[i]->scheduled(entries_[i], planned);
   encode_sources();
+  if (std::ranges::all_of(entries_, [](const ScheduleEntry& entry) { return entry.granted == 0; })) return;
 
   const double start = clock_.now();
   draft(spare_rows);
@@ -145,8 +164,8 @@ void EngineCore::run_pass() {
     const int accepted = sequence.stats().accepted;
     try {
       consume(part, verified);
-    } catch (const Error& error) {
-      sequence.fail(error.what());
+    } catch (const std::exception& error) {
+      sequence.fail(error);
     }
     if (part.decoding && sequence.speculation().drafters.any()) {
       sequence.stats().saved_seconds +=
@@ -158,9 +177,16 @@ void EngineCore::run_pass() {
 
 void EngineCore::encode_sources() {
   for (std::size_t i = 0; i < entries_.size(); ++i) {
-    if (entries_[i].granted == 0 || entries_[i].kv->unencoded() == 0) continue;
+    ScheduleEntry& entry = entries_[i];
+    if (entry.encoder_rows == 0) continue;
     const double start = clock_.now();
-    target_.encode(*entries_[i].kv);
+    try {
+      target_.encode(*entry.kv, entry.encoder_rows);
+    } catch (const std::exception& error) {
+      target_.batch().clear();
+      entry.granted = 0;
+      sequences_[i]->fail(error);
+    }
     sequences_[i]->speculation().budget.prefill_seconds += clock_.now() - start;
   }
 }
@@ -180,7 +206,7 @@ void EngineCore::draft(int spare_rows) {
       base.add(entry.granted, entry.kv->depth(), sequence.outputs_wanted(first, first + entry.granted));
     }
   }
-  const bool requests_waiting = std::ranges::count(entries_, 0, &ScheduleEntry::granted) > 0;
+  const bool requests_waiting = !std::ranges::all_of(entries_, &ScheduleEntry::served);
   speculator_.propose(decoding_, base, spare_rows, requests_waiting);
 }
 

@@ -20,6 +20,7 @@ struct CoreOptions {
 struct CoreStatus {
   int running = 0;
   int waiting = 0;     // not yet started, or preempted
+  int encoding = 0;    // of those running, the ones whose source is not yet fully encoded
   int used_pages = 0;  // of the target's cache, held by jobs; the rest are free or hold idle prefixes
   int pages = 0;
   std::uint64_t passes = 0;
@@ -42,7 +43,8 @@ class EngineCore {
   // Throws InvalidArgument if submit() would. Any thread may call it.
   void validate(const Job& job) const;
 
-  // `listener` identifies the job, and must live until its on_finish() or on_error().
+  // `listener` identifies the job, and must live until its on_finish() or on_error(). If this throws, for lack of
+  // memory too, nothing has changed and the listener is never called.
   void submit(Job job, Listener& listener);
 
   // Does nothing if the job has ended.
@@ -51,7 +53,8 @@ class EngineCore {
   bool idle() const { return sequences_.empty(); }
   CoreStatus status() const;
 
-  // Plans and runs one pass. Allocates nothing while jobs only decode.
+  // Plans and runs one pass. Allocates nothing while jobs only decode. An error, running out of memory included,
+  // fails the jobs that it concerns and is not thrown.
   void step();
 
   // Drops cached prefixes and remembered replies.
@@ -71,6 +74,7 @@ class EngineCore {
   };
 
   void run_pass();
+  void fail_pass(const std::exception& error);
   void encode_sources();
   void draft(int spare_rows);
   PassLoad fill_batch();

@@ -22,13 +22,18 @@ bool overtakes(int unread, int unread_ahead, int max_rows) {
   return unread_ahead > max_rows && 2 * unread < unread_ahead;
 }
 
-// Starts only as many requests as there are rows for, so that a later one can find an earlier one's prefix in the
-// cache. An encoder's rows count too, so a step encodes at most one long source. Returns the unread tokens of the
-// oldest request in prefill.
-int admit(std::span<ScheduleEntry> entries, KvCache& cache, int max_rows) {
+// The prefill sizes of the prompts that others may overtake.
+struct PromptsAhead {
+  int oldest = 0;
+  int shortest = 0;  // the oldest, or else the last prompt of several passes that is itself overtaking
+};
+
+// Starts only as many requests as there are rows for, so that a later one can find an earlier one's prefix or source in
+// the cache.
+PromptsAhead admit(std::span<ScheduleEntry> entries, KvCache& cache, int max_rows) {
   int rows = 0;
   int promised_pages = 0;
-  int unread_ahead = 0;
+  PromptsAhead ahead;
   int overtaking_rows = 0;
   int passed_over = 0;
   for (ScheduleEntry& entry : entries) {
@@ -38,7 +43,7 @@ int admit(std::span<ScheduleEntry> entries, KvCache& cache, int max_rows) {
       if (rows >= max_rows) {
         if (overtaking_rows >= max_rows || passed_over == kLookAhead) break;
         const int uncached = cache.prefill_rows(entry.tokens, entry.reusable, entry.source, entry.kv->tenant());
-        if (!overtakes(uncached, unread_ahead, max_rows)) {
+        if (!overtakes(uncached, ahead.shortest, max_rows)) {
           ++passed_over;
           continue;
         }
@@ -47,13 +52,20 @@ int admit(std::span<ScheduleEntry> entries, KvCache& cache, int max_rows) {
       if (!cache.reserve(*entry.kv, 1) && !entry.kv->holds_pages()) break;
       entry.reused = entry.kv->depth() - entry.kv->unencoded();
     }
-    const int pending = entry.kv->unencoded() + entry.unread();
-    if (!entry.decoding() && overtakes(pending, unread_ahead, max_rows)) overtaking_rows += pending;
-    if (!entry.decoding() && unread_ahead == 0) unread_ahead = entry.unread();
-    rows += pending + entry.fixed_guesses;
+    const int size = entry.prefill_size();
+    if (!entry.decoding() && ahead.oldest == 0) {
+      ahead = {size, size};
+    } else if (!entry.decoding() && overtakes(size, ahead.shortest, max_rows)) {
+      if (size > max_rows) {
+        ahead.shortest = size;
+      } else {
+        overtaking_rows += size;
+      }
+    }
+    rows += size + entry.fixed_guesses;
     promised_pages += entry.unread() / kPageTokens;
   }
-  return unread_ahead;
+  return ahead;
 }
 
 }  // namespace
@@ -82,7 +94,7 @@ int prefill_row_limit(std::span<const ScheduleEntry> entries, const CostModel& c
 }
 
 int plan_pass(std::span<ScheduleEntry> entries, KvCache& cache, const PassLimits& limits) {
-  const int unread_ahead = admit(entries, cache, limits.rows);
+  const PromptsAhead ahead = admit(entries, cache, limits.rows);
   int rows_left = limits.rows;
   const auto rows_of = [](const ScheduleEntry& entry, int known_rows) {
     return known_rows + (entry.decoding() ? entry.fixed_guesses : 0);
@@ -93,7 +105,7 @@ int plan_pass(std::span<ScheduleEntry> entries, KvCache& cache, const PassLimits
     for (ScheduleEntry* youngest = &entries.back(); !cache.reserve(*entry.kv, rows); --youngest) {
       if (youngest == &entry) return 0;
       if (youngest->granted > 0) rows_left += rows_of(*youngest, youngest->granted);
-      youngest->granted = 0;
+      youngest->granted = youngest->encoder_rows = 0;
       youngest->preempted = youngest->preempted || youngest->kv->holds_pages();
       cache.close(*youngest->kv);
     }
@@ -105,17 +117,24 @@ int plan_pass(std::span<ScheduleEntry> entries, KvCache& cache, const PassLimits
     if (entry.kv->holds_pages() && entry.decoding()) grant(entry, 1);
   }
 
-  const auto grant_prefill = [&](int rows, int most_unread) {
-    int granted = 0;
+  const auto grant_prefill = [&](int rows, int largest_size) {
+    int used = 0;
     for (ScheduleEntry& entry : entries) {
-      if (!entry.kv->holds_pages() || entry.decoding() || entry.granted > 0 || entry.unread() > most_unread) continue;
+      if (!entry.kv->holds_pages() || entry.decoding() || entry.served()) continue;
+      if (entry.prefill_size() > largest_size) continue;
+      entry.encoder_rows = std::min({entry.kv->unencoded(), limits.chunk, rows - used});
+      used += entry.encoder_rows;
+      if (entry.encoder_rows < entry.kv->unencoded()) continue;
       const int wanted = entry.unread() - (entry.replying ? 1 : 0);
-      granted += grant(entry, std::min({wanted, limits.chunk, rows - granted, rows_left}));
+      used += grant(entry, std::min({wanted, limits.chunk, rows - used, rows_left}));
     }
-    return granted;
+    return used;
   };
   const int prefill = std::min(limits.prefill, rows_left);
-  const int overtaking_rows = unread_ahead > limits.rows ? grant_prefill(prefill / 2, (unread_ahead - 1) / 2) : 0;
+  int overtaking_rows = 0;
+  for (const int size : {ahead.shortest, ahead.oldest}) {
+    if (size > limits.rows) overtaking_rows += grant_prefill(prefill / 2 - overtaking_rows, (size - 1) / 2);
+  }
   grant_prefill(prefill - overtaking_rows, std::numeric_limits<int>::max());
   return rows_left;
 }

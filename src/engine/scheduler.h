@@ -17,16 +17,22 @@ struct ScheduleEntry {
   int fixed_guesses = 0;          // rows of a fixed chain, which must come with that token
 
   int granted = 0;         // rows for known tokens, with their pages reserved
+  int encoder_rows = 0;    // to run before the pass; `granted` is 0 unless they finish the source
   int reused = 0;          // tokens taken from the prefix cache in this step
   bool preempted = false;  // it lost its pages in this step
 
   int unread() const { return static_cast<int>(tokens.size()) - kv->size(); }
+  bool served() const { return granted > 0 || encoder_rows > 0; }
+
+  // The length of its prefill. A source counts whole until it is encoded, since until then none of it can be shared.
+  int prefill_size() const { return (kv->unencoded() > 0 ? kv->source().size() : 0) + unread(); }
+
   bool decoding() const { return replying && unread() == 1; }
 };
 
 struct PassLimits {
   int rows = 0;     // in all
-  int prefill = 0;  // of those, for prompts
+  int prefill = 0;  // of those, for prompts; an encoder's rows count towards this limit and the next
   int chunk = 0;    // of those, for one request
 };
 
@@ -37,7 +43,8 @@ int prefill_row_limit(std::span<const ScheduleEntry> entries, const CostModel& c
 //
 // Decode rows come before prefill rows. Requests start in order, once their tokens fit in the cache, but much shorter
 // prompts may overtake a long one during its prefill. When pages run out, the youngest request is preempted and is
-// prefilled again later, so the oldest always makes progress.
+// prefilled again later, so the oldest always makes progress. Encoding a source is part of a request's prefill, and is
+// shared out by the same rules.
 int plan_pass(std::span<ScheduleEntry> entries, KvCache& cache, const PassLimits& limits);
 
 }  // namespace brinco

@@ -1,6 +1,7 @@
 #include "engine/sequence.h"
 
 #include <algorithm>
+#include <new>
 #include <utility>
 
 #include "base/fail.h"
@@ -11,6 +12,9 @@ namespace {
 
 // Result::held_back gives no reason for a reply of fewer rounds, which is too short to judge.
 constexpr int kLeastRoundsToJudge = 8;
+
+// Short enough for a std::string to hold without allocating.
+constexpr char kOutOfMemory[] = "out of memory";
 
 }  // namespace
 
@@ -55,7 +59,7 @@ ScheduleEntry Sequence::schedule_entry(int max_guesses) {
 
 void Sequence::scheduled(const ScheduleEntry& entry, double now) {
   if (!entry.replying && !started_) stats().cached_tokens = std::max(stats().cached_tokens, entry.reused);
-  if (entry.granted > 0 && !std::exchange(started_, true)) stats().queue_seconds = std::max(0.0, now - job_.submitted);
+  if (entry.served() && !std::exchange(started_, true)) stats().queue_seconds = std::max(0.0, now - job_.submitted);
   stats().preemptions += entry.preempted ? 1 : 0;
 }
 
@@ -120,7 +124,9 @@ void Sequence::emit(Token token, std::span<const float> logits, GuessedBy guesse
   const bool eos = std::find(job_.eos.begin(), job_.eos.end(), token) != job_.eos.end();
   const bool ended = eos || (constraint_ && constraint_->ended());
   const bool full = std::ssize(tokens_) == most_tokens_;
-  std::string_view bytes = !eos && token < vocabulary_.size() ? vocabulary_.bytes(token) : "";
+  const bool known = token < vocabulary_.size();
+  std::string_view bytes = known && !eos ? vocabulary_.bytes(token) : "";
+  if (known && vocabulary_.bytes(token).empty()) text_.push_special(vocabulary_.piece(token));
   // A word's token carries the space before it, which the first word of a text does not have.
   if (!bytes.empty() && std::exchange(starts_text_, false) && bytes[0] == ' ') bytes.remove_prefix(1);
   listener_.on_token({token, text_.push(bytes, ended || full), guessed_by, stats().rounds, now - job_.submitted,
@@ -134,9 +140,13 @@ void Sequence::finish(FinishReason reason) {
   result_.finish_reason = reason;
 }
 
-void Sequence::fail(const std::string& message) {
+void Sequence::fail(const std::exception& error) {
   finished_ = true;
-  error_ = message;
+  try {
+    error_ = dynamic_cast<const std::bad_alloc*>(&error) != nullptr ? kOutOfMemory : error.what();
+  } catch (const std::bad_alloc&) {
+    error_ = kOutOfMemory;
+  }
 }
 
 std::string Sequence::held_back() const {
@@ -158,7 +168,15 @@ std::string Sequence::held_back() const {
 }
 
 void Sequence::report() {
-  if (error_) return listener_.on_error(*error_);
+  try {
+    if (error_) return listener_.on_error(*error_);
+    listener_.on_finish(take_result());
+  } catch (const std::bad_alloc&) {
+    listener_.on_error(kOutOfMemory);
+  }
+}
+
+Result Sequence::take_result() {
   if (result_.finish_reason == FinishReason::kCancelled) text_.push("", true);
   result_.text = text_.text();
   result_.tokens.assign(tokens_.begin() + speculation_.request.prompt_size, tokens_.end());
@@ -167,7 +185,7 @@ void Sequence::report() {
   result_.fallback = speculation_.fallback;
   result_.held_back = held_back();
   stats().draft_read_tokens = speculation_.prompt_tokens_read;
-  listener_.on_finish(std::move(result_));
+  return std::move(result_);
 }
 
 }  // namespace brinco

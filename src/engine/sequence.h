@@ -1,5 +1,6 @@
 #pragma once
 
+#include <exception>
 #include <optional>
 #include <string>
 #include <vector>
@@ -50,14 +51,15 @@ class Sequence {
   void count_round(std::span<const int> guesses, bool shared);
 
   void finish(FinishReason reason);
-  void fail(const std::string& message);
+  void fail(const std::exception& error);
 
-  // Tells the listener how it ended.
+  // Tells the listener how it ended. If there is no memory for the result, that is reported as an error.
   void report();
 
  private:
   void emit(Token token, std::span<const float> logits, GuessedBy guessed_by, double now);
   std::string held_back() const;
+  Result take_result();
 
   Job job_;
   Listener& listener_;

@@ -15,6 +15,10 @@ class TextStream {
   // Returns the text that has become certain, valid until the next call. With `last`, nothing is held back.
   std::string_view push(std::string_view bytes, bool last);
 
+  // Notes a special token, which adds no text but which a stop string may spell. Call push() next. `piece` must outlive
+  // this.
+  void push_special(std::string_view piece);
+
   // Whether a stop string has appeared. The text ends before it.
   bool stopped() const { return stopped_; }
 
@@ -22,12 +26,29 @@ class TextStream {
   std::string_view text() const { return std::string_view(text_).substr(0, released_); }
 
  private:
+  struct Special {
+    std::size_t offset;  // it came before this byte of the text
+    std::string_view piece;
+  };
+
+  // A place in the text with its special tokens spelled out.
+  struct Cursor {
+    std::size_t offset;
+    std::size_t special;  // the index of the next one
+  };
+
+  enum class Match { kNo, kSoFar, kWhole };
+
+  std::string_view take(Cursor& cursor) const;
+  Match match(std::string_view stop, Cursor cursor) const;
+  std::size_t find_stops_with_specials(bool last);
   void decode(unsigned char byte);
   void abandon_character();
 
   std::vector<std::string> stops_;
   std::string text_;
-  std::string character_;  // its first bytes
+  std::string character_;          // its first bytes
+  std::vector<Special> specials_;  // those that may still become part of a stop string
   std::size_t released_ = 0;
   bool stopped_ = false;
 };

@@ -83,7 +83,7 @@ bool KvCache::open(KvSequence& sequence, std::span<const Token> tokens, std::spa
   if (!cached && pages_of(source) > pool_.available()) return false;
   sequence.salt_ = salt;
   sequence.source_ = source;
-  sequence.encoded_ = cached;
+  sequence.encoded_ = cached ? static_cast<int>(source.size()) : 0;
   for (int number = 0; number < pages_of(source); ++number) {
     const int page =
         cached ? pool_.match(page_before(sequence, 0), salt, source_page(source, number)).page : pool_.acquire();
@@ -113,13 +113,15 @@ bool KvCache::open(KvSequence& sequence, std::span<const Token> tokens, std::spa
   return true;
 }
 
-void KvCache::commit_source(KvSequence& sequence) {
+void KvCache::commit_source(KvSequence& sequence, int rows) {
+  sequence.encoded_ += rows;
+  if (sequence.unencoded() > 0) return;
+  sequence.encoder_state_.reset();
   const std::vector<int>& pages = sequence.source_pages_;
   for (int number = 0; number < std::ssize(pages); ++number) {
     pool_.publish(pages[number], number == 0 ? PagePool::kNone : pages[number - 1], sequence.salt_,
                   source_page(sequence.source_, number));
   }
-  sequence.encoded_ = true;
 }
 
 int KvCache::room(const KvSequence& sequence) const {
@@ -216,6 +218,8 @@ void KvCache::close(KvSequence& sequence) {
     pool_.release(sequence.source_pages_.back());
   }
   sequence.source_ = {};
+  sequence.encoded_ = 0;
+  sequence.encoder_state_.reset();
 }
 
 void KvCache::check(std::span<const KvSequence* const> sequences) const {

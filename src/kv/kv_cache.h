@@ -1,6 +1,7 @@
 #pragma once
 
 #include <cstdint>
+#include <memory>
 #include <span>
 #include <vector>
 
@@ -25,8 +26,11 @@ class KvSequence {
 
   Source source() const { return {source_, source_pages_}; }
 
-  // How many tokens of the source the encoder has yet to read: all or none.
-  int unencoded() const { return encoded_ ? 0 : source().size(); }
+  // How many of the encoder's rows (EncoderPart) have yet to run. The source's pages are usable once it is 0.
+  int unencoded() const { return source().size() - encoded_; }
+
+  // Holds the encoder's residual between two parts of its work. The cache frees it when that work ends or is dropped.
+  std::unique_ptr<Buffer>& encoder_state() { return encoder_state_; }
 
   // How many keys its next row attends to.
   int depth() const { return source().size() + size(); }
@@ -41,7 +45,8 @@ class KvSequence {
 
   std::span<const Token> source_;
   std::vector<int> source_pages_;
-  bool encoded_ = false;  // whether those pages are written, and in the prefix trie
+  int encoded_ = 0;  // rows; when all have run, those pages are written and in the prefix trie
+  std::unique_ptr<Buffer> encoder_state_;
   std::vector<Token> tokens_;
   std::vector<Guess> guesses_;
   std::vector<int> pages_;
@@ -88,8 +93,10 @@ class KvCache {
   // cached prefix of `tokens`. Returns false and changes nothing if the source has no room.
   bool open(KvSequence& sequence, std::span<const Token> tokens, std::span<const Token> source = {});
 
-  // Call this after the encoder has written the source's pages. Other sequences can then reuse them.
-  void commit_source(KvSequence& sequence);
+  // Call this after the encoder has run `rows` more rows, by default all that were left. After the last one, other
+  // sequences can reuse the source's pages.
+  void commit_source(KvSequence& sequence, int rows);
+  void commit_source(KvSequence& sequence) { commit_source(sequence, sequence.unencoded()); }
 
   // How many more rows reserve() could make room for.
   int room(const KvSequence& sequence) const;

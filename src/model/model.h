@@ -16,6 +16,15 @@ struct ForwardPass {
   Workspace& workspace;
 };
 
+// A part of the encoder's work on one source. That work is divided into as many equal *rows* as the source has tokens,
+// so a row costs about what one token does on its way through all the layers.
+struct EncoderPart {
+  Source source;
+  Rows state;  // the residual of every token, which the caller keeps from one part to the next
+  int first_row = 0;
+  int rows = 0;
+};
+
 // Immutable weights on one backend.
 class Model {
  public:
@@ -27,9 +36,10 @@ class Model {
   // logits live in the workspace.
   virtual Rows forward(const ForwardPass& pass) const = 0;
 
-  // Runs the encoder over a whole source, and fills the source's pages for the decoder. It works a slice at a time, by
-  // overwriting `slice`, which must be the pass's batch.
-  virtual void encode(const ForwardPass& /*pass*/, const Source& /*source*/, Batch& /*slice*/) const {}
+  // Runs a part of the encoder. Once all parts have run, in order, the source's pages are ready for the decoder. Where
+  // the parts are cut changes no bit. It works a slice at a time, by overwriting `slice`, which must be the pass's
+  // batch.
+  virtual void encode(const ForwardPass& /*pass*/, const EncoderPart& /*part*/, Batch& /*slice*/) const {}
 };
 
 }  // namespace brinco

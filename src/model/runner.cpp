@@ -47,16 +47,22 @@ void Runner::set_taps(std::span<const int> taps) {
   workspace_.set_taps(taps);
 }
 
-int Runner::encode(KvSequence& sequence) {
-  const int tokens = sequence.unencoded();
-  if (tokens == 0) return 0;
-  const int limit = workspace_.encoder_residual().count;
-  if (tokens > limit) fail("an input of ", tokens, " tokens is over the encoder's limit of ", limit);
-  model_.encode(pass(), sequence.source(), batch_);
+int Runner::encode(KvSequence& sequence, int most_rows) {
+  const int rows = std::min(sequence.unencoded(), most_rows);
+  if (rows == 0) return 0;
+  const int tokens = sequence.source().size();
+  Rows state = workspace_.encoder_residual();
+  if (tokens > state.count) fail("an input of ", tokens, " tokens is over the encoder's limit of ", state.count);
+  if (rows < tokens) {
+    std::unique_ptr<Buffer>& own = sequence.encoder_state();
+    if (!own) own = backend_.allocate(static_cast<std::size_t>(tokens) * state.stride);
+    state.buffer = own.get();
+  }
+  model_.encode(pass(), {sequence.source(), state.top(tokens), tokens - sequence.unencoded(), rows}, batch_);
   backend_.finish();
   batch_.clear();
-  kv_.commit_source(sequence);
-  return tokens;
+  kv_.commit_source(sequence, rows);
+  return rows;
 }
 
 void Runner::read(KvSequence& sequence, std::span<const Token> tokens) {

@@ -1,5 +1,6 @@
 #pragma once
 
+#include <limits>
 #include <optional>
 #include <span>
 
@@ -45,9 +46,10 @@ class Runner {
   // All taps of the last pass side by side, on the backend.
   Rows taps() const { return workspace_.tapped(last_rows_); }
 
-  // Encodes the sequence's source unless that has been done, and returns how many tokens it read. It must come before
-  // the sequence's first row, and while the batch is empty.
-  int encode(KvSequence& sequence);
+  // Runs up to `most_rows` of the encoder's remaining rows (EncoderPart) for the sequence, and returns how many. All of
+  // them must run before the sequence's first row, and the batch must be empty. A source that takes several calls
+  // allocates a buffer in the first, so other sequences may run or be encoded in between.
+  int encode(KvSequence& sequence, int most_rows = std::numeric_limits<int>::max());
 
   // Adds known tokens in passes of their own, without logits. Throws if the cache has no room for them.
   void read(KvSequence& sequence, std::span<const Token> tokens);

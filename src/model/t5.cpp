@@ -9,7 +9,7 @@
 namespace brinco {
 namespace {
 
-// Positions are relative, so the model sets no limit. This one bounds an encoder's pass, which delays other requests.
+// Positions are relative, so the model sets no limit. This one bounds the encoder's buffer and its quadratic work.
 constexpr int kT5Context = 4096;
 constexpr int kMaxT5Context = 1 << 16;
 constexpr int kMaxEncoderFloats = 1 << 30;  // an int must be able to index the encoder's residual

@@ -66,10 +66,12 @@ class Transformer final : public Model {
 
   const ModelShape& shape() const override { return shape_; }
   Rows forward(const ForwardPass& pass) const override;
-  void encode(const ForwardPass& pass, const Source& source, Batch& slice) const override;
+  void encode(const ForwardPass& pass, const EncoderPart& part, Batch& slice) const override;
 
  private:
   void embed(const ForwardPass& pass, Rows out) const;
+  template <typename Visit>
+  void for_each_encoder_stage(const ForwardPass& pass, int tokens, const Visit& visit) const;
 
   TransformerSpec spec_;
   ModelShape shape_;
@@ -120,35 +122,59 @@ Rows Transformer::forward(const ForwardPass& pass) const {
   return logits;
 }
 
-// Every token attends to all the others, so a mixer must read the whole source before it mixes any of it. The source
-// may be longer than a pass, so each of those steps goes over it in slices.
-void Transformer::encode(const ForwardPass& pass, const Source& source, Batch& slice) const {
-  if (!spec_.encoder) return;
-  const auto for_each_slice = [&](const auto& step) {
-    const int slices = ceil_div(source.size(), pass.workspace.max_rows());
-    for (int left = slices, first = 0; left > 0; --left, first += slice.size()) {
-      slice.assign(source, first, ceil_div(source.size() - first, left));
-      Residual residual(pass, pass.workspace.encoder_residual().from(first).top(slice.size()));
-      step(residual);
-    }
-  };
+// Every token attends to all the others, so a mixer must read the whole source before it mixes any of it. The encoder
+// is therefore a list of stages, each of which goes over the whole source. Calls visit(operations, run) for each stage
+// in order, with its work for one token and the function that runs it on a slice.
+template <typename Visit>
+void Transformer::for_each_encoder_stage(const ForwardPass& pass, int tokens, const Visit& visit) const {
   const LayerStack& encoder = spec_.encoder->stack;
-  for_each_slice([&](Residual& residual) { embed(pass, residual.state()); });
+  visit(spec_.width, [&](Residual& residual) { embed(pass, residual.state()); });
   for (const Layer& layer : encoder.layers) {
     for (const Sublayer<Mixer>& mixer : layer.mixers) {
-      for_each_slice([&](Residual& residual) { mixer.part->read_source(pass, residual.normalised(mixer.input_norm)); });
-      for_each_slice([&](Residual& residual) {
+      const PartWork work = mixer.part->work();
+      visit(2 * work.source_parameters,
+            [&](Residual& residual) { mixer.part->read_source(pass, residual.normalised(mixer.input_norm)); });
+      visit(2 * work.row_parameters + work.source_operations * tokens, [&](Residual& residual) {
         const Rows in = residual.normalised(mixer.input_norm);
         mixer.part->store(pass, in);
         residual.add(mixer, mixer.part->mix(pass, in));
       });
     }
-    for_each_slice([&](Residual& residual) { residual.add(layer.feed_forward); });
+    visit(2 * layer.feed_forward.part->work().row_parameters,
+          [&](Residual& residual) { residual.add(layer.feed_forward); });
   }
-  for_each_slice([&](Residual& residual) {
+  double decoder_parameters = 0;
+  for (const Layer& layer : spec_.decoder.layers) {
+    for (const Sublayer<Mixer>& mixer : layer.mixers) decoder_parameters += mixer.part->work().source_parameters;
+  }
+  visit(2 * decoder_parameters, [&](Residual& residual) {
     const Rows output = residual.normalised(encoder.final_norm);
     for (const Layer& layer : spec_.decoder.layers) {
       for (const Sublayer<Mixer>& mixer : layer.mixers) mixer.part->read_source(pass, output);
+    }
+  });
+}
+
+// Each stage is cut into slices of at most a pass's rows, and a part runs the slices that begin within its rows.
+void Transformer::encode(const ForwardPass& pass, const EncoderPart& part, Batch& slice) const {
+  if (!spec_.encoder) return;
+  const int tokens = part.source.size();
+  const int slices = ceil_div(tokens, pass.workspace.max_rows());
+  double row_operations = 0;
+  for_each_encoder_stage(pass, tokens, [&](double operations, const auto&) { row_operations += operations; });
+
+  double operations_before = 0;
+  for_each_encoder_stage(pass, tokens, [&](double operations, const auto& run) {
+    for (int left = slices, first = 0; left > 0; --left) {
+      const int count = ceil_div(tokens - first, left);
+      const int row = std::min(static_cast<int>(operations_before / row_operations), tokens - 1);
+      if (row >= part.first_row && row < part.first_row + part.rows) {
+        slice.assign(part.source, first, count);
+        Residual residual(pass, part.state.from(first).top(count));
+        run(residual);
+      }
+      operations_before += operations * count;
+      first += count;
     }
   });
 }

@@ -23,6 +23,20 @@ Workspace::Workspace(Backend& backend, const ModelShape& shape, int max_rows) : 
   backend.expect_rows(max_rows);
 }
 
+std::size_t Workspace::bytes(const ModelShape& shape, int max_rows, int context) {
+  const WorkspaceSizes& sizes = shape.workspace;
+  std::size_t floats = 0;  // in one row of every buffer
+  for (const int width : {shape.width, shape.width, sizes.branch, shape.vocab, sizes.rope, sizes.rope}) {
+    floats += padded_stride(width);
+  }
+  for (const int width : sizes.scratch) floats += padded_stride(width);
+  return floats * sizeof(float) * max_rows + encoder_bytes_per_token(shape) * context;
+}
+
+std::size_t Workspace::encoder_bytes_per_token(const ModelShape& shape) {
+  return shape.has_encoder() ? padded_stride(shape.width) * sizeof(float) : 0;
+}
+
 Rows Workspace::allocate(int rows, int width) {
   if (width == 0) return {};
   const int stride = padded_stride(width);

@@ -18,6 +18,12 @@ class Workspace {
  public:
   Workspace(Backend& backend, const ModelShape& shape, int max_rows);
 
+  // The memory that a workspace uses without taps, if no source is longer than `context`.
+  static std::size_t bytes(const ModelShape& shape, int max_rows, int context);
+
+  // The size of one token's row in the encoder's residual; 0 without an encoder.
+  static std::size_t encoder_bytes_per_token(const ModelShape& shape);
+
   int max_rows() const { return max_rows_; }
 
   Rows residual(int rows) const { return residual_.top(rows); }
@@ -25,7 +31,8 @@ class Workspace {
   Rows branch(int rows) const { return branch_.top(rows); }
   Rows logits(int rows) const { return logits_.top(rows); }
 
-  // The encoder's residual, with a row for each token of the model's context. Empty without an encoder.
+  // The residual of a source that is encoded in one part, with a row for each token of the model's context. Empty
+  // without an encoder.
   Rows encoder_residual() const { return encoder_residual_; }
 
   // A view of a scratch buffer. `width` must be within WorkspaceSizes::scratch[buffer]. The contents last until another

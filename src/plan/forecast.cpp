@@ -53,6 +53,8 @@ int set_memory(const Description& target, const Description* draft, const Foreca
                const Options& options, Performance& performance) {
   const std::int64_t longest = sim::longest_request(inputs.texts);
   EngineOptions engine{.context = options.engine.context};
+  engine.threads = options.engine.threads;
+  engine.device = options.engine.device;
   engine.cache_tokens = static_cast<int>(
       std::clamp<std::int64_t>(options.goal.concurrency * longest, std::max(kMinCacheTokens, engine.context), 1 << 29));
   // One more page makes sure that an engine whose --memory is this figure starts.

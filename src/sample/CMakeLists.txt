@@ -1,1 +1,1 @@
-brinco_library(sample SOURCES logprobs.cpp sampler.cpp PUBLIC brinco_base)
+brinco_library(sample SOURCES choice_constraint.cpp logprobs.cpp sampler.cpp PUBLIC brinco_base)

@@ -16,6 +16,9 @@ namespace {
 // temperature, is further than this below the best can never win.
 constexpr float kNoiseSpan = 41;
 
+// A lower bias counts as a ban, since the largest repetition penalty would take the logit to -infinity.
+constexpr float kBanningBias = -1e32F;
+
 constexpr auto kRanksBefore = [](const Candidate& a, const Candidate& b) { return ranks_before(a, b); };
 
 double gumbel(std::uint64_t bits) { return -log_f64(-log_f64(to_uniform(bits))); }
@@ -65,12 +68,15 @@ void SamplerSettings::validate(int vocab) const {
                    repetition_penalty);
   require_in_range(std::abs(presence_penalty) <= 1e6F, "presence_penalty", "from -1e6 to 1e6", presence_penalty);
   require_in_range(std::abs(frequency_penalty) <= 1e6F, "frequency_penalty", "from -1e6 to 1e6", frequency_penalty);
+  int banned = 0;
   for (const auto& [token, bias] : logit_bias) {
     if (token < 0 || token >= vocab) {
       throw InvalidArgument("logit_bias", cat("token ", token, " is outside the vocabulary of ", vocab));
     }
     require_in_range(bias <= 1e6F, "logit_bias", "at most 1e6", bias);
+    banned += bias < kBanningBias ? 1 : 0;
   }
+  if (banned == vocab) throw InvalidArgument("logit_bias", "it bans every token");
 }
 
 Sampler::Sampler(SamplerSettings settings, std::span<const Token> prompt, int vocab, Constraint* constraint)

@@ -84,8 +84,8 @@ class StandIn::FakeBackend final : public Backend, public Model {
     return {.count = outputs};
   }
 
-  void encode(const ForwardPass& /*pass*/, const Source& source, Batch& /*slice*/) const override {
-    clock_.advance(model_.costs.encoding_seconds(source.size()));
+  void encode(const ForwardPass& /*pass*/, const EncoderPart& part, Batch& /*slice*/) const override {
+    clock_.advance(model_.costs.encoding_seconds(part.source.size()) * part.rows / part.source.size());
   }
 
   std::span<const float> read(Rows /*x*/, int row) override {

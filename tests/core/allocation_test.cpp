@@ -1,8 +1,10 @@
 // A decoding step allocates nothing. This is a program of its own, since it replaces operator new.
 #include <gtest/gtest.h>
+#include <unistd.h>
 
 #include <atomic>
 #include <cstdlib>
+#include <fstream>
 #include <new>
 
 #include "core/scenes.h"
@@ -14,8 +16,12 @@ namespace {
 
 std::atomic<long> allocations = 0;
 
+// The allocations with these numbers fail.
+long first_failure = 0;
+long last_failure = 0;
+
 void* counted(std::size_t bytes, std::size_t alignment) {
-  ++allocations;
+  if (const long number = ++allocations; number >= first_failure && number <= last_failure) throw std::bad_alloc();
   void* memory = std::aligned_alloc(alignment, (bytes / alignment + 1) * alignment);
   if (memory == nullptr) throw std::bad_alloc();
   return memory;
@@ -135,6 +141,84 @@ TEST(Allocation, UnderASchema) {
   for (int step = 0; step < 50; ++step) rig.core().step();
   EXPECT_EQ(allocations - before, 0);
   EXPECT_FALSE(tally.ended);
+}
+
+double resident_bytes() {
+  double total_pages = 0;
+  double resident_pages = 0;
+  std::ifstream("/proc/self/statm") >> total_pages >> resident_pages;
+  return resident_pages * static_cast<double>(::sysconf(_SC_PAGESIZE));
+}
+
+TEST(Allocation, AttentionTouchesTheScratchThatTheBackendReports) {
+  constexpr int kContext = 102'400;
+  constexpr int kRows = 128;
+  constexpr int kHeadDim = 32;
+  const auto backend = make_cpu_backend(1);
+  const auto store = backend->allocate_kv({.layers = 1, .heads = 1, .head_dim = kHeadDim}, 8 * kContext / kPageTokens);
+  const auto buffer = backend->allocate(std::size_t{kRows} * kHeadDim);
+  const Rows rows{buffer.get(), kRows, kHeadDim, kHeadDim};
+  // Every position lies in one page, so that the cache adds no memory of its own.
+  const std::vector<int> pages(kContext / kPageTokens);
+  const std::vector<Token> tokens(kContext);
+  Batch batch;
+  batch.assign({tokens, pages}, kContext - kRows, kRows);
+  backend->store_kv(rows, rows, batch, 0, *store);
+
+  const double before = resident_bytes();
+  backend->attend(rows, batch, {}, *store, rows);
+  const auto reported = static_cast<double>(cpu_scratch_bytes({1, kRows, kHeadDim, kHeadDim, kContext}));
+  EXPECT_NEAR(resident_bytes() - before, reported, 0.1 * reported);
+}
+
+// Runs two jobs, with `failures` allocations in a row failing from the `first` on. Returns how many of the jobs failed,
+// or nothing if the run made fewer allocations than that.
+std::optional<int> run_short_of_memory(const TinyModel& model, long first, long failures) {
+  std::vector<Job> jobs = {make_job(random_tokens(40, 67, 1), 4), make_job(random_tokens(5, 67, 2), 4)};
+  jobs[0].logprobs = 2;
+  const Job later = jobs[0];
+  std::vector<Transcript> transcripts(2);
+  Rig rig(make_cpu_backend(1), model, {.context = 64, .pages = 12, .max_rows = 16});
+  rig.add_draft_model(model, 12);
+  rig.add_drafter(make_lookup_drafter());
+  EngineCore& core = rig.core();
+
+  first_failure = allocations + first;
+  last_failure = first_failure + failures - 1;
+  for (int i = 0; i < 2; ++i) {
+    try {
+      core.submit(std::move(jobs[i]), transcripts[i]);
+    } catch (const std::bad_alloc&) {
+      transcripts[i].on_error("out of memory");
+    }
+  }
+  while (!core.idle()) core.step();
+  const bool reached = allocations >= first_failure;
+  last_failure = 0;
+
+  int failed = 0;
+  for (const Transcript& transcript : transcripts) {
+    EXPECT_TRUE(transcript.ended);
+    failed += transcript.error.empty() ? 0 : 1;
+    EXPECT_EQ(transcript.error, transcript.result.tokens.size() == 4 ? "" : "out of memory");
+  }
+  EXPECT_EQ(core.status().used_pages, 0);
+  EXPECT_EQ(first_difference(run_plain(model, later, {.context = 64}), rig.run(later)), "");
+  return reached ? std::optional(failed) : std::nullopt;
+}
+
+TEST(Allocation, AFailureEndsOnlyTheJobsThatItConcerns) {
+  for (const char* family : {"llama", "t5"}) {
+    int runs_with_one_survivor = 0;
+    for (long first = 1; !HasFailure(); ++first) {
+      SCOPED_TRACE(std::string(family) + ", allocation " + std::to_string(first));
+      const std::optional<int> failed = run_short_of_memory({.family = family}, first, 1);
+      if (!failed) break;
+      runs_with_one_survivor += failed == 1 ? 1 : 0;
+      run_short_of_memory({.family = family}, first, 1'000'000);
+    }
+    EXPECT_GT(runs_with_one_survivor, 20);
+  }
 }
 
 }  // namespace

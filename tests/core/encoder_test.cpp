@@ -37,14 +37,107 @@ TEST(Encoder, AnInputIsReusedWholeOrNotAtAll) {
   EXPECT_NE(changed.logits[0], first.logits[0]);
 }
 
-TEST(Encoder, AStepReadsOneLongInputOrSeveralShortOnes) {
-  for (const auto& [tokens, started] : {std::pair{150, 1}, {10, 3}}) {
-    std::vector<Transcript> transcripts(3);
-    Rig rig(make_cpu_backend(1), kT5, {.context = kContext});
-    for (int i = 0; i < 3; ++i) rig.core().submit(input_of(tokens, i, 10), transcripts[i]);
+TEST(Encoder, AStepReadsSeveralShortInputs) {
+  std::vector<Transcript> transcripts(3);
+  Rig rig(make_cpu_backend(1), kT5, {.context = kContext});
+  for (int i = 0; i < 3; ++i) rig.core().submit(input_of(10, i, 10), transcripts[i]);
+  rig.step();
+  for (const Transcript& transcript : transcripts) EXPECT_EQ(transcript.chunks.size(), 1U);
+}
+
+constexpr int kLongInput = 1000;
+const RigOptions kLongContext{.context = 1100, .pages = 120, .row_cost = 0.1};
+
+TEST(Encoder, PartsOfAnySizeGiveTheBitsOfOnePart) {
+  const auto backend = make_cpu_backend(1);
+  const auto model = kT5.load(*backend);
+  const std::vector<Token> source = random_tokens(300, kT5.shape.vocab, 1);
+  const std::vector<Token> other_source = random_tokens(290, kT5.shape.vocab, 2);
+  const auto logits = [&](int part_rows) {
+    Runner runner(*backend, *model, {.pages = 32});
+    KvSequence sequence(300);
+    KvSequence other(300);
+    runner.kv().open(sequence, {}, source);
+    runner.kv().open(other, {}, other_source);
+    int parts = 0;
+    for (; runner.encode(sequence, part_rows) > 0; ++parts) runner.encode(other, part_rows);
+    EXPECT_EQ(parts, ceil_div(300, part_rows));
+    EXPECT_EQ(sequence.encoder_state(), nullptr);
+    runner.kv().reserve(sequence, 1);
+    runner.kv().add_trunk(sequence, std::span(source).first(1), 1, runner.batch());
+    runner.run();
+    const std::span<const float> row = runner.logits(0);
+    return std::vector<float>(row.begin(), row.end());
+  };
+  const std::vector<float> whole = logits(300);
+  for (const int rows : {1, 7, 128, 299}) EXPECT_EQ(logits(rows), whole) << rows;
+}
+
+TEST(Encoder, AnInputThatIsAloneGetsWholePasses) {
+  Transcript transcript;
+  Rig rig(make_cpu_backend(1), kT5, kLongContext);
+  rig.core().submit(input_of(kLongInput, 1, 1), transcript);
+  int steps = 0;
+  for (; !transcript.ended; ++steps) rig.step();
+  EXPECT_EQ(steps, ceil_div(kLongInput + 1, 128));
+  EXPECT_EQ(rig.core().status().passes, 1U);
+}
+
+TEST(Encoder, AShortRequestOvertakesLongInputsAndThenGetsATokenEveryStep) {
+  const std::vector<Job> jobs = {input_of(kLongInput, 1, 5), input_of(400, 2, 5), input_of(10, 3, 12)};
+  std::vector<Transcript> transcripts(3);
+  Rig rig(make_cpu_backend(1), kT5, kLongContext);
+  for (int i = 0; i < 2; ++i) rig.core().submit(jobs[i], transcripts[i]);
+  rig.step();
+  rig.core().submit(jobs[2], transcripts[2]);
+  for (std::size_t steps = 1; steps <= 12; ++steps) {
     rig.step();
-    for (int i = 0; i < 3; ++i) EXPECT_EQ(transcripts[i].chunks.size(), i < started ? 1U : 0U);
+    ASSERT_EQ(transcripts[2].chunks.size(), steps);
   }
+  EXPECT_EQ(rig.core().status().encoding, 2) << "beside a reply, a step encodes only a few rows";
+  while (!rig.core().idle()) rig.step();
+  for (int i = 0; i < 3; ++i) EXPECT_EQ(first_difference(run_plain(kT5, jobs[i], kLongContext), transcripts[i]), "");
+}
+
+TEST(Encoder, ACopyOfAnInputWaitsAndFindsItInTheCache) {
+  Rig rig(make_cpu_backend(1), kT5, kLongContext);
+  const Job job = input_of(300, 1, 3);
+  EXPECT_EQ(run_together(rig, {job, job})[1].result.stats.cached_tokens, 300);
+}
+
+TEST(Encoder, AnInputThatIsCancelledHalfEncodedLeavesNothingInTheCache) {
+  const Job job = input_of(300, 1, 3);
+  Transcript cancelled;
+  Rig rig(make_cpu_backend(1), kT5, kLongContext);
+  rig.core().submit(job, cancelled);
+  rig.step();
+  ASSERT_EQ(rig.core().status().encoding, 1);
+  rig.core().cancel(cancelled);
+  EXPECT_EQ(cancelled.result.finish_reason, FinishReason::kCancelled);
+  EXPECT_EQ(rig.core().status().used_pages, 0);
+  const Transcript again = rig.run(job);
+  EXPECT_EQ(again.result.stats.cached_tokens, 0);
+  EXPECT_EQ(first_difference(run_plain(kT5, job, kLongContext), again), "");
+}
+
+TEST(Encoder, AnInputThatIsPreemptedHalfEncodedStartsAgain) {
+  // The two fill all ten pages, so the first takes the second's when its reply outgrows one.
+  const RigOptions options{.context = kContext, .pages = 10, .row_cost = 1};
+  const Job job = input_of(220, 2, 3);
+  Transcript replying;
+  Transcript preempted;
+  Rig rig(make_cpu_backend(1), kT5, options);
+  rig.core().submit(input_of(10, 1, 40), replying);
+  while (replying.chunks.size() < 28) rig.step();
+  rig.core().submit(job, preempted);
+  rig.step();
+  ASSERT_EQ(rig.core().status().encoding, 1);
+  while (rig.core().status().encoding == 1) rig.step();
+  ASSERT_EQ(rig.core().status().waiting, 1);
+  ASSERT_TRUE(preempted.chunks.empty());
+  while (!rig.core().idle()) rig.step();
+  EXPECT_EQ(preempted.result.stats.preemptions, 1);
+  EXPECT_EQ(first_difference(run_plain(kT5, job, options), preempted), "");
 }
 
 TEST(Encoder, TheFirstTokenDoesNotWaitForTheDraft) {

@@ -126,12 +126,33 @@ void play(Rig& rig, std::deque<Arrival>& arrivals, Coverage& coverage) {
     if (step == 100000) fail("the engine makes no progress");
     for (Arrival& arrival : arrivals) {
       if (arrival.step == step) rig.core().submit(arrival.job, arrival.actual);
-      if (arrival.cancel_step == step) rig.core().cancel(arrival.actual);
+      if (arrival.cancel_step != step) continue;
+      const int encoding = rig.core().status().encoding;
+      rig.core().cancel(arrival.actual);
+      if (rig.core().status().encoding < encoding) ++coverage["cancellations in mid-encoding"];
     }
+    const std::uint64_t passes = rig.core().status().passes;
     rig.step();
+    const CoreStatus status = rig.core().status();
+    coverage["passes between the parts of an encoding"] += status.encoding > 0 && status.passes > passes ? 1 : 0;
     coverage["steps with no free page"] += rig.target().kv().pool().available() == 0 ? 1 : 0;
   }
   if (rig.target().kv().pool().held() != 0) fail("pages are still held at the end");
+}
+
+// Plays the jobs again, close together and with short passes, so that inputs are encoded in many parts between other
+// jobs' passes, and are cancelled and preempted meanwhile.
+void replay_in_small_parts(Rig& rig, std::deque<Arrival> arrivals, Random& random, Coverage& coverage) {
+  for (Arrival& arrival : arrivals) {
+    arrival.actual = {};
+    arrival.step = random.between(0, 12);
+    arrival.cancel_step = random.chance(0.3) ? arrival.step + random.between(1, 6) : -1;
+  }
+  play(rig, arrivals, coverage);
+  for (const Arrival& arrival : arrivals) {
+    const std::string difference = first_difference(arrival.expected, arrival.actual);
+    if (!difference.empty()) fail("job ", arrival.job.sampling.seed, ", encoded in small parts: ", difference);
+  }
 }
 
 void run_case(std::uint64_t seed, std::string& description, Coverage& coverage, std::uint64_t& digest) {
@@ -152,6 +173,12 @@ void run_case(std::uint64_t seed, std::string& description, Coverage& coverage, 
   Rig rig(make_subject(device, threads), model, options);
   const bool bridged = add_drafters(rig, model, arrivals, options.context, random);
   play(rig, arrivals, coverage);
+  if (has_encoder) {
+    options.max_rows = 7;
+    options.chunk = 3;
+    Rig short_passes(make_subject(device, threads), model, options);
+    replay_in_small_parts(short_passes, arrivals, random, coverage);
+  }
 
   ++coverage["cases on " + device];
   const bool keeps_type = model.format.value_or(model.stored) == model.stored;

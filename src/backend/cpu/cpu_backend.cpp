@@ -56,6 +56,12 @@ void copy_slots(const cpu::KvHead& head, std::span<const SlotCopy> copies) {
   }
 }
 
+// One thread's scratch for attention: the queries, their sums, and a score for each position.
+std::size_t attention_scratch_bytes(int head_dim, std::size_t pages) {
+  const std::size_t padded_dim = ceil_div(head_dim, kBlock) * kBlock;
+  return cpu::kMaxQueries * (2 * padded_dim + pages * kPageTokens) * sizeof(float);
+}
+
 void grow(Memory& memory, std::size_t bytes, Memory::Pages pages) {
   if (memory.size() < bytes) memory = Memory(bytes, pages);
 }
@@ -76,8 +82,9 @@ class CpuBackend final : public HostBackend {
     // The extra tile keeps one head's tiles from all falling into the same cache sets.
     store->page_bytes = shape.bytes_per_token() * kPageTokens + store->tile_bytes;
     store->memory = Memory(store->page_bytes * pages, Memory::Pages::kHuge);
-    const std::size_t floats = cpu::kMaxQueries * (2 * padded_dim + static_cast<std::size_t>(pages) * kPageTokens);
-    for (Scratch& scratch : scratch_) grow(scratch.attention, floats * sizeof(float), Memory::Pages::kSmall);
+    // These are only addresses: a thread touches no more than its longest sequence needs.
+    const std::size_t bytes = attention_scratch_bytes(shape.head_dim, pages);
+    for (Scratch& scratch : scratch_) grow(scratch.attention, bytes, Memory::Pages::kSmall);
     return store;
   }
 
@@ -262,6 +269,15 @@ class CpuBackend final : public HostBackend {
 };
 
 }  // namespace
+
+std::size_t cpu_scratch_bytes(const CpuWorkload& workload) {
+  const std::size_t rows = workload.rows;
+  const std::size_t attention =
+      attention_scratch_bytes(workload.head_dim, ceil_div(workload.context + workload.rows, kPageTokens));
+  const std::size_t totals_and_stored = sizeof(float) * kPanel * (rows + workload.inputs);
+  const std::size_t prepared = cpu::kMaxPreparedBytes * rows * ceil_div(workload.inputs, kBlock);
+  return workload.threads * (attention + totals_and_stored) + prepared;
+}
 
 std::vector<std::string> supported_instruction_sets() {
   std::vector<std::string> names;

@@ -1,0 +1,22 @@
+// A constraint under which the reply is exactly one of a list of texts.
+#pragma once
+
+#include <string>
+#include <vector>
+
+#include "base/vocabulary.h"
+#include "sample/constraint.h"
+
+namespace brinco {
+
+struct ChoiceRules {
+  std::vector<std::string> choices;
+  std::string after{};       // if set, any text comes first, up to this marker and a little white space after it
+  std::vector<Token> eos{};  // allowed only where a choice is whole
+};
+
+// `width` is the model's number of logits. The vocabulary must outlive the constraints. Throws InvalidArgument if there
+// are no choices, if one is empty, or if they are past the limits.
+ConstraintMaker constrain_to_choices(ChoiceRules rules, const Vocabulary& vocabulary, int width);
+
+}  // namespace brinco
