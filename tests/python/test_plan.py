@@ -203,15 +203,21 @@ def test_a_chat_template_applies_and_reaches_the_command(brinco, tiny, tmp_path)
 
 
 def test_replay_of_short_replies_and_other_drafters(brinco, tiny, prompts, tmp_path):
-    def replay(*flags):
-        return brinco.lines("bench", "--replay", "-m", tiny, "--prompts", prompts, "-t", 1, *flags)[0]
+    def replay(*flags, stdin=None):
+        flags = ["-m", tiny, "-n", 24, "-t", 1, "--prompts", "-", *flags]
+        return brinco.lines("bench", "--replay", *flags, stdin=stdin or prompts.read_text())[0]
 
-    # Without guesses every policy is plain decoding: a reply of one token has none, nor has `schema` without a schema.
-    for flags in [["-n", 1], ["-n", 12, "--ignore-eos", "--drafters", "schema"]]:
-        result = replay("-d", "self", *flags)
-        assert [result["speedup"], result["over_best_chain"], *result["chains"].values()] == pytest.approx([1] * 10)
+    def speedups(result):
+        return [result["speedup"], result["over_best_chain"], *result["chains"].values()]
+
+    (first,) = brinco.generate_all(tiny, PROMPTS[:1], "-n", 1)
+    one_token = json.dumps({"prompt": PROMPTS[0], "category": "short", "stop_token_ids": first["tokens"]}) + "\n"
+    assert speedups(replay("-d", "self", stdin=one_token)) == [1] * 10
+    assert speedups(replay("-d", "self", stdin=one_token + prompts.read_text())["categories"]["short"]) == [1] * 10
+    # No request has a schema, so that drafter guesses nothing.
+    assert speedups(replay("-d", "self", "--drafters", "schema")) == pytest.approx([1] * 10)
     bridged = tm.save(tmp_path / "bridged", text=tm.TEXT[::-1])
-    chains = replay("-d", bridged, "-n", 24, "--ignore-eos")["chains"]
+    chains = replay("-d", bridged, "--ignore-eos")["chains"]
     assert 0 < chains["12"] < chains["1"]  # on the fake clock, since nearly all its guesses are wrong
 
 
