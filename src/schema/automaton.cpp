@@ -3,24 +3,40 @@
 #include <algorithm>
 #include <bit>
 #include <map>
+#include <utility>
 
 namespace brinco::schema {
 namespace {
 
 constexpr std::size_t kStateSteps = 8;  // what one state costs in the compile budget
 
-std::vector<int> distances_to_acceptance(const Automaton& automaton) {
-  std::vector<std::vector<int>> sources(automaton.size());
+// The pairs of states that an edge connects, as (to, from), sorted. Many ranges of characters often connect one pair.
+using Links = std::vector<std::pair<int, int>>;
+
+Links links_of(const Automaton& automaton) {
+  Links links;
+  std::vector<int> last_source(automaton.size(), Automaton::kNone);
+  for (int state = 0; state < automaton.size(); ++state) {
+    for (const Automaton::Edge& edge : automaton.edges(state)) {
+      if (std::exchange(last_source[edge.to], state) != state) links.emplace_back(edge.to, state);
+    }
+  }
+  std::sort(links.begin(), links.end());
+  return links;
+}
+
+std::vector<int> distances_to_acceptance(const Automaton& automaton, const Links& links) {
   std::vector<int> distances(automaton.size(), LengthLimits::kUnlimited);
   std::vector<int> queue;
   for (int state = 0; state < automaton.size(); ++state) {
-    for (const Automaton::Edge& edge : automaton.edges(state)) sources[edge.to].push_back(state);
     if (!automaton.accepts(state)) continue;
     distances[state] = 0;
     queue.push_back(state);
   }
   for (std::size_t i = 0; i < queue.size(); ++i) {
-    for (const int source : sources[queue[i]]) {
+    for (auto link = std::ranges::lower_bound(links, std::pair(queue[i], 0));
+         link != links.end() && link->first == queue[i]; ++link) {
+      const int source = link->second;
       if (distances[source] < LengthLimits::kUnlimited) continue;
       distances[source] = distances[queue[i]] + 1;
       queue.push_back(source);
@@ -57,7 +73,7 @@ Automaton Automaton::one_of(std::vector<std::string> texts, Budget& budget) {
   texts.erase(std::unique(texts.begin(), texts.end()), texts.end());
   std::vector<std::u32string> words;
   for (const std::string& text : texts) {
-    budget.spend(kStateSteps * (text.size() + 1));
+    budget.spend(2 * kStateSteps + 2 * text.size());
     words.push_back(characters_of(text));
   }
   // Builds a trie. Each state stands for a run of sorted words that share their first `length` characters.
@@ -125,7 +141,7 @@ bool Automaton::matches(std::string_view text) const {
 }
 
 Automaton Automaton::complement(Budget& budget) const {
-  budget.spend(kStateSteps * (size() + edge_count()));
+  budget.spend(2 * (size() + edge_count()));
   const int sink = size();
   Automaton result;
   for (int state = 0; state < size(); ++state) {
@@ -153,7 +169,7 @@ Automaton Automaton::intersect(const Automaton& other, Budget& budget) const {
     result.add_state(accepts(mine) && other.accepts(theirs));
     for (const Edge& a : edges(mine)) {
       for (const Edge& b : other.edges(theirs, a.first, a.last)) {
-        budget.spend(2 * kStateSteps);
+        budget.spend(kStateSteps);
         const auto [entry, added] = state_ids.try_emplace({a.to, b.to}, static_cast<int>(pairs.size()));
         if (added) pairs.push_back(entry->first);
         result.add_edge(std::max(a.first, b.first), std::min(a.last, b.last), entry->second);
@@ -165,15 +181,14 @@ Automaton Automaton::intersect(const Automaton& other, Budget& budget) const {
 
 LengthLimits::LengthLimits(const Automaton& automaton, int min, int max, Budget& budget)
     : min_(min), max_(max), states_(automaton.size()) {
-  budget.spend((min + kStateSteps) * (states_ + automaton.edge_count()));
-  shortest_continuation_ = distances_to_acceptance(automaton);
+  const Links links = links_of(automaton);
+  budget.spend(automaton.edge_count() / 4 + kStateSteps * links.size() + min * (states_ + links.size()) / 2);
+  shortest_continuation_ = distances_to_acceptance(automaton, links);
   shortest_continuation_.resize(static_cast<std::size_t>(min + 1) * states_, kUnlimited);
   for (std::size_t row = states_; row < shortest_continuation_.size(); row += states_) {
-    for (int state = 0; state < states_; ++state) {
-      for (const Automaton::Edge& edge : automaton.edges(state)) {
-        shortest_continuation_[row + state] =
-            std::min(shortest_continuation_[row + state], shortest_continuation_[row - states_ + edge.to] + 1);
-      }
+    for (const auto& [to, from] : links) {
+      shortest_continuation_[row + from] =
+          std::min(shortest_continuation_[row + from], shortest_continuation_[row - states_ + to] + 1);
     }
   }
 }

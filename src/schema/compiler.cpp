@@ -1,32 +1,22 @@
-// Compiles rules (rules.h) into a grammar (grammar.h). Each Choice is built from a list of rules that must all hold,
-// which is how allOf is merged. Equal lists share one Choice, so recursive schemas terminate.
+// Each Choice is built from a list of rules that must all hold, which is how allOf is merged. Equal lists share one
+// Choice, so recursive schemas terminate.
+#include "schema/compiler.h"
+
 #include <algorithm>
 #include <set>
 #include <tuple>
 
+#include "schema/conjunctions.h"
 #include "schema/exclusion.h"
-#include "schema/grammar.h"
+#include "schema/feasibility.h"
 #include "schema/regex.h"
 
 namespace brinco::schema {
 namespace {
 
-using Rules = std::vector<const Rule*>;
 using StringSet = std::shared_ptr<const Automaton>;
 
-constexpr int kMaxReferences = 128;       // consecutive references with no array or object between them
-constexpr std::size_t kShapeSteps = 200;  // what one shape costs in the compile budget
-
-// One term of a list of rules in disjunctive normal form: the rules that must hold once a branch of each anyOf and
-// oneOf has been picked.
-struct Conjunction {
-  Rules rules;
-  std::vector<std::pair<const Rule::Branches*, const Rule*>> exclusive;  // each oneOf, and the branch taken
-
-  bool operator<(const Conjunction& other) const {
-    return std::tie(rules, exclusive) < std::tie(other.rules, other.exclusive);
-  }
-};
+constexpr std::size_t kShapeSteps = 80;  // what one shape costs in the compile budget
 
 CountRange intersect_counts(const Rules& rules, CountRange Rule::*field) {
   CountRange all;
@@ -34,25 +24,31 @@ CountRange intersect_counts(const Rules& rules, CountRange Rule::*field) {
   return all;
 }
 
-unsigned common_kinds(const Rules& rules) {
-  unsigned kinds = kAllKinds;
-  for (const Rule* rule : rules) kinds &= rule->kinds;
-  return kinds;
-}
-
 class Compiler {
  public:
+  Compiler(bool has_conditions, Budget& budget, Notes& notes)
+      : budget_(budget), conjunctions_(budget, notes), uses_negation_(has_conditions) {}
+
   Grammar compile(const Rules& roots) {
-    for (const Rule* root : roots) grammar_.roots.push_back({choice_for({root})});
-    for (std::size_t choice = 0; choice < choice_rules_.size(); ++choice) fill_choice(static_cast<int>(choice));
-    enforce_one_of(exclusions_, grammar_, budget_);
+    // Negation multiplies alternatives, so a oneOf uses it only for the branches that turn out to overlap.
+    for (std::vector<Overlap> overlaps = build(roots); !overlaps.empty(); overlaps = build(roots)) {
+      for (const Overlap& overlap : overlaps) conjunctions_.separate_by_negation(overlap);
+      uses_negation_ = true;
+    }
     budget_.enter("#");
-    for (Shape& shape : grammar_.shapes) count_required_members(shape);
-    measure_depths();
+    measure_depths(grammar_, budget_);
+    for (const auto& [shape, path] : unique_arrays_) {
+      budget_.enter(path);
+      const Shape& array = grammar_.shapes[shape];
+      if (array.depth == kImpossibleDepth || has_enough_distinct_items(array, grammar_, budget_)) continue;
+      refuse(path, "uniqueItems cannot be enforced, since the items may have fewer distinct values than minItems");
+    }
+    grammar_.has_unique_items = !unique_arrays_.empty();
     for (const Grammar::Root& root : grammar_.roots) {
       if (grammar_.choices[root.choice].depth < kImpossibleDepth) continue;
-      refuse(path_of(choice_rules_[innermost_unsatisfiable_choice(root.choice)]),
-             "no value meets this schema within the limits on digits and nesting");
+      refuse(path_of(choice_rules_[innermost_unsatisfiable_choice(grammar_, root.choice)].first),
+             "no value meets this schema within the limits on digits and nesting",
+             uses_negation_ ? ", and on negation" : "");
     }
     return std::move(grammar_);
   }
@@ -60,57 +56,46 @@ class Compiler {
  private:
   static std::string path_of(const Rules& rules) { return rules.empty() ? "#" : rules[0]->path; }
 
-  int choice_for(Rules rules) {
+  // Builds the grammar from the start. It is usable only if no overlapping branches are returned.
+  std::vector<Overlap> build(const Rules& roots) {
+    grammar_ = {};
+    choice_rules_.clear();
+    exclusions_.clear();
+    unique_arrays_.clear();
+    choices_.clear();
+    by_conjunction_.clear();
+    strings_.clear();
+    coverage_ = Coverage::kOnlyValid;
+    for (const Rule* root : roots) grammar_.roots.push_back({choice_for({root})});
+    for (std::size_t choice = 0; choice < choice_rules_.size(); ++choice) fill_choice(static_cast<int>(choice));
+    return enforce_one_of(exclusions_, grammar_, budget_);
+  }
+
+  int choice_for(Rules rules) { return choice_for(std::move(rules), coverage_); }
+
+  int choice_for(Rules rules, Coverage coverage) {
     budget_.spend(kShapeSteps / 4 + 4 * rules.size());
     std::set<const Rule*> seen{nullptr};
     std::erase_if(rules, [&](const Rule* rule) { return !seen.insert(rule).second; });
-    const auto [entry, added] = choices_.try_emplace(rules, static_cast<int>(choice_rules_.size()));
+    const auto [entry, added] =
+        choices_.try_emplace({std::move(rules), coverage}, static_cast<int>(choice_rules_.size()));
     if (added) {
-      choice_rules_.push_back(std::move(rules));
+      choice_rules_.push_back(entry->first);
       grammar_.choices.emplace_back();
     }
     return entry->second;
   }
 
-  // Adds `rule` to each conjunction. A conjunction splits into one for each branch of an anyOf or oneOf, and is dropped
-  // if no type satisfies it.
-  std::vector<Conjunction> conjoin(std::vector<Conjunction> conjunctions, const Rule& rule, int depth) {
-    if (depth > kMaxReferences) refuse(rule.path, "references run in a circle, or over ", kMaxReferences, " in a row");
-    budget_.spend(8);
-    for (Conjunction& conjunction : conjunctions) {
-      budget_.spend(8 + conjunction.rules.size() + conjunction.exclusive.size());
-      const bool constrains_value = rule.kinds != kAllKinds || rule.mentioned != 0 || rule.numbers.step != 1;
-      if (constrains_value && std::ranges::count(conjunction.rules, &rule) == 0) conjunction.rules.push_back(&rule);
-    }
-    std::erase_if(conjunctions, [](const Conjunction& conjunction) { return common_kinds(conjunction.rules) == 0; });
-    for (const Rule* part : rule.all_of) conjunctions = conjoin(std::move(conjunctions), *part, depth + 1);
-    for (const Rule::Branches& branches : rule.any_of) {
-      std::vector<Conjunction> all;
-      for (const Rule* branch : branches.rules) {
-        for (Conjunction& conjunction : conjoin(conjunctions, *branch, depth + 1)) {
-          if (branches.exclusive) conjunction.exclusive.emplace_back(&branches, branch);
-          all.push_back(std::move(conjunction));
-        }
-        if (all.size() > kMaxShapes) refuse(rule.path, "it has more than ", kMaxShapes, " alternatives");
-      }
-      conjunctions = std::move(all);
-    }
-    return conjunctions;
-  }
-
-  std::vector<Conjunction> conjunctions_of(const Rules& rules) {
-    std::vector<Conjunction> conjunctions(1);
-    for (const Rule* rule : rules) conjunctions = conjoin(std::move(conjunctions), *rule, 0);
-    return conjunctions;
-  }
-
   void fill_choice(int number) {
-    const Rules rules = choice_rules_[number];
+    const Rules rules = choice_rules_[number].first;
+    coverage_ = choice_rules_[number].second;
     budget_.enter(path_of(rules));
     Choice choice;
-    for (const Conjunction& conjunction : conjunctions_of(rules)) {
-      if (!by_conjunction_.contains(conjunction)) by_conjunction_.emplace(conjunction, shapes_of(conjunction));
-      const Choice& part = by_conjunction_.at(conjunction);
+    for (const Conjunction& conjunction : conjunctions_.expand(rules, coverage_)) {
+      budget_.spend(kShapeSteps / 4);
+      const auto [entry, added] = by_conjunction_.try_emplace({conjunction, coverage_});
+      if (added) entry->second = shapes_of(conjunction);
+      const Choice& part = entry->second;
       choice.shapes.insert(choice.shapes.end(), part.shapes.begin(), part.shapes.end());
       choice.not_generated.insert(choice.not_generated.end(), part.not_generated.begin(), part.not_generated.end());
     }
@@ -128,8 +113,12 @@ class Compiler {
   Choice shapes_of(const Conjunction& conjunction) {
     const unsigned kinds = common_kinds(conjunction.rules);
     unsigned generated_kinds = 0;
-    for (const Rule* rule : conjunction.rules) generated_kinds |= rule->mentioned;
-    if (kinds != kAllKinds || generated_kinds == 0) generated_kinds = kinds;
+    bool declares_type = false;
+    for (const Rule* rule : conjunction.rules) {
+      generated_kinds |= rule->mentioned;
+      declares_type = declares_type || (rule->kinds != kAllKinds && !rule->derived);
+    }
+    if (declares_type || generated_kinds == 0) generated_kinds = kinds;
     Choice choice;
     for (int k = 0; k < kKinds; ++k) {
       const auto kind = static_cast<Kind>(k);
@@ -137,11 +126,16 @@ class Compiler {
       const int shape =
           kind == Kind::kString ? string_for(conjunction.rules) : add_shape(make_shape(kind, conjunction.rules));
       ((generated_kinds & bit(kind)) != 0 ? choice.shapes : choice.not_generated).push_back(shape);
+      if (grammar_.shapes[shape].unique_items) unique_arrays_.emplace_back(shape, path_of(conjunction.rules));
     }
     for (const auto& [branches, taken] : conjunction.exclusive) {
-      Exclusion exclusion{choice.shapes, {}, taken->path};
+      Exclusion exclusion{choice.shapes, taken, {}};
+      // Without negation both kinds of coverage are the same, and sharing the choices saves work.
+      const Coverage coverage = uses_negation_ ? Coverage::kAllValid : Coverage::kOnlyValid;
       for (const Rule* other : branches->rules) {
-        if (other != taken) exclusion.other_branches.push_back(choice_for({other}));
+        budget_.spend(1);
+        if (other == taken || conjunctions_.is_separated({taken, other})) continue;
+        exclusion.other_branches.emplace_back(other, choice_for({other}, coverage));
       }
       exclusions_.push_back(std::move(exclusion));
     }
@@ -166,12 +160,13 @@ class Compiler {
   StringSet text_for(const Rule::Pattern& pattern) {
     budget_.spend(pattern.text.size() / 8);
     StringSet& text = patterns_[pattern.text];
+    if (!text && pattern.is_format) text = compile_format(pattern.text);
     if (!text) text = std::make_shared<Automaton>(compile_regex(pattern.text, pattern.path, budget_));
     return text;
   }
 
   StringSet text_for(const std::vector<std::string>& texts) {
-    for (const std::string& one : texts) budget_.spend(1 + one.size());
+    for (const std::string& one : texts) budget_.spend(2 + one.size() / 8);
     StringSet& text = lists_of_texts_[texts];
     if (!text) text = std::make_shared<Automaton>(Automaton::one_of(texts, budget_));
     return text;
@@ -185,7 +180,9 @@ class Compiler {
   }
 
   StringSet subtract(const StringSet& a, const StringSet& b) {
-    return intersect(a, std::make_shared<Automaton>(b->complement(budget_)));
+    StringSet& complement = complements_[b];
+    if (!complement) complement = std::make_shared<Automaton>(b->complement(budget_));
+    return intersect(a, complement);
   }
 
   // Equal sets of strings share a shape, so the matcher tracks a key that several alternatives have only once.
@@ -209,6 +206,8 @@ class Compiler {
     for (const Rule* rule : rules) {
       if (rule->texts) text = intersect(text, text_for(*rule->texts));
       for (const Rule::Pattern& pattern : rule->patterns) text = intersect(text, text_for(pattern));
+      if (!rule->excluded_texts.empty()) text = subtract(text, text_for(rule->excluded_texts));
+      for (const Rule::Pattern& pattern : rule->excluded_patterns) text = subtract(text, text_for(pattern));
       from_fixed_list = from_fixed_list || rule->texts.has_value();
     }
     return string_for(text, intersect_counts(rules, &Rule::length), from_fixed_list);
@@ -217,6 +216,7 @@ class Compiler {
   Shape make_array(const Rules& rules) {
     Shape array{.kind = Kind::kArray, .count = intersect_counts(rules, &Rule::items)};
     std::size_t longest = 0;
+    array.unique_items = coverage_ == Coverage::kOnlyValid && std::ranges::any_of(rules, &Rule::unique_items);
     for (const Rule* rule : rules) longest = std::max(longest, rule->prefix.size());
     for (std::size_t i = 0; i <= longest; ++i) {
       Rules item;
@@ -248,7 +248,7 @@ class Compiler {
     for (const Rule* rule : rules) {
       if (rule->property_names != nullptr) names.push_back(rule->property_names);
     }
-    std::vector<Conjunction> conjunctions = conjunctions_of(names);
+    std::vector<Conjunction> conjunctions = conjunctions_.expand(names, coverage_);
     std::erase_if(conjunctions, [](const Conjunction& conjunction) {
       return (common_kinds(conjunction.rules) & bit(Kind::kString)) == 0;
     });
@@ -275,8 +275,10 @@ class Compiler {
     for (const Rule* rule : rules) {
       names.insert(names.end(), rule->required.begin(), rule->required.end());
       required.insert(rule->required.begin(), rule->required.end());
+      if (!rule->derived) continue;
+      for (const auto& [name, value] : rule->properties) names.push_back(name);
     }
-    for (const std::string& name : names) budget_.spend(kShapeSteps / 4 + name.size());
+    for (const std::string& name : names) budget_.spend(kShapeSteps / 2 + rules.size() + name.size() / 4);
     std::set<std::string> seen;
     std::erase_if(names, [&](const std::string& name) { return !seen.insert(name).second; });
     if (names.size() - required.size() >= kMaxShapes) {
@@ -331,130 +333,31 @@ class Compiler {
     }
   }
 
-  void count_required_members(Shape& shape) const {
-    int left = 0;
-    for (auto member = shape.members.rbegin(); member != shape.members.rend(); ++member) {
-      member->required_left = left += member->required ? 1 : 0;
-      member->generated = member->generated && grammar_.shapes[member->key].depth == 0;
-    }
-  }
-
-  int min_content_depth(const Shape& shape) const {
-    if (shape.count.min > shape.count.max) return kImpossibleDepth;
-    int depth = 0;
-    if (shape.kind == Kind::kArray) {
-      for (int i = 0; i < std::min<int>(shape.count.min, std::ssize(shape.prefix) + 1); ++i) {
-        depth = std::max(depth, grammar_.choices[shape.item(i)].depth);
-      }
-      return depth;
-    }
-    int shallowest = kImpossibleDepth;
-    for (const Member& member : shape.members) {
-      if (member.required_left > shape.count.max) return kImpossibleDepth;
-      if (member.required) depth = std::max(depth, grammar_.choices[member.value].depth);
-      if (member.generated) shallowest = std::min(shallowest, grammar_.choices[member.value].depth);
-    }
-    return shape.count.min > 0 ? std::max(depth, shallowest) : depth;
-  }
-
-  // Finds the minimum nesting depth of every shape and choice. Depths only decrease, and each iteration fixes one more
-  // level, so the loop ends.
-  void measure_depths() {
-    for (bool changed = true; changed;) {
-      changed = false;
-      for (Shape& shape : grammar_.shapes) {
-        budget_.spend(1 + shape.members.size() + shape.prefix.size());
-        if (shape.kind >= Kind::kArray) shape.depth = std::min(kImpossibleDepth, min_content_depth(shape) + 1);
-      }
-      for (Choice& choice : grammar_.choices) {
-        budget_.spend(1 + choice.shapes.size());
-        for (const int shape : choice.shapes) {
-          changed = changed || grammar_.shapes[shape].depth < choice.depth;
-          choice.depth = std::min(choice.depth, grammar_.shapes[shape].depth);
-        }
-      }
-    }
-  }
-
-  // For the error message of an unsatisfiable schema: the innermost choice that makes it so.
-  int innermost_unsatisfiable_choice(int choice) const {
-    for (int depth = 0; depth < kMaxDepth && grammar_.choices[choice].shapes.size() == 1; ++depth) {
-      const std::vector<Member>& members = grammar_.shapes[grammar_.choices[choice].shapes[0]].members;
-      const auto found = std::find_if(members.begin(), members.end(), [&](const Member& member) {
-        return member.required && grammar_.choices[member.value].depth == kImpossibleDepth;
-      });
-      if (found == members.end()) break;
-      choice = found->value;
-    }
-    return choice;
-  }
-
-  Budget budget_;
+  Budget& budget_;
+  ConjunctionBuilder conjunctions_;
+  bool uses_negation_;
+  Coverage coverage_ = Coverage::kOnlyValid;  // of the choice that is being filled in
   Grammar grammar_;
-  std::vector<Rules> choice_rules_;  // the rules that each choice was made from
+  std::vector<std::pair<Rules, Coverage>> choice_rules_;  // what each choice was made from
   std::vector<Exclusion> exclusions_;
+  std::vector<std::pair<int, std::string>> unique_arrays_;  // each one's shape and path
   const Rule nothing_{.path = "#", .kinds = 0};
   const StringSet any_text_ = std::make_shared<Automaton>(Automaton::any_text());
 
   // Caches of the results, keyed by their inputs.
-  std::map<Rules, int> choices_;
-  std::map<Conjunction, Choice> by_conjunction_;
+  std::map<std::pair<Rules, Coverage>, int> choices_;
+  std::map<std::pair<Conjunction, Coverage>, Choice> by_conjunction_;
   std::map<std::string, StringSet> patterns_;
   std::map<std::vector<std::string>, StringSet> lists_of_texts_;
   std::map<std::pair<StringSet, StringSet>, StringSet> intersections_;
+  std::map<StringSet, StringSet> complements_;
   std::map<std::tuple<StringSet, int, int>, int> strings_;
 };
 
-void check_limits(const ReplyRules& reply) {
-  constexpr std::size_t kMaxTriggerBytes = 64 << 10;
-  if (reply.after.size() > kMaxMarkerBytes) {
-    throw InvalidArgument("json_after", cat("it has over ", kMaxMarkerBytes, " bytes"));
-  }
-  if (reply.triggers.size() > kMaxTriggers) refuse("#", "there are over ", kMaxTriggers, " triggers");
-  if (reply.triggers.empty() && (reply.required || (reply.schema.empty() && !reply.free_text))) {
-    refuse("#", "a trigger must come, but there is none");
-  }
-  std::size_t schema_bytes = reply.schema.size();
-  std::size_t trigger_bytes = 0;
-  for (const Trigger& trigger : reply.triggers) {
-    if (trigger.open.empty()) refuse("#", "a trigger is empty");
-    schema_bytes += trigger.schema.size();
-    trigger_bytes += trigger.open.size() + trigger.close.size();
-  }
-  if (trigger_bytes > kMaxTriggerBytes) refuse("#", "the triggers have over ", kMaxTriggerBytes, " bytes");
-  if (schema_bytes > kMaxSchemaBytes)
-    throw InvalidArgument("json_schema", cat("it has over ", kMaxSchemaBytes, " bytes"));
-}
-
 }  // namespace
 
-Grammar compile(const ReplyRules& reply) {
-  check_limits(reply);
-  const bool has_untriggered_value = !reply.schema.empty() && !reply.required;
-  std::deque<std::deque<Rule>> documents;
-  std::vector<std::string> openings;
-  for (const Trigger& trigger : reply.triggers) {
-    documents.push_back(read_rules(trigger.schema, trigger.name));
-    openings.push_back(trigger.open);
-  }
-  if (has_untriggered_value) documents.push_back(read_rules(reply.schema, ""));
-  Rules roots;
-  for (const std::deque<Rule>& document : documents) roots.push_back(&document.front());
-
-  Grammar grammar = Compiler().compile(roots);
-  for (std::size_t i = 0; i < reply.triggers.size(); ++i) grammar.roots[i].close = reply.triggers[i].close;
-  if (has_untriggered_value) grammar.untriggered_root = static_cast<int>(reply.triggers.size());
-  grammar.after = MarkerTrie({reply.after});
-  grammar.triggers = MarkerTrie(openings);
-  grammar.free_text = reply.free_text && reply.schema.empty();
-  grammar.required = reply.required;
-  grammar.single = reply.single;
-  return grammar;
-}
-
-Grammar compile(std::string_view schema) {
-  if (schema.empty()) refuse("#", "it is empty");
-  return compile(ReplyRules{.schema = std::string(schema)});
+Grammar compile_rules(const Rules& roots, bool has_conditions, Budget& budget, Notes& notes) {
+  return Compiler(has_conditions, budget, notes).compile(roots);
 }
 
 }  // namespace brinco::schema

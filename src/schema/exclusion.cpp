@@ -37,7 +37,7 @@ class BranchSeparator {
 
   // The member that this key belongs to, or -1.
   int member_for(const Shape& object, const std::string& name) {
-    budget_.spend(object.members.size() + name.size() * (object.members.size() - object.named + 1));
+    budget_.spend(object.members.size() / 2 + name.size() * (object.members.size() - object.named + 1));
     for (int m = 0; m < std::ssize(object.members); ++m) {
       const Member& member = object.members[m];
       if (m < object.named ? member.name == name : grammar_.shapes[member.key].text->matches(name)) return m;
@@ -79,8 +79,9 @@ class BranchSeparator {
 
   // True only if the shapes are proved disjoint. False means that they may overlap.
   bool disjoint(const Shape& ours, const Shape& theirs, int depth) {
-    budget_.spend(4 + ours.members.size() + theirs.members.size());
+    budget_.spend(1);
     if (ours.kind != theirs.kind) return true;
+    budget_.spend(8 + (ours.members.size() + theirs.members.size()) / 4);
     if (ours.count.max < theirs.count.min || theirs.count.max < ours.count.min) return true;
     if (ours.kind == Kind::kNumber) return ours.numbers.intersect(theirs.numbers).empty();
     if (ours.kind == Kind::kString) return strings_disjoint(ours, theirs);
@@ -113,19 +114,20 @@ class BranchSeparator {
 
 }  // namespace
 
-void enforce_one_of(std::span<const Exclusion> exclusions, Grammar& grammar, Budget& budget) {
-  if (exclusions.empty()) return;
+std::vector<Overlap> enforce_one_of(std::span<const Exclusion> exclusions, Grammar& grammar, Budget& budget) {
+  if (exclusions.empty()) return {};
   const Grammar before = grammar;
   BranchSeparator separator(before, budget);
+  std::vector<Overlap> overlaps;
   for (const Exclusion& exclusion : exclusions) {
-    budget.enter(exclusion.path);
-    for (const int shape : exclusion.shapes) {
-      for (const int other_branch : exclusion.other_branches) {
-        if (separator.separate(grammar.shapes[shape], other_branch)) continue;
-        refuse(exclusion.path, "a value can meet both this and another branch, so oneOf cannot be enforced; anyOf can");
+    budget.enter(exclusion.branch->path);
+    for (const auto& [other_branch, choice] : exclusion.other_branches) {
+      for (const int shape : exclusion.shapes) {
+        if (!separator.separate(grammar.shapes[shape], choice)) overlaps.emplace_back(exclusion.branch, other_branch);
       }
     }
   }
+  return overlaps;
 }
 
 }  // namespace brinco::schema

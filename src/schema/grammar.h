@@ -18,10 +18,11 @@ namespace brinco::schema {
 // The deepest nesting of arrays and objects in a reply. It equals the limit of Brinco's own JSON parser.
 inline constexpr int kMaxDepth = 64;
 
-// Limits on the shapes that the matcher tracks at one position, and on the open-ended strings among them, which are
-// those not from a fixed list. They bound the time that a token takes.
+// Limits on the shapes that the matcher tracks at one position, and on the open-ended strings and numbers among them,
+// which are those not from a fixed list. They bound the time that a token takes.
 inline constexpr int kMaxShapes = 1024;
 inline constexpr int kMaxOpenStrings = 16;
+inline constexpr int kMaxOpenNumbers = 32;
 
 // The depth of a shape or choice that has no value that can be generated.
 inline constexpr int kImpossibleDepth = kMaxDepth + 1;
@@ -51,6 +52,7 @@ struct Shape {
 
   std::vector<int> prefix{};  // the choice for each leading item of an array
   int rest = 0;               // the choice for every later item
+  bool unique_items = false;  // DuplicateFilter enforces this
 
   std::vector<Member> members{};  // the named ones in order, then the additional ones; no key matches two
   int named = 0;                  // how many members are named
@@ -85,7 +87,9 @@ struct Grammar {
   bool required = false;
   bool single = false;
 
-  std::string note;  // what a user should know, such as an unknown format; usually empty
+  bool has_unique_items = false;
+  std::size_t compile_steps = 0;  // what the Budget counted
+  std::string note;               // what a user should know, such as an unknown format; usually empty
 };
 
 inline constexpr std::size_t kMaxMarkerBytes = 1024;

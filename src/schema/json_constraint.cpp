@@ -2,9 +2,11 @@
 
 #include <algorithm>
 #include <array>
+#include <bit>
 #include <optional>
 
 #include "batch/token_tree.h"
+#include "schema/duplicate_filter.h"
 #include "schema/grammar_cache.h"
 #include "schema/layout.h"
 #include "schema/matcher.h"
@@ -32,15 +34,25 @@ namespace {
 constexpr std::size_t kCachedMasks = 24;
 constexpr std::size_t kMaxForcedBytes = 160;
 
+// Each forced byte tries every other byte under every hypothesis, so the guess is shorter where there are many.
+constexpr std::size_t kMaxForcedHypotheses = 4096;
+
 class JsonConstraint final : public Constraint {
  public:
   JsonConstraint(std::shared_ptr<const Grammar> grammar, std::shared_ptr<SharedModelState> shared_state,
                  std::vector<Token> eos)
-      : grammar_(std::move(grammar)), shared_(std::move(shared_state)), eos_(std::move(eos)), matcher_(*grammar_) {
+      : grammar_(std::move(grammar)),
+        shared_(std::move(shared_state)),
+        eos_(std::move(eos)),
+        matcher_(*grammar_),
+        duplicates_(matcher_),
+        filtered_(shared_->width) {
     states_.reserve(kMaxGuesses + TokenIndex::kLongestToken + 2);
     states_.push_back(matcher_.start());
     layouts_.reserve(kMaxGuesses + 1);
     layouts_.emplace_back();
+    cursors_.reserve(kMaxGuesses + 1);
+    cursors_.emplace_back();
     path_.reserve(kMaxGuesses);
     masks_.assign(kCachedMasks, {.mask = TokenMask(shared_->width)});
     text_.reserve(4 * kMaxForcedBytes);
@@ -51,6 +63,8 @@ class JsonConstraint final : public Constraint {
     seek({&token, 1});
     states_.erase(states_.begin());
     layouts_.erase(layouts_.begin());
+    cursors_.erase(cursors_.begin());
+    if (!cursors_[0].in_unique_array()) cursors_[0] = {};  // frees the memory of finished arrays
     path_.clear();
   }
 
@@ -62,22 +76,26 @@ class JsonConstraint final : public Constraint {
     path_.resize(shared);
     states_.resize(shared + 1);
     layouts_.resize(shared + 1);
+    cursors_.resize(shared + 1);
     for (const Token token : path.subspan(shared)) {
       compact_states();
       Layout layout = layouts_.back();
       State state = states_.back();
-      const State next = step_token(state, token);
+      DuplicateFilter::Cursor cursor = cursors_.back();
+      const State next = step_token(state, token, &cursor);
       if (next != kDead && !is_eos(token)) observe(state, layout, bytes_of(token));
       path_.push_back(token);
       states_.push_back(next);
       layouts_.push_back(layout);
+      cursors_.push_back(cursor);
     }
     return states_.back() != kDead;
   }
 
   bool allows(Token token) override {
     compact_states();
-    return step_token(states_.back(), token) != kDead;
+    DuplicateFilter::Cursor cursor = cursors_.back();
+    return step_token(states_.back(), token, &cursor) != kDead;
   }
 
   const TokenMask& mask() override {
@@ -88,7 +106,10 @@ class JsonConstraint final : public Constraint {
       cached->state = states_.back();
     }
     cached->last_used = ++use_counter_;
-    return cached->mask;
+    if (!duplicates_.needed() || states_.back() == kDead) return cached->mask;
+    filtered_ = cached->mask;
+    remove_duplicates(filtered_);
+    return filtered_;
   }
 
   std::span<const Token> forced() override {
@@ -96,7 +117,9 @@ class JsonConstraint final : public Constraint {
     text_.clear();
     State state = states_.back();
     Layout layout = layouts_.back();
-    while (state != kDead && text_.size() < kMaxForcedBytes) {
+    std::size_t hypotheses = 0;
+    while (state != kDead && text_.size() < kMaxForcedBytes && hypotheses < kMaxForcedHypotheses) {
+      hypotheses += matcher_.hypothesis_count(state);
       const Position position = matcher_.position(state);
       const auto [byte, is_forced] = next_byte(state);
       // Stop where more than one byte is legal, except after a colon: the space before a value can still be predicted.
@@ -145,7 +168,8 @@ class JsonConstraint final : public Constraint {
     }
   }
 
-  State step_token(State state, Token token) {
+  // Without a cursor, uniqueItems is ignored.
+  State step_token(State state, Token token, DuplicateFilter::Cursor* cursor) {
     if (state == kDead || token < 0 || token >= shared_->width) return kDead;
     if (is_eos(token)) return matcher_.complete(state) ? state : kDead;
     const std::string_view bytes = bytes_of(token);
@@ -153,7 +177,8 @@ class JsonConstraint final : public Constraint {
       return matcher_.step_special(state, shared_->codec.text(token));
     }
     const bool too_long = bytes.size() > TokenIndex::kLongestToken && matcher_.position(state).phase >= Phase::kRoot;
-    return bytes.empty() || too_long ? kDead : matcher_.step(state, bytes);
+    if (bytes.empty() || too_long) return kDead;
+    return cursor == nullptr ? matcher_.step(state, bytes) : duplicates_.step(*cursor, state, bytes);
   }
 
   // Returns the highest byte that may come next, ignoring white space between values, and whether it is the only one.
@@ -171,6 +196,36 @@ class JsonConstraint final : public Constraint {
     return {last, count == 1};
   }
 
+  bool matcher_allows(Token token) {
+    compact_states();
+    return step_token(states_.back(), token, nullptr) != kDead;
+  }
+
+  // Checks only the tokens that could repeat an item. Outside a unique array, that takes a comma. Inside a string, a
+  // plain token is safe if its first byte is.
+  void remove_duplicates(TokenMask& mask) {
+    const DuplicateFilter::Cursor& cursor = cursors_.back();
+    const TokenIndex& index = shared_->index;
+    std::array<bool, 0x100> safe_start{};
+    if (cursor.in_unique_array() && matcher_.position(states_.back()).phase == Phase::kString) {
+      for (int byte = ' '; byte < 0x80; ++byte) {
+        safe_start[byte] = duplicates_.makes_distinct(cursor, states_.back(), static_cast<unsigned char>(byte));
+      }
+      std::fill(safe_start.begin() + 0x80, safe_start.end(), duplicates_.is_distinct(cursor));
+    }
+    const TokenMask& plain = index.plain(TokenIndex::kLongestPlain);
+    for (std::size_t word = 0; word < mask.words().size(); ++word) {
+      std::uint64_t rest = mask.words()[word];
+      if (!cursor.in_unique_array()) rest &= index.with_comma().words()[word];
+      for (; rest != 0; rest &= rest - 1) {
+        const auto token = static_cast<Token>(word * TokenMask::kWordBits + std::countr_zero(rest));
+        const bool safe = plain.has(token) && safe_start[static_cast<unsigned char>(bytes_of(token)[0])];
+        if (!safe && !allows(token)) mask.set(token, false);
+      }
+    }
+  }
+
+  // The mask of the matcher alone, which depends only on its state.
   void compute_mask(TokenMask& mask) {
     mask.clear();
     if (states_.back() == kDead) return;
@@ -184,10 +239,10 @@ class JsonConstraint final : public Constraint {
       walk_trie(index.all(), mask);
     }
     if (matcher_.position(states_.back()).phase < Phase::kRoot) {
-      for (const Token token : index.others()) mask.set(token, allows(token));
+      for (const Token token : index.others()) mask.set(token, matcher_allows(token));
     }
     for (const Token token : eos_) {
-      if (token >= 0 && token < shared_->width) mask.set(token, allows(token));
+      if (token >= 0 && token < shared_->width) mask.set(token, matcher_allows(token));
     }
   }
 
@@ -215,11 +270,14 @@ class JsonConstraint final : public Constraint {
   std::shared_ptr<SharedModelState> shared_;
   std::vector<Token> eos_;
   Matcher matcher_;
+  DuplicateFilter duplicates_;
+  TokenMask filtered_;  // the last mask, less the tokens that repeat an item
 
-  // The path of the last seek(), and the state and layout before it and after each of its tokens.
+  // The path of the last seek(), and the state, layout and cursor before it and after each of its tokens.
   std::vector<Token> path_;
   std::vector<State> states_;
   std::vector<Layout> layouts_;
+  std::vector<DuplicateFilter::Cursor> cursors_;
 
   std::vector<CachedMask> masks_;
   std::uint64_t use_counter_ = 0;

@@ -12,7 +12,8 @@ class MarkerTrie {
  public:
   static constexpr int kNone = -1;
 
-  explicit MarkerTrie(const std::vector<std::string>& markers = {});
+  MarkerTrie() : nodes_(1) {}
+  explicit MarkerTrie(const std::vector<std::string>& markers);
 
   bool empty() const { return nodes_.size() == 1; }
 

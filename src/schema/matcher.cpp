@@ -5,6 +5,8 @@
 #include <bit>
 #include <utility>
 
+#include "schema/escapes.h"
+
 namespace brinco::schema {
 namespace {
 
@@ -12,15 +14,7 @@ namespace {
 constexpr int kIndentPerLevel = 4;
 
 constexpr std::array<std::string_view, 3> kWords = {"null", "true", "false"};
-constexpr std::string_view kEscapes = "\"\\bfnrt/";
-constexpr std::string_view kEscaped = "\"\\\b\f\n\r\t/";
 constexpr char32_t kLastControl = 0x1F;
-
-int hex_value(unsigned char byte) {
-  if (byte >= '0' && byte <= '9') return byte - '0';
-  const int letter = (byte | 0x20) - 'a';
-  return letter >= 0 && letter < 6 ? letter + 10 : -1;
-}
 
 Position with_phase(const Position& position, Phase phase) { return {position.parent, phase, position.depth}; }
 
@@ -32,7 +26,10 @@ int saturating_increment(int count, int min, int max) {
 }  // namespace
 
 Matcher::Matcher(const Grammar& grammar)
-    : grammar_(grammar), step_cache_(kStepCacheSize), marks_(grammar.shapes.size()) {
+    : grammar_(grammar),
+      step_cache_(kStepCacheSize),
+      marks_(grammar.shapes.size()),
+      choice_marks_(grammar.choices.size()) {
   hypotheses_.reserve(kMaxShapes);
 }
 
@@ -46,6 +43,11 @@ State Matcher::step(State state, std::string_view bytes) {
 void Matcher::compact(std::span<State> states) {
   table_.compact(states);
   std::fill(step_cache_.begin(), step_cache_.end(), CachedStep{});
+}
+
+bool Matcher::starts_unique_array(State state) const {
+  return position(state).phase == Phase::kArrayStart &&
+         std::ranges::any_of(table_.hypotheses(state), [&](const Hypothesis& one) { return shape(one).unique_items; });
 }
 
 bool Matcher::complete(State state) const {
@@ -83,6 +85,7 @@ Matcher::FreeRun Matcher::free_run(State state) const {
 template <typename Test>
 void Matcher::filter_hypotheses(State state, const Test& test) {
   hypotheses_.clear();
+  work_ += hypothesis_count(state);
   for (Hypothesis hypothesis : table_.hypotheses(state)) {
     if (test(hypothesis)) hypotheses_.push_back(hypothesis);
   }
@@ -139,6 +142,7 @@ template <typename Visit>
 void Matcher::for_each_next_member(const Hypothesis& hypothesis, int depth, const Visit& visit) const {
   const Shape& object = shape(hypothesis);
   for (int m = hypothesis.at; m < std::ssize(object.members); ++m) {
+    ++work_;
     const Member& member = object.members[m];
     const bool room = member.required || hypothesis.count + member.required_left < object.count.max;
     if (member.generated && room && fits(member.value, depth)) visit(m, member);
@@ -181,10 +185,12 @@ State Matcher::follow_structure(State state, Position position, unsigned char by
 
 // Adds a hypothesis for `shape` unless there is one. Over the limits it is dropped, which allows fewer replies, but no
 // invalid one.
-void Matcher::add_hypothesis(int shape, int& open_strings) {
+void Matcher::add_hypothesis(int shape, int& open_ended) {
   if (std::exchange(marks_[shape], mark_) == mark_ || hypotheses_.size() == kMaxShapes) return;
   const Shape& offered = grammar_.shapes[shape];
-  if (offered.kind == Kind::kString && !offered.from_fixed_list && ++open_strings > kMaxOpenStrings) return;
+  if (offered.kind == Kind::kString && !offered.from_fixed_list && ++open_ended > kMaxOpenStrings) return;
+  const bool is_range = offered.kind == Kind::kNumber && offered.numbers.min != offered.numbers.max;
+  if (is_range && ++open_ended > kMaxOpenNumbers) return;
   hypotheses_.push_back({shape});
 }
 
@@ -192,10 +198,10 @@ State Matcher::begin_key(State state, Position position) {
   const State parent = move(state, position);
   ++mark_;
   hypotheses_.clear();
-  int open_strings = 0;
+  int open_ended = 0;
   for (const Hypothesis& hypothesis : table_.hypotheses(parent)) {
     for_each_next_member(hypothesis, position.depth,
-                         [&](int, const Member& member) { add_hypothesis(member.key, open_strings); });
+                         [&](int, const Member& member) { add_hypothesis(member.key, open_ended); });
   }
   return table_.intern({parent, Phase::kString, position.depth}, hypotheses_);
 }
@@ -222,19 +228,28 @@ State Matcher::begin_value(State state, Position position, unsigned char byte) {
 
   ++mark_;
   hypotheses_.clear();
-  int open_strings = 0;
-  int last_choice = -1;
+  int open_ended = 0;
   for (const Hypothesis& hypothesis : table_.hypotheses(inner.parent)) {
     const int choice = next_choice(hypothesis, position);
-    if (choice < 0 || choice == std::exchange(last_choice, choice)) continue;
+    if (choice < 0 || std::exchange(choice_marks_[choice].mark, mark_) == mark_) continue;
+    work_ += grammar_.choices[choice].shapes.size();
     for (const int number : grammar_.choices[choice].shapes) {
       const Shape& one = grammar_.shapes[number];
       if (one.kind != kind || one.depth + position.depth > kMaxDepth) continue;
-      if (kind != Kind::kNumber || one.numbers.can_begin_with(inner.number_prefix))
-        add_hypothesis(number, open_strings);
+      if (kind != Kind::kNumber || one.numbers.can_begin_with(inner.number_prefix)) add_hypothesis(number, open_ended);
     }
   }
   return table_.intern(inner, hypotheses_);
+}
+
+// Many hypotheses often share a choice, so the answer is kept until the marks change.
+bool Matcher::has_marked_shape(int choice) {
+  ChoiceMark& known = choice_marks_[choice];
+  if (known.mark == mark_) return known.has_marked_shape;
+  const std::vector<int>& shapes = grammar_.choices[choice].shapes;
+  work_ += shapes.size();
+  known = {mark_, std::ranges::any_of(shapes, [&](int number) { return marks_[number] == mark_; })};
+  return known.has_marked_shape;
 }
 
 // Ends the current value or key, whose possible shapes are in hypotheses_, and returns to the enclosing level.
@@ -258,7 +273,7 @@ State Matcher::finish(const Position& position) {
   }
   filter_hypotheses(position.parent, [&](Hypothesis& hypothesis) {
     const int choice = next_choice(hypothesis, outer);
-    if (choice < 0 || std::ranges::none_of(grammar_.choices[choice].shapes, marked)) return false;
+    if (choice < 0 || !has_marked_shape(choice)) return false;
     const Shape& own = shape(hypothesis);
     hypothesis.at = std::min(hypothesis.at + 1, own.named);
     hypothesis.count =

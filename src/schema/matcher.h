@@ -20,6 +20,8 @@ class Matcher {
   // The grammar must outlive the matcher.
   explicit Matcher(const Grammar& grammar);
 
+  const Grammar& grammar() const { return grammar_; }
+
   State start();
 
   State step(State state, unsigned char byte) {
@@ -36,6 +38,19 @@ class Matcher {
   State step_special(State state, std::string_view spelling);
 
   const Position& position(State state) const { return table_.position(state); }
+
+  // Within a trigger, the state of the value that the text could be instead, or kDead. Just before an outermost value,
+  // kDead. Otherwise the state itself.
+  State value_state(State state) const;
+
+  // Whether the state is at the start of an array whose items must be unique under at least one hypothesis.
+  bool starts_unique_array(State state) const;
+
+  // What following one byte from this state costs, roughly.
+  std::size_t hypothesis_count(State state) const { return table_.hypotheses(state).size(); }
+
+  // How many hypotheses, members and shapes have been examined so far. Tests bound the cost of a mask by it.
+  std::size_t work() const { return work_; }
 
   // complete: the text is a whole reply. ended: it is complete, and nothing can extend it.
   bool complete(State state) const;
@@ -59,6 +74,10 @@ class Matcher {
   struct CachedStep {
     std::uint32_t key = ~0U;
     State to = kDead;
+  };
+  struct ChoiceMark {
+    std::uint64_t mark = 0;
+    bool has_marked_shape = false;
   };
   static constexpr unsigned kStepCacheSize = 1 << 16;
   static constexpr unsigned kStride = 263;  // a prime just above 256, so that consecutive states do not collide
@@ -88,11 +107,12 @@ class Matcher {
   State begin_value(State state, Position position, unsigned char byte);
   State begin_key(State state, Position position);
   State add_character(State state, Position position, char32_t character, bool only_if_unconstrained);
+  bool has_marked_shape(int choice);
   State finish(const Position& position);
   State move(State state, const Position& position);
   template <typename Test>
   void filter_hypotheses(State state, const Test& test);
-  void add_hypothesis(int shape, int& open_strings);
+  void add_hypothesis(int shape, int& open_ended);
 
   const Shape& shape(const Hypothesis& hypothesis) const { return grammar_.shapes[hypothesis.shape]; }
   bool fits(int choice, int depth) const { return grammar_.choices[choice].depth + depth <= kMaxDepth; }
@@ -107,9 +127,11 @@ class Matcher {
   const Grammar& grammar_;
   StateTable table_;
   std::vector<CachedStep> step_cache_;
-  std::vector<Hypothesis> hypotheses_;  // of the state under construction
-  std::vector<std::uint64_t> marks_;    // a set of shapes: a shape is in it if its entry equals mark_
+  std::vector<Hypothesis> hypotheses_;    // of the state under construction
+  std::vector<std::uint64_t> marks_;      // a set of shapes: a shape is in it if its entry equals mark_
+  std::vector<ChoiceMark> choice_marks_;  // the choices that have been examined since mark_ last changed
   std::uint64_t mark_ = 0;
+  mutable std::size_t work_ = 0;
 };
 
 }  // namespace brinco::schema

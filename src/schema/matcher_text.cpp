@@ -74,6 +74,12 @@ State Matcher::follow_closing(State state, Position position, unsigned char byte
   return may_be_spaced && is_blank(byte) ? text_state(position, root) : kDead;
 }
 
+State Matcher::value_state(State state) const {
+  const Position& here = position(state);
+  if (here.phase == Phase::kOpening) return here.parent;
+  return here.phase == Phase::kRoot ? kDead : state;
+}
+
 State Matcher::step_special(State state, std::string_view spelling) {
   for (const char byte : spelling) {
     if (state == kDead || position(state).phase >= Phase::kRoot) return kDead;

@@ -13,17 +13,18 @@ namespace {
 
 using Json = nlohmann::ordered_json;
 
-constexpr std::size_t kMaxRules = 50'000;
+constexpr std::size_t kKeywordSteps = 20;  // what one keyword or one string of a list costs in the compile budget
 constexpr std::size_t kMaxShownBytes = 80;
 constexpr std::size_t kMaxPathBytes = 400;
 
 // Keywords that limit a value in ways that cannot be enforced from left to right. Unknown ones are annotations.
-constexpr std::array<std::string_view, 10> kUnenforceable = {
-    "if",          "contains",      "dependentRequired",     "dependentSchemas", "dependencies",
-    "$dynamicRef", "$recursiveRef", "unevaluatedProperties", "unevaluatedItems", "not"};
+constexpr std::array<std::string_view, 5> kUnenforceable = {"contains", "$dynamicRef", "$recursiveRef",
+                                                            "unevaluatedProperties", "unevaluatedItems"};
 
 // Shortens and escapes text for a one-line error message.
 std::string printable(const std::string& text) {
+  const auto is_plain = [](char byte) { return byte >= ' ' && byte <= '~' && byte != '"' && byte != '\\'; };
+  if (text.size() <= kMaxShownBytes && std::ranges::all_of(text, is_plain)) return text;
   const std::string quoted = Json(text.substr(0, kMaxShownBytes)).dump(-1, ' ', false, Json::error_handler_t::ignore);
   return quoted.substr(1, quoted.size() - 2) + (text.size() > kMaxShownBytes ? "..." : "");
 }
@@ -99,7 +100,8 @@ std::string unescape(std::string_view step) {
 
 class Reader {
  public:
-  Reader(const Json& root, const std::string& name) : root_(root), name_(printable(name)) {}
+  Reader(const Json& root, const std::string& name, Budget& budget, Notes& notes)
+      : root_(root), name_(printable(name)), budget_(budget), notes_(notes) {}
 
   std::deque<Rule> read() {
     rule_for(root_, name_ + "#");
@@ -109,7 +111,7 @@ class Reader {
 
  private:
   Rule& add(const std::string& path, unsigned kinds = kAllKinds) {
-    if (rules_.size() == kMaxRules) refuse(path, "the schema has more than ", kMaxRules, " parts");
+    budget_.spend(kRuleSteps + path.size() / 8);
     return rules_.emplace_back(Rule{.path = path, .kinds = kinds});
   }
 
@@ -130,10 +132,40 @@ class Reader {
     return rules;
   }
 
+  // Records the subschemas that $anchor names, or an identifier such as "#name" in older drafts.
+  void index_anchors(const Json& json) {
+    budget_.spend(2);
+    if (!json.is_structured()) return;
+    for (auto child = json.begin(); child != json.end(); ++child) {
+      index_anchors(*child);
+      if (!json.is_object() || !child->is_string()) continue;
+      const auto& name = child->get_ref<const std::string&>();
+      if (child.key() == "$anchor") anchors_.try_emplace("#" + name, &json);
+      if ((child.key() == "$id" || child.key() == "id") && name.starts_with('#')) anchors_.try_emplace(name, &json);
+    }
+  }
+
+  // Searching an object is linear, so those that references pass through are indexed.
+  const Json* member_of(const Json& object, const std::string& key) {
+    if (!object.is_object()) return nullptr;
+    const auto [index, added] = members_.try_emplace(&object);
+    budget_.spend(kKeywordSteps * (added ? 1 + object.size() : 1));
+    if (added) {
+      for (const auto& [name, member] : object.get_ref<const Json::object_t&>()) index->second[name] = &member;
+    }
+    const auto found = index->second.find(key);
+    return found == index->second.end() ? nullptr : found->second;
+  }
+
   const Rule* resolve(const std::string& reference, const std::string& path) {
-    if (reference != "#" && !reference.starts_with("#/")) {
+    if (!reference.starts_with('#')) {
       refuse(path, "only references within the schema, such as #/$defs/name, are supported, not \"",
              printable(reference), "\"");
+    }
+    if (reference != "#" && !reference.starts_with("#/")) {
+      if (anchors_.empty()) index_anchors(root_);
+      if (!anchors_.contains(reference)) refuse(path, "the schema has no \"", printable(reference), "\"");
+      return rule_for(*anchors_.at(reference), name_ + printable(reference));
     }
     const Json* target = &root_;
     for (std::size_t at = 1, end = 0; at < reference.size(); at = end) {
@@ -141,7 +173,7 @@ class Reader {
       const std::string key = unescape(std::string_view(reference).substr(at + 1, end - at - 1));
       std::size_t index = target->size();
       if (std::from_chars(key.data(), key.data() + key.size(), index).ptr != key.data() + key.size()) index = -1;
-      target = target->is_array() && index < target->size() ? &(*target)[index] : find(*target, key);
+      target = target->is_array() && index < target->size() ? &(*target)[index] : member_of(*target, key);
       if (target == nullptr) refuse(path, "the schema has no \"", printable(reference), "\"");
     }
     return rule_for(*target, name_ + printable(reference));
@@ -157,6 +189,7 @@ class Reader {
       const Fixed number = exact_fixed(value, path);
       rule.kinds = bit(Kind::kNumber);
       rule.numbers = {number, number, kOne, true};
+      rule.failing_numbers = {bound(value, false, true, path), bound(value, true, true, path)};
       while (number % rule.numbers.step != 0) rule.numbers.step /= 10;
     } else if (value.is_string()) {
       rule.kinds = bit(Kind::kString);
@@ -179,6 +212,7 @@ class Reader {
 
   Rule::Branches enumeration(const Json& values, const std::string& path) {
     expect(values.is_array(), path, "a list");
+    budget_.spend(kKeywordSteps * values.size());
     Rule::Branches branches;
     std::vector<std::string> texts;
     for (const Json& value : values) {
@@ -215,11 +249,15 @@ class Reader {
   static bool read_number(const Json& schema, const std::string& key, const Json& value, const std::string& path,
                           Rule& rule) {
     NumberSet numbers;
+    const auto read_bound = [&](bool lower, bool exclusive) {
+      numbers = bound(value, lower, exclusive, path);
+      rule.failing_numbers.push_back(bound(value, !lower, !exclusive, path));
+    };
     if (key == "minimum" || key == "maximum") {
       const Json* exclusive = find(schema, key == "minimum" ? "exclusiveMinimum" : "exclusiveMaximum");  // draft 4
-      numbers = bound(value, key == "minimum", exclusive != nullptr && *exclusive == true, path);
+      read_bound(key == "minimum", exclusive != nullptr && *exclusive == true);
     } else if (key == "exclusiveMinimum" || key == "exclusiveMaximum") {
-      if (!value.is_boolean()) numbers = bound(value, key == "exclusiveMinimum", true, path);
+      if (!value.is_boolean()) read_bound(key == "exclusiveMinimum", true);
     } else if (key == "multipleOf") {
       expect(value.is_number() && value.get<double>() > 0, path, "a number above 0");
       numbers = {.step = exact_fixed(value, path), .bounded = true};
@@ -230,8 +268,7 @@ class Reader {
     return true;
   }
 
-  static bool read_string(const Json& schema, const std::string& key, const Json& value, const std::string& path,
-                          Rule& rule) {
+  bool read_string(const Json& schema, const std::string& key, const Json& value, const std::string& path, Rule& rule) {
     if (key == "minLength") {
       rule.length.min = count_of(value, path);
     } else if (key == "maxLength") {
@@ -240,12 +277,13 @@ class Reader {
       rule.patterns.push_back({text_of(value, path), path});
     } else if (key == "format" && !is_annotation_format(text_of(value, path))) {
       const std::string pattern = format_pattern(text_of(value, path));
-      if (!pattern.empty()) rule.patterns.push_back({pattern, path});
+      if (!pattern.empty()) rule.patterns.push_back({pattern, path, true});
+      budget_.spend(pattern.size() / 8);
       // A pattern beside an unknown format is taken to define it, as zod's do.
       if (!pattern.empty() || schema.contains("pattern")) return true;
       const Json* type = find(schema, "type");
       if (type != nullptr && type->is_string() && *type != "string") return false;
-      refuse(path, "the format \"", printable(text_of(value, path)), "\" cannot be enforced; a pattern can");
+      notes_.add(path, cat("the format \"", printable(text_of(value, path)), "\" is unknown and not enforced"));
     } else {
       return false;
     }
@@ -262,11 +300,46 @@ class Reader {
     } else if (key == "items" || (key == "additionalItems" && schema.contains("items") && schema["items"].is_array())) {
       rule.rest = rule_for(value, path);
     } else if (key == "uniqueItems" && value != false) {
-      refuse(path, "this keyword cannot be enforced");
+      expect(value.is_boolean(), path, "true or false");
+      rule.unique_items = true;
     } else {
       return false;
     }
     return true;
+  }
+
+  std::vector<std::string> names_of(const Json& list, const std::string& path) {
+    expect(list.is_array(), path, "a list of names");
+    budget_.spend(kKeywordSteps * list.size());
+    std::vector<std::string> names;
+    for (const Json& name : list) names.push_back(text_of(name, path));
+    return names;
+  }
+
+  const Rule* object_with(std::vector<std::string> required, const std::string& path) {
+    Rule& object = add(path, bit(Kind::kObject));
+    object.derived = true;
+    object.required = std::move(required);
+    return &object;
+  }
+
+  // Each entry is the names, or the schema, that an object with that key must also have or meet.
+  void read_dependencies(const Json& entries, const std::string& path, Rule& rule) {
+    expect(entries.is_object(), path, "an object");
+    for (const auto& [name, entry] : entries.get_ref<const Json::object_t&>()) {
+      const std::string place = child_path(path, name);
+      const Rule* then = entry.is_array() ? object_with(names_of(entry, place), place) : rule_for(entry, place);
+      rule.conditions.push_back({object_with({name}, place), then, nullptr});
+    }
+  }
+
+  void read_if(const Json& schema, const Json& when, const std::string& path, Rule& rule) {
+    const auto branch = [&](const std::string& key) {
+      const Json* found = find(schema, key);
+      return found == nullptr ? nullptr : rule_for(*found, child_path(rule.path, key));
+    };
+    const Rule::Condition condition{rule_for(when, path), branch("then"), branch("else")};
+    if (condition.then != nullptr || condition.otherwise != nullptr) rule.conditions.push_back(condition);
   }
 
   bool read_object(const std::string& key, const Json& value, const std::string& path, Rule& rule) {
@@ -288,8 +361,9 @@ class Reader {
             {{pattern, child_path(path, pattern)}, rule_for(member, child_path(path, pattern))});
       }
     } else if (key == "required") {
-      expect(value.is_array(), path, "a list of names");
-      for (const Json& name : value) rule.required.push_back(text_of(name, path));
+      rule.required = names_of(value, path);
+    } else if (key == "dependencies" || key == "dependentRequired" || key == "dependentSchemas") {
+      read_dependencies(value, path, rule);
     } else if (key == "additionalProperties") {
       rule.additional = rule_for(value, path);
     } else if (key == "propertyNames") {
@@ -300,7 +374,8 @@ class Reader {
     return true;
   }
 
-  void read_general(const std::string& key, const Json& value, const std::string& path, Rule& rule) {
+  void read_general(const Json& schema, const std::string& key, const Json& value, const std::string& path,
+                    Rule& rule) {
     if (key == "type") {
       read_type(value, path, rule);
     } else if (key == "$ref") {
@@ -315,6 +390,10 @@ class Reader {
       rule.any_of.push_back({rules_for(value, path), key == "oneOf"});
     } else if (key == "not" && allows_all(value)) {
       rule.kinds = 0;  // how zod says "never"
+    } else if (key == "not") {
+      rule.conditions.push_back({rule_for(value, path), &add(path, 0), nullptr});
+    } else if (key == "if") {
+      read_if(schema, value, path, rule);
     } else if (std::find(kUnenforceable.begin(), kUnenforceable.end(), key) != kUnenforceable.end()) {
       if (key.starts_with("unevaluated") && allows_all(value)) return;
       refuse(path, "this keyword cannot be enforced");
@@ -329,17 +408,22 @@ class Reader {
     Rule& rule = nullable != nullptr && *nullable == true ? add(outer.path) : outer;
     if (&rule != &outer) outer.any_of.push_back({{&rule, &add(outer.path, bit(Kind::kNull))}});
     for (const auto& [key, value] : schema.get_ref<const Json::object_t&>()) {
+      budget_.spend(kKeywordSteps);
       const std::string path = child_path(rule.path, key);
       if (read_number(schema, key, value, path, rule)) rule.mentioned |= bit(Kind::kNumber);
       if (read_string(schema, key, value, path, rule)) rule.mentioned |= bit(Kind::kString);
       if (read_array(schema, key, value, path, rule)) rule.mentioned |= bit(Kind::kArray);
       if (read_object(key, value, path, rule)) rule.mentioned |= bit(Kind::kObject);
-      read_general(key, value, path, rule);
+      read_general(schema, key, value, path, rule);
     }
   }
 
   const Json& root_;
   std::string name_;
+  Budget& budget_;
+  Notes& notes_;
+  std::map<std::string, const Json*> anchors_;
+  std::map<const Json*, std::map<std::string_view, const Json*>> members_;
   std::deque<Rule> rules_;
   std::map<const Json*, Rule*> rule_of_schema_;
   std::deque<std::pair<const Json*, Rule*>> pending_;
@@ -356,8 +440,10 @@ Json parse(std::string_view schema) {
 
 }  // namespace
 
-std::deque<Rule> read_rules(std::string_view schema, const std::string& name) {
-  return Reader(parse(schema), name).read();
+std::deque<Rule> read_rules(std::string_view schema, const std::string& name, Budget& budget, Notes& notes) {
+  budget.enter("#");
+  budget.spend(2 * schema.size());
+  return Reader(parse(schema), name, budget, notes).read();
 }
 
 }  // namespace brinco::schema

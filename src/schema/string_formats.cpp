@@ -1,6 +1,7 @@
 #include <algorithm>
 #include <array>
 #include <map>
+#include <mutex>
 
 #include "schema/regex.h"
 
@@ -75,6 +76,16 @@ std::string format_pattern(std::string_view format) {
   static const Patterns patterns = make_patterns();
   const auto found = patterns.find(format);
   return found == patterns.end() ? "" : "^(" + found->second + ")$";
+}
+
+std::shared_ptr<const Automaton> compile_format(const std::string& pattern) {
+  static std::mutex mutex;
+  static std::map<std::string, std::shared_ptr<const Automaton>> cache;
+  const std::lock_guard lock(mutex);
+  std::shared_ptr<const Automaton>& automaton = cache[pattern];
+  Budget budget;
+  if (!automaton) automaton = std::make_shared<Automaton>(compile_regex(pattern, "#", budget));
+  return automaton;
 }
 
 bool is_annotation_format(std::string_view format) {

@@ -38,7 +38,7 @@ std::vector<Node> make_trie(const Vocabulary& vocabulary, std::span<const Token>
 }  // namespace
 
 TokenIndex::TokenIndex(const Vocabulary& vocabulary, int width, std::span<const Token> sorted)
-    : plain_(kLongestPlain + 1, TokenMask(width)) {
+    : plain_(kLongestPlain + 1, TokenMask(width)), with_comma_(width) {
   const auto indexed = [&](Token token) {
     return token < vocabulary.size() && !vocabulary.bytes(token).empty() &&
            vocabulary.bytes(token).size() <= kLongestToken;
@@ -57,6 +57,7 @@ TokenIndex::TokenIndex(const Vocabulary& vocabulary, int width, std::span<const 
     if (!indexed(token)) continue;
     all.push_back(token);
     const std::string_view bytes = vocabulary.bytes(token);
+    with_comma_.set(token, bytes.find(',') != bytes.npos);
     const auto characters = static_cast<int>(count_characters(bytes));
     if (characters > kLongestPlain || bytes.find('\\') != bytes.npos || matcher.step(inside, bytes) != inside) {
       not_plain.push_back(token);

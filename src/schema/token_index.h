@@ -39,6 +39,8 @@ class TokenIndex {
     return plain_[characters < kLongestPlain ? characters : kLongestPlain];
   }
 
+  const TokenMask& with_comma() const { return with_comma_; }
+
   // The ids that are in neither trie: special, unused or too long.
   std::span<const Token> others() const { return others_; }
 
@@ -46,6 +48,7 @@ class TokenIndex {
   std::vector<Node> all_;
   std::vector<Node> not_plain_;
   std::vector<TokenMask> plain_;
+  TokenMask with_comma_;
   std::vector<Token> others_;
 };
 

@@ -133,8 +133,10 @@ TEST(Allocation, UnderASchema) {
   rig.add_drafter(make_schema_drafter());
   Job job = make_job({1, 2}, 4000);
   job.sampling = kSampled;
-  job.constraint = constraints.compile(
-      R"({"minItems": 999, "items": {"required": ["key"], "properties": {"key": {"maxLength": 9}}}})", "", {});
+  job.constraint = constraints.compile({.triggers = {{"call", R"({"minItems": 999, "uniqueItems": true,
+          "items": {"required": ["key"], "properties": {"key": {"maxLength": 9}}}})"}},
+                                        .free_text = false},
+                                       {});
   rig.core().submit(job, tally);
   for (int step = 0; step < 5; ++step) rig.core().step();
   const long before = allocations;

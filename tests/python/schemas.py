@@ -14,6 +14,14 @@ def operation(sign):
     return record(left=ref("sum"), sign={"const": sign})
 
 
+def unique(items, **keywords):
+    return {"type": "array", "items": items, "uniqueItems": True, **keywords}
+
+
+def when_tag(tag, **properties):
+    return {"if": {"properties": {"tag": {"const": tag}}}, "then": record(**properties)}
+
+
 INTEGER, STRING, NULL = ({"type": name} for name in ("integer", "string", "null"))
 PERSON = record(
     name=STRING | {"maxLength": 12},
@@ -77,5 +85,28 @@ CASES = {
     "escaped ref": ({"$ref": "#/definitions/a~1b%20c/anyOf/0", "definitions": {"a/b c": {"anyOf": [NULL]}}}, [None]),
     "never": ({"anyOf": [{"not": {}}, NULL]}, [None]),
     "annotated": (NULL | {"title": "t", "default": 1, "x-own": {"not": 1}, "$defs": {"unused": {"if": {}}}}, [None]),
+    "set of strings": (unique(STRING | {"maxLength": 1}), [[], ["a", "", "é", "\n"]]),
+    "whole enum": (unique({"enum": ["a", "ab", 1, 12, None, True]}, minItems=6), [[1, 12, "ab", "a", True, None]]),
+    "set of numbers": (unique({"multipleOf": 0.5, "minimum": 0, "maximum": 2}, minItems=4), [[1, 1.5, 0, 2.0]]),
+    "set of records": (
+        unique(record(["a"], a={"type": "boolean"}, b={"enum": [1, 10]}), minItems=6),
+        [[{"a": a} | b for a in (True, False) for b in ({"b": 1}, {}, {"b": 10})]],
+    ),
+    "set of sets": (unique(unique({"enum": [0, 1]})), [[[], [0], [1], [0, 1], [1, 0]]]),
+    "set of anything": (unique({}), [[1, "1", [1], True, {"a": 1}, {"a": 1, "b": 1}, {"b": 1}]]),
+    "not": ({"not": {"enum": ["a", 1, 2, None]}}, ["b", "aa", 0, 1.5, 3, True, []]),
+    "not both": (record([], a=NULL, b=NULL) | {"not": {"required": ["a", "b"]}}, [{}, {"a": None}, {"b": None}]),
+    "if": (INTEGER | {"if": {"minimum": 10}, "then": {"multipleOf": 10}, "else": {"minimum": 8}}, [8, 9, 10, 20]),
+    "many ifs": (
+        record(tag=STRING) | {"allOf": [when_tag(f"t{n}", value={"const": n}) for n in range(20)]},
+        [{"tag": "other"}, *({"tag": f"t{n}", "value": n} for n in range(20))],
+    ),
+    "dependent": (
+        record([], a=NULL, b=INTEGER, c=NULL)
+        | {"dependentRequired": {"a": ["b"]}, "dependentSchemas": {"c": record(b={"minimum": 5})}},
+        [{}, {"b": 1}, {"a": None, "b": 1}, {"b": 5, "c": None}],
+    ),
+    "overlapping": ({"oneOf": [STRING | {"pattern": "a"}, STRING | {"maxLength": 2}]}, ["aaa", "bb"]),
+    "anchor": ({"$ref": "#n", "$defs": {"x": NULL | {"$anchor": "n"}}}, [None]),
     "zod email": ({"type": "string", "format": "email", "pattern": ZOD_EMAIL}, ["a.b@example.org"]),
 }

@@ -6,6 +6,8 @@ import enum
 import ipaddress
 import itertools
 import json
+import os
+import pathlib
 import random
 import re
 import subprocess
@@ -13,9 +15,12 @@ import typing
 import uuid
 
 import jsonschema
+import llguidance
 import pydantic
 import pytest
-from schemas import CASES, INTEGER, NULL, STRING, SUM, record, ref
+import referencing
+import regex
+from schemas import CASES, INTEGER, NULL, STRING, SUM, record, ref, unique
 
 
 class Driver:
@@ -36,6 +41,10 @@ class Driver:
         texts = self.run(schema, count=count).split("\n", 1)[1].split("\0")[:-1]
         assert len(texts) > count / 2
         return texts
+
+    def note(self, schema):
+        done = subprocess.run([self.path], input=json.dumps(schema).encode(), capture_output=True, check=True)
+        return done.stderr.decode().partition(" ")[2]
 
     def refusal(self, schema):
         message = self.run(schema, status=2)
@@ -70,6 +79,38 @@ def test_random_values_are_valid_and_valid_ones_are_taken(driver, name):
     assert driver.takes(schema, texts) == [True] * len(texts)
 
 
+class ByteVocabulary:
+    eos_token_id, bos_token_id = 256, None
+    tokens = (*(bytes([byte]) for byte in range(256)), b"<end>")
+
+    def __call__(self, text):
+        return list(text if isinstance(text, bytes) else text.encode())
+
+
+# llguidance refuses uniqueItems, negation and most of oneOf, so it checks the schemas without them.
+@pytest.mark.parametrize(
+    "name", ["person", "types", "optional", "list", "tuple", "enum", "bounds", "whole multiples", "all of", "tree"]
+)
+def test_llguidance_agrees_on_random_values_and_their_mutations(driver, name):
+    schema, values = CASES[name]
+    vocabulary = llguidance.LLTokenizer(llguidance.TokenizerWrapper(ByteVocabulary()))
+    start = llguidance.LLMatcher(vocabulary, llguidance.LLMatcher.grammar_from_json_schema(schema), log_level=0)
+    assert not start.is_error(), start.get_error()
+
+    def llguidance_takes(text):
+        matcher = start.deep_copy()
+        return matcher.consume_tokens(list(text.encode())) and matcher.is_accepting()
+
+    written = [json.loads(text) for text in driver.write(schema, 30)]
+    texts = [json.dumps(value, ensure_ascii=False, separators=(",", ":")) for value in values + written]
+    texts = [text for text in texts if "\\" not in text and "\x7f" not in text]  # llguidance allows fewer escapes
+    texts += [text[:at] + text[at + 1 :] for text in texts[:10] for at in range(len(text))]
+    texts = [text for text in texts if "-0" not in text]  # Brinco never writes a negative zero
+    expected = list(map(llguidance_takes, texts))
+    assert any(expected) and not all(expected)
+    assert dict(zip(texts, driver.takes(schema, texts), strict=True)) == dict(zip(texts, expected, strict=True))
+
+
 def random_schema(rng, depth):
     def part():
         return random_schema(rng, depth - 1)
@@ -83,18 +124,22 @@ def random_schema(rng, depth):
         "required": names,
         "pattern": lambda: rng.choice(["^a", "b$", "^[ab]*$"]),
         "minProperties": lambda: 1,
+        "uniqueItems": lambda: True,
+        "dependentRequired": lambda: {rng.choice("abc"): names()},
     }
     for keyword in ["minimum", "exclusiveMaximum", "minLength", "maxLength", "minItems", "maxItems", "maxProperties"]:
         leaves[keyword] = lambda: rng.randint(0, 3)
     nested = {"items": part, "additionalProperties": part, "properties": lambda: {name: part() for name in names()}}
     nested["patternProperties"] = lambda: {"^[ab]": part()}
+    nested |= {"not": part, "if": part, "dependentSchemas": lambda: {rng.choice("abc"): part()}}
     for keyword in ("anyOf", "oneOf", "allOf", "prefixItems"):
         nested[keyword] = lambda: [part(), part()]
     if rng.random() < 0.08:
         return rng.random() < 0.5
     chosen = rng.sample(list(leaves.items()), rng.randint(0, 2))
     chosen += rng.sample(list(nested.items()), rng.randint(1, 2) if depth > 0 else 0)
-    return {keyword: make() for keyword, make in chosen}
+    schema = {keyword: make() for keyword, make in chosen}
+    return schema | {"then": part(), "else": part()} if "if" in schema else schema
 
 
 @pytest.mark.parametrize("seeds", [range(150), pytest.param(range(150, 1500), marks=pytest.mark.slow)])
@@ -108,6 +153,63 @@ def test_random_schemas_are_enforced_or_refused(driver, seeds):
         for text in done.stdout.decode().partition("\n")[2].split("\0")[:-1]:
             validate(schema, text)
     assert enforced > len(seeds) / 2
+
+
+@pytest.mark.slow
+@pytest.mark.skipif("JSONSCHEMABENCH" not in os.environ, reason="set JSONSCHEMABENCH to a checkout of it")
+def test_a_sample_of_jsonschemabench_is_enforced(driver):
+    files = sorted(map(str, pathlib.Path(os.environ["JSONSCHEMABENCH"]).glob("data/*/*.json")))
+    refused = []
+    for file in random.Random(0).sample(files, 625):
+        given = pathlib.Path(file).read_bytes()
+        done = subprocess.run([driver.path, "4"], input=given, capture_output=True)
+        assert done.returncode in (0, 2), (file, done.stderr)
+        if done.returncode == 2:
+            refused.append(file)
+            continue
+        if file.endswith("/o82273.json"):  # Python's re takes exponential time on one of its patterns
+            continue
+        schema = json.loads(given)
+        validator = jsonschema.validators.validator_for(schema, jsonschema.Draft7Validator)(
+            schema, registry=referencing.Registry()
+        )
+        for text in done.stdout.decode().partition("\n")[2].split("\0")[:-1]:
+            assert validator.is_valid(json.loads(text)), (file, text)
+    assert len(refused) <= 10, refused
+
+
+def test_characters_that_only_some_dialects_call_spaces_are_never_written(driver):
+    for pattern in (r"^\s$", r"^\S$", r"^[^:\s]$"):
+        assert driver.takes({"pattern": pattern}, [r'"\u001c"', '"\x85"', '"\ufeff"']) == [False] * 3
+
+
+def test_unique_items_are_compared_by_value(driver):
+    equal = ["1,1.0", "100,1e2", '"a","\\u0061"', '"😀","\\ud83d\\uDE00"', '"\\n","\\u000A"', "[1,2],[ 1, 2 ]"]
+    equal += ['{"a":1,"b":2},{"b":2,"a":1}', "null,0,null", '{"a":1},{"a":2,"a":1}']
+    distinct = ["1,true", "1,10", '"a","ab"', "[1,2],[2,1]", '{"a":1,"b":2},{"a":2,"b":1}', "[],{}", "[1,1],[[1],1]"]
+    texts = [f"[{items}]" for items in equal + distinct]
+    assert driver.takes(unique({}), texts) == [False] * len(equal) + [True] * len(distinct)
+    assert driver.takes({"items": unique({})}, ["[[1],[1]]", "[[1],[2,2]]"]) == [True, False]
+
+
+@pytest.mark.parametrize(
+    "pattern", [r"^\p{L}{1,255}$", r"^\P{L}$", r"^[^\p{Lu}\pN]$", r"^\p{Script=Greek}$", r"^[\p{Decimal_Number}_]$"]
+)
+def test_unicode_properties_equal_regex(driver, pattern):
+    texts = list("aZéßΩω中٣7_ €😀𐐀")
+    expected = [regex.search(pattern, text) is not None for text in texts]
+    assert driver.takes({"pattern": pattern}, [json.dumps(text, ensure_ascii=False) for text in texts]) == expected
+    for text in driver.write({"pattern": pattern}):
+        assert regex.search(pattern, json.loads(text)), text
+
+
+def test_what_is_not_enforced_or_never_written_is_noted(driver):
+    schema = record(version=STRING | {"format": "semver"})
+    assert driver.takes(schema, ['{"version": "x"}']) == [True]
+    assert '#/properties/version/format: the format "semver" is unknown' in driver.note(schema)
+    assert "#/not: some of the values" in driver.note({"not": {"multipleOf": 2, "type": "number"}})
+    assert "too many combinations" in driver.note({"dependentRequired": {key: ["z"] for key in "abcdefgh"}})
+    assert driver.note(CASES["many ifs"][0]) == ""
 
 
 PATTERNS = r"""ab ^a b$ ^$ ^a|b$ ^(a|b1)*$ ^a{2}$ ^a{2,}b{,1}$ ^(?:a?){2,3}?-$ ^[^a\d]+$ ^[a-]\.$ ^[\w-]{3}$ ^\S\s$
@@ -183,6 +285,7 @@ class Owner(pydantic.BaseModel):
     pet: Cat | Dog = pydantic.Field(discriminator="kind")
     place: tuple[float, bool]
     scores: dict[Colour, int]
+    nicknames: set[str]
     heir: "Owner | None" = None
 
 
@@ -227,11 +330,10 @@ def doubling(levels):
         (" " * 2**20 + "{}", "over 1048576 bytes"),
         ({"type": "text"}, '#/type: "text" is not a type'),
         ({"minLength": -1}, "#/minLength: it must be a whole number"),
-        (record(**{"a\n": {"uniqueItems": True}}), r"#/properties/a\n/uniqueItems: this keyword cannot"),
-        ({"items": {"not": NULL}}, "#/items/not: this keyword cannot"),
-        ({"if": {}, "then": {}}, "#/if: this keyword cannot"),
+        (record(**{"a\n": {"contains": NULL}}), r"#/properties/a\n/contains: this keyword cannot"),
+        (unique({"type": "boolean"}, minItems=3), "#: uniqueItems cannot be enforced"),
         ({"minProperties": 2}, "minProperties cannot be enforced"),
-        ({"format": "colour"}, '#/format: the format "colour" cannot'),
+        ({"pattern": r"\p{Colour}"}, '#/pattern: the Unicode property "Colour" is unknown'),
         ({"pattern": r"(a)\1"}, r"#/pattern: \1 is not supported"),
         ({"pattern": "a(?=b)"}, "lookahead"),
         ({"pattern": "[a"}, "ends too soon"),
@@ -244,7 +346,7 @@ def doubling(levels):
         ({"$ref": "other.json"}, "#/$ref: only references within"),
         (ref("lost"), 'has no "#/$defs/lost"'),
         ({"$ref": "#"}, "run in a circle"),
-        ({"oneOf": [INTEGER, {"type": "number"}]}, "#/oneOf/0: a value can meet both"),
+        ({"oneOf": [INTEGER, {"type": "number"}]}, "#: no value meets"),
         ({"const": 1e-30}, "#/const: 1e-30 cannot be written"),
         (False, "#: no value meets"),
         ({"enum": []}, "no value meets"),

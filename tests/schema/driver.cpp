@@ -1,7 +1,8 @@
 // Usage: schema_driver COUNT. Standard input holds a schema and then texts, each ended by a zero byte.
 //
 // Prints a line with 1 or 0 for each text, as the matcher takes it or not, and then up to COUNT random values, each
-// ended by a zero byte. If the schema is refused, it prints why and exits with 2.
+// ended by a zero byte. If the schema is refused, it prints why and exits with 2. Standard error gets the steps
+// that compiling took, and the grammar's note.
 #include <cstdlib>
 #include <iostream>
 
@@ -15,8 +16,11 @@ void run(long count) {
   std::getline(std::cin, text, '\0');
   const schema::Grammar grammar = schema::compile(text);
   schema::Matcher matcher(grammar);
+  schema::DuplicateFilter filter(matcher);
+  std::cerr << grammar.compile_steps << ' ' << grammar.note;
   while (std::getline(std::cin, text, '\0')) {
-    const schema::State state = matcher.step(matcher.start(), text);
+    schema::DuplicateFilter::Cursor cursor;
+    const schema::State state = filter.step(cursor, matcher.start(), text);
     std::cout << (state != schema::kDead && matcher.complete(state) ? '1' : '0');
   }
   std::cout << '\n';

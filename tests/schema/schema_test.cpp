@@ -92,6 +92,8 @@ TEST_F(Schema, TheMaskHoldsJustTheTokensThatAreAllowed) {
       {R"({"type": "string", "minLength": 400, "maxLength": 410})"},
       {R"({"anyOf": [{"type": "string", "maxLength": 3}, {"pattern": "^[a-zé]{5,40}$"}, {"minimum": 7}]})"},
       {R"({"properties": {"name": {"const": 1}}, "additionalProperties": {"type": "string", "pattern": "a"}})"},
+      {R"({"uniqueItems": true, "items": {"enum": ["north", "name", "é", 12, 1, true, null]}})"},
+      {R"({"minItems": 9, "uniqueItems": true, "items": {"maxLength": 1}})"},
       {.triggers = {{">", kPerson, "<|go|>"}, {"name", R"({"maximum": 5})"}}, .required = true},
       {.schema = "{}", .triggers = {{"<|go|>", kPerson, "\n>x"}, {"[age]", "{}"}}}};
   Random random(0);
@@ -287,6 +289,49 @@ TEST_F(Schema, TheRejectionRuleKeepsTheDistributionOverLegalTokens) {
       chi_square += std::pow(counts[digits[i]] - kDraws * chances[i], 2) / (kDraws * chances[i]);
     EXPECT_LT(chi_square, 13.8);  // the 99.9th percentile for 2 degrees of freedom
   }
+}
+
+TEST_F(Schema, ATokenThatLeadsOnlyToADuplicateIsIllegalOnEveryPath) {
+  const auto own = constraint(R"({"uniqueItems": true, "items": {"enum": ["north", "name"]}})");
+  for (const Token token : encode(R"(["north)")) own->advance(token);
+  EXPECT_FALSE(own->seek(encode(R"(","no)")));
+  EXPECT_TRUE(own->seek(encode(R"(","name"])")));
+  EXPECT_FALSE(own->seek(encode(R"(","name",)")));
+  EXPECT_TRUE(own->seek(encode(R"(","na)")));
+}
+
+// `item` with each of the numbers below `count` in place of every @, joined by commas.
+std::string numbered(std::string_view item, int count) {
+  std::string list;
+  for (int number = 0; number < count; ++number) {
+    if (number > 0) list += ',';
+    for (const char byte : item) list += byte == '@' ? std::to_string(number) : std::string(1, byte);
+  }
+  return list;
+}
+
+TEST(SchemaCost, OrdinarySchemasUseLittleOfTheBudget) {
+  const std::string record = cat(R"({"properties": {)", numbered(R"("key@": {"format": "date"})", 200), "}}");
+  for (const std::string& text : {std::string(kPerson), record, std::string(R"({"pattern": "^\\p{L}{1,50}$"})")}) {
+    EXPECT_LT(schema::compile(text).compile_steps, schema::Budget::kMaxSteps / 10) << text.substr(0, 40);
+  }
+}
+
+// Each position has hundreds of alternatives. Trying a byte must cost their sum, not their product.
+TEST(SchemaCost, OneByteExaminesFewHypotheses) {
+  const auto work_of_last_byte = [](const std::string& text, std::string_view before, char last) {
+    const schema::Grammar grammar = schema::compile(text);
+    schema::Matcher matcher(grammar);
+    const schema::State state = matcher.step(matcher.start(), before);
+    const std::size_t work = matcher.work();
+    EXPECT_NE(matcher.step(state, static_cast<unsigned char>(last)), schema::kDead);
+    return matcher.work() - work;
+  };
+  const std::string ranges = cat(R"({"anyOf": [)", numbered(R"({"minimum": -@})", 1000), "]}");
+  EXPECT_LE(work_of_last_byte(ranges, "1", '2'), std::size_t{schema::kMaxOpenNumbers});
+  const std::string arrays = cat(R"({"items": {"enum": [)", numbered("@", 1000), R"(]}, "anyOf": [)",
+                                 numbered(R"({"maxItems": 1@})", 1000), "]}");
+  EXPECT_LT(work_of_last_byte(arrays, "[999", ']'), 10'000U);
 }
 
 TEST(GrammarCache, SharesAGrammarOnlyWithinATenantAndWhileItIsInUse) {

@@ -6,7 +6,7 @@
 #include <string>
 #include <vector>
 
-#include "schema/matcher.h"
+#include "schema/duplicate_filter.h"
 #include "support/random.h"
 
 namespace brinco::testing {
@@ -16,6 +16,8 @@ inline std::optional<std::string> generate_random_value(schema::Matcher& matcher
                                                         std::size_t max_bytes) {
   // These bytes get extra weight. With uniform sampling, strings would rarely end and escapes would be rare.
   constexpr std::string_view kBoostedBytes = "\"\"\"]},\\udD09";
+  schema::DuplicateFilter filter(matcher);
+  schema::DuplicateFilter::Cursor cursor;
   std::string text;
   std::vector<char> legal;
   std::vector<char> boosted;
@@ -23,7 +25,10 @@ inline std::optional<std::string> generate_random_value(schema::Matcher& matcher
     if (matcher.needs_compaction()) matcher.compact({&state, 1});
     if (matcher.ended(state) || (matcher.complete(state) && random.chance(0.2))) return text;
     const auto is_legal = [&](char byte) {
-      return matcher.step(state, static_cast<unsigned char>(byte)) != schema::kDead;
+      if (matcher.step(state, static_cast<unsigned char>(byte)) == schema::kDead) return false;
+      if (!filter.needed()) return true;
+      schema::DuplicateFilter::Cursor copy = cursor;
+      return filter.step(copy, state, {&byte, 1}) != schema::kDead;
     };
     legal.clear();
     boosted.clear();
@@ -35,7 +40,7 @@ inline std::optional<std::string> generate_random_value(schema::Matcher& matcher
     }
     if (legal.empty()) throw std::logic_error("a dead end after " + text);
     text += random.one_of(!boosted.empty() && random.chance(0.4) ? boosted : legal);
-    state = matcher.step(state, static_cast<unsigned char>(text.back()));
+    state = filter.step(cursor, state, {&text.back(), 1});
   }
   return std::nullopt;
 }
