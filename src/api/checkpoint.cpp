@@ -197,8 +197,8 @@ std::vector<Token> Checkpoint::encode(const Prompt& prompt) const {
   return std::get<std::vector<Token>>(prompt);
 }
 
-std::vector<Token> Checkpoint::encode_rendered(const std::string& text) const {
-  std::vector<Token> ids = encode_fragment(text);
+std::vector<Token> Checkpoint::encode_rendered(const std::string& text, std::string_view separator) const {
+  std::vector<Token> ids = parts_->tokenizer->encode(text, false, separator);
   if (const std::optional<Token> bos = parts_->chat_bos; bos && (ids.empty() || ids[0] != *bos)) {
     ids.insert(ids.begin(), *bos);
   }

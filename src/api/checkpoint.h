@@ -52,9 +52,10 @@ class Checkpoint {
   // Text with no special tokens added.
   std::vector<Token> encode_fragment(const std::string& text) const;
 
- private:
-  std::vector<Token> encode_rendered(const std::string& text) const;
+  // The tokens of what render() made. `separator` is as in Tokenizer::encode.
+  std::vector<Token> encode_rendered(const std::string& text, std::string_view separator = {}) const;
 
+ private:
   struct Parts;
   std::unique_ptr<Parts> parts_;
 };

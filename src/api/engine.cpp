@@ -194,7 +194,7 @@ PreparedRequest Engine::prepare(const Request& request) const { return impl_->ru
 
 void Engine::validate(const Request& request) const { impl_->runtime.make_job(request); }
 
-std::vector<Token> Engine::tokenize(const Prompt& prompt) const { return impl_->runtime.checkpoint().encode(prompt); }
+std::vector<Token> Engine::tokenize(const Prompt& prompt) const { return impl_->runtime.chat_model().encode(prompt); }
 
 std::vector<Token> Engine::tokenize_fragment(const std::string& text) const {
   return impl_->runtime.checkpoint().encode_fragment(text);

@@ -17,6 +17,7 @@
 #include "draft/lookup_drafter.h"
 #include "draft/model_drafter.h"
 #include "draft/schema_drafter.h"
+#include "engine/open_ending.h"
 #include "formats/hub.h"
 #include "model/families.h"
 
@@ -119,7 +120,9 @@ Runtime::Runtime(const EngineOptions& options)
     : backend_(make_backend(options)),
       checkpoint_(options.model, Checkpoint::Need::kWeights, options.on_download, options.chat_template),
       chat_model_({checkpoint_.vocabulary(), std::bind_front(&Checkpoint::encode, &checkpoint_),
-                   std::bind_front(&Checkpoint::render, &checkpoint_)}) {
+                   std::bind_front(&Checkpoint::render, &checkpoint_),
+                   std::bind_front(&Checkpoint::encode_rendered, &checkpoint_)},
+                  options.escape_special_tokens) {
   target_.description = describe(checkpoint_, options.quant, options.kv, options.context);
   target_.name = options.model;
   for (const std::string& line : checkpoint_.notices()) notify(options, line);
@@ -213,15 +216,23 @@ Job Runtime::make_job(const Request& given) const {
   job.speculation = request.speculation;
   job.max_tokens = request.max_tokens;
   job.stop = request.stop;
+  if (request.prepared && request.prepared->reasoning) {
+    const auto [open, close] = request.prepared->reasoning.value();
+    job.reasoning = {std::string(open), std::string(close), request.prepared->reasoning_opened};
+  }
   if (!request.ignore_eos) job.eos = checkpoint_.eos();
   job.logprobs = request.logprobs;
   job.prompt_logprobs = request.prompt_logprobs;
   if (!request.cache_salt.empty()) job.tenant = tenant_of(request.cache_salt, secret_);
   core_->validate(job);
-  if (!request.json_schema.empty()) {
-    job.constraint = json_constraints_->compile(request.json_schema, request.json_after, job.eos, job.tenant);
-  } else if (!request.json_after.empty()) {
-    throw InvalidArgument("json_after", "it needs a JSON schema");
+  if (const std::optional<schema::ReplyRules> rules = chat::reply_rules(request)) {
+    job.constraint = json_constraints_->compile(*rules, job.eos, job.tenant);
+    job.open_ending = rules->required && !rules->single && !job.eos.empty();
+    if (job.open_ending) {
+      job.constraint = [calls = std::move(job.constraint), eos = job.eos[0], width = target_.description.shape.vocab] {
+        return std::make_unique<OpenEnding>(calls(), eos, width);
+      };
+    }
   }
   // Last, since a schema holds EOS back, and these may be part of its text.
   job.eos.insert(job.eos.end(), request.stop_token_ids.begin(), request.stop_token_ids.end());

@@ -1,19 +1,24 @@
 #include "chat/chat_model.h"
 
 #include <algorithm>
+#include <cctype>
 #include <memory>
 #include <utility>
 
 #include "base/fail.h"
+#include "chat/random_id.h"
 #include "chat/reply_reader.h"
 #include "chat/tools.h"
 #include "chat/whitespace.h"
 #include "formats/names.h"
+#include "schema/grammar.h"
 
 namespace brinco::chat {
 namespace {
 
 using Mode = ToolChoice::Mode;
+
+constexpr std::string_view kContinueVariable = "continue_final_message";
 
 // The functions that a reply may call under this choice.
 std::vector<Function> callable_functions(const std::vector<std::string>& tools, const ToolChoice& choice) {
@@ -22,93 +27,199 @@ std::vector<Function> callable_functions(const std::vector<std::string>& tools, 
   }
   if (choice.mode == Mode::kNone) return {};
   std::vector<Function> functions = read_functions(tools);
-  if (!choice.function.empty()) {
-    std::erase_if(functions, [&](const Function& function) { return function.name != choice.function; });
-    if (functions.empty()) {
-      throw InvalidArgument("tool_choice", cat(R"(no function in "tools" is named ")", excerpt(choice.function), '"'));
+  const auto keep_only = [&](const std::vector<std::string>& names) {
+    for (const std::string& name : names) {
+      if (find_function(functions, name) != nullptr) continue;
+      throw InvalidArgument("tool_choice", cat(R"(no function in "tools" is named ")", excerpt(name), '"'));
     }
-  }
+    std::erase_if(functions, [&](const Function& function) { return std::ranges::count(names, function.name) == 0; });
+  };
+  if (!choice.allowed.empty()) keep_only(choice.allowed);
+  if (!choice.function.empty()) keep_only({choice.function});
   if (choice.mode == Mode::kRequired && functions.empty()) {
     throw InvalidArgument("tool_choice", R"("required" needs "tools")");
   }
   return functions;
 }
 
-// A required call replaces the request's schema. An optional call becomes an alternative to it.
-void constrain_to_calls(Request& request, const std::vector<Function>& functions, bool single_call) {
-  if (!request.tool_choice || functions.empty()) return;
-  if (request.tool_choice->mode == Mode::kRequired) {
-    request.json_schema = call_schema(functions, !single_call, "");
-  } else if (!request.json_schema.empty()) {
-    request.json_schema = call_schema(functions, !single_call, request.json_schema);
+// Calls are constrained in the form that the model was trained on. A required call replaces the request's schema, and
+// an optional call is an alternative to it. Without a schema, only the calls of strict functions are constrained.
+schema::ReplyRules call_rules(Request& request, const CallForm& form, std::span<const Function> functions,
+                              bool single_call) {
+  const bool required = request.tool_choice && request.tool_choice->mode == Mode::kRequired;
+  if (required) request.json_schema.clear();
+  const bool has_schema = !request.json_schema.empty();
+  const bool only_strict = !required && !has_schema;
+  if (functions.empty() || (has_schema && !request.tool_choice)) return {};
+  if (only_strict && std::ranges::none_of(functions, &Function::strict)) return {};
+  // Without a marker, as in Llama 3, a reply is one call.
+  const bool one_value = !only_strict && (form.body == CallForm::Body::kList || form.open.empty());
+  std::vector<schema::Trigger> triggers = call_triggers(form, functions, only_strict, single_call);
+  // In free text a model may leave its markers out, as Qwen2.5-Coder does, so the bare object is a trigger too.
+  if (only_strict && triggers.size() + functions.size() <= schema::kMaxTriggers) {
+    const std::vector<schema::Trigger> bare = call_triggers(CallForm(), functions, only_strict, single_call);
+    triggers.insert(triggers.end(), bare.begin(), bare.end());
   }
+  return {.triggers = std::move(triggers),
+          .free_text = only_strict,
+          .required = required,
+          .single = single_call || one_value};
 }
 
-bool asks_for_reasoning(const Chat& chat, const Dialect& dialect) {
-  const auto variable = chat.variables.find(std::string(dialect.thinking_variable));
-  return variable != chat.variables.end() && variable->second == "true";
+bool is_on(const Chat& chat, std::string_view variable) {
+  const auto found = chat.variables.find(std::string(variable));
+  return found != chat.variables.end() && found->second == "true";
+}
+
+// Whether the reply continues a message that breaks off inside its reasoning.
+bool continues_reasoning(const Chat& chat, const ReasoningMarkers& markers) {
+  if (!is_on(chat, kContinueVariable) || chat.messages.empty()) return false;
+  const std::string_view text = chat.messages.back().content;
+  return text.substr(leading_space(text)).starts_with(markers.open) && text.find(markers.close) == std::string::npos;
+}
+
+// Text that no message holds, since it is random, and that templates and normalizers leave as it is.
+std::string unique_word() {
+  std::string word = random_id("");
+  for (char& c : word) c = static_cast<char>(std::tolower(static_cast<unsigned char>(c)));
+  return word;
+}
+
+PreparedRequest with_reader(Request request, const ReplyFormat& format, std::map<Token, std::string> hidden_markers) {
+  for (const Token stop : request.stop_token_ids) hidden_markers.erase(stop);  // a stop adds no text
+  request.tool_choice.reset();
+  ReplyReader::State state{ReplyParser(format), std::move(hidden_markers)};
+  return {std::move(request), ReplyReader(std::make_unique<ReplyReader::State>(std::move(state)))};
 }
 
 }  // namespace
 
-ChatModel::ChatModel(ModelText text) : text_(std::move(text)) {
-  const Vocabulary& vocabulary = text_.vocabulary;
-  for (Token token = 0; token < vocabulary.size(); ++token) {
-    const std::string_view piece = vocabulary.piece(token);
-    for (const std::string_view marker :
-         {dialect_.reasoning_open, dialect_.reasoning_close, dialect_.call_open, dialect_.call_close}) {
-      if (piece == marker && vocabulary.bytes(token).empty()) hidden_markers_[token] = marker;
+std::optional<schema::ReplyRules> reply_rules(const Request& request) {
+  schema::ReplyRules rules = request.prepared ? request.prepared->calls : schema::ReplyRules();
+  rules.schema = request.json_schema;
+  rules.after = request.json_after;
+  if (!rules.schema.empty() || !rules.triggers.empty()) return rules;
+  if (!rules.after.empty() && request.guided_choice.empty())
+    throw InvalidArgument("json_after", "it needs a JSON schema");
+  return std::nullopt;
+}
+
+ChatModel::ChatModel(ModelText text, bool escape_special_tokens) : text_(std::move(text)) {
+  if (escape_special_tokens) escaped_.emplace(text_.vocabulary);
+}
+
+const ChatModel::Profile& ChatModel::profile() const {
+  std::call_once(probed_, [this] {
+    const Vocabulary& vocabulary = text_.vocabulary;
+    const auto has_token = [&](std::string_view piece) {
+      for (Token token = 0; token < vocabulary.size(); ++token) {
+        if (vocabulary.piece(token) == piece) return true;
+      }
+      return false;
+    };
+    profile_.traits = probe_template(text_.render);
+    profile_.dialect = choose_dialect(profile_.traits.sample, kProbeFunction, has_token);
+    const ReasoningMarkers& markers = profile_.dialect.reasoning;
+    profile_.has_reasoning_token = has_token(markers.close);
+    for (Token token = 0; token < vocabulary.size(); ++token) {
+      const std::string_view piece = vocabulary.piece(token);
+      if (!vocabulary.bytes(token).empty()) continue;
+      if (piece == markers.open || piece == markers.close || is_call_marker(piece)) {
+        profile_.hidden_markers[token] = piece;
+      }
     }
-    has_reasoning_token_ = has_reasoning_token_ || piece == dialect_.reasoning_close;
-  }
+  });
+  return profile_;
 }
 
 PreparedRequest ChatModel::prepare(Request request) const {
   if (auto* messages = std::get_if<std::vector<Message>>(&request.prompt)) request.prompt = Chat{std::move(*messages)};
-  Chat* const chat = std::get_if<Chat>(&request.prompt);
+  const Chat* const chat = std::get_if<Chat>(&request.prompt);
   const ToolChoice choice = request.tool_choice.value_or(ToolChoice());
-  const std::vector<std::string> tools = chat ? chat->tools : std::vector<std::string>();
-
-  if (chat && request.tool_choice && !template_prints_tools()) {
-    if (choice.mode == Mode::kNone) chat->tools.clear();
-    inline_tools(*chat, dialect_);
+  std::vector<Token> prompt = chat ? encode_chat(*chat, request.tool_choice) : text_.encode(request.prompt);
+  std::vector<Function> functions = callable_functions(chat ? chat->tools : std::vector<std::string>(), choice);
+  if (chat == nullptr && request.json_schema.empty() && request.guided_choice.empty()) {
+    request.prompt = std::move(prompt);
+    return with_reader(std::move(request), {.reasoning = false}, {});
   }
-  std::vector<Token> prompt = text_.encode(request.prompt);
 
-  const std::vector<Function> functions = callable_functions(tools, choice);
-  ReplyFormat format{.reasoning = chat != nullptr && request.parse_reasoning,
-                     .reasoning_opened = ends_with(prompt, dialect_.reasoning_open),
-                     .single_call = !request.parallel_tool_calls || !choice.function.empty(),
-                     .dialect = &dialect_};
-  for (const Function& function : functions) format.tools.push_back(function.name);
-  constrain_to_calls(request, functions, format.single_call);
+  const Profile& model = profile();
+  const ReasoningMarkers& markers = model.dialect.reasoning;
+  ReplyFormat format{
+      .reasoning = chat != nullptr && request.parse_reasoning,
+      .reasoning_opened = ends_with(prompt, markers.open) || (chat && continues_reasoning(*chat, markers)),
+      .single_call = !request.parallel_tool_calls || !choice.function.empty(),
+      .markers = markers};
+  if (chat != nullptr) {
+    Request::Prepared prepared{.calls = call_rules(request, model.dialect.calls, functions, format.single_call),
+                               .reasoning_opened = format.reasoning_opened};
+    // A client that stops at the end of the reasoning wants only the reasoning.
+    const auto ends_reasoning = [&](const std::string& stop) { return stop.find(markers.close) != std::string::npos; };
+    if (format.reasoning && std::ranges::none_of(request.stop, ends_reasoning)) prepared.reasoning = markers;
+    request.prepared = std::make_shared<Request::Prepared>(std::move(prepared));
+  }
+  if (!functions.empty()) format.functions = std::make_shared<std::vector<Function>>(std::move(functions));
 
-  // A model that is going to reason does so freely, and meets the schema afterwards. That is the case if the prompt
+  // A model that is going to reason does so freely, and is constrained afterwards. That is the case if the prompt
   // opens the reasoning, or asks a reasoning model for it and leaves the opening marker to the model.
-  const bool opens_its_own = chat != nullptr && has_reasoning_token_ && asks_for_reasoning(*chat, dialect_) &&
-                             !ends_with(prompt, dialect_.reasoning_close);
-  if ((format.reasoning_opened || opens_its_own) && !request.json_schema.empty() && request.json_after.empty()) {
-    request.json_after = dialect_.reasoning_close;
+  const bool opens_its_own = chat != nullptr && model.has_reasoning_token &&
+                             is_on(*chat, model.dialect.thinking_variable) && !is_on(*chat, kContinueVariable) &&
+                             !ends_with(prompt, markers.close);
+  const bool constrained = chat == nullptr || !request.json_schema.empty() || !request.guided_choice.empty() ||
+                           !request.prepared->calls.triggers.empty();
+  if ((format.reasoning_opened || opens_its_own) && constrained && request.json_after.empty()) {
+    request.json_after = markers.close;
   }
-
-  auto reader = std::make_unique<ReplyReader::State>(ReplyReader::State{ReplyParser(format), hidden_markers_});
-  for (const Token stop : request.stop_token_ids) reader->hidden_markers.erase(stop);  // a stop adds no text
   request.prompt = std::move(prompt);
-  request.tool_choice.reset();
-  return {std::move(request), ReplyReader(std::move(reader))};
+  return with_reader(std::move(request), format, model.hidden_markers);
 }
 
-bool ChatModel::template_prints_tools() const {
-  std::call_once(probed_, [this] {
-    const std::string tool = R"({"type": "function", "function": {"name": "brinco_probe", "description": "A probe.",
-        "parameters": {"type": "object", "properties": {}, "required": []}}})";
-    try {
-      prints_tools_ = text_.render({{{"user", "Hello"}}, {tool}}).find("brinco_probe") != std::string::npos;
-    } catch (const Error&) {
-      prints_tools_ = true;  // Requests then reach the template unchanged, and get its own error if it fails on them.
+std::vector<Token> ChatModel::encode(const Prompt& prompt) const {
+  if (const auto* messages = std::get_if<std::vector<Message>>(&prompt)) return encode_chat({*messages}, {});
+  const auto* chat = std::get_if<Chat>(&prompt);
+  return chat ? encode_chat(*chat, {}) : text_.encode(prompt);
+}
+
+std::vector<Token> ChatModel::encode_chat(Chat chat, const std::optional<ToolChoice>& choice) const {
+  const Profile& model = profile();
+  clean_messages(chat.messages);
+  const std::string separator = escaped_ ? unique_word() : "";
+  for (Message& message : chat.messages) {
+    if (!escaped_ || message.role == "system" || message.role == "assistant") continue;
+    for (std::string* text : {&message.content, &message.name, &message.tool_call_id, &message.reasoning_content}) {
+      escaped_->break_up(*text, separator);
     }
-  });
-  return prints_tools_;
+  }
+  if (choice && !model.traits.prints_tools) {
+    if (choice->mode == Mode::kNone) chat.tools.clear();
+    inline_tools(chat, model.dialect.calls);
+  }
+  if (is_on(chat, kContinueVariable)) return text_.encode_rendered(render_continued(std::move(chat)), separator);
+  fit_history(chat, model.traits, model.dialect.calls);
+  return text_.encode_rendered(text_.render(chat), separator);
+}
+
+// As transformers does it: marks the end of the last message, and cuts the prompt there.
+std::string ChatModel::render_continued(Chat chat) const {
+  if (chat.messages.empty() || !chat.messages.back().tool_calls.empty()) {
+    throw InvalidArgument("messages", cat(kContinueVariable, " needs a last message without tool calls"));
+  }
+  if (is_on(chat, "add_generation_prompt")) {
+    throw InvalidArgument("messages", cat(kContinueVariable, " cannot go with add_generation_prompt"));
+  }
+  const std::string end = unique_word();
+  chat.messages.back().content += end + ' ';
+  chat.variables["add_generation_prompt"] = "false";
+  fit_history(chat, profile().traits, profile().dialect.calls);
+  const std::string text = text_.render(chat);
+  const std::size_t at = text.rfind(end);
+  if (at == std::string::npos) {
+    throw InvalidArgument("messages", "the template does not print the last message, so it cannot be continued");
+  }
+  const bool trims = text.compare(at + end.size(), 1, " ") != 0;
+  const std::string_view prompt = std::string_view(text).substr(0, at);
+  const bool has_text = chat.messages.back().content.size() > end.size() + 1;
+  return std::string(trims && has_text ? without_trailing_space(prompt) : prompt);
 }
 
 // Ignores whitespace at the end of the prompt.

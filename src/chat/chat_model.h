@@ -5,44 +5,75 @@
 #include <functional>
 #include <map>
 #include <mutex>
+#include <optional>
 #include <span>
 #include <string>
 #include <vector>
 
 #include "base/vocabulary.h"
 #include "brinco/reply.h"
+#include "chat/history.h"
 #include "chat/reply_parser.h"
+#include "chat/special_tokens.h"
+#include "schema/reply_rules.h"
 
-namespace brinco::chat {
+namespace brinco {
+
+struct Request::Prepared {
+  schema::ReplyRules calls;  // without `schema` and `after`, which stay in the request
+  // Stop strings do not apply between these markers. Unset if they apply everywhere.
+  std::optional<chat::ReasoningMarkers> reasoning;
+  bool reasoning_opened = false;  // by the prompt
+};
+
+namespace chat {
 
 // A model's tokenizer and chat template. They must be thread-safe, and outlive the ChatModel.
 struct ModelText {
   const Vocabulary& vocabulary;
-  std::function<std::vector<Token>(const Prompt&)> encode;
+  std::function<std::vector<Token>(const Prompt&)> encode;  // gets only text and tokens
   std::function<std::string(const Chat&)> render;
+  // Encodes what `render` made. The second argument is as in Tokenizer::encode.
+  std::function<std::vector<Token>(const std::string& text, std::string_view separator)> encode_rendered;
 };
+
+// The constraint on the reply to a prepared request, if it has one. Throws InvalidArgument.
+std::optional<schema::ReplyRules> reply_rules(const Request& request);
 
 // Thread-safe.
 class ChatModel {
  public:
-  explicit ChatModel(ModelText text);
+  explicit ChatModel(ModelText text, bool escape_special_tokens = false);
 
   // As Engine::prepare. Preparing a prepared request changes nothing in it. Throws InvalidArgument for a tool choice
   // that cannot be met, and whatever the template and the tokenizer throw.
   PreparedRequest prepare(Request request) const;
 
+  // The tokens that prepare() gives for a request with only this prompt.
+  std::vector<Token> encode(const Prompt& prompt) const;
+
+  const Dialect& dialect() const { return profile().dialect; }
+
  private:
-  bool template_prints_tools() const;
+  struct Profile {
+    TemplateTraits traits;
+    Dialect dialect;
+    std::map<Token, std::string> hidden_markers;  // as in ReplyReader::State
+    bool has_reasoning_token = false;             // the closing marker is one token, so the model was trained on it
+  };
+
+  const Profile& profile() const;
+  std::vector<Token> encode_chat(Chat chat, const std::optional<ToolChoice>& choice) const;
+  std::string render_continued(Chat chat) const;
   bool ends_with(std::span<const Token> prompt, std::string_view marker) const;
 
   ModelText text_;
-  const Dialect& dialect_ = default_dialect();
-  std::map<Token, std::string_view> hidden_markers_;  // as in ReplyReader::State
-  bool has_reasoning_token_ = false;                  // the closing marker is one token, so the model was trained on it
+  std::optional<SpecialSpellings> escaped_;
 
   // Found on first use, so that loading a model never runs its template.
   mutable std::once_flag probed_;
-  mutable bool prints_tools_ = false;
+  mutable Profile profile_;
 };
 
-}  // namespace brinco::chat
+}  // namespace chat
+}  // namespace brinco

@@ -1,42 +1,57 @@
-// How a model marks its reasoning and writes tool calls. The prompt rules, the schema and the reply parser all take
-// their markers from here, so support for another convention starts with a new Dialect.
+// How each family of models marks its reasoning and writes tool calls. The prompt, the constraint, the parser and the
+// stream all read the one table in dialect.cpp, so a new family is a new row.
 #pragma once
 
+#include <functional>
 #include <span>
 #include <string>
 #include <string_view>
-#include <vector>
 
 #include "brinco/request.h"
 
 namespace brinco::chat {
 
-// The result of looking for tool calls at the start of a text.
-struct CallMatch {
-  std::vector<ToolCall> calls;  // empty if the text does not start with a complete call
-  std::size_t size = 0;         // bytes that the calls take
-  bool undecided = false;       // there is no call yet, but more text could complete one
+// One way to write a call. In a reply, any amount of whitespace may stand for the whitespace inside a marker.
+struct CallForm {
+  enum class Body {
+    kObject,  // {"name": NAME, "arguments": {...}}; the parser also takes a list of them
+    kList,    // a list of such objects; the parser also takes one alone
+    kNamed,   // the name, `name_close`, and then a JSON object or <parameter=KEY>VALUE</parameter> elements
+  };
+
+  std::string_view open{};
+  Body body = Body::kObject;
+  std::string_view close{};
+  std::string_view name_close{};
+  std::string_view id_open{};  // may follow the name, with an id that is ignored
+  std::string_view arguments_key = "arguments";
+  bool only_before_content = false;  // for a form that could also be a part of ordinary text
 };
 
-// Where in a reply a call is looked for.
-struct CallContext {
-  std::span<const std::string> tools;  // the functions that may be called
-  bool after_content = false;          // the reply already has content
-  bool after_call = false;             // the reply already has a call
-  bool last = false;                   // no more text will come
+struct ReasoningMarkers {
+  std::string_view open = "<think>";
+  std::string_view close = "</think>";
 };
 
 struct Dialect {
-  std::string_view reasoning_open;
-  std::string_view reasoning_close;
-  std::string_view thinking_variable;  // the chat template's switch for reasoning
-  std::string_view call_open;
-  std::string_view call_close;
-  std::string_view call_starts;  // the characters that can start a call after content
-  CallMatch (*match_calls)(std::string_view text, const Dialect& dialect, const CallContext& context);
+  std::string_view name;
+  CallForm calls;
+  ReasoningMarkers reasoning{};
+  std::string_view token{};  // a token that gives the family away when its template shows no call
+  std::string_view thinking_variable = "enable_thinking";  // the chat template's switch for reasoning
 };
 
-// <think> tags, and calls written as JSON in the forms of Hermes, Qwen and Llama 3. It serves every supported model.
-const Dialect& default_dialect();
+// Models stray from the form that they were trained on, so the parser accepts the form of every row. The first row is
+// for models about which nothing is known.
+std::span<const Dialect> dialects();
+
+// `sample` is what the model's template makes of a call of `function`, and may be empty. The calls and the reasoning
+// are recognised separately, since fine-tunes mix them.
+Dialect choose_dialect(std::string_view sample, std::string_view function,
+                       const std::function<bool(std::string_view)>& has_token);
+
+// What comes before and after the arguments of a call.
+std::string call_prefix(const CallForm& form, std::string_view function);
+std::string call_suffix(const CallForm& form);
 
 }  // namespace brinco::chat

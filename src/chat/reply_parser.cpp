@@ -2,20 +2,21 @@
 
 #include <utility>
 
+#include "chat/random_id.h"
 #include "chat/whitespace.h"
 
 namespace brinco::chat {
 
 ReplyParser::ReplyParser(ReplyFormat format)
     : format_(std::move(format)), stage_(format_.reasoning ? Stage::kOpening : Stage::kAnswer) {
-  if (format_.reasoning && format_.reasoning_opened) pending_ = dialect().reasoning_open;
+  if (format_.reasoning && format_.reasoning_opened) pending_ = format_.markers.open;
 }
 
 bool ReplyParser::expects(std::string_view marker) const {
-  if (marker == dialect().reasoning_open) return stage_ == Stage::kOpening && !format_.reasoning_opened;
-  if (marker == dialect().reasoning_close)
+  if (marker == format_.markers.open) return stage_ == Stage::kOpening && !format_.reasoning_opened;
+  if (marker == format_.markers.close)
     return stage_ == Stage::kReasoning || (stage_ == Stage::kOpening && format_.reasoning_opened);
-  return !format_.tools.empty() && (marker == dialect().call_open || marker == dialect().call_close);
+  return format_.functions && is_call_marker(marker);
 }
 
 Reply ReplyParser::push(std::string_view text, bool last) {
@@ -30,11 +31,11 @@ Reply ReplyParser::push(std::string_view text, bool last) {
 void ReplyParser::read_opening(bool last) {
   const std::size_t start = leading_space(pending_);
   const std::string_view text = std::string_view(pending_).substr(start);
-  if (text.starts_with(dialect().reasoning_open)) {
-    pending_.erase(0, start + dialect().reasoning_open.size());
+  if (text.starts_with(format_.markers.open)) {
+    pending_.erase(0, start + format_.markers.open.size());
     stage_ = Stage::kReasoning;
     skip_space_ = true;
-  } else if (last || !dialect().reasoning_open.starts_with(text)) {
+  } else if (last || !format_.markers.open.starts_with(text)) {
     stage_ = Stage::kAnswer;
   }
 }
@@ -43,17 +44,17 @@ void ReplyParser::read_reasoning(bool last, Reply& reply) {
   if (skip_space_) pending_.erase(0, leading_space(pending_));
   if (pending_.empty()) return;
   const std::string_view text = pending_;
-  const std::size_t close = text.find(dialect().reasoning_close);
+  const std::size_t close = text.find(format_.markers.close);
   std::size_t end = close;
   if (close == std::string_view::npos && !last) {
     // Hold back what may be the start of the closing marker.
-    const std::size_t start = text.rfind(dialect().reasoning_close.front());
-    if (start != std::string_view::npos && dialect().reasoning_close.starts_with(text.substr(start))) end = start;
+    const std::size_t start = text.rfind(format_.markers.close.front());
+    if (start != std::string_view::npos && format_.markers.close.starts_with(text.substr(start))) end = start;
   }
   reply.reasoning = without_trailing_space(text.substr(0, end));
   skip_space_ = close != std::string_view::npos;
   if (skip_space_) stage_ = Stage::kAnswer;
-  pending_.erase(0, skip_space_ ? close + dialect().reasoning_close.size() : reply.reasoning.size());
+  pending_.erase(0, skip_space_ ? close + format_.markers.close.size() : reply.reasoning.size());
 }
 
 void ReplyParser::add_content(std::string_view text, Reply& reply) {
@@ -63,30 +64,54 @@ void ReplyParser::add_content(std::string_view text, Reply& reply) {
   skip_space_ = false;
 }
 
+void ReplyParser::add_deltas(const std::vector<ToolCall>& begun, Reply& reply) {
+  for (std::size_t i = 0; i < begun.size(); ++i) {
+    ToolCallDelta delta{.index = earlier_calls_ + static_cast<int>(i)};
+    if (i == begun_.size()) {
+      delta.name = begun[i].name;
+      delta.id = begun_.emplace_back(BegunCall{random_id("call_")}).id;
+    }
+    delta.arguments = begun[i].arguments.substr(std::exchange(begun_[i].sent, begun[i].arguments.size()));
+    if (!delta.id.empty() || !delta.arguments.empty()) reply.call_deltas.push_back(std::move(delta));
+  }
+}
+
+// Returns the bytes that the calls take. In a stream that includes a call that broke off.
+std::size_t ReplyParser::add_calls(CallMatch match, Reply& reply) {
+  if (match.calls.empty() && begun_.empty()) return 0;
+  if (format_.single_call && match.calls.size() > 1) match.calls.resize(1);
+  for (std::size_t i = 0; i < match.calls.size(); ++i) {
+    match.calls[i].id = streams_calls_ ? begun_[i].id : random_id("call_");
+    reply.tool_calls.push_back(std::move(match.calls[i]));
+  }
+  earlier_calls_ += static_cast<int>(std::exchange(begun_, {}).size());
+  if (!has_content_) held_space_.clear();
+  has_call_ = skip_space_ = true;
+  return streams_calls_ ? match.begun_size : match.size;
+}
+
 void ReplyParser::read_answer(bool last, Reply& reply) {
   std::string_view text = pending_;
   while (!ended()) {
     if (!skip_space_) held_space_ += text.substr(0, leading_space(text));
     text.remove_prefix(leading_space(text));
     if (text.empty()) break;
-    const CallContext context{format_.tools, has_content_, has_call_, last};
-    const CallMatch match = format_.tools.empty() ? CallMatch() : dialect().match_calls(text, dialect(), context);
-    if (!match.calls.empty()) {
-      reply.tool_calls.insert(reply.tool_calls.end(), match.calls.begin(), match.calls.end());
-      if (format_.single_call) reply.tool_calls.resize(1);
-      if (!has_content_) held_space_.clear();
-      text.remove_prefix(match.size);
-      has_call_ = skip_space_ = true;
-      continue;
+    if (format_.functions) {
+      CallMatch match = match_calls(text, {*format_.functions, has_content_, has_call_, last});
+      if (format_.single_call && match.begun.size() > 1) match.begun.resize(1);
+      if (streams_calls_) add_deltas(match.begun, reply);
+      if (match.undecided) break;
+      if (const std::size_t size = add_calls(std::move(match), reply); size > 0) {
+        text.remove_prefix(size);
+        continue;
+      }
     }
-    if (match.undecided) break;
-    const std::size_t next_possible_call = text.find_first_of(dialect().call_starts, 1);
-    const std::string_view plain = without_trailing_space(text.substr(0, next_possible_call));
+    const std::string_view plain = without_trailing_space(text.substr(0, next_possible_call(text)));
     add_content(plain, reply);
     text.remove_prefix(plain.size());
   }
   pending_ = ended() ? "" : std::string(text);
-  if ((last || format_.tools.empty()) && !skip_space_) reply.content += std::exchange(held_space_, "");
+  if ((last || !format_.functions) && !skip_space_) reply.content += std::exchange(held_space_, "");
 }
 
 }  // namespace brinco::chat

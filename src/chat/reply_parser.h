@@ -1,22 +1,23 @@
 // Splits the text of a chat reply into reasoning, content and tool calls as it arrives.
 #pragma once
 
+#include <memory>
 #include <string>
 #include <string_view>
 #include <vector>
 
 #include "brinco/reply.h"
-#include "chat/dialect.h"
+#include "chat/call_syntax.h"
 
 namespace brinco::chat {
 
 // What a reply may hold.
 struct ReplyFormat {
-  bool reasoning = true;           // it may begin with reasoning
-  bool reasoning_opened = false;   // the prompt ends with the opening marker, so the reply starts inside the reasoning
-  std::vector<std::string> tools;  // the functions that it may call
-  bool single_call = false;        // it ends with its first call
-  const Dialect* dialect = &default_dialect();
+  bool reasoning = true;          // it may begin with reasoning
+  bool reasoning_opened = false;  // the prompt ends with the opening marker, so the reply starts inside the reasoning
+  std::shared_ptr<const std::vector<Function>> functions{};  // those that it may call; null for none
+  bool single_call = false;                                  // it ends with its first call
+  ReasoningMarkers markers{};
 };
 
 // The result is the same however the text is split. A call is held back until it is complete, and anything that is not
@@ -24,6 +25,9 @@ struct ReplyFormat {
 class ReplyParser {
  public:
   explicit ReplyParser(ReplyFormat format);
+
+  // As ReplyReader::stream_calls.
+  void stream_calls() { streams_calls_ = true; }
 
   // Returns what has become certain. With `last`, nothing is held back.
   Reply push(std::string_view text, bool last);
@@ -39,10 +43,11 @@ class ReplyParser {
  private:
   enum class Stage { kOpening, kReasoning, kAnswer };
 
-  const Dialect& dialect() const { return *format_.dialect; }
   void read_opening(bool last);
   void read_reasoning(bool last, Reply& reply);
   void read_answer(bool last, Reply& reply);
+  void add_deltas(const std::vector<ToolCall>& begun, Reply& reply);
+  std::size_t add_calls(CallMatch match, Reply& reply);
   void add_content(std::string_view text, Reply& reply);
 
   ReplyFormat format_;
@@ -52,6 +57,15 @@ class ReplyParser {
   bool skip_space_ = false;  // right after a marker or a call
   bool has_content_ = false;
   bool has_call_ = false;
+  bool streams_calls_ = false;
+  int earlier_calls_ = 0;  // those that began before pending_
+
+  // The calls that have begun in pending_.
+  struct BegunCall {
+    std::string id;
+    std::size_t sent = 0;  // bytes of its arguments
+  };
+  std::vector<BegunCall> begun_;
 };
 
 }  // namespace brinco::chat

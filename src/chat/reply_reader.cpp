@@ -2,22 +2,13 @@
 
 #include <utility>
 
-#include "chat/random_id.h"
-
 namespace brinco {
-namespace {
-
-Reply with_call_ids(Reply reply) {
-  for (ToolCall& call : reply.tool_calls) call.id = chat::random_id("call_");
-  return reply;
-}
-
-}  // namespace
 
 void Reply::append(const Reply& more) {
   reasoning += more.reasoning;
   content += more.content;
   tool_calls.insert(tool_calls.end(), more.tool_calls.begin(), more.tool_calls.end());
+  call_deltas.insert(call_deltas.end(), more.call_deltas.begin(), more.call_deltas.end());
 }
 
 ReplyReader::ReplyReader(std::unique_ptr<State> state) : state_(std::move(state)) {}
@@ -30,12 +21,14 @@ ReplyReader& ReplyReader::operator=(ReplyReader other) noexcept {
   return *this;
 }
 
+void ReplyReader::stream_calls() { state_->parser.stream_calls(); }
+
 Reply ReplyReader::read(const Chunk& chunk) {
   const std::string text = chunk.text + std::string(hidden_marker(chunk.token));
-  return with_call_ids(state_->parser.push(text, false));
+  return state_->parser.push(text, false);
 }
 
-Reply ReplyReader::finish() { return with_call_ids(state_->parser.push("", true)); }
+Reply ReplyReader::finish() { return state_->parser.push("", true); }
 
 bool ReplyReader::in_reasoning() const { return state_->parser.reasoning(); }
 
@@ -43,7 +36,8 @@ bool ReplyReader::ended() const { return state_->parser.ended(); }
 
 std::string_view ReplyReader::hidden_marker(Token token) const {
   const auto found = state_->hidden_markers.find(token);
-  return found != state_->hidden_markers.end() && state_->parser.expects(found->second) ? found->second : "";
+  if (found == state_->hidden_markers.end() || !state_->parser.expects(found->second)) return {};
+  return found->second;
 }
 
 }  // namespace brinco

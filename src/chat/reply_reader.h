@@ -1,7 +1,7 @@
 #pragma once
 
 #include <map>
-#include <string_view>
+#include <string>
 
 #include "brinco/reply.h"
 #include "chat/reply_parser.h"
@@ -10,7 +10,7 @@ namespace brinco {
 
 struct ReplyReader::State {
   chat::ReplyParser parser;
-  std::map<Token, std::string_view> hidden_markers;  // special tokens that spell one of the dialect's markers
+  std::map<Token, std::string> hidden_markers;  // special tokens that spell a marker
 };
 
 }  // namespace brinco

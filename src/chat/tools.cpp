@@ -1,9 +1,13 @@
 #include "chat/tools.h"
 
+#include <algorithm>
 #include <cctype>
+#include <limits>
 #include <utility>
 
 #include "base/fail.h"
+#include "chat/lenient_json.h"
+#include "chat/whitespace.h"
 #include "formats/json.h"
 
 namespace brinco::chat {
@@ -62,89 +66,139 @@ Json arguments_schema(const Function& function) {
   return schema;
 }
 
-std::string describe_tools(const std::vector<std::string>& tools, const Dialect& dialect) {
-  std::string guide = "These tools are at hand, one a line:\n<tools>\n";
-  for (const std::string& tool : tools) guide += tool + "\n";
-  return cat(guide, "</tools>\nTo use one, write:\n", dialect.call_open,
-             "\n{\"name\": <its name>, \"arguments\": <a JSON object>}\n", dialect.call_close, "\n\n");
+// The schema of one call as an object with the name and the arguments or, for a list, of several.
+std::string object_call_schema(const CallForm& form, std::span<const Function> functions, bool only_strict,
+                               bool single) {
+  Json definitions = Json::object();
+  Json calls = Json::array();
+  for (const Function& function : functions) {
+    Json properties = Json::object();
+    properties["name"]["const"] = function.name;
+    properties[std::string(form.arguments_key)] = only_strict && !function.strict
+                                                      ? Json{{"type", "object"}}
+                                                      : define(definitions, function.name, arguments_schema(function));
+    calls.push_back(closed_object(properties));
+  }
+  Json schema = calls.size() == 1 ? calls[0] : Json{{"anyOf", calls}};
+  if (form.body == CallForm::Body::kList) {
+    schema = Json{{"type", "array"}, {"items", schema}, {"minItems", 1}};
+    if (single) schema["maxItems"] = 1;
+  }
+  schema["$defs"] = std::move(definitions);
+  return schema.dump();
+}
+
+// Adds the types that a schema names, itself or in its alternatives.
+void collect_types(const Json& schema, std::vector<Json>& types) {
+  if (has_value(schema, "type")) types.insert(types.end(), schema["type"].begin(), schema["type"].end());
+  if (has_value(schema, "enum")) {
+    for (const Json& value : schema["enum"]) types.emplace_back(value.type_name());
+  }
+  for (const char* key : {"anyOf", "oneOf"}) {
+    if (!has_value(schema, key)) continue;
+    for (const Json& alternative : schema[key]) collect_types(alternative, types);
+  }
+}
+
+ParameterType parameter_type(const Json& schema) {
+  std::vector<Json> types;
+  collect_types(schema, types);
+  const bool nullable = std::erase(types, Json("null")) > 0;
+  if (std::erase(types, Json("string")) == 0 || !types.empty()) return ParameterType::kJson;
+  return nullable ? ParameterType::kStringOrNull : ParameterType::kString;
+}
+
+// Templates cannot hold integers beyond 63 bits, so these become strings. Returns false if the value is nested deeper
+// than `levels`.
+bool fit_for_template(Json& value, int levels) {
+  if (value.is_number_unsigned() && value.get<std::uint64_t>() > std::numeric_limits<std::int64_t>::max()) {
+    value = value.dump();
+  }
+  if (!value.is_structured()) return true;
+  const auto fits = [levels](Json& item) { return fit_for_template(item, levels - 1); };
+  return levels > 0 && std::all_of(value.begin(), value.end(), fits);
 }
 
 }  // namespace
+
+ParameterType Function::type_of(const std::string& parameter) const {
+  const auto found = types.find(parameter);
+  return found == types.end() ? ParameterType::kJson : found->second;
+}
 
 std::vector<Function> read_functions(const std::vector<std::string>& tools) {
   std::vector<Function> functions;
   for (const std::string& text : tools) {
     const Json tool = try_parse(text);
     if (!tool.is_object()) throw InvalidArgument("tools", "each must be a JSON object");
-    const Json& function = has_value(tool, "function") ? tool["function"] : tool;
-    if (!has_value(function, "name") || !function["name"].is_string()) continue;
-    const bool has_parameters = has_value(function, "parameters") && function["parameters"].is_object();
-    functions.push_back({function["name"].get<std::string>(), has_parameters ? function["parameters"].dump() : ""});
+    const Json& given = has_value(tool, "function") ? tool["function"] : tool;
+    if (!has_value(given, "name") || !given["name"].is_string()) continue;
+    Function& function = functions.emplace_back(Function{given["name"].get<std::string>()});
+    const auto is_strict = [](const Json& holder) { return has_value(holder, "strict") && holder["strict"] == true; };
+    function.strict = is_strict(given) || is_strict(tool);
+    if (!has_value(given, "parameters") || !given["parameters"].is_object()) continue;
+    const Json& parameters = given["parameters"];
+    function.parameters = parameters.dump();
+    if (!has_value(parameters, "properties")) continue;
+    for (const auto& [key, schema] : parameters["properties"].items()) function.types[key] = parameter_type(schema);
   }
   return functions;
 }
 
+const Function* find_function(std::span<const Function> functions, std::string_view name) {
+  const auto found = std::ranges::find(functions, name, &Function::name);
+  return found == functions.end() ? nullptr : &*found;
+}
+
 bool is_json_object(std::string_view text) { return !text.empty() && try_parse(text).is_object(); }
 
-std::optional<ToolCall> parse_call(std::string_view object, std::span<const std::string_view> inner) {
-  const Json call = try_parse(object);
-  if (!has_value(call, "name") || !call["name"].is_string()) return {};
-  const char* key = call.contains("arguments") ? "arguments" : "parameters";
-  // An object with any other field stays content, so that nothing is lost.
-  if (call.size() != 1 + call.count(key) + call.count("type") + call.count("id")) return {};
-  ToolCall found{.name = call["name"].get<std::string>()};
-  if (!has_value(call, key)) return found;
-  const Json& arguments = call[key];
-  if (arguments.is_string()) {
-    found.arguments = arguments.get<std::string>();
-  } else {
-    found.arguments = arguments.is_object() && inner.size() == 1 ? std::string(inner[0]) : arguments.dump();
-  }
-  return is_json_object(found.arguments) ? std::optional(found) : std::nullopt;
+std::optional<std::string> parse_json_string(std::string_view json) {
+  const Json value = try_parse(json);
+  return value.is_string() ? std::optional(value.get<std::string>()) : std::nullopt;
 }
 
-std::string call_schema(const std::vector<Function>& functions, bool many, const std::string& otherwise) {
-  Json definitions = Json::object();
-  Json calls = Json::array();
+std::string parameter_json(std::string_view value, ParameterType type) {
+  // Inside a list, a bare word such as Python's True is read as a value.
+  const std::string_view trimmed = without_trailing_space(value.substr(leading_space(value)));
+  const std::string list = cat('[', trimmed, ']');
+  const LenientValue read = read_lenient_json(list);
+  const Json parsed = read.size == list.size() ? try_parse(read.json) : Json();
+  if (parsed.size() == 1 && (type == ParameterType::kJson || parsed[0].is_null())) {
+    return read.json.substr(1, read.json.size() - 2);
+  }
+  return cat('"', json_escaped(value), '"');
+}
+
+std::string mend_arguments(const std::string& arguments) {
+  constexpr int kLevelsAroundArguments = 6;  // messages, a message, its calls, a call, its function, and one to spare
+  const std::string_view text = std::string_view(arguments).substr(leading_space(arguments));
+  if (text.empty() || text == "null") return "{}";
+  Json value = try_parse(text);
+  if (value.is_string()) value = try_parse(value.get<std::string>());  // encoded twice
+  if (value.is_null()) {
+    const LenientValue read = read_lenient_json(text);
+    if (read.state != LenientValue::State::kBroken && (read.size == text.size() || !read.closing.empty())) {
+      value = try_parse(read.json + read.closing);
+    }
+  }
+  if (value.is_object() && fit_for_template(value, kMaxJsonDepth - kLevelsAroundArguments)) return value.dump();
+  return cat(R"({"arguments": ")", json_escaped(arguments), "\"}");
+}
+
+std::vector<schema::Trigger> call_triggers(const CallForm& form, std::span<const Function> functions, bool only_strict,
+                                           bool single) {
+  const auto trigger_text = [](std::string_view text) { return std::string(without_trailing_space(text)); };
+  if (form.body != CallForm::Body::kNamed && !form.open.empty()) {
+    const std::string close(form.close.substr(leading_space(form.close)));
+    return {{trigger_text(form.open), object_call_schema(form, functions, only_strict, single), close}};
+  }
+  std::vector<schema::Trigger> triggers;
   for (const Function& function : functions) {
-    Json properties = Json::object();
-    properties["name"]["const"] = function.name;
-    properties["arguments"] = define(definitions, function.name, arguments_schema(function));
-    calls.push_back(closed_object(properties));
+    if (only_strict && !function.strict) continue;
+    triggers.push_back({trigger_text(call_prefix(form, function.name)), arguments_schema(function).dump(),
+                        call_suffix(form), function.name});
   }
-  Json schema = calls.size() == 1 ? calls[0] : Json{{"anyOf", calls}};
-  if (many) schema = Json{{"type", "array"}, {"items", schema}, {"minItems", 1}};
-  if (!otherwise.empty()) {
-    const Json format = try_parse(otherwise);
-    if (format.is_null()) throw InvalidArgument("json_schema", "not valid JSON");
-    schema = Json{{"anyOf", Json::array({define(definitions, "response_format", format), schema})}};
-  }
-  schema["$defs"] = std::move(definitions);
-  return schema.dump();
-}
-
-void inline_tools(Chat& chat, const Dialect& dialect) {
-  std::vector<Message> messages;
-  bool after_result = false;
-  for (Message& message : chat.messages) {
-    for (const ToolCall& call : std::exchange(message.tool_calls, {})) {
-      message.content +=
-          cat(message.content.empty() ? "" : "\n", dialect.call_open, "\n{\"name\": ", Json(call.name).dump(),
-              ", \"arguments\": ", call.arguments, "}\n", dialect.call_close);
-    }
-    const bool is_result = message.role == "tool";
-    if (is_result) message = {"user", "<tool_response>\n" + message.content + "\n</tool_response>"};
-    // Many templates require alternating roles, so consecutive results share a message.
-    if (is_result && after_result) {
-      messages.back().content += "\n" + message.content;
-    } else {
-      messages.push_back(std::move(message));
-    }
-    after_result = is_result;
-  }
-  if (!chat.tools.empty() && !messages.empty()) messages.front().content.insert(0, describe_tools(chat.tools, dialect));
-  chat.messages = std::move(messages);
-  chat.tools.clear();
+  return triggers;
 }
 
 }  // namespace brinco::chat

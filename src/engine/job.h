@@ -7,6 +7,7 @@
 #include <vector>
 
 #include "brinco/request.h"
+#include "engine/reasoning_span.h"
 #include "sample/sampler.h"
 
 namespace brinco {
@@ -25,6 +26,8 @@ struct Job {
   double submitted = 0;          // on the engine's clock
   std::uint64_t tenant = 0;      // as in KvSequence
   ConstraintMaker constraint{};  // if the reply has one
+  ReasoningSpan reasoning{};     // in which `stop` does not apply
+  bool open_ending = false;      // the constraint is an OpenEnding, so the token that ends it adds no text
 };
 
 // Like a Chunk, but its text and logprobs are valid only during the listener's call.

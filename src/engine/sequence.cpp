@@ -119,9 +119,14 @@ void Sequence::emit(Token token, std::span<const float> logits, GuessedBy guesse
   tokens_.push_back(token);
   decoder_tokens_.push_back(token);
   sampler_.advance(token);
+  if (!job_.stop.empty() && token < vocabulary_.size()) {
+    const std::string_view text = vocabulary_.bytes(token);
+    text_.suspend_stops(job_.reasoning.advance(text.empty() ? vocabulary_.piece(token) : text));
+  }
   stats().decode_seconds = std::max(0.0, now - job_.submitted - stats().first_token_seconds);
 
-  const bool eos = std::find(job_.eos.begin(), job_.eos.end(), token) != job_.eos.end();
+  const bool eos = std::find(job_.eos.begin(), job_.eos.end(), token) != job_.eos.end() ||
+                   (job_.open_ending && constraint_->ended());
   const bool ended = eos || (constraint_ && constraint_->ended());
   const bool full = std::ssize(tokens_) == most_tokens_;
   const bool known = token < vocabulary_.size();

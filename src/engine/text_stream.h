@@ -22,6 +22,11 @@ class TextStream {
   // Whether a stop string has appeared. The text ends before it.
   bool stopped() const { return stopped_; }
 
+  // Sets whether the next calls of push() ignore the stop strings.
+  void suspend_stops(bool suspended) {
+    if (suspended == suspended_stops_.empty()) stops_.swap(suspended_stops_);
+  }
+
   // All that push() has returned.
   std::string_view text() const { return std::string_view(text_).substr(0, released_); }
 
@@ -51,6 +56,7 @@ class TextStream {
   std::vector<Special> specials_;  // those that may still become part of a stop string
   std::size_t released_ = 0;
   bool stopped_ = false;
+  std::vector<std::string> suspended_stops_;
 };
 
 }  // namespace brinco

@@ -1,5 +1,7 @@
 #include "formats/chat_json.h"
 
+#include <algorithm>
+
 #include "base/fail.h"
 #include "formats/parse_chat.h"
 
@@ -14,53 +16,85 @@ std::string string_field(const json& object, const char* key, const std::string&
   return found->get<std::string>();
 }
 
-// OpenAI writes the arguments as a string of JSON, and transformers as an object.
+// Some clients number their calls.
+std::string id_field(const json& object, const char* key, const std::string& origin) {
+  return has(object, key) && object[key].is_number() ? object[key].dump() : optional_string(object, key, origin);
+}
+
+// OpenAI writes the arguments as a string of JSON, and transformers as an object. They are not checked here, because
+// the chat layer mends them.
 ToolCall to_tool_call(const json& value, const std::string& origin) {
   const json& function = has(value, "function") ? value["function"] : value;
-  ToolCall call{.name = string_field(function, "name", origin), .id = optional_string(value, "id", origin)};
+  ToolCall call{.name = string_field(function, "name", origin), .id = id_field(value, "id", origin)};
   if (!has(function, "arguments")) return call;
-  json arguments = function["arguments"];
-  if (arguments.is_string()) {
-    const std::string text = arguments.get<std::string>();
-    arguments = text.empty() ? json::object() : parse_ordered_json(text, origin + ", arguments");
-  }
-  if (!arguments.is_object()) fail(origin, R"(: "arguments" must be an object, or a string that holds one)");
-  call.arguments = arguments.dump();
+  const json& arguments = function["arguments"];
+  if (arguments != "") call.arguments = arguments.is_string() ? arguments.get<std::string>() : arguments.dump();
   return call;
 }
 
-// Text parts are joined by line breaks, as vLLM and llama.cpp join them.
-std::string to_content(const json& message, const std::string& origin) {
-  if (!has(message, "content") || !message["content"].is_array()) return string_field(message, "content", origin);
-  std::string content;
+// Text parts are joined by line breaks, as vLLM and llama.cpp join them. Parts that hold reasoning, as Anthropic's and
+// Mistral's clients keep it, go to the message's reasoning.
+void read_parts(const json& parts, const std::string& origin, Message& message) {
   int number = 0;
-  for (const json& part : message["content"]) {
-    if (number++ > 0) content += '\n';
-    const std::string where = cat(origin, ", part ", number);
+  int texts = 0;
+  for (const json& part : parts) {
+    const std::string where = cat(origin, ", part ", ++number);
     const std::string type = part.is_string() ? "" : optional_string(part, "type", where);
+    if (type == "thinking" || type == "reasoning" || type == "redacted_thinking") {
+      for (const char* key : {"thinking", "text"}) {
+        if (has(part, key) && part[key].is_string()) message.reasoning_content += part[key].get<std::string>();
+      }
+      continue;
+    }
     if (!type.empty() && type != "text" && type != "input_text" && type != "output_text" && type != "refusal") {
       fail(where, ": only text is supported, not the type ", json(type).dump(-1, ' ', true).substr(0, 40));
     }
-    content +=
+    if (texts++ > 0) message.content += '\n';
+    message.content +=
         part.is_string() ? part.get<std::string>() : string_field(part, type == "refusal" ? "refusal" : "text", where);
   }
-  return content;
+}
+
+// Whether a tool's result is a JSON value of its own, and neither text nor a list of parts.
+bool is_raw_result(const json& content) {
+  const auto is_part = [](const json& item) {
+    return item.is_string() || item.contains("type") || item.contains("text");
+  };
+  return content.is_array() ? !std::all_of(content.begin(), content.end(), is_part) : !content.is_string();
+}
+
+void read_content(const json& value, const std::string& origin, Message& message) {
+  const bool is_result = message.role == "tool" || message.role == "function";
+  const bool may_be_silent = is_result || !message.tool_calls.empty() || message.role == "assistant";
+  if (may_be_silent && !has(value, "content")) return;
+  if (is_result && is_raw_result(value["content"])) {
+    message.content = value["content"].dump();
+  } else if (has(value, "content") && value["content"].is_array()) {
+    read_parts(value["content"], origin, message);
+  } else {
+    message.content = string_field(value, "content", origin);
+  }
 }
 
 Message to_message(const json& value, const std::string& origin) {
   Message message{.role = string_field(value, "role", origin),
-                  .tool_call_id = optional_string(value, "tool_call_id", origin),
+                  .tool_call_id = id_field(value, "tool_call_id", origin),
                   .name = optional_string(value, "name", origin)};
+  // The chat layer does this too, but `brinco tokenize` and `brinco check` give messages straight to the template.
+  if (message.role == "developer") message.role = "system";
   if (has(value, "tool_calls")) {
     if (!value["tool_calls"].is_array()) fail(origin, R"(: "tool_calls" must be a list)");
     for (const json& call : value["tool_calls"]) {
       message.tool_calls.push_back(to_tool_call(call, cat(origin, ", tool call ", message.tool_calls.size() + 1)));
     }
+  } else if (has(value, "function_call")) {  // OpenAI's older form
+    message.tool_calls.push_back(to_tool_call(value["function_call"], origin + ", function_call"));
   }
-  const bool may_be_silent = !message.tool_calls.empty() || message.role == "assistant";
-  if (!may_be_silent || has(value, "content")) message.content = to_content(value, origin);
+  read_content(value, origin, message);
   for (const char* key : {"reasoning_content", "thinking", "reasoning"}) {
-    if (message.reasoning_content.empty()) message.reasoning_content = optional_string(value, key, origin);
+    if (message.reasoning_content.empty() && has(value, key) && value[key].is_string()) {
+      message.reasoning_content = value[key].get<std::string>();
+    }
   }
   return message;
 }

@@ -108,11 +108,18 @@ class JsonReader {
       return;
     }
     const auto has = [&](const char* key) { return value_.contains(key) && !value_[key].is_null(); };
-    require(!has("type") || value_["type"] == "function");
-    const Json& function = has("function") ? value_["function"] : value_;
-    require(function.contains("name") && function["name"].is_string());
-    *out = {ToolChoice::Mode::kRequired, function["name"].get<std::string>()};
-    require(!out->function.empty());
+    if (!has("type") || value_["type"] != "allowed_tools") {
+      *out = {ToolChoice::Mode::kRequired, function_name(value_)};
+      return;
+    }
+    // OpenAI's chat API nests these fields, and its Responses API does not.
+    const Json& allowed = has("allowed_tools") ? value_["allowed_tools"] : value_;
+    require(allowed.contains("tools") && allowed["tools"].is_array());
+    const Json mode = allowed.value("mode", Json("auto"));
+    require(mode == "auto" || (mode == "required" && !allowed["tools"].empty()));
+    *out = {mode == "auto" ? ToolChoice::Mode::kAuto : ToolChoice::Mode::kRequired};
+    for (const Json& tool : allowed["tools"]) out->allowed.push_back(function_name(tool));
+    if (out->allowed.empty()) out->mode = ToolChoice::Mode::kNone;
   }
 
  private:
@@ -123,6 +130,14 @@ class JsonReader {
       found = value_.is_string() ? '"' + excerpt(value_.get_ref<const std::string&>()) + '"' : value_.dump();
     }
     throw InvalidArgument(option_.name, cat("must be ", option_.expected(), ", not ", found));
+  }
+
+  std::string function_name(const Json& tool) const {
+    const auto has = [&](const char* key) { return tool.contains(key) && !tool[key].is_null(); };
+    require(!has("type") || tool["type"] == "function");
+    const Json& function = has("function") ? tool["function"] : tool;
+    require(function.contains("name") && function["name"].is_string() && !function["name"].get<std::string>().empty());
+    return function["name"].get<std::string>();
   }
 
   template <typename Enum, typename Words>

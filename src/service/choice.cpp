@@ -12,7 +12,9 @@ Choice::Choice(const ParsedRequest& parsed, const ServedModel& model, int index)
       model_(model),
       prompt_(parsed.prompts[index / parsed.n]),
       reader_(prompt_.reader),
-      starts_text_(model.engine().info().has_encoder) {}
+      starts_text_(model.engine().info().has_encoder) {
+  if (parsed.stream) reader_.stream_calls();
+}
 
 void Choice::echo(const std::vector<Logprobs>& prompt_logprobs) {
   delta_.parts.content = prompt_.echo;
@@ -52,6 +54,7 @@ void Choice::add(Chunk chunk) {
 void Choice::add_parts(Reply parts) {
   if (!parsed_.show_reasoning) parts.reasoning.clear();
   calls_ += static_cast<int>(parts.tool_calls.size());
+  if (parsed_.stream) parts.tool_calls.clear();  // Their pieces have been sent.
   delta_.parts.append(parts);
 }
 
@@ -85,6 +88,6 @@ void Choice::finish(Result& result) {
   delta_.finish_reason = result.finish_reason == FinishReason::kStop ? stop : "length";
 }
 
-Delta Choice::take() { return std::exchange(delta_, {.earlier_calls = calls_}); }
+Delta Choice::take() { return std::exchange(delta_, {}); }
 
 }  // namespace brinco::service

@@ -17,7 +17,7 @@ namespace {
 constexpr int kMaxN = 128;
 constexpr int kMaxLogprobs = 100;
 constexpr std::size_t kMaxTools = 512;
-constexpr std::string_view kRoles[] = {"system", "user", "assistant", "tool", "ipython"};
+constexpr std::string_view kRoles[] = {"system", "developer", "user", "assistant", "tool", "function", "ipython"};
 
 // Limits for all the choices of a call together, since each choice keeps and indexes its own copy.
 constexpr std::size_t kMaxCopiedPredictionBytes = std::size_t{4} << 20;
@@ -99,9 +99,7 @@ Chat read_chat(const Fields& body, const Engine& engine) {
   }
   Chat chat{read_shared(body, "messages", to_messages), read_shared(body, "tools", to_tools),
             read_shared(body, "chat_template_kwargs", to_variables)};
-  for (Message& message : chat.messages) {
-    if (message.role == "developer") message.role = "system";
-    if (message.role == "function") message.role = "tool";
+  for (const Message& message : chat.messages) {
     if (std::find(std::begin(kRoles), std::end(kRoles), message.role) == std::end(kRoles)) {
       refuse("messages", in_quotes(message.role) + " is no role; they are system, developer, user, assistant and tool");
     }
@@ -111,6 +109,11 @@ Chat read_chat(const Fields& body, const Engine& engine) {
     if (effort == "none") chat.variables.emplace("enable_thinking", "false");
   }
   if (body.flag("add_generation_prompt") == false) chat.variables["add_generation_prompt"] = "false";
+  if (body.flag("continue_final_message") == true) {
+    if (body.flag("add_generation_prompt") == true)
+      refuse("continue_final_message", "it cannot go with \"add_generation_prompt\"");
+    chat.variables["continue_final_message"] = "true";
+  }
   if (body.flag("add_special_tokens") == true) refuse("add_special_tokens", "the chat template adds its own");
   return chat;
 }
@@ -152,7 +155,8 @@ void read_chat_prompt(const Fields& body, const Engine& engine, ParsedRequest& p
   request.prompt = read_chat(body, engine);
   request.parse_reasoning = body.text("reasoning_format") != "none";
   request.tool_choice = request.tool_choice.value_or(ToolChoice());
-  if (request.tool_choice->mode == ToolChoice::Mode::kRequired) parsed.spellings["json_schema"] = "tools";
+  const bool only_calls = request.json_schema.empty() && request.guided_choice.empty();
+  if (only_calls || request.tool_choice->mode == ToolChoice::Mode::kRequired) parsed.spellings["json_schema"] = "tools";
   PreparedRequest prepared = prepare_chat(request, engine);
   request = std::move(prepared.request);
   std::vector<Token> tokens = std::get<std::vector<Token>>(std::exchange(request.prompt, {}));

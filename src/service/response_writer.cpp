@@ -156,10 +156,15 @@ class ResponseJson {
       json["content"] = parts.content;
     }
     if (!parts.reasoning.empty()) json["reasoning_content"] = parts.reasoning;
-    int index = delta.earlier_calls;
+    for (const ToolCallDelta& piece : parts.call_deltas) {
+      Json entry = {{"index", piece.index}};
+      if (!piece.id.empty())
+        entry.update(Json{{"id", piece.id}, {"type", "function"}, {"function", {{"name", piece.name}}}});
+      entry["function"]["arguments"] = piece.arguments;
+      json["tool_calls"].push_back(std::move(entry));
+    }
     for (const ToolCall& call : parts.tool_calls) {
       Json entry = {{"id", call.id}, {"type", "function"}};
-      if (parsed_.stream) entry["index"] = index++;
       entry["function"] = {{"name", call.name}, {"arguments", call.arguments}};
       json["tool_calls"].push_back(std::move(entry));
     }

@@ -21,7 +21,6 @@ struct TokenScore {
 // What a choice has added since its last event, or all of it.
 struct Delta {
   Reply parts;
-  int earlier_calls = 0;
   std::vector<TokenScore> scores;
   std::vector<Chunk> details;
   const char* finish_reason = nullptr;

@@ -3,6 +3,8 @@
 #include <gmock/gmock.h>
 #include <gtest/gtest.h>
 
+#include <algorithm>
+
 #include "brinco/error.h"
 
 namespace brinco::chat {
@@ -45,14 +47,14 @@ struct ToyModel {
 
   std::vector<Token> encode(const Prompt& prompt) const {
     if (const auto* tokens = std::get_if<std::vector<Token>>(&prompt)) return *tokens;
-    const auto* chat = std::get_if<Chat>(&prompt);
-    const std::string text = chat ? render(*chat) : std::get<std::string>(prompt);
+    const auto& text = std::get<std::string>(prompt);
     return {text.begin(), text.end()};
   }
 
   ByteVocabulary vocabulary;
   bool prints_tools;
-  ChatModel model{{vocabulary, std::bind_front(&ToyModel::encode, this), std::bind_front(&ToyModel::render, this)}};
+  ChatModel model{{vocabulary, std::bind_front(&ToyModel::encode, this), std::bind_front(&ToyModel::render, this),
+                   [this](const std::string& text, std::string_view) { return encode(text); }}};
 };
 
 Chat chat_of(const std::string& text, const char* thinking = nullptr) {
@@ -94,8 +96,11 @@ TEST(ChatModel, ASchemaWaitsOnlyForAModelThatIsGoingToReason) {
 TEST(ChatModel, TheToolChoiceShapesTheSchema) {
   const ToyModel toy;
   const auto schema = [&](const std::optional<ToolChoice>& choice, const std::string& given) {
-    return toy.model.prepare({.prompt = chat_of("Hi"), .json_schema = given, .tool_choice = choice})
-        .request.json_schema;
+    const Request request{.prompt = chat_of("Hi"), .json_schema = given, .tool_choice = choice};
+    const auto rules = reply_rules(toy.model.prepare(request).request).value_or(schema::ReplyRules());
+    std::string schemas = rules.schema;
+    for (const schema::Trigger& trigger : rules.triggers) schemas += trigger.open + trigger.schema;
+    return schemas;
   };
   EXPECT_EQ(schema(std::nullopt, kSchema), kSchema);
   EXPECT_EQ(schema(ToolChoice{Mode::kNone}, kSchema), kSchema);
@@ -103,6 +108,9 @@ TEST(ChatModel, TheToolChoiceShapesTheSchema) {
   EXPECT_THAT(schema(ToolChoice{Mode::kAuto}, kSchema), AllOf(HasSubstr(kSchema), HasSubstr("time")));
   EXPECT_THAT(schema(ToolChoice{Mode::kRequired}, kSchema), AllOf(Not(HasSubstr(kSchema)), HasSubstr("rain")));
   EXPECT_THAT(schema(ToolChoice{Mode::kRequired, "rain"}, ""), AllOf(HasSubstr("rain"), Not(HasSubstr("time"))));
+  EXPECT_THAT(schema(ToolChoice{Mode::kRequired, "", {"time"}}, ""),
+              AllOf(HasSubstr("<tool_call>"), HasSubstr("time"), Not(HasSubstr("rain"))));
+  EXPECT_THROW(schema(ToolChoice{Mode::kAuto, "", {"snow"}}, ""), InvalidArgument);
   EXPECT_THROW(schema(ToolChoice{Mode::kRequired, "snow"}, ""), InvalidArgument);
   EXPECT_THROW(schema(ToolChoice{Mode::kAuto, "rain"}, ""), InvalidArgument);
   EXPECT_THROW(toy.model.prepare({.prompt = std::string("Hi"), .tool_choice = ToolChoice{Mode::kRequired}}),
@@ -119,13 +127,35 @@ TEST(ChatModel, ToolsAreDescribedOnlyForAChoiceAndATemplateWithoutThem) {
   EXPECT_EQ(prompt(false, std::nullopt), "Hi");
 }
 
+TEST(ChatModel, AStrictFunctionIsConstrainedInFreeText) {
+  Chat chat = chat_of("Hi");
+  chat.tools.emplace_back(R"({"function": {"name": "snow", "strict": true, "parameters": {"required": ["depth"]}}})");
+  const auto rules = reply_rules(ToyModel().model.prepare({.prompt = chat}).request).value_or(schema::ReplyRules());
+  EXPECT_TRUE(rules.free_text && !rules.required);
+  ASSERT_FALSE(rules.triggers.empty());
+  EXPECT_THAT(rules.triggers[0].schema, AllOf(HasSubstr("depth"), HasSubstr("rain")));
+}
+
+TEST(Dialect, TheVocabularyDecidesWhatTheTemplateLeavesOpen) {
+  const auto chosen = [](std::string_view sample, const std::vector<std::string_view>& tokens) {
+    const Dialect dialect =
+        choose_dialect(sample, "f", [&](std::string_view piece) { return std::ranges::count(tokens, piece) > 0; });
+    return call_prefix(dialect.calls, "f") + std::string(dialect.reasoning.open);
+  };
+  EXPECT_EQ(chosen("", {"[TOOL_CALLS]", "[ARGS]", "[/THINK]"}), "[TOOL_CALLS]f[ARGS][THINK]");
+  EXPECT_EQ(chosen("", {"[TOOL_CALLS]"}), R"([TOOL_CALLS][{"name": "f", "arguments": <think>)");
+  EXPECT_EQ(chosen("", {"<|/tool_call|>"}), R"(<|tool_call|>[{"name": "f", "arguments": <think>)");
+  EXPECT_EQ(chosen("<tool_call><function=f>", {"[TOOL_CALLS]", "[/THINK]"}), "<tool_call>\n<function=f>\n[THINK]");
+}
+
 TEST(ChatModel, PreparingTwiceChangesNothing) {
   const ToyModel toy;
   const PreparedRequest once =
       toy.model.prepare({.prompt = chat_of("Hi", "true"), .tool_choice = ToolChoice{Mode::kRequired}});
   const PreparedRequest twice = toy.model.prepare(once.request);
   EXPECT_EQ(prompt_text(twice), prompt_text(once));
-  EXPECT_EQ(twice.request.json_schema, once.request.json_schema);
+  EXPECT_TRUE(reply_rules(once.request).has_value());
+  EXPECT_EQ(reply_rules(twice.request), reply_rules(once.request));
   EXPECT_EQ(twice.request.json_after, "</think>");
 }
 

@@ -60,7 +60,7 @@ def save_with_words(folder, words, change=None, special=()):
 
 
 @torch.no_grad()
-def learn_scripts(model, tokenizer):
+def learn_scripts(model, tokenizer, scripts=SCRIPTS):
     for weight in model.parameters():
         weight.zero_()
     model.model.norm.weight += 1
@@ -68,12 +68,13 @@ def learn_scripts(model, tokenizer):
     embeddings = model.model.embed_tokens.weight
     embeddings[:] = other = next(states)
     model.lm_head.weight[tm.EOS] += 4 * other
-    for script in SCRIPTS:
+    for script in scripts:
         ids = tokenizer.convert_tokens_to_ids(script)
         for token, following in zip(ids, ids[1:], strict=False):
             embeddings[token] = state = next(states)
             model.lm_head.weight[following] += 4 * state
-    embeddings[tokenizer.convert_tokens_to_ids("poison")] = torch.nan
+    if "poison" in tokenizer.get_added_vocab():
+        embeddings[tokenizer.convert_tokens_to_ids("poison")] = torch.nan
 
 
 @pytest.fixture(scope="module")

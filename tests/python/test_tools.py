@@ -129,12 +129,22 @@ def calling(**call):
         ({"prompt": "a", "chat_template_kwargs": {"n": 2**63}}, "line 1: variables: n: integers beyond"),
         ({"prompt": [1], "tools": TOOLS}, "line 1: tools cannot go with token ids"),
         (calling(arguments={}), 'message 1, tool call 1: "name" must be a string'),
-        (calling(name="f", arguments="{"), "message 1, tool call 1, arguments: not valid JSON"),
-        (calling(name="f", arguments=[]), 'tool call 1: "arguments" must be an object'),
     ],
 )
 def test_bad_line_is_named(brinco, tiny, line, error):
     assert error in brinco.error("generate", "-m", tiny, "--prompts", "-", stdin=json.dumps(line))
+
+
+def test_the_command_line_takes_what_the_server_takes(brinco, tiny):
+    def prompt(*messages):
+        line = json.dumps({"messages": messages})
+        return brinco.lines("generate", "-m", tiny, "--prompts", "-", "-n", "1", stdin=line)[0]["prompt_tokens"]
+
+    def call(arguments):
+        return calling(name="f", arguments=arguments)["messages"][0]
+
+    assert prompt(SYSTEM | {"role": "developer"}, QUESTION) == prompt(SYSTEM, QUESTION)
+    assert prompt(QUESTION, call('{"a": "cut')) == prompt(QUESTION, call({"a": "cut"}))
 
 
 def test_nothing_is_lost_without_a_word(brinco, model, tiny, tools_file):

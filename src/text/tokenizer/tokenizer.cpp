@@ -30,6 +30,15 @@ class ExpansionLimit {
   std::size_t left_;
 };
 
+std::string without(std::string_view text, std::string_view separator) {
+  std::string result;
+  for (std::size_t at = text.find(separator); at != std::string_view::npos; at = text.find(separator)) {
+    result += text.substr(0, at);
+    text.remove_prefix(at + separator.size());
+  }
+  return result += text;
+}
+
 }  // namespace
 
 struct Tokenizer::State {
@@ -115,7 +124,7 @@ std::unique_ptr<Tokenizer> Tokenizer::load(const std::filesystem::path& folder) 
 Tokenizer::Tokenizer(Parts parts) : state_(std::make_unique<State>(std::move(parts))) {}
 Tokenizer::~Tokenizer() = default;
 
-std::vector<Token> Tokenizer::encode(std::string_view text, bool add_special_tokens) const {
+std::vector<Token> Tokenizer::encode(std::string_view text, bool add_special_tokens, std::string_view separator) const {
   if (!is_utf8(text)) fail("the text is not valid UTF-8 at byte offset ", valid_utf8_size(text));
   const State& state = *state_;
   std::vector<Token> out;
@@ -124,8 +133,10 @@ std::vector<Token> Tokenizer::encode(std::string_view text, bool add_special_tok
   const Fragment whole{std::string(text), text.empty() ? 0 : text::first_character(text).size};
   State::encode_sections(state.raw_finder, whole, out, [&](Fragment raw) {
     const Fragment normal = state.normalize(std::move(raw), limit);
-    State::encode_sections(state.normalized_finder, normal, out,
-                           [&](Fragment plain) { state.encode_words(std::move(plain), 0, limit, out); });
+    State::encode_sections(state.normalized_finder, normal, out, [&](Fragment plain) {
+      if (!separator.empty()) plain.text = without(plain.text, separator);
+      if (!plain.text.empty()) state.encode_words(std::move(plain), 0, limit, out);
+    });
   });
   if (add_special_tokens) out.insert(out.end(), state.parts.suffix.begin(), state.parts.suffix.end());
   return out;

@@ -24,7 +24,8 @@ class Tokenizer final : public Vocabulary {
 
   // Special tokens spelled in the text are always recognised. `add_special_tokens` adds those that the tokenizer puts
   // around every text, such as BOS. Throws, giving the byte offset, when the text is not valid UTF-8.
-  std::vector<Token> encode(std::string_view text, bool add_special_tokens) const;
+  // A `separator` is removed from the text after the search for added tokens, so a token that it breaks up stays text.
+  std::vector<Token> encode(std::string_view text, bool add_special_tokens, std::string_view separator = {}) const;
 
   // The inverse of piece().
   std::optional<Token> find(std::string_view piece) const;

@@ -1,0 +1,234 @@
+#include "chat/history.h"
+
+#include <algorithm>
+#include <deque>
+#include <optional>
+#include <utility>
+
+#include "base/fail.h"
+#include "base/hash.h"
+#include "chat/tools.h"
+
+namespace brinco::chat {
+namespace {
+
+using Messages = std::vector<Message>;
+
+bool is_result(const Message& message) { return message.role == "tool" || message.role == "ipython"; }
+
+void append_paragraph(std::string& text, const std::string& more, const char* separator = "\n\n") {
+  if (!text.empty() && !more.empty()) text += separator;
+  text += more;
+}
+
+void inline_calls(Messages& messages, const CallForm& form) {
+  for (Message& message : messages) {
+    for (const ToolCall& call : std::exchange(message.tool_calls, {})) {
+      append_paragraph(message.content, call_prefix(form, call.name) + call.arguments + call_suffix(form), "\n");
+    }
+  }
+}
+
+// Consecutive results share a message.
+void inline_results(Messages& messages) {
+  bool after_result = false;
+  for (Message& message : std::exchange(messages, {})) {
+    const bool result = is_result(message);
+    if (result) message = {"user", "<tool_response>\n" + message.content + "\n</tool_response>"};
+    if (result && after_result) {
+      append_paragraph(messages.back().content, message.content, "\n");
+    } else {
+      messages.push_back(std::move(message));
+    }
+    after_result = result;
+  }
+}
+
+// The same id always gives the same short one, so a call stays paired with its result, and the prompt's prefix stays
+// cached from turn to turn.
+std::string short_id(const std::string& id) {
+  constexpr std::size_t kSize = 9;
+  constexpr std::string_view kLetters = "abcdefghijklmnopqrstuvwxyzABCDEFGHIJKLMNOPQRSTUVWXYZ0123456789";
+  if (id.size() == kSize) return id;
+  std::uint64_t hash = 0;
+  for (const unsigned char byte : id) hash = mix(hash, byte);
+  std::string result;
+  for (; result.size() < kSize; hash /= kLetters.size()) result += kLetters[hash % kLetters.size()];
+  return result;
+}
+
+// A result without an id answers the earliest call that has had no result.
+void shorten_ids(Messages& messages) {
+  std::deque<std::string> unanswered;
+  int calls = 0;
+  for (Message& message : messages) {
+    if (!message.tool_calls.empty()) unanswered.clear();
+    for (ToolCall& call : message.tool_calls) {
+      call.id = short_id(call.id.empty() ? cat('#', calls++) : call.id);
+      unanswered.push_back(call.id);
+    }
+    if (!is_result(message)) continue;
+    std::string& id = message.tool_call_id;
+    id = id.empty() && !unanswered.empty() ? unanswered.front() : short_id(id);
+    if (const auto found = std::ranges::find(unanswered, id); found != unanswered.end()) unanswered.erase(found);
+  }
+}
+
+// Gives each call a message of its own, followed by its result.
+void split_parallel_calls(Messages& messages) {
+  Messages given = std::exchange(messages, {});
+  for (auto next = given.begin(); next != given.end();) {
+    Message message = std::move(*next++);
+    if (message.tool_calls.size() < 2) {
+      messages.push_back(std::move(message));
+      continue;
+    }
+    const auto results_end = std::find_if_not(next, given.end(), is_result);
+    for (ToolCall& call : std::exchange(message.tool_calls, {})) {
+      const auto result = std::find_if(next, results_end, [&](const Message& one) {
+        return one.tool_call_id == call.id || one.tool_call_id.empty() || call.id.empty();
+      });
+      messages.push_back(std::exchange(message, {"assistant", ""}));
+      messages.back().tool_calls = {std::move(call)};
+      if (result == results_end) continue;
+      std::iter_swap(next, result);
+      messages.push_back(std::move(*next++));
+    }
+  }
+}
+
+// Leading system messages become one. A system message that the template has no place for becomes the user's.
+void place_system_messages(Messages& messages, const TemplateTraits& traits) {
+  if (traits.takes_system && traits.takes_late_system) return;
+  for (Message& message : std::exchange(messages, {})) {
+    if (message.role == "system" && messages.size() == 1 && messages[0].role == "system") {
+      append_paragraph(messages[0].content, message.content);
+      continue;
+    }
+    if (message.role == "system" && !(messages.empty() && traits.takes_system)) message.role = "user";
+    messages.push_back(std::move(message));
+  }
+}
+
+void merge_repeated_roles(Messages& messages) {
+  for (Message& message : std::exchange(messages, {})) {
+    if (messages.empty() || messages.back().role != message.role || is_result(message)) {
+      messages.push_back(std::move(message));
+      continue;
+    }
+    Message& merged = messages.back();
+    append_paragraph(merged.content, message.content);
+    append_paragraph(merged.reasoning_content, message.reasoning_content);
+    merged.tool_calls.insert(merged.tool_calls.end(), message.tool_calls.begin(), message.tool_calls.end());
+  }
+}
+
+// Mistral's templates leave calls and results out when they check that roles alternate. So they need an answer between
+// a round of calls and the user's next message, and refuse two answers with only such a round between them.
+void alternate_around_calls(Messages& messages) {
+  std::optional<std::size_t> last_turn;  // the last message that the template counts
+  for (Message& message : std::exchange(messages, {})) {
+    const bool counts = message.role == "user" || (message.role == "assistant" && message.tool_calls.empty());
+    if (counts && last_turn && messages[*last_turn].role == message.role) {
+      messages.push_back(message.role == "user" ? Message{"assistant", "Done."} : Message{"user", "Continue."});
+    }
+    if (counts) last_turn = messages.size();
+    messages.push_back(std::move(message));
+  }
+}
+
+// Clients that trim a long history may cut off the user's first message, or all of them.
+void supply_user_message(Messages& messages, const TemplateTraits& traits) {
+  const auto first = std::ranges::find_if(messages, [](const Message& one) { return one.role != "system"; });
+  const bool has_user = std::ranges::find(messages, "user", &Message::role) != messages.end();
+  const bool starts_badly = !traits.takes_assistant_first && first != messages.end() && first->role != "user";
+  if (starts_badly || (!has_user && !traits.takes_no_user)) messages.insert(first, {"user", "Continue."});
+}
+
+}  // namespace
+
+TemplateTraits probe_template(const std::function<std::string(const Chat&)>& render) {
+  const std::vector<std::string> tools = {
+      cat(R"({"type": "function", "function": {"name": ")", kProbeFunction, R"(", "description": "A probe.",
+          "parameters": {"type": "object", "properties": {}, "required": []}}})")};
+  const auto text = [&](const Messages& messages) -> std::optional<std::string> {
+    try {
+      return render({messages, tools});
+    } catch (const Error&) {
+      return std::nullopt;
+    }
+  };
+  const auto takes = [&](const Messages& messages) { return text(messages).has_value(); };
+  const auto prints = [&](const Messages& messages, const char* word) {
+    return text(messages).value_or("").find(word) != std::string::npos;
+  };
+  const Message system{"system", "Be brief."}, user{"user", "Hello"}, answer{"assistant", "Hi"};
+  const auto calling = [](const std::string& id) {
+    return Message{"assistant", "", "", {{kProbeFunction, R"({"key": "brinco_argument"})", id}}};
+  };
+  const auto result_of = [](const std::string& id) { return Message{"tool", "brinco_result", "", {}, id}; };
+  const Message call = calling("a12345678"), result = result_of("a12345678");
+
+  TemplateTraits traits;
+  if (!takes({user})) return traits;  // Requests reach the template unchanged, and get its own error.
+  traits.sample = text({user, call, result}).value_or(text({user}).value_or(""));
+  traits.prints_tools = prints({user}, kProbeFunction);
+  traits.prints_calls = prints({user, call, result}, "brinco_argument");
+  traits.prints_results = prints({user, call, result}, "brinco_result");
+  if (traits.prints_calls) {
+    Message both = calling("b12345678");
+    both.tool_calls[0].arguments = "{}";
+    both.tool_calls.push_back(call.tool_calls[0]);
+    traits.takes_any_id = takes({user, calling("call_1"), result_of("call_1")});
+    traits.takes_parallel_calls = prints({user, both, result_of("b12345678"), result}, "brinco_argument");
+    traits.takes_user_after_result = takes({user, call, result, user});
+  }
+  traits.takes_system = takes({system, user});
+  traits.takes_late_system = takes({system, system, user}) && takes({user, answer, system, user});
+  traits.takes_repeated_roles = takes({user, user}) && takes({user, answer, answer, user});
+  traits.takes_assistant_first = takes({answer, user});
+  traits.takes_empty_assistant = takes({user, {"assistant", ""}, user});
+  traits.takes_no_user = takes({system});
+  return traits;
+}
+
+void clean_messages(std::vector<Message>& messages) {
+  for (Message& message : messages) {
+    if (message.role == "developer") message.role = "system";
+    if (message.role == "function") message.role = "tool";
+    for (ToolCall& call : message.tool_calls) call.arguments = mend_arguments(call.arguments);
+  }
+}
+
+void inline_tools(Chat& chat, const CallForm& form) {
+  inline_calls(chat.messages, form);
+  inline_results(chat.messages);
+  if (chat.tools.empty() || chat.messages.empty()) return;
+  std::string guide = "These tools are at hand, one a line:\n<tools>\n";
+  for (const std::string& tool : std::exchange(chat.tools, {})) guide += tool + "\n";
+  std::string example = call_prefix(form, "<its name>") + "<a JSON object>" + call_suffix(form);
+  if (const std::size_t at = example.find("\"<its name>\""); at != std::string::npos) {
+    example.replace(at, std::string_view("\"<its name>\"").size(), "<its name>");
+  }
+  chat.messages.front().content.insert(0, cat(guide, "</tools>\nTo use one, write:\n", example, "\n\n"));
+}
+
+void fit_history(Chat& chat, const TemplateTraits& traits, const CallForm& form) {
+  Messages& messages = chat.messages;
+  if (messages.empty()) return;
+  if (!traits.prints_calls) inline_calls(messages, form);
+  if (!traits.prints_results) inline_results(messages);
+  if (!traits.takes_empty_assistant) {
+    std::erase_if(messages, [](const Message& one) {
+      return one.role == "assistant" && one.content.empty() && one.tool_calls.empty();
+    });
+  }
+  place_system_messages(messages, traits);
+  supply_user_message(messages, traits);
+  if (!traits.takes_repeated_roles) merge_repeated_roles(messages);
+  if (!traits.takes_user_after_result) alternate_around_calls(messages);
+  if (!traits.takes_parallel_calls) split_parallel_calls(messages);
+  if (!traits.takes_any_id) shorten_ids(messages);
+}
+
+}  // namespace brinco::chat

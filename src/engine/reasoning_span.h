@@ -1,0 +1,50 @@
+#pragma once
+
+#include <cstddef>
+#include <string>
+#include <string_view>
+#include <utility>
+
+namespace brinco {
+
+// Follows a reply through the reasoning that it may begin with, so that stop strings can be kept for the answer.
+class ReasoningSpan {
+ public:
+  // For a reply without reasoning.
+  ReasoningSpan() = default;
+
+  // Neither marker may be empty or hold its first byte twice. With `opened`, the reply starts after `open`.
+  ReasoningSpan(std::string open, std::string close, bool opened)
+      : open_(std::move(open)), close_(std::move(close)), stage_(opened ? Stage::kInside : Stage::kBefore) {}
+
+  // Takes the next token's text, or a special token's spelling. Returns whether it ends inside the reasoning or in the
+  // whitespace after it.
+  bool advance(std::string_view text) {
+    for (std::size_t at = 0; at < text.size() && stage_ != Stage::kAnswer; ++at) advance(text[at]);
+    return stage_ == Stage::kInside || stage_ == Stage::kAfter;
+  }
+
+ private:
+  enum class Stage { kBefore, kInside, kAfter, kAnswer };
+
+  void advance(char byte) {
+    const bool space = byte == ' ' || byte == '\t' || byte == '\r' || byte == '\n';
+    const std::string& marker = stage_ == Stage::kBefore ? open_ : close_;
+    if (stage_ != Stage::kAfter && byte == marker[matched_]) {
+      if (++matched_ < marker.size()) return;
+      stage_ = stage_ == Stage::kBefore ? Stage::kInside : Stage::kAfter;
+      matched_ = 0;
+    } else if (stage_ == Stage::kInside) {
+      matched_ = byte == marker[0] ? 1 : 0;
+    } else if (!space || matched_ > 0) {
+      stage_ = Stage::kAnswer;
+    }
+  }
+
+  std::string open_;
+  std::string close_;
+  Stage stage_ = Stage::kAnswer;
+  std::size_t matched_ = 0;  // bytes of the next marker
+};
+
+}  // namespace brinco
