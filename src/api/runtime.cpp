@@ -226,7 +226,7 @@ Job Runtime::make_job(const Request& given) const {
   if (!request.cache_salt.empty()) job.tenant = tenant_of(request.cache_salt, secret_);
   core_->validate(job);
   if (const std::optional<schema::ReplyRules> rules = chat::reply_rules(request)) {
-    job.constraint = json_constraints_->compile(*rules, job.eos, job.tenant);
+    job.constraint = json_constraints_->compile(*rules, job.eos, job.tenant, &job.constraint_note);
     job.open_ending = rules->required && !rules->single && !job.eos.empty();
     if (job.open_ending) {
       job.constraint = [calls = std::move(job.constraint), eos = job.eos[0], width = target_.description.shape.vocab] {

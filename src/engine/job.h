@@ -23,11 +23,12 @@ struct Job {
   std::vector<Token> eos;
   std::optional<int> logprobs;
   bool prompt_logprobs = false;
-  double submitted = 0;          // on the engine's clock
-  std::uint64_t tenant = 0;      // as in KvSequence
-  ConstraintMaker constraint{};  // if the reply has one
-  ReasoningSpan reasoning{};     // in which `stop` does not apply
-  bool open_ending = false;      // the constraint is an OpenEnding, so the token that ends it adds no text
+  double submitted = 0;           // on the engine's clock
+  std::uint64_t tenant = 0;       // as in KvSequence
+  ConstraintMaker constraint{};   // if the reply has one
+  std::string constraint_note{};  // for Result::fallback
+  ReasoningSpan reasoning{};      // in which `stop` does not apply
+  bool open_ending = false;       // the constraint is an OpenEnding, so the token that ends it adds no text
 };
 
 // Like a Chunk, but its text and logprobs are valid only during the listener's call.

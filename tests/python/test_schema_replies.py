@@ -85,11 +85,16 @@ def test_the_schema_waits_for_the_end_of_thinking(brinco, tmp_path):
     assert text("-p", "Go", "--json-after", "b<") == 'ab<"é"'
 
 
+def test_an_unknown_format_is_noted_in_the_result(brinco, padded):
+    (result,) = brinco.generate_all(padded, PROMPTS[:1], "-t", 1, "-j", '{"format": "semver", "maxLength": 1}')
+    assert 'the format "semver" is unknown' in result["fallback"]
+
+
 def test_errors_name_the_flag(brinco, tiny, tmp_path):
     def error(*flags, status=2):
         return brinco.error("generate", "-m", tiny, "-p", "Go", *flags, status=status)
 
-    assert "--json-schema: #/uniqueItems: " in error("-j", '{"uniqueItems": true}')
+    assert "--json-schema: #/contains: " in error("-j", '{"contains": {}}')
     assert "--json-schema: not valid JSON" in error("-j", "{")
     assert "--json-schema: " in error("-j", tmp_path / "lost.json", status=1)
     (tmp_path / "empty.json").touch()

@@ -70,7 +70,7 @@ export function showMeter(meter, run, running) {
   part("first").textContent = duration(run.tokens[0].ms);
   drawPasses(part("passes"), run.tokens);
   part("legend").replaceChildren(...legendItems(run.tokens));
-  part("fallback").textContent = run.timings?.fallback ? `Speculation fell back: ${run.timings.fallback}.` : "";
+  part("fallback").textContent = run.timings?.fallback ? `Note: ${run.timings.fallback}.` : "";
   part("fallback").hidden = !run.timings?.fallback;
   part("summary").textContent = summary(run, running);
 }
