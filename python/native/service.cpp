@@ -61,7 +61,7 @@ class ExchangeHandle {
   nb::tuple take() {
     const service::Mailbox::Mail mail = mailbox_->take();
     const nb::object response = mail.response ? nb::object(to_tuple(*mail.response)) : nb::none();
-    return nb::make_tuple(response, to_bytes(mail.events), mail.finished);
+    return nb::make_tuple(response, mail.streaming ? nb::object(to_bytes(mail.events)) : nb::none(), mail.finished);
   }
 
   void close() {

@@ -1,6 +1,8 @@
 #include <poll.h>
 #include <unistd.h>
 
+#include <algorithm>
+#include <cstdlib>
 #include <mutex>
 #include <nlohmann/json.hpp>
 
@@ -28,6 +30,7 @@ struct ServeFlags {
   std::vector<std::string> key_files;
   server::ServerOptions server;
   int max_requests = service::ServiceOptions().max_requests;
+  std::uint64_t request_memory = 0;
   bool quiet = false;
 };
 
@@ -66,13 +69,20 @@ void check_defaults(Request request, const Engine& engine) {
   engine.validate(request);
 }
 
+// What the requests' memory adds to the engine's own plan.
+std::uint64_t unplanned_bytes(std::uint64_t request_memory) {
+  return request_memory - std::min(request_memory, service::kPlannedRequestMemory);
+}
+
 void announce(const ServeFlags& flags, const server::Listener& listener, const service::ServiceOptions& served,
               const Engine& engine, std::size_t keys) {
   const EngineInfo& info = engine.info();
-  const std::uint64_t total_bytes = info.weight_bytes + info.cache_bytes + info.working_bytes;
+  const std::uint64_t working_bytes = info.working_bytes + unplanned_bytes(served.request_memory);
+  const std::uint64_t total_bytes = info.weight_bytes + info.cache_bytes + working_bytes;
   note(cat("Memory: at most ", format_bytes(total_bytes), ", which is ", format_bytes(info.weight_bytes),
            " of weights, ", format_bytes(info.cache_bytes), " of cache for ", info.cache_tokens, " tokens and ",
-           format_bytes(info.working_bytes), " for work. A request may hold ", engine.context(), " tokens."));
+           format_bytes(working_bytes), " for work, of which ", format_bytes(served.request_memory),
+           " is for requests. A request may hold ", engine.context(), " tokens."));
   if (listener.exposed() && keys == 0) {
     note(cat("Warning: anyone who can reach ", listener.addresses().front(),
              " can use this server. Require a key with --api-key."));
@@ -90,11 +100,13 @@ void announce(const ServeFlags& flags, const server::Listener& listener, const s
               {"cache_tokens", info.cache_tokens},
               {"weight_bytes", info.weight_bytes},
               {"cache_bytes", info.cache_bytes},
-              {"working_bytes", info.working_bytes},
+              {"working_bytes", working_bytes},
+              {"request_bytes", served.request_memory},
               {"memory_bytes", total_bytes}});
 }
 
 void serve(const ServeFlags& flags) {
+  service::prepare_process_memory();
   Log log;
   server::ServerOptions options = server_options(flags);
   options.log = [&](const std::string& line) {
@@ -109,14 +121,27 @@ void serve(const ServeFlags& flags) {
 
   EngineOptions engine_options = flags.run.engine;
   engine_options.keep_prefixes = true;
+  if (engine_options.memory > 0) {
+    if (unplanned_bytes(flags.request_memory) >= engine_options.memory) {
+      throw UsageError("--request-memory: it leaves nothing of --memory for the model");
+    }
+    engine_options.memory -= unplanned_bytes(flags.request_memory);
+  }
   Engine engine = load_engine(engine_options);
   if (const std::optional<ModelInfo>& draft = engine.info().draft) served.draft_name = draft->name;
   check_defaults(served.defaults, engine);
   suggest_draft(flags.run, engine);
 
+  served.request_memory = flags.request_memory;
+  if (served.request_memory == 0) {
+    const bool limited = engine_options.memory > 0;
+    served.request_memory = limited ? service::kPlannedRequestMemory : service::default_request_memory(engine);
+  }
   service::Service service(engine, served);
   server::serve(listener, service, options,
                 [&] { announce(flags, listener, served, engine, options.access.keys.size()); });
+  // Every client has had its answer or its error, so do not wait for a body that is slow to read.
+  if (service.reading()) std::_Exit(0);
 }
 
 // Reads a comma-separated list of values that `canonical` accepts.
@@ -156,10 +181,14 @@ void add_server_limit_flags(Parser& command, ServeFlags& flags) {
   server::Limits& limits = flags.server.limits;
   section.number("--max-requests", flags.max_requests, kFromOne, "Replies running or waiting (default: 256)");
   section.number("--max-connections", limits.connections, kFromOne, "Connections in use at once (default: 1024)");
+  section.size("--request-memory", flags.request_memory,
+               "What all requests together may hold (default: 100MB or more)");
   section.size("--max-body-size", limits.body_bytes, "The largest request body (default: 8MB)");
   section.size("--max-header-size", limits.header_bytes, "The largest request line and headers (default: 64kB)");
   section.size("--max-backlog", limits.backlog_bytes, "How far a reader may lag its stream (default: 16MB)");
   section.number("--idle-timeout", limits.idle_seconds, kSeconds, "Seconds to wait for a client (default: 30)");
+  section.number("--keep-alive-interval", limits.keep_alive_seconds, kSeconds,
+                 "Seconds of silence before a stream gets a comment (default: 15)");
   section.number("--drain-timeout", limits.drain_seconds,
                  Range<double>{"a number of seconds from 0 to 1000000", 0, 1e6},
                  "Seconds to finish requests after SIGTERM (default: 300)");

@@ -24,6 +24,7 @@ struct Limits {
   int connections = 1024;                         // that are sending a body or waiting for the response to one
   double idle_seconds = 30;                       // the longest wait for a client to send or read
   double drain_seconds = 300;
+  double keep_alive_seconds = 15;  // the longest silence in a stream, after which it gets a comment
 };
 
 struct ServerOptions {

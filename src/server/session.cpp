@@ -6,6 +6,7 @@
 #include "base/fail.h"
 #include "base/strings.h"
 #include "server/page/page.h"
+#include "service/request_error.h"
 
 namespace brinco::server {
 namespace {
@@ -15,6 +16,12 @@ constexpr std::size_t kMaxPipelinedBytes = std::size_t{1} << 20;
 
 // The bodies of all requests together may take this many times the limit for one.
 constexpr int kBodiesAtOnce = 32;
+
+// Buffers up to this size are not counted against the memory budget, so that /health and errors are always sent.
+constexpr std::size_t kUncountedBufferBytes = std::size_t{32} << 10;
+
+// A long response is formatted this much at a time, as the client reads it.
+constexpr std::size_t kPieceBytes = std::size_t{16} << 10;
 
 // Each byte of a body extends the deadline by this much, so a body slower than 1 kB a second times out.
 constexpr std::chrono::milliseconds kTimePerByte{1};
@@ -33,7 +40,11 @@ void ByteQueue::pop(std::size_t count) {
 }
 
 Session::Session(ServerState& server, std::function<void()> wake)
-    : server_(server), limits_(server.options.limits), wake_(std::move(wake)) {
+    : server_(server),
+      limits_(server.options.limits),
+      wake_(std::move(wake)),
+      buffer_memory_(server.service.memory()),
+      body_memory_(server.service.memory()) {
   start_request();
 }
 
@@ -46,7 +57,8 @@ void Session::receive(std::string_view bytes) {
 }
 
 void Session::advance() {
-  if (state_ == State::kSending && unsent().empty()) {
+  if (rest_ && unsent().empty()) send_next_piece();
+  if (state_ == State::kSending && unsent().empty() && !rest_) {
     release_slot();
     answered_before_ = true;
     if (keep_alive_) {
@@ -60,6 +72,7 @@ void Session::advance() {
   if (state_ == State::kHead) read_head();
   if (state_ == State::kBody) read_body();
   if (state_ == State::kWaiting) poll_service();
+  reserve_buffers();
 
   // TCP cannot distinguish a client that has disconnected from one that has only closed its sending side.
   if (!input_ended_ || state_ == State::kSending || closed()) return;
@@ -75,9 +88,13 @@ void Session::sent(std::size_t count) {
   if (has_pending_response()) restart_idle_timer();
 }
 
-Time Session::deadline() const { return state_ == State::kWaiting && unsent().empty() ? Time::max() : deadline_; }
+Time Session::deadline() const {
+  if (state_ != State::kWaiting || !unsent().empty()) return deadline_;
+  return streaming_ ? next_comment_ : Time::max();
+}
 
 void Session::expire() {
+  if (state_ == State::kWaiting && streaming_ && unsent().empty()) return stream(": keep-alive\n\n");
   if (reader_ && reader_->started()) {
     refuse({408, "request_timeout", "The request took too long to arrive (--idle-timeout)."});
     return;
@@ -100,6 +117,7 @@ void Session::close_with_reason(const Refusal& reason) {
 
 void Session::close() {
   state_ = State::kClosed;
+  rest_.reset();
   end_exchange();
   release_slot();
 }
@@ -184,6 +202,11 @@ void Session::read_body() {
   server_.body_bytes += arrived;
   const Time extended_deadline = deadline_ + static_cast<int>(arrived) * kTimePerByte;
   deadline_ = std::min(extended_deadline, seconds_from_now(limits_.idle_seconds));
+  try {
+    body_memory_.resize((head_.chunked ? 2 : 1) * body_bytes_);  // A body of unknown length is copied as it grows.
+  } catch (const service::RequestError& error) {
+    return refuse({error.status, error.code.c_str(), error.what()});
+  }
   if (arrived > 0 && server_.body_bytes / kBodiesAtOnce > limits_.body_bytes) {
     refuse({429, "too_many_bodies", "The requests in progress hold all the memory for bodies. Try again soon."});
   } else if (reader_->done()) {
@@ -193,7 +216,9 @@ void Session::read_body() {
 
 void Session::call_service() {
   service::Call call{head_.method == "HEAD" ? "GET" : head_.method, head_.path(), reader_->take_body(), tenant_};
+  call.takes_pieces = true;
   reader_.reset();
+  body_memory_.release();  // The service counts the body from here on.
   state_ = State::kWaiting;
   mailbox_ = std::make_shared<service::Mailbox>(wake_);
   exchange_ = server_.service.handle(std::move(call), mailbox_);
@@ -206,30 +231,55 @@ void Session::poll_service() {
     server_.options.log("Dropped a client that fell too far behind its stream (--max-backlog).");
     return close();
   }
-  if (!mail.events.empty() || mail.finished) stream(mail.events);
+  if (mail.streaming) stream(mail.events);
   if (mail.finished) end_stream();
 }
 
 void Session::stream(std::string_view events) {
-  // HTTP/1.0 has no chunks, so there the end of the connection ends the body.
   if (!std::exchange(streaming_, true)) {
     headers_.push_back({"Content-Type", "text/event-stream"});
     headers_.push_back({"X-Accel-Buffering", "no"});
-    if (head_.is_http_1_0) {
-      head_.keep_alive = false;
-    } else {
-      headers_.push_back({"Transfer-Encoding", "chunked"});
-    }
+    start_chunks();
     send_head(200);
   }
-  if (!events.empty()) queue(head_.is_http_1_0 ? std::string(events) : format_chunk(events));
+  if (!events.empty()) queue_chunk(events);
+  next_comment_ = seconds_from_now(limits_.keep_alive_seconds);
 }
 
 void Session::end_stream() {
-  if (!head_.is_http_1_0) queue(format_chunk(""));
+  queue_chunk("");
   end_exchange();
   state_ = State::kSending;
   if (unsent().empty()) wake_();  // no write will follow to trigger advance()
+}
+
+// HTTP/1.0 has no chunks, so there the end of the connection ends the body.
+void Session::start_chunks() {
+  if (head_.is_http_1_0) {
+    head_.keep_alive = false;
+  } else {
+    headers_.push_back({"Transfer-Encoding", "chunked"});
+  }
+}
+
+// An empty chunk ends the body.
+void Session::queue_chunk(std::string_view data) { queue(head_.is_http_1_0 ? std::string(data) : format_chunk(data)); }
+
+void Session::send_next_piece() {
+  if (const std::string piece = rest_->read(kPieceBytes); !piece.empty()) queue_chunk(piece);
+  if (!rest_->done()) return;
+  rest_.reset();
+  queue_chunk("");
+}
+
+void Session::reserve_buffers() {
+  const std::size_t bytes = input_.bytes().size() + unsent().size();
+  try {
+    buffer_memory_.resize(bytes > kUncountedBufferBytes ? 2 * bytes : 0);  // A queue is compacted when half is used.
+  } catch (const service::RequestError&) {
+    server_.options.log("Dropped a client whose unsent or unread bytes do not fit in memory (--request-memory).");
+    close();
+  }
 }
 
 void Session::refuse(const Refusal& refusal) {
@@ -240,15 +290,22 @@ void Session::refuse(const Refusal& refusal) {
 
 void Session::respond(const service::Response& response) {
   const int status = response.status;
-  if (status != 204) {
-    headers_.push_back({"Content-Type", response.content_type});
+  rest_ = response.rest;
+  if (status != 204) headers_.push_back({"Content-Type", response.content_type});
+  if (rest_) {
+    start_chunks();
+  } else if (status != 204) {
     headers_.push_back({"Content-Length", std::to_string(response.body.size())});
   }
   if (!response.allow.empty()) headers_.push_back({"Allow", response.allow});
   if (status == 401) headers_.push_back({"WWW-Authenticate", "Bearer"});
   if (status == 429 || status == 503) headers_.push_back({"Retry-After", "1"});
   send_head(status);
-  if (head_.method != "HEAD") queue(response.body);
+  if (rest_) {
+    queue_chunk(response.body);
+  } else if (head_.method != "HEAD") {
+    queue(response.body);
+  }
   reader_.reset();
   end_exchange();
   state_ = State::kSending;
@@ -269,6 +326,7 @@ void Session::end_exchange() {
   if (mailbox_) mailbox_->close();
   mailbox_.reset();
   exchange_.reset();
+  body_memory_.release();
   server_.body_bytes -= std::exchange(body_bytes_, 0);
 }
 

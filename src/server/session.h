@@ -61,7 +61,7 @@ class Session {
   std::string_view unsent() const { return output_.bytes(); }
   void sent(std::size_t count);
 
-  // When to call expire(). There is no deadline while the client is waiting for the server.
+  // When to call expire(). A client that is waiting for the server never times out, but its stream gets comments.
   Time deadline() const;
   void expire();
 
@@ -100,6 +100,10 @@ class Session {
   void poll_service();
   void stream(std::string_view events);
   void end_stream();
+  void start_chunks();
+  void queue_chunk(std::string_view data);
+  void send_next_piece();
+  void reserve_buffers();
   void refuse(const Refusal& refusal);
   void respond(const service::Response& response);
   void send_head(int status);
@@ -114,7 +118,9 @@ class Session {
   State state_ = State::kHead;
   ByteQueue input_;
   ByteQueue output_;
+  service::Reservation buffer_memory_;  // for input_ and output_
   Time deadline_;
+  Time next_comment_;
   bool input_ended_ = false;
   bool answered_before_ = false;
 
@@ -124,6 +130,8 @@ class Session {
   Headers headers_;  // for its response
   std::string tenant_;
   std::uint64_t body_bytes_ = 0;
+  service::Reservation body_memory_;
+  std::shared_ptr<service::PiecewiseBody> rest_;  // of the response
   std::shared_ptr<service::Mailbox> mailbox_;
   std::unique_ptr<service::Exchange> exchange_;
   bool busy_ = false;

@@ -83,16 +83,6 @@ bool is_whole(const Json& value, double least, double most) {
 
 }  // namespace
 
-Json parse_body(std::string_view text) {
-  try {
-    Json body = parse_ordered_json(text, "the body");
-    if (!body.is_object()) fail("the body: expected a JSON object, found ", body.type_name());
-    return body;
-  } catch (const Error& error) {
-    throw RequestError(error.what(), "");
-  }
-}
-
 Fields::Fields(const Json& object, std::string path) : object_(&object), path_(std::move(path)) {
   if (!object.is_object()) refuse(path_, cat("must be an object, not ", object.type_name()));
 }

@@ -17,9 +17,6 @@ using Json = nlohmann::ordered_json;
 
 // Everything here throws RequestError, naming the field.
 
-// Parses a call's body, which must be an object.
-Json parse_body(std::string_view text);
-
 // Typed reading of a JSON object, which must outlive this. Null counts as absent.
 class Fields {
  public:

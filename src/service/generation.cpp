@@ -11,6 +11,14 @@
 namespace brinco::service {
 namespace {
 
+// A quarter of the rows of the engine's longest pass, which leaves the rest to other clients and to guesses.
+constexpr int kMaxRunningChoices = 32;
+
+// Of those, this many may be waiting for their first token, or more if their prompts together fill only two passes. The
+// scheduler looks past eight long prompts for a short one.
+constexpr int kMaxPrefillingChoices = 4;
+constexpr std::size_t kMaxPrefillingTokens = 256;
+
 void add_stats(Stats& total, const Stats& more) {
   total.rounds += more.rounds;
   total.drafted += more.drafted;
@@ -32,10 +40,15 @@ const char* metric_reason(FinishReason reason) {
   return reason == FinishReason::kStop ? "stop" : "length";
 }
 
-// A schema that the model cannot meet gets a 400, since clients would retry a 500 in vain.
+// The engine's failures arrive as messages. A schema that the model cannot meet gets a 400, since clients would retry a
+// 500 in vain.
 Response failure_response(std::string_view message, const ParsedRequest& parsed) {
+  if (message == std::bad_alloc().what()) {
+    const RequestError error = out_of_memory_error();
+    return error_response(error.status, error.what(), error.code);
+  }
   constexpr std::string_view kSchemaFault = "json_schema: ";
-  if (!message.starts_with(kSchemaFault)) return error_response(500, message);
+  if (!message.starts_with(kSchemaFault)) return current_error_response();
   const std::string param = parsed.spelling("json_schema");
   return error_response(400, cat(param, ": ", message.substr(kSchemaFault.size())), "", param);
 }
@@ -47,9 +60,11 @@ struct Generation::ChoiceStream {
 
   // The stream is read only from on_ready, so a client never sees a reply end before the metrics show it.
   std::mutex mutex;
-  std::optional<Stream> stream;
+  std::optional<Stream> stream;  // from its submission until it is closed; only the current writer sets it
   std::vector<Chunk> chunks;
   bool ended = false;
+  bool out_of_memory = false;
+  std::atomic<int> collected{0};  // chunks so far
 
   // Only the current writer uses these.
   Choice choice;
@@ -59,11 +74,16 @@ struct Generation::ChoiceStream {
   bool closed = false;
 };
 
-Generation::Generation(ServiceContext& context, ParsedRequest parsed, double arrived)
+Generation::Generation(ServiceContext& context, ParsedRequest parsed, Reservation memory, double arrived,
+                       bool takes_pieces)
     : context_(context),
       parsed_(std::move(parsed)),
       writer_(parsed_, context.model, context.options.model_name),
-      arrived_(arrived) {
+      arrived_(arrived),
+      takes_pieces_(takes_pieces),
+      estimate_(parsed_, std::min(parsed_.choices(), kMaxRunningChoices), context.engine.context()),
+      memory_(std::move(memory)) {
+  reserve_memory();
   for (int index = 0; index < parsed_.choices(); ++index) {
     streams_.push_back(std::make_unique<ChoiceStream>(parsed_, context.model, index));
   }
@@ -76,35 +96,77 @@ Generation::Generation(ServiceContext& context, ParsedRequest parsed, double arr
     }
   } while (!context.open_choices.compare_exchange_weak(open, open + parsed_.choices()));
   open_ = parsed_.choices();
+  context.unsubmitted_choices += open_;
 }
 
 Generation::~Generation() = default;
 
 void Generation::start(std::shared_ptr<Responder> responder, std::function<void()> on_end) {
   try {
-    for (int index = 0; index < parsed_.choices(); ++index) submit(index);
+    try {
+      // A fault in a later prompt must be known before the response begins.
+      for (int index = parsed_.n; index < parsed_.choices(); index += parsed_.n) {
+        context_.engine.validate(parsed_.request_for(index));
+      }
+      submit_choices();
+    } catch (const InvalidArgument& error) {
+      refuse(parsed_.spelling(error.field()), error.reason());
+    }
   } catch (...) {
     cancel_streams();
     context_.open_choices -= open_;
+    context_.unsubmitted_choices -= parsed_.choices() - submitted_;
     throw;
   }
   responder_ = std::move(responder);
   on_end_ = std::move(on_end);
+  if (parsed_.stream) {
+    context_.metrics.count_response(200);
+    responder_->send("");
+  }
   context_.writers.post([self = shared_from_this()] { self->write(); });
 }
 
-void Generation::submit(int index) {
-  ChoiceStream& entry = *streams_[index];
-  const auto on_ready = [weak = weak_from_this(), &entry] {
-    if (const auto self = weak.lock()) self->collect(entry);
-  };
-  try {
+bool Generation::may_submit() const {
+  if (submitted_ == parsed_.choices()) return false;
+  int running = 0;
+  int prefilling = 0;
+  std::size_t prefilling_tokens = parsed_.prompts[submitted_ / parsed_.n].tokens.size();
+  for (int index = 0; index < submitted_; ++index) {
+    if (streams_[index]->closed) continue;
+    ++running;
+    if (streams_[index]->collected > 0) continue;
+    ++prefilling;
+    prefilling_tokens += parsed_.prompts[index / parsed_.n].tokens.size();
+  }
+  const bool may_prefill = prefilling < kMaxPrefillingChoices || prefilling_tokens <= kMaxPrefillingTokens;
+  return running < kMaxRunningChoices && may_prefill;
+}
+
+void Generation::submit_choices() {
+  while (may_submit()) {
+    ChoiceStream& entry = *streams_[submitted_];
+    const auto on_ready = [weak = weak_from_this(), &entry] {
+      if (const auto self = weak.lock()) self->collect(entry);
+    };
     const std::lock_guard lock(entry.mutex);
     entry.submitted = SteadyClock().now();
-    entry.stream = context_.engine.submit(parsed_.request_for(index), on_ready);
-  } catch (const InvalidArgument& error) {
-    refuse(parsed_.spelling(error.field()), error.reason());
+    entry.stream = context_.engine.submit(parsed_.request_for(submitted_), on_ready);
+    ++submitted_;
+    --context_.unsubmitted_choices;
   }
+}
+
+void Generation::reserve_memory() {
+  std::uint64_t for_tokens = 0;
+  for (int index = 0; index < submitted_; ++index) {
+    const ChoiceStream& entry = *streams_[index];
+    const std::size_t scored = parsed_.request.prompt_logprobs ? parsed_.prompts[index / parsed_.n].tokens.size() : 0;
+    const std::uint64_t per_token = estimate_.per_kept_token + (entry.closed ? 0 : estimate_.per_running_token);
+    for_tokens += (scored + entry.collected) * per_token;
+  }
+  const std::uint64_t for_events = 3 * events_.size();  // with the copies on the way to the host
+  memory_.resize(estimate_.fixed + std::max(estimate_.expected, for_tokens + for_events));
 }
 
 void Generation::collect(ChoiceStream& entry) {
@@ -114,10 +176,15 @@ void Generation::collect(ChoiceStream& entry) {
       while (!entry.ended && entry.stream && entry.stream->ready()) {
         std::optional<Chunk> chunk = entry.stream->next();
         entry.ended = !chunk;
-        if (chunk) entry.chunks.push_back(std::move(*chunk));
+        if (!chunk) break;
+        entry.chunks.push_back(std::move(*chunk));
+        ++entry.collected;
       }
     } catch (const Error&) {
       entry.ended = true;  // result() throws it again.
+    } catch (const std::bad_alloc&) {
+      // A chunk is lost, so the reply must not go on.
+      entry.out_of_memory = entry.ended = true;
     }
   }
   schedule_write();
@@ -131,7 +198,7 @@ void Generation::schedule_write() {
 
 void Generation::cancel() {
   cancelled_ = true;
-  cancel_streams();
+  schedule_write();
 }
 
 void Generation::cancel_streams() {
@@ -145,12 +212,22 @@ void Generation::write() {
     const std::lock_guard lock(mutex_);
     updated_ = false;
   }
-  for (int index = 0; index < parsed_.choices(); ++index) process_chunks(index);
-  if (open_ == 0) return finish_response();
-  if (!events_.empty() && !cancelled_) {
-    if (!std::exchange(sent_, true)) context_.metrics.count_response(200);
-    responder_->send(std::exchange(events_, ""));
+  if (cancelled_) cancel_streams();
+  for (int index = 0; index < submitted_; ++index) process_chunks(index);
+  try {
+    if (!cancelled_ && !error_ && open_ > 0) {
+      reserve_memory();
+      submit_choices();
+    }
+  } catch (const std::exception&) {
+    fail_with_current_error();
   }
+  while ((cancelled_ || error_) && submitted_ < parsed_.choices()) {
+    --context_.unsubmitted_choices;
+    close(submitted_++, {}, error_ ? "error" : "abort");
+  }
+  if (open_ == 0) return finish_response();
+  if (!events_.empty() && !cancelled_) responder_->send(std::exchange(events_, ""));
   // Queue again instead of looping, so that a fast stream cannot monopolise a writer.
   const std::lock_guard lock(mutex_);
   writing_ = updated_;
@@ -165,13 +242,15 @@ void Generation::process_chunks(int index) {
     return;
   std::vector<Chunk> chunks = std::exchange(entry.chunks, {});
   const bool ended = entry.ended;
+  const bool out_of_memory = entry.out_of_memory;
   lock.unlock();
 
   Result result;
   const char* reason = "error";
   try {
+    if (out_of_memory) throw std::bad_alloc();
     if (!std::exchange(entry.opened, true)) {
-      // result() throws if the engine failed before the first token, so that the client gets an error status.
+      // result() throws if the engine failed before the first token.
       if (chunks.empty() || parsed_.request.prompt_logprobs) result = entry.stream->result();
       if (parsed_.stream && parsed_.chat && !error_) events_ += writer_.role_event(index);
       entry.choice.echo(result.prompt_logprobs);
@@ -192,11 +271,25 @@ void Generation::process_chunks(int index) {
       entry.choice.finish(result);
       reason = metric_reason(result.finish_reason);
     }
-  } catch (const std::exception& error) {
-    if (!error_) error_ = error.what();
-    cancel_streams();
+  } catch (const std::exception&) {
+    fail_with_current_error();
   }
-  if (ended) close(index, result, reason);
+  if (!ended) return;
+  lock.lock();
+  entry.stream.reset();  // which frees the engine's result
+  lock.unlock();
+  close(index, result, reason);
+}
+
+void Generation::fail_with_current_error() {
+  cancel_streams();
+  if (error_) return;
+  try {
+    throw;
+  } catch (const std::exception& error) {
+    error_ = failure_response(error.what(), parsed_);
+    error_message_ = error.what();
+  }
 }
 
 void Generation::close(int index, const Result& result, const char* reason) {
@@ -217,45 +310,59 @@ void Generation::close(int index, const Result& result, const char* reason) {
   totals_.reasoning_tokens += entry.choice.reasoning_tokens();
   add_stats(totals_.stats, result.stats);
   if (totals_.fallback.empty()) totals_.fallback = result.fallback.empty() ? result.held_back : result.fallback;
-  queue_events(index, open_ == 0);
+  try {
+    queue_events(index, open_ == 0);
+  } catch (const std::exception&) {
+    fail_with_current_error();
+  }
 }
 
 void Generation::queue_events(int index, bool last) {
   if (!parsed_.stream || error_ || cancelled_) return;
   Delta delta = streams_[index]->choice.take();
+  // Echoed prompts' logprobs make long events, and those of many choices may come in one step.
+  if (delta.scores.size() > 1) {
+    reserve_memory();
+    const std::uint64_t needed = estimate_.fixed + 3 * events_.size() + delta.scores.size() * estimate_.per_event_token;
+    memory_.resize(std::max(memory_.bytes(), needed));
+  }
   // As OpenAI sends it, the finish reason has an event of its own.
   const Delta end{.finish_reason = std::exchange(delta.finish_reason, nullptr)};
   if (!delta.empty()) events_ += writer_.event(index, delta, nullptr);
   if (!end.empty()) events_ += writer_.event(index, end, last ? &totals_ : nullptr);
 }
 
+Response Generation::whole_response() {
+  whole_choices_.reserve(streams_.size());
+  for (const auto& entry : streams_) whole_choices_.push_back(entry->choice.take());
+  PiecewiseBody body = writer_.whole(whole_choices_, totals_);
+  body.keep(shared_from_this());  // and so the reservation, until the client has read it all
+  return make_response(std::move(body), takes_pieces_, memory_);
+}
+
 void Generation::finish_response() {
   const bool cancelled = cancelled_;
-  const bool streams = parsed_.stream && (sent_ || !events_.empty());
   Response response;
   try {
-    if (error_) fail(*error_);
-    if (parsed_.stream) {
-      events_ += writer_.closing_events(totals_);
-    } else if (!cancelled) {
-      std::vector<Delta> choices;
-      choices.reserve(streams_.size());
-      for (const auto& entry : streams_) choices.push_back(entry->choice.take());
-      response.body = writer_.whole(choices, totals_);
-    }
-  } catch (const std::exception& error) {
-    response = failure_response(error.what(), parsed_);
+    if (!error_ && !cancelled && parsed_.stream) events_ += writer_.closing_events(totals_);
+    if (!error_ && !cancelled && !parsed_.stream) response = whole_response();
+  } catch (const std::exception&) {
+    fail_with_current_error();
+  }
+  if (error_) {
+    response = *error_;
     events_ += error_events(response);
   }
+  if (!response.rest) memory_.release();
   const int status = cancelled ? kClientLeft : response.status;
-  if (!sent_) context_.metrics.count_response(streams && !cancelled ? 200 : status);
+  if (!parsed_.stream) context_.metrics.count_response(status);
   const Stats& stats = totals_.stats;
   context_.log(cat(writer_.id(), ": ", status, ", ", totals_.prompt_tokens, " prompt tokens (", stats.cached_tokens,
                    " cached), ", totals_.tokens, " generated, ", stats.accepted, " of ", stats.drafted,
                    " guesses accepted, ", std::lround((SteadyClock().now() - arrived_) * 1e3), " ms, ",
-                   error_ ? "error: " + *error_ : last_reason_));
+                   error_ ? "error: " + error_message_ : last_reason_));
 
-  if (!cancelled && streams) {
+  if (!cancelled && parsed_.stream) {
     responder_->send(std::move(events_));
     responder_->finish();
   } else if (!cancelled) {

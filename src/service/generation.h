@@ -9,6 +9,7 @@
 
 #include "service/choice.h"
 #include "service/metrics.h"
+#include "service/reply_memory.h"
 #include "service/workers.h"
 
 namespace brinco::service {
@@ -25,14 +26,19 @@ struct ServiceContext {
   Workers& writers;
   std::function<void(const std::string& line)> log;
   std::atomic<int> open_choices{0};
+  std::atomic<int> unsubmitted_choices{0};  // those of them that the engine does not have yet
 };
 
 // Runs one request and writes its response. The engine's thread only collects chunks. The writer threads turn them into
 // the response, and at most one of them works on a generation at a time.
+//
+// The engine serves requests in order of arrival, so a call's choices are submitted a few at a time. Another client's
+// request then queues behind only those few.
 class Generation : public std::enable_shared_from_this<Generation> {
  public:
-  // `arrived` is the call's arrival time on SteadyClock. Throws RequestError if max_requests would be exceeded.
-  Generation(ServiceContext& context, ParsedRequest parsed, double arrived);
+  // `arrived` is the call's arrival time on SteadyClock, and `takes_pieces` is as in Call. Throws RequestError if
+  // max_requests or the memory budget would be exceeded.
+  Generation(ServiceContext& context, ParsedRequest parsed, Reservation memory, double arrived, bool takes_pieces);
   Generation(const Generation&) = delete;
   Generation& operator=(const Generation&) = delete;
   ~Generation();
@@ -47,7 +53,9 @@ class Generation : public std::enable_shared_from_this<Generation> {
  private:
   struct ChoiceStream;
 
-  void submit(int index);
+  bool may_submit() const;
+  void submit_choices();
+  void reserve_memory();
   void collect(ChoiceStream& entry);
   void schedule_write();
   void write();
@@ -55,12 +63,16 @@ class Generation : public std::enable_shared_from_this<Generation> {
   void close(int index, const Result& result, const char* reason);
   void queue_events(int index, bool last);
   void cancel_streams();
+  void fail_with_current_error();
+  Response whole_response();
   void finish_response();
 
   ServiceContext& context_;
   const ParsedRequest parsed_;
   const ResponseWriter writer_;
   const double arrived_;
+  const bool takes_pieces_;
+  const ReplyMemory estimate_;
   std::vector<std::unique_ptr<ChoiceStream>> streams_;  // one for each choice
   std::atomic<bool> cancelled_{false};
 
@@ -71,11 +83,14 @@ class Generation : public std::enable_shared_from_this<Generation> {
   // Only the current writer uses these.
   std::shared_ptr<Responder> responder_;
   std::function<void()> on_end_;
-  int open_ = 0;  // choices that have not ended
+  Reservation memory_;
+  int submitted_ = 0;                 // the choices before this index
+  int open_ = 0;                      // choices that have not ended
+  std::vector<Delta> whole_choices_;  // what the body of a response that is not streamed reads from
   Totals totals_;
   std::string events_;
-  bool sent_ = false;
-  std::optional<std::string> error_;
+  std::optional<Response> error_;
+  std::string error_message_;
   std::string last_reason_;
 };
 

@@ -15,6 +15,7 @@ class Mailbox final : public Responder {
  public:
   struct Mail {
     std::optional<Response> response;
+    bool streaming = false;  // send() was called, possibly with no events
     std::string events;
     bool finished = false;
   };
@@ -26,7 +27,10 @@ class Mailbox final : public Responder {
     deliver([&] { mail_.response = std::move(response); });
   }
   void send(std::string events) override {
-    deliver([&] { mail_.events += events; });
+    deliver([&] {
+      mail_.streaming = true;
+      mail_.events += events;
+    });
   }
   void finish() override {
     deliver([&] { mail_.finished = true; });

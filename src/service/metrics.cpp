@@ -57,6 +57,7 @@ struct Metrics::Parts {
   Gauge& usage = gauge("kv_cache_usage_perc", "Share of the target's cache that replies hold, from 0 to 1.");
   Gauge& pages = gauge("kv_cache_pages", "Pages in the target's cache.");
   Family<Gauge>& used_pages = gauges("kv_cache_used_pages", "Cache pages that replies hold.");
+  Gauge& request_memory = gauge("request_memory_bytes", "Memory that requests have reserved.");
   Counter& cache_queries = counter("prefix_cache_queries", "Prompt tokens looked up in the prefix cache.");
   Counter& cache_hits = counter("prefix_cache_hits", "Prompt tokens found in the prefix cache.");
   Counter& preemptions = counter("num_preemptions", "Times that a reply gave up its cache to an older one.");
@@ -126,12 +127,13 @@ void Metrics::count_reply(const FinishedChoice& reply) {
   if (reply.tokens > 1) parts.time_per_token.Observe(stats.decode_seconds / (reply.tokens - 1));
 }
 
-std::string Metrics::text(const EngineStatus& status) {
+std::string Metrics::text(const EngineStatus& status, const MemoryBudget& memory) {
   Parts& parts = *parts_;
   std::unique_lock lock(parts.mutex);
   parts.running.Set(status.running);
   parts.waiting.Set(status.waiting);
   parts.usage.Set(static_cast<double>(status.used_pages) / std::max(status.pages, 1));
+  parts.request_memory.Set(static_cast<double>(memory.used()));
   parts.pages.Set(status.pages);
   parts.used_pages.Add({{"cache", "target"}}).Set(status.used_pages);
   parts.used_pages.Add({{"cache", "draft"}}).Set(status.draft_used_pages);

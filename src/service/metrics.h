@@ -5,6 +5,7 @@
 #include <string_view>
 
 #include "brinco/engine.h"
+#include "service/memory_budget.h"
 
 namespace brinco::service {
 
@@ -31,7 +32,7 @@ class Metrics {
   void count_reply(const FinishedChoice& reply);
 
   // In Prometheus's text format.
-  std::string text(const EngineStatus& status);
+  std::string text(const EngineStatus& status, const MemoryBudget& memory);
 
  private:
   struct Parts;

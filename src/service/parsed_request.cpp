@@ -247,9 +247,9 @@ Request ParsedRequest::request_for(int choice) const {
   return result;
 }
 
-ParsedRequest parse_request(bool chat, const Call& call, const ServedModel& model, const ServiceOptions& options) {
+ParsedRequest parse_request(bool chat, const Json& json, const Call& call, const ServedModel& model,
+                            const ServiceOptions& options) {
   const Engine& engine = model.engine();
-  const Json json = parse_body(call.body);
   const Fields body(json);
   ParsedRequest parsed{.chat = chat, .n = body.integer("n", 1, kMaxN).value_or(1), .request = options.defaults};
   refuse_unsupported(body);
@@ -280,8 +280,7 @@ ParsedRequest parse_request(bool chat, const Call& call, const ServedModel& mode
   return parsed;
 }
 
-Tokenized read_tokenize(std::string_view text, const ServedModel& model) {
-  const Json json = parse_body(text);
+Tokenized read_tokenize(const Json& json, const ServedModel& model) {
   const Fields body(json);
   refuse_unsupported(body);
   if (body.flag("parse_special") == false) refuse("parse_special", "special tokens are always recognised");
@@ -304,8 +303,7 @@ Tokenized read_tokenize(std::string_view text, const ServedModel& model) {
   return result;
 }
 
-std::vector<Token> read_detokenize(std::string_view text, const ServedModel& model) {
-  const Json json = parse_body(text);
+std::vector<Token> read_detokenize(const Json& json, const ServedModel& model) {
   const Fields body(json);
   const Json* list = body.find("tokens");
   if (list == nullptr) body.expected("tokens", "a list of token ids");

@@ -3,6 +3,7 @@
 
 #include <cstdint>
 #include <map>
+#include <nlohmann/json_fwd.hpp>
 #include <string>
 #include <string_view>
 #include <vector>
@@ -40,7 +41,9 @@ struct ParsedRequest {
   std::string spelling(const std::string& field) const;
 };
 
-ParsedRequest parse_request(bool chat, const Call& call, const ServedModel& model, const ServiceOptions& options);
+// `json` is the call's parsed body.
+ParsedRequest parse_request(bool chat, const nlohmann::ordered_json& json, const Call& call, const ServedModel& model,
+                            const ServiceOptions& options);
 
 struct Tokenized {
   std::vector<Token> tokens;
@@ -48,7 +51,7 @@ struct Tokenized {
   bool with_strings = false;  // vLLM's option
 };
 
-Tokenized read_tokenize(std::string_view body, const ServedModel& model);
-std::vector<Token> read_detokenize(std::string_view body, const ServedModel& model);
+Tokenized read_tokenize(const nlohmann::ordered_json& json, const ServedModel& model);
+std::vector<Token> read_detokenize(const nlohmann::ordered_json& json, const ServedModel& model);
 
 }  // namespace brinco::service

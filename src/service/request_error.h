@@ -19,6 +19,10 @@ class RequestError : public Error {
   int status;
 };
 
+inline RequestError out_of_memory_error() {
+  return {"the server has run out of memory; try again later", "", "out_of_memory", 503};
+}
+
 [[noreturn]] inline void refuse(const std::string& param, const std::string& reason, const char* code = "") {
   throw RequestError(param + ": " + reason, param, code);
 }

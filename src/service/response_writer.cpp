@@ -3,11 +3,14 @@
 #include <algorithm>
 #include <cmath>
 #include <ctime>
+#include <limits>
+#include <new>
 #include <nlohmann/json.hpp>
 
 #include "base/fail.h"
 #include "base/strings.h"
 #include "chat/random_id.h"
+#include "service/request_error.h"
 
 namespace brinco::service {
 namespace {
@@ -19,14 +22,30 @@ constexpr char kDone[] = "data: [DONE]\n\n";
 // JSON has no infinity. This is what OpenAI writes for it.
 constexpr float kLeastLogprob = -9999;
 
+// A response up to this size is sent whole, with its length.
+constexpr std::size_t kSmallResponseBytes = std::size_t{256} << 10;
+
 std::string dump(const Json& json) { return json.dump(-1, ' ', false, Json::error_handler_t::replace); }
 
+// Adds the members of an object, without its braces.
+void add_members(PiecewiseBody& body, const Json& object) {
+  const std::string text = dump(object);
+  body.add(std::string_view(text).substr(1, text.size() - 2));
+}
+
+// Adds `opening`, and a list with the JSON that `format` makes of each item.
+template <typename Item, typename Format>
+void add_list(PiecewiseBody& body, std::string_view opening, const std::vector<Item>& items, Format format) {
+  body.add(opening);
+  body.add_list(items.size(), [&items, format](std::size_t index) { return dump(format(items[index])); });
+}
+
 // Clients that split lines as Python's splitlines() does would also break an event at these three characters.
-std::string to_event(const Json& json) {
+std::string to_event(PiecewiseBody body) {
   constexpr std::pair<std::string_view, std::string_view> kBreaks[] = {
       {"\xc2\x85", "\\u0085"}, {"\xe2\x80\xa8", "\\u2028"}, {"\xe2\x80\xa9", "\\u2029"}};
   std::string event = "data: ";
-  for (const char byte : dump(json)) {
+  for (const char byte : body.read(std::numeric_limits<std::size_t>::max())) {
     event += byte;
     for (const auto& [character, escaped] : kBreaks) {
       if (event.ends_with(character)) event.replace(event.size() - character.size(), character.size(), escaped);
@@ -52,16 +71,12 @@ const char* drafter_name(GuessedBy by) {
   return by.lookup ? "lookup" : "target";
 }
 
-Json to_details(const std::vector<Chunk>& chunks) {
-  Json list = Json::array();
-  for (const Chunk& chunk : chunks) {
-    list.push_back({{"id", chunk.token},
-                    {"text", chunk.text},
-                    {"by", drafter_name(chunk.guessed_by)},
-                    {"round", chunk.round},
-                    {"ms", milliseconds(chunk.seconds)}});
-  }
-  return list;
+Json to_detail(const Chunk& chunk) {
+  return {{"id", chunk.token},
+          {"text", chunk.text},
+          {"by", drafter_name(chunk.guessed_by)},
+          {"round", chunk.round},
+          {"ms", milliseconds(chunk.seconds)}};
 }
 
 Json to_usage(const Totals& totals) {
@@ -108,44 +123,60 @@ const char* error_type(int status) {
 
 }  // namespace
 
-// The parts of ResponseWriter that need the JSON library, which its header leaves out.
+// The parts of ResponseWriter that need the JSON library, which its header leaves out. Only one position's logprobs
+// are ever a JSON tree. The lists of a body keep copies of this.
 class ResponseJson {
  public:
   explicit ResponseJson(const ResponseWriter& writer)
       : writer_(writer), parsed_(writer.parsed_), model_(writer.model_) {}
 
-  Json envelope(Json choices, const Totals* totals) const {
+  // `first` is the index of the first choice. `opens` gives a stream's choice its role.
+  PiecewiseBody body(int first, std::span<const Delta> choices, const Totals* totals, bool opens = false) const {
     const char* chat_object = parsed_.stream ? "chat.completion.chunk" : "chat.completion";
-    Json json = {{"id", writer_.id_},
-                 {"object", parsed_.chat ? chat_object : "text_completion"},
-                 {"created", writer_.created_},
-                 {"model", writer_.model_name_}};
+    PiecewiseBody body;
+    body.add("{");
+    add_members(body, {{"id", writer_.id_},
+                       {"object", parsed_.chat ? chat_object : "text_completion"},
+                       {"created", writer_.created_},
+                       {"model", writer_.model_name_}});
+    body.add(R"(,"choices":[)");
+    for (int i = 0; i < std::ssize(choices); ++i) {
+      if (i > 0) body.add(",");
+      add_choice(body, first + i, choices[i], opens);
+    }
+    body.add("]");
     const bool has_usage = totals && (!parsed_.stream || choices.empty());
-    json["choices"] = std::move(choices);
-    if (has_usage || parsed_.stream_usage) json["usage"] = has_usage ? to_usage(*totals) : Json();
-    if (totals == nullptr) return json;
-    json["seed"] = parsed_.negative_seed ? Json(static_cast<std::int64_t>(parsed_.seed)) : Json(parsed_.seed);
-    json["timings"] = to_timings(*totals, parsed_.choices());
-    return json;
-  }
-
-  Json choice(int index, const Delta& delta) const {
-    Json json = {{"index", index}};
-    if (parsed_.chat) {
-      json[parsed_.stream ? "delta" : "message"] = message(delta);
-    } else {
-      json["text"] = delta.parts.content;
+    if (has_usage || parsed_.stream_usage) body.add(R"(,"usage":)" + dump(has_usage ? to_usage(*totals) : Json()));
+    if (totals != nullptr) {
+      const Json seed = parsed_.negative_seed ? Json(static_cast<std::int64_t>(parsed_.seed)) : Json(parsed_.seed);
+      body.add(R"(,"seed":)" + dump(seed) + R"(,"timings":)" + dump(to_timings(*totals, parsed_.choices())));
     }
-    json["logprobs"] = nullptr;
-    if (parsed_.request.logprobs && (!parsed_.stream || !delta.scores.empty())) {
-      json["logprobs"] = parsed_.chat ? chat_logprobs(delta.scores) : text_logprobs(delta.scores);
-    }
-    json["finish_reason"] = delta.finish_reason ? Json(delta.finish_reason) : Json();
-    if (parsed_.token_details) json["token_details"] = to_details(delta.details);
-    return json;
+    body.add("}");
+    return body;
   }
 
  private:
+  void add_choice(PiecewiseBody& body, int index, const Delta& delta, bool opens) const {
+    body.add(R"({"index":)" + std::to_string(index));
+    if (parsed_.chat) {
+      body.add(parsed_.stream ? R"(,"delta":)" : R"(,"message":)");
+      body.add(opens ? R"({"role":"assistant","content":""})" : dump(message(delta)));
+    } else {
+      body.add(R"(,"text":)" + dump(delta.parts.content));
+    }
+    body.add(R"(,"logprobs":)");
+    if (!parsed_.request.logprobs || (parsed_.stream && delta.scores.empty())) {
+      body.add("null");
+    } else if (parsed_.chat) {
+      add_chat_logprobs(body, delta.scores);
+    } else {
+      add_text_logprobs(body, delta.scores);
+    }
+    body.add(R"(,"finish_reason":)" + dump(delta.finish_reason ? Json(delta.finish_reason) : Json()));
+    if (parsed_.token_details) add_list(body, R"(,"token_details":)", delta.details, to_detail);
+    body.add("}");
+  }
+
   Json message(const Delta& delta) const {
     const Reply& parts = delta.parts;
     Json json = Json::object();
@@ -189,39 +220,38 @@ class ResponseJson {
             {"id", entry.token}};
   }
 
-  Json chat_logprobs(const std::vector<TokenScore>& positions) const {
-    Json content = Json::array();
-    for (const TokenScore& position : positions) {
-      if (!position.logprobs) continue;
-      Json entry = chat_entry(position.logprobs->chosen);
+  void add_chat_logprobs(PiecewiseBody& body, const std::vector<TokenScore>& positions) const {
+    body.add(R"({"content":)");
+    body.add_list(positions.size(), [*this, &positions](std::size_t index) {
+      const std::optional<Logprobs>& logprobs = positions[index].logprobs;
+      if (!logprobs) return std::string();
+      Json entry = chat_entry(logprobs->chosen);
       Json& top = entry["top_logprobs"] = Json::array();
-      for (const TokenLogprob& other : position.logprobs->top) top.push_back(chat_entry(other));
-      content.push_back(std::move(entry));
-    }
-    Json json = Json::object();
-    json["content"] = std::move(content);
-    return json;
+      for (const TokenLogprob& other : logprobs->top) top.push_back(chat_entry(other));
+      return dump(entry);
+    });
+    body.add("}");
   }
 
-  Json text_logprobs(const std::vector<TokenScore>& positions) const {
-    Json tokens = Json::array(), chosen = Json::array(), tops = Json::array(), offsets = Json::array();
-    for (const TokenScore& position : positions) {
-      tokens.push_back(token_name(position.token));
-      offsets.push_back(position.offset);
-      chosen.push_back(position.logprobs ? Json(finite(position.logprobs->chosen.logprob)) : Json());
-      Json& top = tops.emplace_back();
-      if (!position.logprobs) continue;
-      const auto add = [&](const TokenLogprob& entry) {
-        Json& logprob = top[token_name(entry.token)];
-        if (logprob.is_null()) logprob = finite(entry.logprob);  // Of two tokens with one text, the likelier stays.
-      };
-      for (const TokenLogprob& other : position.logprobs->top) add(other);
-      add(position.logprobs->chosen);
-    }
-    return {{"tokens", std::move(tokens)},
-            {"token_logprobs", std::move(chosen)},
-            {"top_logprobs", std::move(tops)},
-            {"text_offset", std::move(offsets)}};
+  Json text_top_logprobs(const TokenScore& position) const {
+    Json top;
+    if (!position.logprobs) return top;
+    const auto add = [&](const TokenLogprob& entry) {
+      Json& logprob = top[token_name(entry.token)];
+      if (logprob.is_null()) logprob = finite(entry.logprob);  // Of two tokens with one text, the likelier stays.
+    };
+    for (const TokenLogprob& other : position.logprobs->top) add(other);
+    add(position.logprobs->chosen);
+    return top;
+  }
+
+  void add_text_logprobs(PiecewiseBody& body, const std::vector<TokenScore>& positions) const {
+    add_list(body, R"({"tokens":)", positions, [*this](const TokenScore& at) { return token_name(at.token); });
+    add_list(body, R"(,"token_logprobs":)", positions,
+             [](const TokenScore& at) { return at.logprobs ? Json(finite(at.logprobs->chosen.logprob)) : Json(); });
+    add_list(body, R"(,"top_logprobs":)", positions, [*this](const TokenScore& at) { return text_top_logprobs(at); });
+    add_list(body, R"(,"text_offset":)", positions, [](const TokenScore& at) { return at.offset; });
+    body.add("}");
   }
 
   const ResponseWriter& writer_;
@@ -238,27 +268,47 @@ ResponseWriter::ResponseWriter(const ParsedRequest& parsed, const ServedModel& m
       id_(chat::random_id(parsed.chat ? "chatcmpl-" : "cmpl-")),
       created_(std::time(nullptr)) {}
 
-std::string ResponseWriter::whole(std::span<const Delta> choices, const Totals& totals) const {
-  const ResponseJson writer(*this);
-  Json list = Json::array();
-  for (const Delta& choice : choices) list.push_back(writer.choice(static_cast<int>(list.size()), choice));
-  return dump(writer.envelope(std::move(list), &totals));
+PiecewiseBody ResponseWriter::whole(std::span<const Delta> choices, const Totals& totals) const {
+  return ResponseJson(*this).body(0, choices, &totals);
 }
 
 std::string ResponseWriter::role_event(int choice) const {
-  const ResponseJson writer(*this);
-  Json opening = writer.choice(choice, {});
-  opening["delta"] = {{"role", "assistant"}, {"content", ""}};
-  return to_event(writer.envelope(Json::array({opening}), nullptr));
+  const Delta nothing{};
+  return to_event(ResponseJson(*this).body(choice, {&nothing, 1}, nullptr, true));
 }
 
 std::string ResponseWriter::event(int choice, const Delta& delta, const Totals* totals) const {
-  const ResponseJson writer(*this);
-  return to_event(writer.envelope(Json::array({writer.choice(choice, delta)}), totals));
+  return to_event(ResponseJson(*this).body(choice, {&delta, 1}, totals));
 }
 
 std::string ResponseWriter::closing_events(const Totals& totals) const {
-  return (parsed_.stream_usage ? to_event(ResponseJson(*this).envelope(Json::array(), &totals)) : "") + kDone;
+  return (parsed_.stream_usage ? to_event(ResponseJson(*this).body(0, {}, &totals)) : "") + kDone;
+}
+
+Response make_response(PiecewiseBody body, bool takes_pieces, Reservation& memory) {
+  Response response{.body = body.read(kSmallResponseBytes)};
+  while (!takes_pieces && !body.done()) {
+    const std::string piece = body.read(kSmallResponseBytes);
+    memory.grow(2 * piece.size());  // The string is copied when it grows, and again by the host.
+    response.body += piece;
+  }
+  if (!body.done()) response.rest = std::make_shared<PiecewiseBody>(std::move(body));
+  return response;
+}
+
+Response current_error_response() {
+  const auto to_response = [](const RequestError& error) {
+    return error_response(error.status, error.what(), error.code, error.param);
+  };
+  try {
+    throw;
+  } catch (const RequestError& error) {
+    return to_response(error);
+  } catch (const std::bad_alloc&) {
+    return to_response(out_of_memory_error());
+  } catch (const std::exception& error) {
+    return error_response(500, error.what());
+  }
 }
 
 Response error_response(int status, std::string_view message, std::string_view code, std::string_view param) {
@@ -282,23 +332,32 @@ std::string model_body(const ServedModel& model, const ServiceOptions& options, 
   return dump(as_list ? Json{{"object", "list"}, {"data", Json::array({entry})}} : entry);
 }
 
-std::string tokenize_body(const Tokenized& tokenized, const ServedModel& model) {
-  Json tokens = Json::array(), strings = Json::array();
-  for (const Token token : tokenized.tokens) {
-    if (tokenized.with_pieces) {
-      const std::string_view text = model.spelling(token);
-      tokens.push_back({{"id", token}, {"piece", is_utf8(text) ? Json(std::string(text)) : byte_list(text)}});
-    } else {
-      tokens.push_back(token);
-    }
-    if (tokenized.with_strings) strings.push_back(std::string(model.engine().token_piece(token)));
+PiecewiseBody tokenize_body(const Tokenized& tokenized, const ServedModel& model) {
+  PiecewiseBody body;
+  body.add("{");
+  add_members(body, {{"count", tokenized.tokens.size()}, {"max_model_len", model.engine().context()}});
+  if (tokenized.with_strings) {
+    add_list(body, R"(,"token_strs":)", tokenized.tokens,
+             [&model](Token token) { return std::string(model.engine().token_piece(token)); });
   }
-  Json body = {{"count", tokens.size()}, {"max_model_len", model.engine().context()}};
-  if (tokenized.with_strings) body["token_strs"] = std::move(strings);
-  body["tokens"] = std::move(tokens);
-  return dump(body);
+  add_list(body, R"(,"tokens":)", tokenized.tokens, [&model, with_pieces = tokenized.with_pieces](Token token) -> Json {
+    if (!with_pieces) return token;
+    const std::string_view text = model.spelling(token);
+    return {{"id", token}, {"piece", is_utf8(text) ? Json(std::string(text)) : byte_list(text)}};
+  });
+  body.add("}");
+  return body;
 }
 
-std::string detokenize_body(const std::string& text) { return dump({{"content", text}, {"prompt", text}}); }
+std::string detokenize_body(std::span<const Token> tokens, const ServedModel& model, Reservation& memory) {
+  constexpr std::size_t kLongestEscape = 6;  // as in \u0000
+  std::uint64_t json_bytes = 0;
+  for (const Token token : tokens) {
+    for (const unsigned char byte : model.spelling(token)) json_bytes += byte < ' ' ? kLongestEscape : 2;
+  }
+  memory.grow(4 * json_bytes);  // the text, its JSON, and the body that has it twice
+  const std::string text = dump(model.decode(tokens));
+  return R"({"content":)" + text + R"(,"prompt":)" + text + "}";
+}
 
 }  // namespace brinco::service

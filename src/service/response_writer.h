@@ -44,7 +44,8 @@ class ResponseWriter {
 
   const std::string& id() const { return id_; }
 
-  std::string whole(std::span<const Delta> choices, const Totals& totals) const;
+  // The body reads the choices and this writer until it is done.
+  PiecewiseBody whole(std::span<const Delta> choices, const Totals& totals) const;
 
   // Server-sent events. The stream's last one with choices carries the totals.
   std::string role_event(int choice) const;
@@ -61,13 +62,23 @@ class ResponseWriter {
   std::int64_t created_;
 };
 
+// A response with this body. As much of it as a small response has is formatted at once, and the rest is left to a host
+// that takes pieces. For any other host it is all formatted, and added to `memory`, which throws RequestError.
+Response make_response(PiecewiseBody body, bool takes_pieces, Reservation& memory);
+
+// The response for the exception that is being handled.
+Response current_error_response();
+
 // The end of a stream that has failed.
 std::string error_events(const Response& error);
 
 // The model's entry, alone or in a list.
 std::string model_body(const ServedModel& model, const ServiceOptions& options, std::int64_t created, bool as_list);
 
-std::string tokenize_body(const Tokenized& tokenized, const ServedModel& model);
-std::string detokenize_body(const std::string& text);
+// The body reads both arguments until it is done.
+PiecewiseBody tokenize_body(const Tokenized& tokenized, const ServedModel& model);
+
+// Adds the text and its JSON to `memory` before it makes them.
+std::string detokenize_body(std::span<const Token> tokens, const ServedModel& model, Reservation& memory);
 
 }  // namespace brinco::service

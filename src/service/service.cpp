@@ -1,5 +1,6 @@
 #include "service/service.h"
 
+#include <algorithm>
 #include <condition_variable>
 #include <ctime>
 #include <set>
@@ -8,30 +9,74 @@
 #include "base/clock.h"
 #include "base/fail.h"
 #include "service/generation.h"
+#include "service/request_body.h"
 #include "service/request_error.h"
 
 namespace brinco::service {
 namespace {
 
-// Longer bodies are parsed on a separate thread, so that they delay only each other.
+// Bodies are read by three pools of threads according to their size, so a body waits only for those of its own class.
+// Even a short one can be slow to read, through its schema or the template, so that pool is large. Longer ones take
+// more memory to read, so fewer are read at once.
+constexpr std::size_t kMediumBody = std::size_t{16} << 10;
 constexpr std::size_t kLongBody = std::size_t{128} << 10;
+constexpr int kShortReaders = 32;
+constexpr int kMediumReaders = 4;
+constexpr int kWriters = 4;
+
+// A token has about 4 bytes of text, and reading a byte takes about 100. This leaves as much again for other requests.
+constexpr std::uint64_t kRequestMemoryPerContextToken = 800;
 
 // This many calls may be pending beyond max_requests, which leaves room for those that do not generate.
 constexpr int kSpareCalls = 64;
 
 enum class Route { kNone, kHealth, kMetrics, kModels, kModel, kChat, kCompletion, kTokenize, kDetokenize };
 
+constexpr std::pair<std::string_view, Route> kRoutes[] = {
+    {"/health", Route::kHealth},         {"/metrics", Route::kMetrics},        {"/models", Route::kModels},
+    {"/chat/completions", Route::kChat}, {"/completions", Route::kCompletion}, {"/tokenize", Route::kTokenize},
+    {"/detokenize", Route::kDetokenize}};
+
 Route find_route(std::string_view path) {
-  constexpr std::pair<std::string_view, Route> kRoutes[] = {
-      {"/health", Route::kHealth},         {"/metrics", Route::kMetrics},        {"/models", Route::kModels},
-      {"/chat/completions", Route::kChat}, {"/completions", Route::kCompletion}, {"/tokenize", Route::kTokenize},
-      {"/detokenize", Route::kDetokenize}};
   if (path.starts_with("/v1/")) path.remove_prefix(3);
   if (path.ends_with('/')) path.remove_suffix(1);
   for (const auto& [name, route] : kRoutes) {
     if (path == name) return route;
   }
   return path.starts_with("/models/") ? Route::kModel : Route::kNone;
+}
+
+std::string_view route_name(Route route) {
+  for (const auto& [name, known] : kRoutes) {
+    if (route == known) return name;
+  }
+  return route == Route::kModel ? "/models/NAME" : "an unknown path";
+}
+
+// A refusal's message may quote a prompt, so the log gets only its field and code. The exceptions are the refusals for
+// load and size, whose messages hold only numbers.
+std::string refusal_line(Route route, const Response& response) {
+  const Json body = parse_ordered_json(response.body, "an error");
+  const Fields error(body.at("error"));
+  std::string line = cat("Refused with ", response.status, ": a call to ", route_name(route));
+  if (const auto param = error.text("param")) line += ", for its field " + in_quotes(*param);
+  line += cat(" (", error.text("code").value_or(error.text("type").value_or("")), ")");
+  const bool for_load = response.status == 413 || response.status == 429 || response.status == 503;
+  return for_load ? cat(line, ": ", error.text("message").value_or("")) : line;
+}
+
+// Escapes all but printable ASCII, so that nothing which a client wrote can start a line or control a terminal.
+std::string printable(std::string_view line) {
+  constexpr std::string_view kDigits = "0123456789abcdef";
+  std::string escaped;
+  for (const unsigned char byte : line) {
+    if (byte >= ' ' && byte <= '~') {
+      escaped += static_cast<char>(byte);
+    } else {
+      escaped += {'\\', 'x', kDigits[byte / 16], kDigits[byte % 16]};
+    }
+  }
+  return escaped;
 }
 
 bool generates(Route route) { return route == Route::kChat || route == Route::kCompletion; }
@@ -64,6 +109,22 @@ class PendingCall {
   std::weak_ptr<Generation> generation_;
 };
 
+// A call on its way to a reader thread.
+struct QueuedCall {
+  Route route;
+  Call call;
+  Reservation memory;
+  std::shared_ptr<Responder> responder;
+  std::shared_ptr<PendingCall> pending = std::make_shared<PendingCall>();
+  double arrived = SteadyClock().now();
+};
+
+// What the body of a response to /tokenize reads from.
+struct HeldTokens {
+  Tokenized tokenized;
+  Reservation memory;
+};
+
 class CallExchange final : public Exchange {
  public:
   explicit CallExchange(std::shared_ptr<PendingCall> pending) : pending_(std::move(pending)) {}
@@ -82,6 +143,7 @@ class Service::Impl {
   Impl(Engine& engine, ServiceOptions options)
       : options_(std::move(options)),
         model_(engine),
+        memory_(options_.request_memory > 0 ? options_.request_memory : default_request_memory(engine)),
         metrics_(options_.model_name, options_.draft_name),
         context_{engine, options_, model_, metrics_, writers_, [this](const std::string& line) { log(line); }} {}
 
@@ -93,17 +155,30 @@ class Service::Impl {
 
   std::unique_ptr<Exchange> handle(Call call, std::shared_ptr<Responder> responder) {
     const Route route = find_route(call.path);
-    const auto pending = std::make_shared<PendingCall>();
-    if (std::optional<Response> response = answer_at_once(route, call, pending)) {
-      respond(*responder, std::move(*response));
-      return std::make_unique<Exchange>();
+    const auto queued =
+        std::make_shared<QueuedCall>(QueuedCall{route, std::move(call), Reservation(memory_), std::move(responder)});
+    const std::shared_ptr<PendingCall> pending = queued->pending;
+    std::optional<Response> response;
+    try {
+      response = answer_at_once(route, queued->call, pending);
+      if (!response) {
+        auto exchange = std::make_unique<CallExchange>(pending);
+        const std::size_t size = queued->call.body.size();
+        queued->memory.resize(size);
+        Workers& readers = size > kLongBody ? long_readers_ : size > kMediumBody ? medium_readers_ : short_readers_;
+        readers.post([this, queued] { read(*queued); });
+        return exchange;
+      }
+    } catch (const std::exception&) {
+      release(pending);
+      response = current_error_response();
     }
-    Workers& readers = call.body.size() > kLongBody ? long_readers_ : readers_;
-    readers.post([this, route, pending, call = std::move(call), responder = std::move(responder),
-                  arrived = SteadyClock().now()] { read(route, call, responder, pending, arrived); });
-    return std::make_unique<CallExchange>(pending);
+    respond(*queued, std::move(*response));
+    return std::make_unique<Exchange>();
   }
 
+  const MemoryBudget& memory() const { return memory_; }
+  bool reading() const { return reading_ > 0; }
   void drain() { draining_ = true; }
   void count(int status) { metrics_.count_response(status); }
 
@@ -117,7 +192,9 @@ class Service::Impl {
       return response;
     }
     if (route == Route::kMetrics) {
-      return Response{200, "text/plain; version=0.0.4; charset=utf-8", metrics_.text(context_.engine.status())};
+      EngineStatus status = context_.engine.status();
+      status.waiting += context_.unsubmitted_choices;
+      return Response{200, "text/plain; version=0.0.4; charset=utf-8", metrics_.text(status, memory_)};
     }
     if (route == Route::kModels || route == Route::kModel) {
       return Response{.body = model_body(model_, options_, started_, route == Route::kModels)};
@@ -132,36 +209,67 @@ class Service::Impl {
     return std::nullopt;
   }
 
-  void read(Route route, const Call& call, const std::shared_ptr<Responder>& responder,
-            const std::shared_ptr<PendingCall>& pending, double arrived) {
-    if (pending->cancelled()) {
-      if (generates(route)) metrics_.count_reply({.reason = "abort"});
+  void read(QueuedCall& queued) {
+    if (queued.pending->cancelled()) {
+      if (generates(queued.route)) metrics_.count_reply({.reason = "abort"});
       count(kClientLeft);
-      return release(pending);
+      return release(queued.pending);
     }
-    Response response;
+    std::optional<Response> response;
+    ++reading_;
     try {
-      if (generates(route)) {
-        ParsedRequest parsed = parse_request(route == Route::kChat, call, model_, options_);
-        const auto generation = std::make_shared<Generation>(context_, std::move(parsed), arrived);
-        // The callback keeps the generation alive until it ends.
-        generation->start(responder, [this, pending, generation] { release(pending); });
-        return pending->attach(generation);
+      if (generates(queued.route)) {
+        generate(queued);
+      } else {
+        response = queued.route == Route::kTokenize ? tokenize(queued) : detokenize(queued);
       }
-      response.body = route == Route::kTokenize ? tokenize_body(read_tokenize(call.body, model_), model_)
-                                                : detokenize_body(model_.decode(read_detokenize(call.body, model_)));
-    } catch (const RequestError& error) {
-      response = error_response(error.status, error.what(), error.code, error.param);
-    } catch (const std::exception& error) {
-      response = error_response(500, error.what());
+    } catch (const std::exception&) {
+      response = current_error_response();
     }
-    respond(*responder, std::move(response));
-    release(pending);
+    --reading_;
+    if (!response) return;
+    respond(queued, std::move(*response));
+    release(queued.pending);
   }
 
-  void respond(Responder& responder, Response response) {
+  void generate(QueuedCall& queued) {
+    const bool chat = queued.route == Route::kChat;
+    ParsedRequest parsed = [&] {
+      const RequestBody body(std::exchange(queued.call.body, {}), queued.memory);
+      body.refuse_overlong_prompt(chat, context_.engine);
+      body.reserve_for_tokenizing(queued.memory);
+      return parse_request(chat, body.json(), queued.call, model_, options_);
+    }();
+    const auto generation = std::make_shared<Generation>(context_, std::move(parsed), std::move(queued.memory),
+                                                         queued.arrived, queued.call.takes_pieces);
+    // The callback keeps the generation alive until it ends.
+    generation->start(queued.responder, [this, pending = queued.pending, generation] { release(pending); });
+    queued.pending->attach(generation);
+  }
+
+  Response tokenize(QueuedCall& queued) {
+    Tokenized tokenized = [&] {
+      const RequestBody body(std::exchange(queued.call.body, {}), queued.memory);
+      body.reserve_for_tokenizing(queued.memory);
+      return read_tokenize(body.json(), model_);
+    }();
+    queued.memory.resize(tokenized.tokens.capacity() * sizeof(Token));
+    const auto held = std::make_shared<HeldTokens>(HeldTokens{std::move(tokenized), std::move(queued.memory)});
+    PiecewiseBody body = tokenize_body(held->tokenized, model_);
+    body.keep(held);
+    return make_response(std::move(body), queued.call.takes_pieces, held->memory);
+  }
+
+  Response detokenize(QueuedCall& queued) {
+    const RequestBody body(std::exchange(queued.call.body, {}), queued.memory);
+    return {.body = detokenize_body(read_detokenize(body.json(), model_), model_, queued.memory)};
+  }
+
+  void respond(QueuedCall& queued, Response response) {
+    queued.memory.release();
     count(response.status);
-    responder.respond(std::move(response));
+    if (response.status >= 400) log(refusal_line(queued.route, response));
+    queued.responder->respond(std::move(response));
   }
 
   void release(const std::shared_ptr<PendingCall>& pending) {
@@ -172,23 +280,30 @@ class Service::Impl {
 
   void log(const std::string& line) {
     const std::lock_guard lock(log_mutex_);
-    if (options_.log) options_.log(line);
+    if (options_.log) options_.log(printable(line));
   }
 
   const ServiceOptions options_;
   const ServedModel model_;
+  const MemoryBudget memory_;
   const std::int64_t started_ = std::time(nullptr);
   Metrics metrics_;
   std::atomic<bool> draining_{false};
+  std::atomic<int> reading_{0};
   std::mutex log_mutex_;
   std::mutex mutex_;
   std::condition_variable ended_;
   std::set<std::shared_ptr<PendingCall>> pending_calls_;
-  Workers writers_{2};
+  Workers writers_{kWriters};
   ServiceContext context_;
-  Workers readers_{2};
+  Workers short_readers_{kShortReaders};
+  Workers medium_readers_{kMediumReaders};
   Workers long_readers_{1};
 };
+
+std::uint64_t default_request_memory(const Engine& engine) {
+  return std::max(kPlannedRequestMemory, kRequestMemoryPerContextToken * engine.context());
+}
 
 Service::Service(Engine& engine, ServiceOptions options) : impl_(std::make_unique<Impl>(engine, std::move(options))) {}
 
@@ -199,6 +314,10 @@ std::unique_ptr<Exchange> Service::handle(Call call, std::shared_ptr<Responder> 
 }
 
 void Service::drain() { impl_->drain(); }
+
+const MemoryBudget& Service::memory() const { return impl_->memory(); }
+
+bool Service::reading() const { return impl_->reading(); }
 
 void Service::count_refusal(int status) { impl_->count(status); }
 

@@ -10,6 +10,8 @@
 #include <string_view>
 
 #include "brinco/engine.h"
+#include "service/memory_budget.h"
+#include "service/piecewise_body.h"
 
 namespace brinco::service {
 
@@ -19,6 +21,7 @@ struct Call {
   std::string body;
   std::string tenant;  // such as the number of an API key; nothing cached is shared between tenants
   std::optional<std::uint32_t> drawn_seed{};  // in place of a random one, so that a host can repeat an unseeded call
+  bool takes_pieces = false;  // the host can send Response::rest; otherwise the whole body has to fit in memory
 };
 
 struct Response {
@@ -26,6 +29,8 @@ struct Response {
   std::string content_type = "application/json";
   std::string body;
   std::string allow{};  // with 405, the methods that the path takes
+  std::shared_ptr<PiecewiseBody>
+      rest{};  // what follows `body`, to be read as the client takes it; the service outlives it
 };
 
 // An error in OpenAI's shape, whose type follows from the status. `message` may hold any bytes.
@@ -39,7 +44,8 @@ class Responder {
 
   virtual void respond(Response response) = 0;
 
-  // Whole server-sent events. The first call stands for the status 200 and the type text/event-stream.
+  // Whole server-sent events. The first call stands for the status 200 and the type text/event-stream. It comes,
+  // without events, as soon as the engine has accepted the request.
   virtual void send(std::string events) = 0;
   virtual void finish() = 0;
 };
@@ -55,8 +61,15 @@ struct ServiceOptions {
   std::string draft_name;  // empty for none
   Request defaults;        // for the sampling, speculation and limits that a call leaves unset
   int max_requests = 256;  // replies running or waiting, each of a call's `n` counted; more get 429
-  std::function<void(const std::string& line)> log;  // a line for each call that generates, with none of its text
+  std::function<void(const std::string& line)> log;  // a line for each reply and refusal, with none of its text
+  std::uint64_t request_memory = 0;  // bytes that all requests together may hold; 0 is default_request_memory()
 };
+
+// The part of EngineInfo::working_bytes that is meant for requests.
+inline constexpr std::uint64_t kPlannedRequestMemory = 100'000'000;
+
+// That, or more if a prompt that fills the engine's context needs it.
+std::uint64_t default_request_memory(const Engine& engine);
 
 // Every method is thread-safe and returns at once. Bodies are read on threads of the service's own.
 class Service {
@@ -75,6 +88,12 @@ class Service {
 
   // From now on /health and new POST calls get 503. Those in progress go on.
   void drain();
+
+  // The host counts its own buffers against this too.
+  const MemoryBudget& memory() const;
+
+  // Whether a body is being read. That cannot be interrupted, so the destructor would wait for it.
+  bool reading() const;
 
   // For the metrics: the host has itself answered a call with this status.
   void count_refusal(int status);

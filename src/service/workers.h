@@ -10,10 +10,11 @@
 
 namespace brinco::service {
 
-// A pool of threads that start tasks in the order posted. Their stacks are large enough for any chat template.
+// A pool of threads that start tasks in the order posted. It adds a thread whenever all are busy, up to `most`, so a
+// slow task does not make a quick one wait. The threads' stacks are large enough for any chat template.
 class Workers {
  public:
-  explicit Workers(int count);
+  explicit Workers(int most);
   Workers(const Workers&) = delete;
   Workers& operator=(const Workers&) = delete;
 
@@ -24,12 +25,14 @@ class Workers {
   void post(std::function<void()> task);
 
  private:
+  int add_thread();  // Returns an error number.
   void work();
-  void stop();
 
   std::mutex mutex_;
   std::condition_variable posted_;
   std::deque<std::function<void()>> tasks_;
+  std::size_t most_;
+  std::size_t running_tasks_ = 0;
   bool stopping_ = false;
   std::vector<pthread_t> threads_;
 };

@@ -41,6 +41,7 @@ class Reply:
         assert self.status == 200 and self.headers["Content-Type"].startswith("text/event-stream"), self.text
         *events, done, rest = self.text.split("\n\n")
         assert (done, rest) == ("data: [DONE]", "")
+        events = [event for event in events if event != ": keep-alive"]
         assert all(event.startswith("data: ") for event in events)
         return [json.loads(event.removeprefix("data: ")) for event in events]
 

@@ -217,9 +217,10 @@ def test_n_does_not_multiply_a_large_prediction_or_bias(server):
 def test_a_schema_that_no_token_can_meet_is_the_calls_fault(server):
     banned = [[token, False] for token in range(tm.VOCAB) if token != tm.EOS]
     body = {"prompt": "a", "logit_bias": banned, "response_format": {"type": "json_object"}}
-    for stream in (False, True):
-        error = server.post(COMPLETIONS, body | {"stream": stream}).error(400)
-        assert error["param"] == "response_format" and "no token for what must come next" in error["message"]
+    error = server.post(COMPLETIONS, body).error(400)
+    assert error["param"] == "response_format" and "no token for what must come next" in error["message"]
+    # It shows only after the prefill, when a stream has its headers.
+    assert server.post(COMPLETIONS, body | {"stream": True}).events() == [{"error": error}]
 
 
 def test_bad_fields_are_named(server):

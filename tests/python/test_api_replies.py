@@ -196,7 +196,8 @@ def test_failures_of_the_engine_and_the_template(server, client):
     assert last["error"] == server.post(CHAT, body).error(500) and "not finite" in last["error"]["message"]
     with pytest.raises(openai.APIError, match="not finite"):
         list(chat(client, extra=cue("broken:"), stream=True))
-    assert server.post(CHAT, body | cue("poison", stream=True)).error(500)
+    (only,) = server.post(CHAT, body | cue("poison", stream=True)).events()  # The headers did not wait for a token.
+    assert only["error"]["type"] == "server_error"
     assert server.metric("request_success_total", finished_reason="error") == 4
     message = server.post(CHAT, body | {"chat_template_kwargs": {"refuse": True}}).error(400)["message"]
     assert "No!" in message and server.model not in message

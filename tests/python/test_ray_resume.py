@@ -14,6 +14,7 @@ from brinco import Engine
 from brinco.ray import resume
 from brinco.ray.affinity import prefixes_of, rank
 from brinco.ray.args import Args
+from brinco.ray.keep_alive import COMMENT, with_comments
 from brinco.ray.messages import DONE, Call, Response, error_response
 from brinco.ray.resume import ReplicaLost, Resumer
 from brinco.ray.service import Service
@@ -192,11 +193,40 @@ def test_closing_an_answer_cancels_its_work(roomy):
 
     async def leave():
         async with aclosing(Resumer(service.answer, 2, print).answer(call_of(ENDLESS | STREAM))) as parts:
-            await anext(parts)
+            assert isinstance(await anext(parts), bytes)
             wait_until(lambda: engine.status().running == 1)
         wait_until(lambda: engine.status().running == 0)
 
     asyncio.run(leave())
+
+
+def test_a_stream_begins_before_its_first_token_and_then_gets_comments(roomy):
+    engine = Engine(roomy, threads=1)
+    service = Service(engine, "roomy", "", {})
+
+    async def listen():
+        parts = Resumer(service.answer, 2, print).answer(call_of({"prompt": [5] * 400_000, "stream": True}))
+        async with aclosing(with_comments(await anext(parts), parts, 0.01)) as stream:
+            assert [await anext(stream) for _ in range(3)] == [b"", COMMENT, COMMENT]
+            wait_until(lambda: engine.status().running == 1)
+        wait_until(lambda: engine.status().running == 0)
+
+    asyncio.run(listen())
+
+
+def test_comments_leave_the_events_as_they_are(services):
+    async def listen():
+        parts = services["random"].answer(call_of({"messages": HELLO, "seed": 1, **SAMPLED, **STREAM}))
+        return await gather(with_comments(await anext(parts), parts, 1e-4))
+
+    expected = run_of(services["random"], call_of({"messages": HELLO, "seed": 1, **SAMPLED, **STREAM}))
+    assert heard([part for part in asyncio.run(listen()) if part != COMMENT]) == heard(expected)
+
+
+def test_an_error_after_the_headers_is_an_event():
+    failure = error_response(500, "the engine failed", "")
+    parts, outcomes = resumed([[b""], [b""], [failure]])
+    assert parts[0] == b"" and parse(parts[1:]) == [json.loads(failure.body)] and outcomes == ["resumed"] * 2
 
 
 def test_prefixes_follow_a_conversation_and_nothing_else():

@@ -3,7 +3,7 @@
 import asyncio
 import logging
 from collections.abc import AsyncGenerator
-from contextlib import aclosing, suppress
+from contextlib import suppress
 from dataclasses import replace
 from typing import Any
 
@@ -17,6 +17,7 @@ from brinco import _native
 from brinco.ray import metrics
 from brinco.ray.affinity import prefixes_of
 from brinco.ray.args import Args
+from brinco.ray.keep_alive import with_comments
 from brinco.ray.messages import DONE, Call, Part, Response, error_response
 from brinco.ray.resume import ReplicaLost, Resumer
 
@@ -67,7 +68,7 @@ class Gateway:
         if isinstance(first, Response):
             await parts.aclose()
             return _to_starlette(first, headers)
-        return responses.StreamingResponse(_events(first, parts), headers=headers | STREAM_HEADERS)
+        return responses.StreamingResponse(with_comments(first, parts), headers=headers | STREAM_HEADERS)
 
     async def _read_body(self, request: Request) -> bytes | Response:
         if request.headers.get("content-encoding", "identity").lower() != "identity":
@@ -114,14 +115,6 @@ class Gateway:
     def _report(self, outcome: str) -> None:
         logger.warning("A request's replica died: %s.", outcome)
         self._losses.inc(tags={"outcome": outcome})
-
-
-async def _events(first: bytes, rest: AsyncGenerator[Part, None]) -> AsyncGenerator[bytes, None]:
-    async with aclosing(rest):
-        yield first
-        async for part in rest:
-            assert isinstance(part, bytes)
-            yield part
 
 
 def _with_arg_names(response: Response) -> Response:

@@ -25,7 +25,8 @@ class Response:
     allow: str = ""  # with 405, the methods that the path takes
 
 
-# An answer is one Response, or else runs of whole server-sent events, of which the last is DONE.
+# An answer is one Response, or else runs of whole server-sent events, of which the last is DONE. A run may
+# be empty, which says that the call is accepted and the stream's headers can go out.
 Part = Response | bytes
 DONE = b"data: [DONE]\n\n"
 

@@ -59,6 +59,7 @@ class Splicer:
     """Joins several runs of a call into one stream. Choices are tracked separately, since their order varies by run."""
 
     def __init__(self) -> None:
+        self.begun = False  # The client has the headers of a stream.
         self.ended = False
         self._identity: Event = {}
         self._resumed = False
@@ -67,17 +68,14 @@ class Splicer:
         self._run: defaultdict[int | None, _EventDigest] = defaultdict(_EventDigest)
         self._held: Event | None = None
 
-    @property
-    def begun(self) -> bool:
-        return bool(self._identity)
-
     def restart(self) -> None:
         """The next events are the first of another run."""
-        self._resumed = self.begun
+        self._resumed = bool(self._identity)
         self._run.clear()
 
     def push(self, events: bytes) -> bytes:
         """Returns the events that the client has not had yet. Raises Diverged."""
+        self.begun = True
         return b"".join(self._take(line + b"\n\n") for line in events.split(b"\n\n") if line)
 
     def fail(self, error: Response) -> Part:
@@ -177,7 +175,8 @@ class Resumer:
                             break
                         yield splicer.fail(part) if part.status >= 400 else part
                         return
-                    if events := splicer.push(part):
+                    begins = not splicer.begun
+                    if (events := splicer.push(part)) or begins:
                         yield events
                     if splicer.ended:
                         return

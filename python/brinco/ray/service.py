@@ -42,7 +42,7 @@ class Service:
                 if response:
                     yield Response(*response)
                     return
-                if events:
+                if events is not None:
                     yield events
 
     async def get(self, path: str) -> Response:

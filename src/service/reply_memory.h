@@ -1,0 +1,24 @@
+#pragma once
+
+#include <cstdint>
+
+#include "service/parsed_request.h"
+
+namespace brinco::service {
+
+// Estimates of the bytes that a call holds, in the service and in the engine, while its choices are generated.
+struct ReplyMemory {
+  // `running` is the most choices that are in the engine at once.
+  ReplyMemory(const ParsedRequest& parsed, int running, int context);
+
+  std::uint64_t fixed = 0;              // for the request, and each running choice's copy of it
+  std::uint64_t per_running_token = 0;  // held until the token's choice ends
+  std::uint64_t per_kept_token = 0;     // held until the response is sent
+  std::uint64_t per_event_token = 0;    // for a token of a stream, while its event is written
+
+  // What the tokens are known to need, so that a call which cannot fit is refused before it runs. Plain text is counted
+  // only as it comes, since clients set max_tokens far above the length of most replies.
+  std::uint64_t expected = 0;
+};
+
+}  // namespace brinco::service

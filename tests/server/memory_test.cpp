@@ -1,0 +1,124 @@
+// The parts that bound a request's memory and keep it from delaying others.
+#include <gtest/gtest.h>
+
+#include <atomic>
+#include <cstdlib>
+#include <latch>
+#include <new>
+#include <optional>
+
+#include "formats/json.h"
+#include "service/memory_budget.h"
+#include "service/piecewise_body.h"
+#include "service/request_error.h"
+#include "service/workers.h"
+
+namespace {
+std::atomic<std::size_t> allocations{0};
+}  // namespace
+
+[[gnu::noinline]] void* operator new(std::size_t size, const std::nothrow_t& /*unused*/) noexcept {
+  ++allocations;
+  return std::malloc(size);
+}
+[[gnu::noinline]] void* operator new(std::size_t size) {
+  if (void* block = operator new(size, std::nothrow)) return block;
+  throw std::bad_alloc();
+}
+[[gnu::noinline]] void operator delete(void* block) noexcept { std::free(block); }
+[[gnu::noinline]] void operator delete(void* block, std::size_t /*size*/) noexcept { std::free(block); }
+
+namespace brinco::service {
+namespace {
+
+constexpr std::uint64_t kMegabyte = 1'000'000;
+
+int status_of_resize(Reservation& reservation, std::uint64_t bytes) {
+  try {
+    reservation.resize(bytes);
+    return 200;
+  } catch (const RequestError& error) {
+    return error.status;
+  }
+}
+
+TEST(MemoryBudget, TellsWhatNeverFitsFromWhatFitsLater) {
+  const MemoryBudget budget(80 * kMegabyte);
+  Reservation second(budget);
+  EXPECT_EQ(status_of_resize(second, 71 * kMegabyte), 413);
+  {
+    Reservation first(budget);
+    first.resize(70 * kMegabyte);
+    EXPECT_EQ(status_of_resize(second, 2 * kMegabyte), 429);
+    EXPECT_EQ(second.bytes(), 0);
+    EXPECT_EQ(status_of_resize(second, Reservation::kSmallBytes), 200);
+    const Reservation moved(std::move(first));
+    EXPECT_EQ(budget.used(), 71 * kMegabyte);
+  }
+  EXPECT_EQ(status_of_resize(second, 70 * kMegabyte), 200);
+  second.resize(5);
+  EXPECT_EQ(budget.used(), 5);
+}
+
+TEST(PiecewiseBody, FormatsOnlyWhatIsRead) {
+  int formatted = 0;
+  PiecewiseBody body;
+  body.add("a");
+  body.add_list(6, [&](std::size_t index) {
+    ++formatted;
+    return index % 3 == 0 ? "" : std::to_string(index);
+  });
+  body.add_list(0, [](std::size_t) { return "never"; });
+  EXPECT_EQ(body.read(4), "a[1,2");
+  EXPECT_EQ(formatted, 3);
+  EXPECT_EQ(body.read(100), ",4,5][]");
+  EXPECT_TRUE(body.done());
+}
+
+TEST(Workers, SlowTasksDoNotHoldUpAQuickOne) {
+  std::latch quick_ran(1);
+  std::atomic<int> slow_ended{0};
+  int ended_before_quick = -1;
+  {
+    Workers workers(9);
+    for (int i = 0; i < 8; ++i) workers.post([&] { quick_ran.wait(), ++slow_ended; });
+    workers.post([&] { ended_before_quick = slow_ended, quick_ran.count_down(); });
+  }
+  EXPECT_EQ(ended_before_quick, 0);
+  EXPECT_EQ(slow_ended, 8);
+}
+
+// Each level has the next as its first member, and 64 more after it.
+std::string nested_objects(int depth) {
+  if (depth == 0) return "[[1],[2]]";
+  std::string text = R"({"next":)" + nested_objects(depth - 1);
+  for (int key = 0; key < 64; ++key) text += ",\"" + std::to_string(key) + "\":[0]";
+  return text + "}";
+}
+
+TEST(OrderedJson, ParsingNestedObjectsIsLinear) {
+  const std::string text = nested_objects(60);
+  const std::size_t before = allocations;
+  const nlohmann::ordered_json value = parse_ordered_json(text, "test");
+  EXPECT_LT(allocations - before, 2 * count_json_values(text));
+  EXPECT_EQ(value.dump(), text);
+}
+
+TEST(OrderedJson, EqualsTheLibrarysParse) {
+  for (const char* text :
+       {"1", R"("a")", "[]", "{}", R"({"b":1,"a":[-2,0.5,null,true,{}],"b":{"c":18446744073709551615}})"}) {
+    EXPECT_EQ(parse_ordered_json(text, "test").dump(), nlohmann::ordered_json::parse(text).dump());
+  }
+  for (const char* text : {"", "[1,", R"({"a":[1]} x)", "1e999"}) EXPECT_THROW(parse_ordered_json(text, "test"), Error);
+}
+
+TEST(OrderedJson, AClearedValueIsDestroyedWithoutAllocating) {
+  auto value = std::make_optional<nlohmann::ordered_json>(parse_ordered_json(nested_objects(5), "test"));
+  const std::size_t before = allocations;
+  clear_without_allocating(*value);
+  value.reset();
+  EXPECT_EQ(allocations, before);
+}
+
+}  // namespace
+}  // namespace brinco::service
