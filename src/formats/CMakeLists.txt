@@ -6,8 +6,8 @@ brinco_library(json SOURCES json.cpp PUBLIC brinco_base nlohmann_json::nlohmann_
 brinco_library(chat_json SOURCES chat_json.cpp PUBLIC brinco_json)
 target_compile_options(brinco_chat_json PRIVATE -O1)
 brinco_library(gguf
-  SOURCES gguf/architectures.cpp gguf/file_names.cpp gguf/header.cpp gguf/model.cpp gguf/tensors.cpp
-          gguf/translation.cpp
+  SOURCES gguf/architectures.cpp gguf/file_names.cpp gguf/header.cpp gguf/model.cpp gguf/ollama.cpp
+          gguf/tensors.cpp gguf/translation.cpp
   PUBLIC brinco_base)
 brinco_library(formats
   SOURCES config.cpp hub.cpp hub/blob.cpp hub/cache.cpp hub/client.cpp hub/gguf_model.cpp hub/http.cpp

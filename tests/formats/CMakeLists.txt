@@ -1,6 +1,6 @@
 brinco_test(formats SOURCES formats_test.cpp LINK brinco_formats)
 
-brinco_test(checkpoint SOURCES checkpoint_test.cpp LINK brinco_api)
+brinco_test(checkpoint SOURCES cgroup_test.cpp checkpoint_test.cpp LINK brinco_api)
 
 add_executable(hub_driver hub_driver.cpp)
 target_link_libraries(hub_driver PRIVATE brinco_formats)

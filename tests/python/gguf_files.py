@@ -1,6 +1,7 @@
 """GGUF files written by the `gguf` package, laid out as llama.cpp's converter lays them out."""
 
 import json
+import math
 from dataclasses import dataclass, field
 
 import gguf
@@ -99,7 +100,8 @@ def rope_keys(model, head_dim):
         keys[".rope.scaling.type"] = rope["rope_type"]
         keys[".rope.scaling.factor"] = rope["factor"]
         keys[".rope.scaling.original_context_length"] = rope.get("original_max_position_embeddings")
-        keys[".rope.scaling.yarn_attn_factor"] = rope.get("attention_factor")
+        if "attention_factor" in rope:  # the form that llama.cpp reads: a multiplier of YaRN's usual gain
+            keys[".rope.scaling.attn_factor"] = rope["attention_factor"] / (1 + 0.1 * math.log(rope["factor"]))
         keys |= {f".rope.scaling.yarn_{name}": rope.get(name) for name in ["beta_fast", "beta_slow"]}
     return keys, tensors
 

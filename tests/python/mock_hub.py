@@ -56,11 +56,11 @@ class Handler(BaseHTTPRequestHandler):
         hub.requests.append(request)
         if override := hub.intercept(request):
             return self.answer(*override)
-        if path.startswith(f"/api/models/{NAME}"):
+        if path.startswith(f"/api/models/{hub.name}"):
             return self.describe_repository(hub, path)
         if path.startswith(("/old/name/", "/api/models/old/name/")):
-            return self.answer(307, {"Location": path.replace("old/name", NAME)})
-        if not path.startswith((f"/{NAME}/resolve/", "/stored/")):
+            return self.answer(307, {"Location": path.replace("old/name", hub.name)})
+        if not path.startswith((f"/{hub.name}/resolve/", "/stored/")):
             return self.answer(401, {"X-Error-Message": "Invalid username or password."})
         commit = hub.main if revision == "main" else revision
         if commit not in hub.commits:
@@ -90,7 +90,7 @@ class Handler(BaseHTTPRequestHandler):
                     oid = etag(entry["path"], files[entry["path"]])
                     entry["lfs"] = {"oid": oid, "size": entry["size"], "pointerSize": 130}
         else:
-            reply = {"id": NAME, "sha": hub.main, "siblings": [{"rfilename": file} for file in files]}
+            reply = {"id": hub.name, "sha": hub.main, "siblings": [{"rfilename": file} for file in files]}
         self.answer(200, {"Content-Type": "application/json"}, json.dumps(reply).encode())
 
     def send_file(self, hub, file, content, headers):
@@ -106,7 +106,8 @@ class Handler(BaseHTTPRequestHandler):
 
 
 class MockHub:
-    def __init__(self):
+    def __init__(self, name=NAME):
+        self.name = name
         self.commits = {}
         self.main = None
         self.requests = []

@@ -21,6 +21,7 @@ O200K = (
     rf"[^\r\n\p{{L}}\p{{N}}]?{UPPER}*{LOWER}+{ENDINGS}|[^\r\n\p{{L}}\p{{N}}]?{UPPER}+{LOWER}*{ENDINGS}"
     r"|\p{N}{1,3}| ?[^\s\p{L}\p{N}]+[\r\n/]*|\s*[\r\n]+|\s+(?!\S)|\s+"
 )
+THOUSANDS = pre.Split(Regex(r"\p{N}{1,3}(?=(?:\p{N}{3})*(?!\p{N}))"), "isolated")
 TEXTS = [*sample(300, ("<think>",)), "1234567 a/\n/b DON'T camelCase's"]
 
 
@@ -45,7 +46,7 @@ def greedy_merges():
     return spec["vocab"], [tuple(pair) for pair in spec["merges"]]
 
 
-def byte_level(greedy_merges, steps=None, nfc=False, ignore_merges=False, bos=False):
+def byte_level(greedy_merges, steps=None, nfc=False, ignore_merges=False, bos=False, gpt2=True):
     tokenizer = Tokenizer(models.BPE(*greedy_merges, ignore_merges=ignore_merges))
     tokenizer.normalizer = norm.NFC() if nfc else None
     if isinstance(steps, str):
@@ -53,7 +54,7 @@ def byte_level(greedy_merges, steps=None, nfc=False, ignore_merges=False, bos=Fa
             [pre.Split(Regex(steps), "isolated"), pre.ByteLevel(False, use_regex=False)]
         )
     else:
-        tokenizer.pre_tokenizer = pre.Sequence([*(steps or []), pre.ByteLevel(False)])
+        tokenizer.pre_tokenizer = pre.Sequence([*(steps or []), pre.ByteLevel(False, use_regex=gpt2)])
     tokenizer.decoder = decoders.ByteLevel()
     tokenizer.add_special_tokens(SPECIAL)
     tokenizer.add_tokens([AddedToken("<think>", normalized=False)])
@@ -71,6 +72,8 @@ SCHEMES = {
     "gpt-4o": {"steps": O200K},
     "smollm": {"steps": [pre.Digits(True)]},
     "gpt-2": {},
+    "falcon3": {"steps": LLAMA3, "ignore_merges": True, "bos": True},
+    "tiny_aya": {"steps": [THOUSANDS, pre.Split(Regex(O200K), "isolated")], "gpt2": False},
     "olmo": {"nfc": True},
 }
 
@@ -86,7 +89,14 @@ def test_byte_level_scheme(driver, write, greedy_merges, name):
 def test_older_file_without_a_scheme(driver, write, greedy_merges):
     oracle = byte_level(greedy_merges, **SCHEMES["qwen2"])
     driver.compare(write(byte_level_keys(oracle, None), "qwen2"), oracle, TEXTS)
-    assert "a.gguf: tokenizer.ggml.pre does not say" in driver.refusal(write(byte_level_keys(oracle, "default")))
+
+
+def test_a_scheme_that_cannot_be_inferred_gets_a_notice(brinco, tmp_path):
+    import tiny_models as tm
+    from gguf_files import from_model
+
+    path = from_model(tm.build()).changed(tokenizer_keys(pre="default")).write(tmp_path / "a.gguf")
+    assert "a.gguf: tokenizer.ggml.pre does not say" in brinco.run("generate", "-m", path, "-p", "a", "-n", 1).stderr
 
 
 def test_real_vocabulary_with_padding(driver, write):
@@ -190,7 +200,7 @@ SOUND = {"model": "gpt2", "pre": "gpt-2", "tokens": ["a", "b", "ab"], "token_typ
     [
         ({"model": None}, "tokenizer.ggml.model is missing"),
         ({"model": "bert"}, 'tokenizer.ggml.model "bert" is not supported'),
-        ({"pre": "kimi-k2"}, 'tokenizer.ggml.pre "kimi-k2" is not supported; these are: llama-bpe'),
+        ({"pre": "unheard-of"}, 'tokenizer.ggml.pre "unheard-of" is not supported'),
         ({"tokens": [1, 2, 3]}, "tokenizer.ggml.tokens must be a list of strings"),
         ({"tokens": ["a", "b", "a"]}, 'tokenizer.ggml.tokens: "a" already has id 0'),
         ({"tokens": [b"a", b"b", b"\xff"]}, "tokenizer.ggml.tokens: token 2 is not valid UTF-8"),
@@ -201,6 +211,7 @@ SOUND = {"model": "gpt2", "pre": "gpt-2", "tokens": ["a", "b", "ab"], "token_typ
         ({"merges": ["ab"]}, 'tokenizer.ggml.merges: "ab" is not two tokens'),
         ({"merges": ["b a"]}, 'tokenizer.ggml.merges: "ba" is not in'),
         ({"eos_token_id": 3}, "tokenizer.ggml.eos_token_id is 3, and no token has that id"),
+        ({"eos_token_ids": [1, 3]}, "tokenizer.ggml.eos_token_ids holds 3, and no token has that id"),
         ({"add_bos_token": 1, "bos_token_id": 0}, "tokenizer.ggml.add_bos_token must be true or false"),
         ({"suppress_tokens": [1]}, "tokenizer.ggml.suppress_tokens is not supported"),
         ({"model": "llama"}, "tokenizer.ggml.scores is missing"),

@@ -6,6 +6,7 @@ import random
 import ssl
 import subprocess
 import threading
+import time
 from pathlib import Path
 
 import filelock
@@ -251,6 +252,50 @@ def test_busy_hub_is_asked_again(hub, driver):
     hub.intercept = lambda request: faults[request.method] and faults[request.method].pop()
     assert contents(driver.get()) == NEEDED
     assert faults == {"HEAD": [], "GET": []}
+
+
+@pytest.mark.parametrize(
+    ("method", "status", "headers"),
+    [
+        ("HEAD", 429, {"Retry-After": 1}),
+        ("GET", 503, {"Retry-After": 1}),
+        ("GET", 429, {"RateLimit": '"resolvers"; r=0;t=1', "Retry-After": 0}),
+    ],
+)
+def test_a_pause_that_the_hub_asks_for_is_kept(hub, driver, method, status, headers):
+    refused = []
+
+    def limit(request):
+        if request.method != method or (refused and time.monotonic() > refused[0] + 1.5):
+            return None
+        refused.append(time.monotonic())
+        return status, headers
+
+    hub.intercept = limit
+    assert contents(driver.get()) == NEEDED
+    assert len(refused) == 1
+
+
+def test_a_very_long_pause_is_reported(hub, driver):
+    hub.intercept = lambda request: (429, {"Retry-After": 86400})
+    assert driver.error().endswith("HTTP 429); try again in 86400 seconds\n")
+    assert len(hub.requests) == 1
+
+
+def test_a_public_model_needs_no_valid_token(hub, driver):
+    hub.intercept = lambda request: request.token and (401, {"X-Error-Message": "OAuth token has expired"})
+    assert contents(driver.get(HF_TOKEN="expired")) == NEEDED
+    assert sum(request.token is not None for request in hub.requests) == 1
+    assert "token has expired; check HF_TOKEN" in driver.error("all", "org/private", HF_TOKEN="expired")
+
+
+@pytest.mark.parametrize("value", ["1", "True", "0"])
+def test_implicit_tokens_can_be_disabled(hub, driver, value):
+    env = {"HF_TOKEN": "secret", "HF_HUB_DISABLE_IMPLICIT_TOKEN": value}
+    driver.get("text", **env)
+    disabled = constants._is_true(value)
+    assert {request.token for request in hub.requests} == {None if disabled else "Bearer secret"}
+    assert ("HF_HUB_DISABLE_IMPLICIT_TOKEN" in driver.error("all", "org/private", **env)) == disabled
 
 
 def test_an_unresponsive_hub_times_out(hub, driver):

@@ -174,9 +174,11 @@ def test_quantised_real_model(brinco, peer, smol, kind):
     assert ours <= MARGIN * theirs
 
 
-@pytest.mark.parametrize(
-    "name", ["llama-spm", "llama-bpe", "phi-3", "qwen2", "gpt-2", "starcoder", "refact", "mpt", "deepseek-coder"]
-)
+# Every vocabulary that has expected ids, except BERT's.
+VOCABULARIES = sorted({file.name.split(".")[0][len("ggml-vocab-") :] for file in CHECKOUT.glob("models/*.gguf.out")})
+
+
+@pytest.mark.parametrize("name", [name for name in VOCABULARIES if name != "bert-bge"])
 def test_real_vocabulary(build_dir, name):
     path = CHECKOUT / f"models/ggml-vocab-{name}.gguf"
     texts = Path(f"{path}.inp").read_bytes().split(b"\n__ggml_vocab_test__\n")[:-1]

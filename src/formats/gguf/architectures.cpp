@@ -5,6 +5,7 @@
 
 #include "base/config_keys.h"
 #include "base/fail.h"
+#include "base/math.h"
 #include "formats/gguf/translation.h"
 #include "formats/names.h"
 
@@ -54,18 +55,26 @@ void translate_rope_scaling(Translation& t, int rotated) {
     t.copy("rope.scaling.attn_factor", "rope_scaling.attention_factor");
     return;
   }
-  t.require_value("rope.scaling.attn_factor", 1);
+  const double factor = type == "none" ? 0 : t.number(factor_key, 0);
+  if (type != "yarn" || factor == 0) t.require_value("rope.scaling.attn_factor", 1);
   if (type != "none" && type != "linear" && type != "yarn") {
     t.refuse("rope.scaling.type", cat('"', excerpt(type), "\" is not supported; none, linear, yarn and longrope are"));
   }
-  if (type == "none" || t.number(factor_key, 0) == 0) return;
+  if (factor == 0) return;
   t.set("rope_scaling.rope_type", type, type_key);
   t.copy(factor_key, "rope_scaling.factor");
   if (type != "yarn") return;
   t.require_value("rope.scaling.yarn_ext_factor", 1);
   t.require_value("rope.scaling.yarn_log_multiplier", 0);
   t.copy("rope.scaling.original_context_length", "rope_scaling.original_max_position_embeddings");
-  t.copy("rope.scaling.yarn_attn_factor", "rope_scaling.attention_factor");
+  // llama.cpp multiplies YaRN's usual gain by attn_factor, and never reads yarn_attn_factor for these architectures.
+  // The latter is passed on under a name that has no effect, so that the user can be told.
+  if (const char* key = "rope.scaling.attn_factor"; t.has_key(key)) {
+    const double usual_gain = factor > 1 ? 1 + 0.1 * log_f64(factor) : 1;
+    t.set("rope_scaling.attention_factor", usual_gain * t.number(key), t.full_key(key));
+  }
+  t.copy("rope.scaling.yarn_attn_factor", "rope_scaling.attn_factor");
+  t.copy("rope.scaling.yarn_truncate", "rope_scaling.truncate");
   t.copy("rope.scaling.yarn_beta_fast", "rope_scaling.beta_fast");
   t.copy("rope.scaling.yarn_beta_slow", "rope_scaling.beta_slow");
 }

@@ -5,6 +5,7 @@
 #include "base/fail.h"
 #include "formats/gguf/architectures.h"
 #include "formats/gguf/file_names.h"
+#include "formats/gguf/ollama.h"
 
 namespace brinco::gguf {
 namespace {
@@ -47,6 +48,7 @@ ConfigValues read_generation(const Metadata& metadata) {
 // `others` are the parts after the first.
 Model open_parts(const Source& first, const std::vector<fs::path>& others, bool weights) {
   Header header = read_header(first);
+  adapt_ollama_layout(header);
   Model model{.metadata = std::move(header.metadata)};
   const Metadata& metadata = model.metadata;
   const int parts = static_cast<int>(others.size()) + 1;

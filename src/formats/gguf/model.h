@@ -10,7 +10,7 @@
 namespace brinco::gguf {
 
 struct Model {
-  Metadata metadata;                     // as in the file
+  Metadata metadata;                     // as in the file, but in llama.cpp's layout if it had Ollama's
   ConfigValues config;                   // in place of config.json; its errors name the file's keys
   ConfigValues generation;               // in place of generation_config.json, for the sampling settings
   std::unique_ptr<TensorStore> tensors;  // looked up by transformers' names; Tensor::name is the name in the file

@@ -6,7 +6,10 @@
 #include <utility>
 
 #include "base/strings.h"
+#include "formats/gguf/ollama.h"
 #include "text/tokenizer/bpe.h"
+#include "text/tokenizer/end_tokens.h"
+#include "text/tokenizer/gguf_schemes.h"
 #include "text/tokenizer/sentencepiece.h"
 
 namespace brinco::text {
@@ -27,57 +30,11 @@ constexpr char kCharsmapKey[] = "tokenizer.ggml.precompiled_charsmap";
 // The trie of added tokens takes about 100 times their size in memory. Speech models have the most, under 1 MiB.
 constexpr std::size_t kMaxAddedBytes = std::size_t{2} << 20;
 
-// GGUF stores one EOS id where transformers has a list. As in llama.cpp, the others are recognised by their spelling.
-constexpr std::string_view kEndTokens[] = {"<|eot_id|>", "<|eom_id|>",    "<|end_of_text|>",
-                                           "<|im_end|>", "<|endoftext|>", "<|end|>",
-                                           "<|EOT|>",    "<end_of_turn>", "<｜end▁of▁sentence｜>"};
-constexpr std::string_view kEndTokensIfControl[] = {"</s>", "<eos>"};  // these are ordinary text in Qwen and Gemma
+// Each end token is compared with every token of a reply.
+constexpr std::size_t kMaxListedEnds = 256;
 
 // Some files mark these as normal tokens, including the first quantisation-aware Gemma 3 files.
 constexpr std::string_view kTurnStartTokens[] = {"<start_of_turn>", "<|im_start|>"};
-
-// GGUF gives only a name for a byte-level tokenizer's pre-processing. These steps follow each model's tokenizer.json.
-struct Scheme {
-  std::vector<std::string_view> names;
-  std::vector<std::string> patterns;  // if empty, GPT-2's pattern is used
-  bool digits = false;                // split into single digits, after `patterns` but before GPT-2's pattern
-  bool nfc = false;
-  bool ignore_merges = false;
-  bool bos = false;  // the default for add_bos_token
-};
-
-std::vector<Scheme> schemes() {
-  const std::string contractions = R"((?i:'s|'t|'re|'ve|'m|'ll|'d))";
-  const std::string lead = R"([^\r\n\p{L}\p{N}]?)";
-  const std::string upper = R"([\p{Lu}\p{Lt}\p{Lm}\p{Lo}\p{M}])";
-  const std::string lower = R"([\p{Ll}\p{Lm}\p{Lo}\p{M}])";
-  const std::string spaces = R"(|\s*[\r\n]+|\s+(?!\S)|\s+)";
-  const auto by_letters = [&](const char* number) {
-    return cat(contractions, "|", lead, R"(\p{L}+|)", number, R"(| ?[^\s\p{L}\p{N}]+[\r\n]*)", spaces);
-  };
-  const auto by_case = [&](const std::string& tail, const char* number) {
-    return cat(lead, upper, "*", lower, "+", tail, "|", lead, upper, "+", lower, "*", tail, "|", number,
-               R"(| ?[^\s\p{L}\p{N}]+[\r\n/]*)", spaces);
-  };
-  const char* one = R"(\p{N})";
-  const char* three = R"(\p{N}{1,3})";
-  return {
-      {.names = {"llama-bpe", "llama3", "llama-v3"},
-       .patterns = {by_letters(three)},
-       .ignore_merges = true,
-       .bos = true},
-      {.names = {"dbrx", "smaug-bpe"}, .patterns = {by_letters(three)}},
-      {.names = {"qwen2", "deepseek-r1-qwen"}, .patterns = {by_letters(one)}, .nfc = true},
-      {.names = {"tekken", "pixtral"}, .patterns = {by_case("", one)}, .ignore_merges = true, .bos = true},
-      {.names = {"gpt-4o"}, .patterns = {by_case(contractions + "?", three)}},
-      {.names = {"smollm", "starcoder", "refact"}, .digits = true},
-      {.names = {"gpt-2", "phi-2"}},
-      {.names = {"olmo", "mpt"}, .nfc = true},
-      {.names = {"deepseek-coder"},
-       .patterns = {R"([\r\n])", R"(\s?\p{L}+)", R"(\s?\p{P}+)", R"([\x{800}-\x{9fa5}\x{ac00}-\x{d7ff}]+)"},
-       .digits = true},
-  };
-}
 
 class Reader {
  public:
@@ -85,8 +42,10 @@ class Reader {
 
   GgufTokenizer read() {
     const std::string model = metadata_.text(kModel);
-    if (model != "gpt2" && model != "llama" && model != "t5") {
-      metadata_.refuse(kModel, cat('"', escaped(model), "\" is not supported; gpt2, llama and t5 are"));
+    const bool is_bpe = model == "gpt2" || model == "gemma4" || model == "whitespace";
+    if (!is_bpe && model != "llama" && model != "t5") {
+      metadata_.refuse(kModel,
+                       cat('"', escaped(model), "\" is not supported; gpt2, gemma4, whitespace, llama and t5 are"));
     }
     if (const char* key = "tokenizer.ggml.suppress_tokens"; metadata_.has(key) && !metadata_.numbers(key).empty()) {
       metadata_.refuse(key, "is not supported");
@@ -102,8 +61,8 @@ class Reader {
       if (is_token(id)) result_.by_role[role] = pieces_[static_cast<Token>(id)].text;
     }
 
-    const std::optional<Scheme> scheme = model == "gpt2" ? std::optional(read_scheme()) : std::nullopt;
-    Tokenizer::Parts parts = scheme ? byte_level(*scheme) : sentencepiece(model == "t5");
+    const std::optional<GgufScheme> scheme = is_bpe ? std::optional(read_scheme(model)) : std::nullopt;
+    Tokenizer::Parts parts = scheme ? with_merges(*scheme) : sentencepiece(model == "t5");
     if (bos && metadata_.flag("tokenizer.ggml.add_bos_token", scheme ? scheme->bos : model == "llama")) {
       parts.prefix = {*bos};
       result_.bos = bos;
@@ -145,12 +104,22 @@ class Reader {
       Piece& piece = pieces_[id];
       piece.type = static_cast<Type>(static_cast<int>(types[id]));
       // The converter makes up names for the embedding's rows that have no token.
-      if (piece.type == Type::kUnused && piece.text.starts_with("[PAD")) piece.text = {};
+      if (piece.text.starts_with("[PAD") && (piece.type == Type::kUnused || is_ollama_padding(piece))) {
+        piece = {.type = Type::kUnused};
+      }
       if (piece.type >= Type::kUnknown && piece.type <= Type::kUserDefined) added_bytes += piece.text.size();
     }
-    if (added_bytes > kMaxAddedBytes) {
+    check_added_bytes(added_bytes);
+  }
+
+  void check_added_bytes(std::size_t bytes) const {
+    if (bytes > kMaxAddedBytes) {
       metadata_.refuse(kTokens, cat("has more than ", kMaxAddedBytes, " bytes of special and user-defined tokens"));
     }
+  }
+
+  bool is_ollama_padding(const Piece& piece) const {
+    return piece.type == Type::kUserDefined && metadata_.has(gguf::kUserDefinedAsNormal);
   }
 
   bool has_piece(std::string_view text, std::optional<Type> type = {}) const {
@@ -185,6 +154,7 @@ class Reader {
     if (pieces_[id].type != Type::kUnknown) pieces_[id].type = Type::kControl;
   }
 
+  // GGUF stores one EOS id where transformers has a list. The others have roles of their own, or a known spelling.
   void read_end_tokens(std::optional<Token> eos) {
     std::vector<Token>& ends = result_.eos;
     const auto add = [&](std::optional<Token> id) {
@@ -193,39 +163,54 @@ class Reader {
       make_control(*id);
     };
     for (const std::optional<Token> id : {eos, read_id("eot", -1), read_id("eom", -1)}) add(id);
+    if (const char* key = "tokenizer.ggml.eos_token_ids"; metadata_.has(key)) {  // Ollama's
+      const std::vector<float> ids = metadata_.numbers(key);
+      if (ids.size() > kMaxListedEnds) metadata_.refuse(key, cat("has more than ", kMaxListedEnds, " items"));
+      for (const float id : ids) {
+        if (!is_token(id)) metadata_.refuse(key, cat("holds ", id, ", and no token has that id"));
+        add(static_cast<Token>(id));
+      }
+    }
+    for (const char* role : {"fim_pad", "fim_rep", "fim_sep"}) add(read_id(role, -1));
+
+    // Where other tokens end the reply, as in gpt-oss, <|end|> closes only one message of it.
+    const bool has_several_messages = has_piece("<|return|>") || has_piece("<|flush|>");
     // Duplicate pieces are refused later. Until then, this keeps them from taking quadratic time.
     std::set<std::string_view> seen;
     for (Token id = 0; id < std::ssize(pieces_); ++id) {
       const Piece& piece = pieces_[id];
-      const auto among = [&](const auto& list) { return std::count(std::begin(list), std::end(list), piece.text) > 0; };
-      if (!piece.text.starts_with('<')) continue;
-      const bool ends_reply = among(kEndTokens) || (piece.type == Type::kControl && among(kEndTokensIfControl));
-      if (among(kTurnStartTokens)) make_control(id);
-      if (ends_reply && seen.insert(piece.text).second) add(id);
+      if (piece.type == Type::kNormal && !piece.text.starts_with('<')) continue;
+      if (std::ranges::count(kTurnStartTokens, piece.text) > 0) make_control(id);
+      if (has_several_messages && piece.text == "<|end|>") continue;
+      if (is_end_spelling(piece.text, piece.type == Type::kControl) && seen.insert(piece.text).second) add(id);
     }
   }
 
-  // Files from before May 2024 lack the key, and llama.cpp's "default" matches no real model, so infer the scheme.
-  Scheme read_scheme() const {
-    std::string name = metadata_.text(kPre, "default");
-    if (name == "default") {
-      const std::string architecture = metadata_.text("general.architecture");
-      if (architecture == "gpt2") name = "gpt-2";
-      if (architecture.starts_with("qwen")) name = "qwen2";
-      if (has_piece("<|begin_of_text|>")) name = "llama-bpe";
-    }
-    std::string known;
-    for (Scheme& scheme : schemes()) {
-      for (const std::string_view candidate : scheme.names) {
-        if (candidate == name) return std::move(scheme);
-        known += cat(known.empty() ? "" : ", ", candidate);
-      }
-    }
-    if (name == "default") metadata_.refuse(kPre, "does not say how to cut text into words; convert the model again");
-    metadata_.refuse(kPre, cat('"', escaped(name), "\" is not supported; these are: ", known));
+  // Files from before May 2024 lack the key, and llama.cpp's "default" matches no real model, so infer the name.
+  std::string read_scheme_name(const std::string& model) {
+    if (model != "gpt2") return model;  // These have one scheme each, of the same name.
+    if (std::string name = metadata_.text(kPre, "default"); name != "default") return name;
+    const std::string architecture = metadata_.text("general.architecture");
+    if (has_piece("<|begin_of_text|>")) return "llama-bpe";
+    if (architecture.starts_with("qwen")) return "qwen2";
+    if (architecture == "gpt2") return "gpt-2";
+    result_.notices.push_back(cat(metadata_.origin, ": ", kPre,
+                                  " does not say how to split text into words, so llama.cpp's default is used. The "
+                                  "model may answer worse; convert it again"));
+    return "default";
   }
 
-  std::unique_ptr<Bpe> read_bpe(bool ignore_merges) const {
+  GgufScheme read_scheme(const std::string& model) {
+    const std::string name = read_scheme_name(model);
+    std::optional<GgufScheme> scheme = find_gguf_scheme(name);
+    if (!scheme) metadata_.refuse(kPre, cat('"', escaped(name), "\" is not supported; those of llama.cpp 1.0 are"));
+    scheme->nfc = metadata_.flag("tokenizer.ggml.normalizer.nfc", scheme->nfc);
+    scheme->lowercase = metadata_.flag("tokenizer.ggml.normalizer.lowercase", scheme->lowercase);
+    scheme->leading_space = metadata_.text("tokenizer.ggml.metaspace.prepend_scheme", "never") == "first";
+    return *std::move(scheme);
+  }
+
+  std::unique_ptr<Bpe> read_bpe(const GgufScheme& scheme) const {
     PieceTable table;
     blame(kTokens, [&] {
       for (Token id = 0; id < std::ssize(pieces_); ++id) {
@@ -234,7 +219,13 @@ class Reader {
       }
       if (table.count() == 0) fail("there are none");
     });
-    auto bpe = std::make_unique<Bpe>(std::move(table), BpeOptions{.ignore_merges = ignore_merges});
+    BpeOptions options{.byte_fallback = scheme.spelling == GgufScheme::Spelling::kSpaceMarks,
+                       .ignore_merges = scheme.ignore_merges};
+    const auto unknown = result_.by_role.find("unk_token");
+    if (scheme.spelling != GgufScheme::Spelling::kBytes && unknown != result_.by_role.end()) {
+      options.unknown_piece = unknown->second;
+    }
+    auto bpe = std::make_unique<Bpe>(std::move(table), std::move(options));
     const std::vector<std::string_view> merges = metadata_.texts(kMerges);
     blame(kMerges, [&] {
       for (const std::string_view merge : merges) {
@@ -246,9 +237,9 @@ class Reader {
     return bpe;
   }
 
-  Tokenizer::Parts byte_level(const Scheme& scheme) const {
+  Tokenizer::Parts with_merges(const GgufScheme& scheme) const {
     Tokenizer::Parts parts;
-    parts.model = read_bpe(scheme.ignore_merges);
+    parts.model = read_bpe(scheme);
     blame(kTokens, [&] {
       for (const Piece& piece : pieces_) {
         const bool special = piece.type == Type::kControl || piece.type == Type::kUnknown;
@@ -256,14 +247,7 @@ class Reader {
         parts.added.add({.content = std::string(piece.text), .special = special}, parts.model->pieces());
       }
     });
-    if (scheme.nfc) parts.normalizers.push_back(unicode_normalizer(NormalForm::kNfc));
-    for (const std::string& pattern : scheme.patterns) {
-      parts.pre_tokenizers.push_back(split_pre_tokenizer(Pattern::regex(pattern), SplitBehavior::kIsolated, false));
-    }
-    if (scheme.digits) parts.pre_tokenizers.push_back(digits_pre_tokenizer(true));
-    // add_space_prefix is ignored: the converter may copy it from a setting that these tokenizers do not use.
-    parts.pre_tokenizers.push_back(byte_level_pre_tokenizer(false, scheme.patterns.empty()));
-    parts.decoders.push_back(byte_level_decoder());
+    add_steps(scheme, parts);
     return parts;
   }
 
@@ -273,6 +257,16 @@ class Reader {
     const std::vector<float> scores = per_token_numbers(kScores);
     const bool same = std::adjacent_find(scores.begin(), scores.end(), std::not_equal_to<>()) == scores.end();
     for (std::size_t id = 0; id < scores.size(); ++id) pieces_[id].score = same ? -static_cast<float>(id) : scores[id];
+  }
+
+  // SentencePiece gives user-defined pieces the score +0, and merged pieces -0, -1, -2 and so on.
+  void restore_user_defined_pieces() {
+    std::size_t bytes = 0;
+    for (Piece& piece : pieces_) {
+      if (piece.type != Type::kNormal || piece.score != 0 || std::signbit(piece.score)) continue;
+      piece.type = Type::kUserDefined;
+      check_added_bytes(bytes += piece.text.size());
+    }
   }
 
   // The converter turns Gemma's runs of U+2581 into spaces. This turns them back.
@@ -305,6 +299,7 @@ class Reader {
   Tokenizer::Parts sentencepiece(bool unigram) {
     using enum SentencePieceModel::DummyPrefix;
     read_scores();
+    if (metadata_.has(gguf::kUserDefinedAsNormal)) restore_user_defined_pieces();
     restore_space_marks();
     SentencePieceModel model;
     const bool prefix = metadata_.flag("tokenizer.ggml.add_space_prefix", true);

@@ -4,11 +4,10 @@
 #include <charconv>
 #include <utility>
 
+#include "base/strings.h"
+
 namespace brinco::text {
 namespace {
-
-constexpr std::string_view kGpt2Pattern =
-    R"('s|'t|'re|'ve|'m|'ll|'d| ?\p{L}+| ?\p{N}+| ?[^\s\p{L}\p{N}]+|\s+(?!\S)|\s+)";
 
 // Byte-level vocabularies spell a visible Latin-1 byte as itself, and the other 68 as U+0100 onwards.
 struct ByteAlphabet {
@@ -69,6 +68,13 @@ Normalizer unicode_normalizer(NormalForm form) {
   };
 }
 
+Normalizer lowercase_normalizer() {
+  return [](Fragment& fragment) {
+    fragment.start_bytes = to_lowercase(fragment.text.substr(0, fragment.start_bytes)).size();
+    fragment.text = to_lowercase(fragment.text);
+  };
+}
+
 Normalizer prepend_normalizer(std::string prefix) {
   return [prefix = std::move(prefix)](Fragment& fragment) { fragment.prepend(prefix); };
 }
@@ -121,6 +127,22 @@ PreTokenizer digits_pre_tokenizer(bool individual_digits) {
   const SplitBehavior behavior = individual_digits ? SplitBehavior::kIsolated : SplitBehavior::kContiguous;
   // This step of `tokenizers` uses Unicode 17, unlike its regex engine, so the numbers added in 17 are listed too.
   return split_pre_tokenizer(Pattern::regex(R"([\p{N}\x{11de0}-\x{11de9}\x{16ff4}-\x{16ff6}])"), behavior, false);
+}
+
+// The regular expression for this looks ahead to the end of the number for every group, which takes quadratic time.
+PreTokenizer thousands_pre_tokenizer() {
+  return [numbers = Pattern::regex(R"(\p{N}+)")](const Fragment& fragment, std::vector<Fragment>& out) {
+    const std::string_view text = fragment.text;
+    for (const Span& span : numbers.spans(text)) {
+      std::size_t begin = span.begin;
+      std::size_t digits_left = span.matched ? count_characters(text.substr(begin, span.end - begin)) : 0;
+      for (std::size_t end = begin; digits_left > 3;) {
+        end += first_character(text.substr(end)).size;
+        if (--digits_left % 3 == 0) out.push_back(fragment.part(std::exchange(begin, end), end));
+      }
+      out.push_back(fragment.part(begin, span.end));
+    }
+  };
 }
 
 PreTokenizer byte_level_pre_tokenizer(bool add_prefix_space, bool use_regex) {

@@ -4,6 +4,7 @@
 #include <algorithm>
 #include <functional>
 #include <string>
+#include <string_view>
 #include <vector>
 
 #include "text/tokenizer/pattern.h"
@@ -36,9 +37,13 @@ inline constexpr std::size_t kMaxContentBytes = 256;
 using Normalizer = std::function<void(Fragment&)>;
 
 Normalizer unicode_normalizer(NormalForm form);
+Normalizer lowercase_normalizer();
 Normalizer prepend_normalizer(std::string prefix);
 Normalizer replace_normalizer(Pattern pattern, std::string content);
 Normalizer strip_normalizer(bool left, bool right);
+
+inline constexpr std::string_view kGpt2Pattern =
+    R"('s|'t|'re|'ve|'m|'ll|'d| ?\p{L}+| ?\p{N}+| ?[^\s\p{L}\p{N}]+|\s+(?!\S)|\s+)";
 
 // Splits a fragment into words and appends them. The model never merges tokens across words.
 using PreTokenizer = std::function<void(Fragment&&, std::vector<Fragment>&)>;
@@ -49,6 +54,7 @@ enum class PrependScheme { kAlways, kFirst, kNever };
 PreTokenizer split_pre_tokenizer(Pattern pattern, SplitBehavior behavior, bool invert);
 PreTokenizer whitespace_pre_tokenizer();
 PreTokenizer digits_pre_tokenizer(bool individual_digits);
+PreTokenizer thousands_pre_tokenizer();  // splits each number as thousands separators would: 1, 234, 567
 PreTokenizer byte_level_pre_tokenizer(bool add_prefix_space, bool use_regex);
 PreTokenizer metaspace_pre_tokenizer(std::string replacement, PrependScheme scheme, bool split);
 

@@ -133,6 +133,17 @@ std::optional<std::string> with_stand_ins(std::string_view text) {
   return copy;
 }
 
+std::string to_lowercase(std::string_view text) {
+  std::string out;
+  while (!text.empty()) {
+    const auto [code, size] = first_character(text);
+    text.remove_prefix(size);
+    append_utf8(utf8proc_tolower(static_cast<utf8proc_int32_t>(code)), out);
+    if (code == U'\u0130') out += "\u0307";  // The capital I with a dot keeps it, as a combining mark.
+  }
+  return out;
+}
+
 std::string normalize(std::string_view text, NormalForm form) {
   if (std::all_of(text.begin(), text.end(), [](unsigned char byte) { return byte < 0x80; })) return std::string(text);
   const bool compose = form == NormalForm::kNfc || form == NormalForm::kNfkc;

@@ -29,6 +29,9 @@ std::size_t skip_whitespace_back(std::string_view text, std::size_t at, std::siz
 // nothing if the text has no such character.
 std::optional<std::string> with_stand_ins(std::string_view text);
 
+// Character by character, without regard to language or context.
+std::string to_lowercase(std::string_view text);
+
 enum class NormalForm { kNfc, kNfd, kNfkc, kNfkd };
 std::string normalize(std::string_view text, NormalForm form);
 
