@@ -60,20 +60,19 @@ def train(step, **options):
     tokenizer.pre_tokenizer = step
     tokenizer.train_from_iterator(TEXTS, trainers.BpeTrainer(vocab_size=2500, show_progress=False, **options))
     spec = json.loads(tokenizer.to_str())["model"]
+    merges = [tuple(pair) for pair in spec["merges"] if " " not in "".join(pair)]  # GGUF joins a pair with a space
     # Only ignore_merges can reach this token.
-    return spec["vocab"] | {"tortoise": len(spec["vocab"])}, [tuple(pair) for pair in spec["merges"]]
+    return spec["vocab"] | {"tortoise": len(spec["vocab"])}, merges
 
 
 @pytest.fixture(scope="module")
 def vocabularies():
-    byte_tokens = [f"<0x{byte:02X}>" for byte in range(256)]
     marked, merges = train(pre.Metaspace(prepend_scheme="never", split=False), limit_alphabet=400)
+    for byte in range(256):
+        marked.setdefault(f"<0x{byte:02X}>", len(marked))
     return {
         "bytes": train(pre.ByteLevel(False, use_regex=False), initial_alphabet=pre.ByteLevel.alphabet()),
-        "marks": (
-            marked | {t: i for i, t in enumerate([t for t in byte_tokens if t not in marked], len(marked))},
-            merges,
-        ),
+        "marks": (marked, merges),
         "plain": train(None, limit_alphabet=400),
     }
 

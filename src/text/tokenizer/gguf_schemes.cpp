@@ -34,7 +34,9 @@ constexpr char kBloomWords[] = R"( ?[^(\s|.,!?\x{2026}\x{3002}\x{ff0c}\x{3001}\x
 // The Han script. Newer versions of PCRE2 also match punctuation with \p{Han}.
 constexpr char kHan[] =
     R"([\x{2e80}-\x{2e99}\x{2e9b}-\x{2ef3}\x{2f00}-\x{2fd5}\x{3005}\x{3007}\x{3021}-\x{3029}\x{3038}-\x{303b})"
-    R"(\x{3400}-\x{4dbf}\x{4e00}-\x{9fff}\x{f900}-\x{fa6d}\x{fa70}-\x{fad9}\x{20000}-\x{323af}])";
+    R"(\x{3400}-\x{4dbf}\x{4e00}-\x{9fff}\x{f900}-\x{fa6d}\x{fa70}-\x{fad9}\x{20000}-\x{2a6df}\x{2a700}-\x{2b739})"
+    R"(\x{2b740}-\x{2b81d}\x{2b820}-\x{2cea1}\x{2ceb0}-\x{2ebe0}\x{2ebf0}-\x{2ee5d}\x{2f800}-\x{2fa1d})"
+    R"(\x{30000}-\x{3134a}\x{31350}-\x{323af}])";
 
 // DeepSeek LLM lists its letters one by one. They are most of those that have case.
 constexpr char kDeepSeekLetters[] =
