@@ -227,8 +227,8 @@ Job Runtime::make_job(const Request& given) const {
   core_->validate(job);
   if (const std::optional<schema::ReplyRules> rules = chat::reply_rules(request)) {
     job.constraint = json_constraints_->compile(*rules, job.eos, job.tenant, &job.constraint_note);
-    job.open_ending = rules->required && !rules->single && !job.eos.empty();
-    if (job.open_ending) {
+    const bool calls_may_repeat = !rules->triggers.empty() && !rules->free_text && !rules->single;
+    if (calls_may_repeat && !job.eos.empty()) {
       job.constraint = [calls = std::move(job.constraint), eos = job.eos[0], width = target_.description.shape.vocab] {
         return std::make_unique<OpenEnding>(calls(), eos, width);
       };

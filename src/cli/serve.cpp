@@ -183,6 +183,8 @@ void add_server_limit_flags(Parser& command, ServeFlags& flags) {
   section.number("--max-connections", limits.connections, kFromOne, "Connections in use at once (default: 1024)");
   section.size("--request-memory", flags.request_memory,
                "What all requests together may hold (default: 100MB or more)");
+  section.flag("--escape-special-tokens", flags.run.engine.escape_special_tokens,
+               "Special tokens spelled in users' and tools' messages stay text");
   section.size("--max-body-size", limits.body_bytes, "The largest request body (default: 8MB)");
   section.size("--max-header-size", limits.header_bytes, "The largest request line and headers (default: 64kB)");
   section.size("--max-backlog", limits.backlog_bytes, "How far a reader may lag its stream (default: 16MB)");

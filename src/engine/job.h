@@ -28,7 +28,6 @@ struct Job {
   ConstraintMaker constraint{};   // if the reply has one
   std::string constraint_note{};  // for Result::fallback
   ReasoningSpan reasoning{};      // in which `stop` does not apply
-  bool open_ending = false;       // the constraint is an OpenEnding, so the token that ends it adds no text
 };
 
 // Like a Chunk, but its text and logprobs are valid only during the listener's call.

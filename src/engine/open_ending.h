@@ -26,8 +26,13 @@ class OpenEnding final : public Constraint {
     if (!ended_) inner_->advance(token);
   }
 
-  // True only after a token that the inner constraint forbids. That token is no part of the reply's text.
-  bool ended() override { return ended_; }
+  bool ended() override { return ended_ || inner_->ended(); }
+
+  // Whether the last token was one that the inner constraint forbids. Like EOS, it adds no text to the reply.
+  static bool ended_by_stray_token(const Constraint* constraint) {
+    const auto* open = dynamic_cast<const OpenEnding*>(constraint);
+    return open != nullptr && open->ended_;
+  }
 
   bool seek(std::span<const Token> path) override {
     closed_ = ended_ || !inner_->seek(path);

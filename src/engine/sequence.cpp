@@ -5,6 +5,7 @@
 #include <utility>
 
 #include "base/fail.h"
+#include "engine/open_ending.h"
 #include "sample/logprobs.h"
 
 namespace brinco {
@@ -126,7 +127,7 @@ void Sequence::emit(Token token, std::span<const float> logits, GuessedBy guesse
   stats().decode_seconds = std::max(0.0, now - job_.submitted - stats().first_token_seconds);
 
   const bool eos = std::find(job_.eos.begin(), job_.eos.end(), token) != job_.eos.end() ||
-                   (job_.open_ending && constraint_->ended());
+                   OpenEnding::ended_by_stray_token(constraint_.get());
   const bool ended = eos || (constraint_ && constraint_->ended());
   const bool full = std::ssize(tokens_) == most_tokens_;
   const bool known = token < vocabulary_.size();

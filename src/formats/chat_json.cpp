@@ -77,9 +77,8 @@ void read_content(const json& value, const std::string& origin, Message& message
 }
 
 Message to_message(const json& value, const std::string& origin) {
-  Message message{.role = string_field(value, "role", origin),
-                  .tool_call_id = id_field(value, "tool_call_id", origin),
-                  .name = optional_string(value, "name", origin)};
+  Message message{.role = string_field(value, "role", origin), .name = optional_string(value, "name", origin)};
+  message.tool_call_id = (message.role == "tool" ? id_field : optional_string)(value, "tool_call_id", origin);
   // The chat layer does this too, but `brinco tokenize` and `brinco check` give messages straight to the template.
   if (message.role == "developer") message.role = "system";
   if (has(value, "tool_calls")) {
@@ -92,9 +91,9 @@ Message to_message(const json& value, const std::string& origin) {
   }
   read_content(value, origin, message);
   for (const char* key : {"reasoning_content", "thinking", "reasoning"}) {
-    if (message.reasoning_content.empty() && has(value, key) && value[key].is_string()) {
-      message.reasoning_content = value[key].get<std::string>();
-    }
+    // Some clients keep another provider's record of the reasoning here, which is of no use to a template.
+    if (has(value, key) && value[key].is_structured()) continue;
+    if (message.reasoning_content.empty()) message.reasoning_content = optional_string(value, key, origin);
   }
   return message;
 }

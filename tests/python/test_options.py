@@ -31,7 +31,7 @@ EXAMPLES = {
     "json_schema": ({"const": 1}, {}, "tokens"),
     "json_after": ("never", {"json_schema": {"const": 1}}, "tokens"),
     "tool_choice": ("required", {"tool_choice": "auto"}, "tokens"),
-    "parallel_tool_calls": (False, {"tool_choice": "required"}, "tokens"),
+    "parallel_tool_calls": (False, {"tool_choice": "required", "max_tokens": 200}, "tokens"),
     "logit_bias": ({LETTER: 100.0}, {}, "tokens"),
     "repetition_penalty": (0.1, {}, "tokens"),
     "presence_penalty": (-20.0, {}, "tokens"),
