@@ -12,6 +12,7 @@ class Options(TypedDict, total=False):
     stop_token_ids: End the reply at any of these tokens, even when EOS is ignored.
     ignore_eos: Continue past the model's EOS token.
     json_schema: Reply in JSON that meets this schema.
+    guided_choice: Reply with exactly one of these texts, in place of a schema.
     json_after: Apply the schema only after the reply has written this text. Default: after the reasoning, if any.
     tool_choice: Whether the model may call tools (auto), may not (none), or must (required, or a named function).
     parallel_tool_calls: Allow more than one tool call in a reply. Default: true.
@@ -41,6 +42,7 @@ class Options(TypedDict, total=False):
     stop_token_ids: Sequence[int] | None
     ignore_eos: bool | None
     json_schema: Mapping[str, Any] | str | type | None
+    guided_choice: str | Sequence[str] | None
     json_after: str | None
     tool_choice: Literal["auto", "none", "required"] | Mapping[str, Any] | None
     parallel_tool_calls: bool | None
@@ -71,6 +73,7 @@ OPTION_TYPES = {
     "stop_token_ids": "tokens",
     "ignore_eos": "bool",
     "json_schema": "schema",
+    "guided_choice": "texts",
     "json_after": "text",
     "tool_choice": "tool_choice",
     "parallel_tool_calls": "bool",

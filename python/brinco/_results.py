@@ -74,7 +74,7 @@ class Result:
     seed: int
     logprobs: list[Logprobs]  # one for each of `tokens`, if asked for
     prompt_logprobs: list[Logprobs]  # one for each prompt token after the first, if asked for
-    fallback: str  # why speculation was limited, if it was
+    fallback: str  # why speculation was limited, or else a note on the schema or the prompt
     held_back: str  # why most rounds did without guesses, if they did
     stats: Stats
     # The text of a chat reply, parsed as the server parses it. Any other reply is all content.

@@ -20,6 +20,7 @@
 #include "engine/open_ending.h"
 #include "formats/hub.h"
 #include "model/families.h"
+#include "sample/choice_constraint.h"
 
 namespace brinco {
 namespace {
@@ -95,6 +96,14 @@ std::uint64_t tenant_of(const std::string& salt, std::span<const std::uint32_t> 
   std::uint64_t tenant = 0;
   std::memcpy(&tenant, digest.data(), sizeof tenant);
   return tenant;
+}
+
+// BOS is whatever the tokenizer puts before a text.
+bool starts_with_two_bos(std::span<const Token> prompt, const Checkpoint& checkpoint) {
+  if (prompt.size() < 2 || prompt[0] != prompt[1]) return false;
+  const std::vector<Token> sample = checkpoint.encode(std::string("a"));
+  const std::vector<Token> bare = checkpoint.encode_fragment("a");
+  return !bare.empty() && sample[0] != bare[0] && sample[0] == prompt[0];
 }
 
 void notify(const EngineOptions& options, const std::string& line) {
@@ -205,6 +214,25 @@ CostModel Runtime::load(Loaded& loaded, const Checkpoint& checkpoint, const Engi
 
 std::unique_ptr<Drafter> Runtime::make_model_drafter() { return make_drafter_(*draft_->runner); }
 
+void Runtime::constrain(Job& job, const Request& request) const {
+  const int width = target_.description.shape.vocab;
+  const std::optional<schema::ReplyRules> rules = chat::reply_rules(request);
+  if (!request.guided_choice.empty()) {
+    if (rules) throw InvalidArgument("guided_choice", "it cannot go with a JSON schema");
+    job.eos = checkpoint_.eos();  // Also under ignore_eos, since nothing else ends a choice that begins another.
+    job.constraint =
+        constrain_to_choices({request.guided_choice, request.json_after, job.eos}, checkpoint_.vocabulary(), width);
+  }
+  if (!rules) return;
+  job.constraint = json_constraints_->compile(*rules, job.eos, job.tenant, &job.note);
+  const bool calls_may_repeat = !rules->triggers.empty() && !rules->free_text && !rules->single;
+  if (calls_may_repeat && !job.eos.empty()) {
+    job.constraint = [calls = std::move(job.constraint), eos = job.eos[0], width] {
+      return std::make_unique<OpenEnding>(calls(), eos, width);
+    };
+  }
+}
+
 Job Runtime::make_job(const Request& given) const {
   Job job{.submitted = clock_.now()};
   Request request = chat_model_.prepare(given).request;
@@ -225,14 +253,10 @@ Job Runtime::make_job(const Request& given) const {
   job.prompt_logprobs = request.prompt_logprobs;
   if (!request.cache_salt.empty()) job.tenant = tenant_of(request.cache_salt, secret_);
   core_->validate(job);
-  if (const std::optional<schema::ReplyRules> rules = chat::reply_rules(request)) {
-    job.constraint = json_constraints_->compile(*rules, job.eos, job.tenant, &job.constraint_note);
-    const bool calls_may_repeat = !rules->triggers.empty() && !rules->free_text && !rules->single;
-    if (calls_may_repeat && !job.eos.empty()) {
-      job.constraint = [calls = std::move(job.constraint), eos = job.eos[0], width = target_.description.shape.vocab] {
-        return std::make_unique<OpenEnding>(calls(), eos, width);
-      };
-    }
+  constrain(job, request);
+  if (starts_with_two_bos(job.prompt, checkpoint_)) {
+    job.note +=
+        cat(job.note.empty() ? "" : "; ", "the prompt starts with two BOS tokens; the tokenizer adds one itself");
   }
   // Last, since a schema holds EOS back, and these may be part of its text.
   job.eos.insert(job.eos.end(), request.stop_token_ids.begin(), request.stop_token_ids.end());

@@ -58,6 +58,7 @@ class Runtime {
   std::unique_ptr<Drafter> make_model_drafter();
 
  private:
+  void constrain(Job& job, const Request& request) const;
   CostModel load(Loaded& loaded, const Checkpoint& checkpoint, const EngineOptions& options);
 
   SteadyClock clock_;

@@ -47,10 +47,13 @@ std::vector<Function> callable_functions(const std::vector<std::string>& tools, 
 schema::ReplyRules call_rules(Request& request, const CallForm& form, std::span<const Function> functions,
                               bool single_call) {
   const bool required = request.tool_choice && request.tool_choice->mode == Mode::kRequired;
-  if (required) request.json_schema.clear();
+  if (required) {
+    request.json_schema.clear();
+    request.guided_choice.clear();
+  }
   const bool has_schema = !request.json_schema.empty();
   const bool only_strict = !required && !has_schema;
-  if (functions.empty() || (has_schema && !request.tool_choice)) return {};
+  if (functions.empty() || !request.guided_choice.empty() || (has_schema && !request.tool_choice)) return {};
   if (only_strict && std::ranges::none_of(functions, &Function::strict)) return {};
   // Without a marker, as in Llama 3, a reply is one call.
   const bool one_value = !only_strict && (form.body == CallForm::Body::kList || form.open.empty());

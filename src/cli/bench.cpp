@@ -28,8 +28,9 @@ class Workload {
     const std::uint64_t first_seed = defaults.sampling.seed.value_or(0);
     for (std::size_t i = 0; i < entries_.size(); i += flags.every) {
       defaults.sampling.seed = first_seed + i;
-      const Request& request = requests_[i] = with_line_options(defaults, entries_[i]);
-      for (const auto& option : entries_[i].options) {
+      Request& request = requests_[i] = with_line_options(defaults, entries_[i]);
+      if (!request.sampling.seed) request.sampling.seed = defaults.sampling.seed;  // The line asked for a random one.
+      for (const auto& option : line_options(entries_[i])) {
         if (!flags.replay || options::find(option.first)->group != options::Group::kSpeculation) continue;
         fail(entries_[i].origin, ": ", option.first, ": --replay takes its speculation settings only from flags");
       }

@@ -64,6 +64,7 @@ CheckedModel checked(const std::string& name, const Description& about) {
 
 void run(const CheckFlags& flags) {
   const std::vector<PromptEntry> entries = read_entries(flags.prompt);
+  note_unused_line_options(entries);
   const PromptBuilder builder = make_prompt_builder(flags.prompt);
   EngineOptions engine = flags.engine;
   engine.on_download = download_progress();

@@ -159,7 +159,8 @@ Flag add_prompts_file_flags(Parser& command, PromptFlags& prompt) {
 void add_prompt_flags(Parser& command, PromptFlags& prompt, const char* help) {
   const Section section(command, "Prompt");
   Flag text = section.text("-p,--prompt", prompt.text, help);
-  Flag file = section.path("-f,--file", "FILE", prompt.file, "Read the prompt from a file").excludes(text);
+  Flag file =
+      section.path("-f,--file", "FILE", prompt.file, "Read the prompt from a file; with -p, it follows that text");
   add_prompts_file_flags(command, prompt).excludes(text).excludes(file);
 }
 

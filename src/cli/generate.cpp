@@ -7,14 +7,23 @@
 #include "cli/prompts.h"
 #include "cli/reply_printer.h"
 #include "cli/run.h"
+#include "cli/text_input.h"
 
 namespace brinco::cli {
 namespace {
+
+// Standard input is left unread unless a flag names it, since scripts that call brinco in a loop rely on that.
+bool note_unread_input() {
+  const bool unread = has_unread_input();
+  if (unread) note("Standard input is not part of the prompt. To add it to a question, use -p QUESTION -f -");
+  return unread;
+}
 
 void answer_all(const GenerateFlags& flags, const std::vector<PromptEntry>& entries, const Request& defaults) {
   const PromptBuilder builder(flags.prompt);
   for (const PromptEntry& entry : entries) with_line_options(defaults, entry);  // to refuse them before the load
   Engine engine = load_engine(flags.run.engine);
+  const bool noted_input = note_unread_input();
   ReplyPrinter printer(flags.run, flags.show_drafts, engine.context());
   std::deque<Stream> running;
   std::exception_ptr refusal;  // thrown after the replies before it, so that --parallel does not change the output
@@ -36,6 +45,7 @@ void answer_all(const GenerateFlags& flags, const std::vector<PromptEntry>& entr
     running.pop_front();
   }
   printer.summarise();
+  if (!noted_input) note_unread_input();  // A slow writer may have started only now.
   suggest_draft(flags.run, engine);
 }
 

@@ -66,6 +66,7 @@ std::function<void(const plan::Progress&)> progress_lines() {
 void run_plan(const PlanFlags& flags) {
   const std::vector<PromptEntry> entries =
       flags.prompt.prompts ? read_prompts(flags.prompt) : parse_prompts(kBuiltInPrompts, "the built-in prompts");
+  note_unused_line_options(entries);
   const PromptBuilder builder(flags.prompt);
   if (flags.report) require_writable(*flags.report, flags.prompt);
 

@@ -7,7 +7,7 @@
 #include "cli/console.h"
 #include "cli/text_input.h"
 #include "formats/chat_json.h"
-#include "options/values.h"
+#include "options/client_fields.h"
 
 namespace brinco::cli {
 namespace {
@@ -58,7 +58,7 @@ Prompt to_prompt(const json& value, const std::string& origin) {
   return value.get<std::vector<Token>>();
 }
 
-PromptEntry to_entry(const json& value, const std::string& origin) {
+PromptEntry to_entry(json value, const std::string& origin) {
   if (value.is_string()) return {value.get<std::string>(), origin, ""};
   if (has(value, "prompt") == has(value, "messages")) {
     fail(origin, R"(: expected an object with either "prompt" or "messages")");
@@ -69,15 +69,31 @@ PromptEntry to_entry(const json& value, const std::string& origin) {
   entry.category = optional_string(value, "category", origin);
   if (has(value, "tools")) entry.tools = to_tools(value["tools"], origin);
   if (has(value, "chat_template_kwargs")) entry.variables = to_variables(value["chat_template_kwargs"], origin);
-  for (const options::Option& option : options::table()) {
-    if (has(value, option.name.c_str())) entry.options[option.name] = value[option.name].dump();
+  try {
+    options::add_template_variables(options::Fields(value), entry.variables);
+  } catch (const InvalidArgument& error) {
+    fail(origin, ": ", error.what());
   }
+  for (const char* key : {"prompt", "messages", "category", "tools"}) value.erase(key);
+  if (!value.empty()) entry.fields = value.dump();
   return entry;
+}
+
+options::Spellings set_line_options(const PromptEntry& entry, Request& request) {
+  if (entry.fields.empty()) return {};
+  const json object = parse_ordered_json(entry.fields, entry.origin, options::kAnyKeyCount);
+  const options::Fields fields(object);
+  try {
+    options::refuse_unsupported_fields(fields, options::FieldSource::kPromptsFile);
+    return options::set_from_fields(fields, options::FieldSource::kPromptsFile, request);
+  } catch (const InvalidArgument& error) {
+    fail(entry.origin, ": ", error.what());
+  }
 }
 
 json parse_line(std::string_view line, const std::string& origin) {
   try {
-    return parse_ordered_json(line, origin);
+    return parse_ordered_json(line, origin, options::kAnyKeyCount);
   } catch (const Error& error) {
     // The parser saw only this line, so its "line 1" would contradict the line number in `origin`.
     constexpr std::string_view kOwnCount = "line 1, ";
@@ -99,7 +115,7 @@ const char* first_needing_template(const TemplateFlags& flags) {
 const char* first_needing_template(const PromptEntry& entry) {
   if (std::holds_alternative<std::vector<Message>>(entry.prompt)) return "messages";
   if (entry.tools && !entry.tools->empty()) return "tools";
-  return entry.variables.empty() ? nullptr : "chat_template_kwargs";
+  return entry.variables.empty() ? nullptr : "template variables";
 }
 
 }  // namespace
@@ -115,10 +131,12 @@ std::vector<PromptEntry> parse_prompts(std::string_view text, const std::string&
     entries.push_back(std::move(entry));
   };
   if (starts_like_json(text, '[', "{\"]")) {
-    for (const json& item : parse_ordered_json(text, file))
-      add(to_entry(item, cat(file, ", item ", entries.size() + 1)));
+    for (json& item : parse_ordered_json(text, file, options::kAnyKeyCount)) {
+      add(to_entry(std::move(item), cat(file, ", item ", entries.size() + 1)));
+    }
   } else if (starts_like_json(text, '{', "\"") && trim(trim(text).substr(0, trim(text).find('\n'))) == "{") {
-    add(to_entry(parse_ordered_json(text, file), file));  // one object, laid out over several lines
+    // One object, laid out over several lines.
+    add(to_entry(parse_ordered_json(text, file, options::kAnyKeyCount), file));
   } else {
     const bool json_lines = is_json_lines(text, file);
     for_each_line(text, [&](std::string_view line, std::size_t number) {
@@ -131,14 +149,22 @@ std::vector<PromptEntry> parse_prompts(std::string_view text, const std::string&
 }
 
 Request with_line_options(Request request, const PromptEntry& entry) {
-  try {
-    for (const auto& [name, value] : entry.options) {
-      options::set_from_json(*options::find(name), parse_ordered_json(value, name), request);
-    }
-  } catch (const InvalidArgument& error) {
-    fail(entry.origin, ": ", error.what());
-  }
+  set_line_options(entry, request);
   return request;
+}
+
+std::map<std::string, std::string> line_options(const PromptEntry& entry) {
+  Request unused;
+  return set_line_options(entry, unused);
+}
+
+void note_unused_line_options(const std::vector<PromptEntry>& entries) {
+  for (const PromptEntry& entry : entries) {
+    const options::Spellings given = line_options(entry);
+    if (given.empty()) continue;
+    return note(
+        cat(entry.origin, ": ", given.begin()->second, " is ignored; this command takes options only as flags."));
+  }
 }
 
 std::vector<std::string> parse_tools(std::string_view text, const std::string& file) {
@@ -158,11 +184,11 @@ Chat read_chat_defaults(const TemplateFlags& flags) {
 
 std::vector<PromptEntry> read_prompts(const PromptFlags& flags) {
   if (flags.prompts) return parse_prompts(read_text(*flags.prompts), input_name(*flags.prompts));
-  if (flags.text) return {{*flags.text, "--prompt", ""}};
+  if (flags.text && !flags.file) return {{*flags.text, "--prompt", ""}};
   const std::string path = flags.file.value_or("-");
   const std::string text = read_text(path);
   if (text.empty()) fail(input_name(path), ": empty, so there is no prompt");
-  return {{text, input_name(path), ""}};
+  return {{flags.text ? cat(*flags.text, "\n\n", text) : text, input_name(path), ""}};
 }
 
 PromptBuilder::PromptBuilder(const PromptFlags& flags)

@@ -18,14 +18,20 @@ struct PromptEntry {
   std::string category;  // may be empty
   std::optional<std::vector<std::string>> tools;
   std::map<std::string, std::string> variables;
-  std::map<std::string, std::string> options;  // the request options that its line sets, each as JSON, not yet checked
+  std::string fields;  // the rest of its line as a JSON object, not yet checked; may be empty
 };
 
 // The prompts of a prompts file: JSON Lines, a JSON array, or one prompt a line. Never empty.
 std::vector<PromptEntry> parse_prompts(std::string_view text, const std::string& file);
 
-// `request` with the options that the entry sets. Throws, naming the entry, for a value of the wrong type or range.
+// `request` with the options that the entry sets. Throws, naming the entry, for a bad value or an unsupported field.
 Request with_line_options(Request request, const PromptEntry& entry);
+
+// From the name of each option that the entry sets to its key on the line. Throws as with_line_options does.
+std::map<std::string, std::string> line_options(const PromptEntry& entry);
+
+// For commands that take their options only from flags. Says so on standard error if an entry sets any.
+void note_unused_line_options(const std::vector<PromptEntry>& entries);
 
 // The tools of a tools file, as Chat holds them: a JSON list of tools, an object with such a list as "tools", or one
 // tool.

@@ -46,7 +46,9 @@ void rethrow_for_entry(const PromptEntry& entry, const EngineInfo& info, int con
     const std::string field = error.field();
     if (field == "prompt") fail(origin, ": ", error.reason(), context_advice(error, context, info.max_context));
     if (field == "messages") fail(origin, ": ", error.reason());
-    if (field == "tools" || field == "variables" || entry.options.contains(field)) fail(origin, ": ", error.what());
+    if (field == "tools" || field == "variables") fail(origin, ": ", error.what());
+    const std::map<std::string, std::string> keys = line_options(entry);
+    if (keys.contains(field)) fail(origin, ": ", keys.at(field), ": ", error.reason());
     throw;
   } catch (const Error& error) {
     fail(origin, ": ", error.what());  // such as a template that rejects these messages

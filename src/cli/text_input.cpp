@@ -1,6 +1,7 @@
 #include "cli/text_input.h"
 
 #include <poll.h>
+#include <sys/ioctl.h>
 #include <unistd.h>
 #include <utf8proc.h>
 
@@ -51,6 +52,11 @@ bool read_more_input(std::string& buffer) {
   buffer.append(block, got);
   if (buffer.size() > kMaxInputBytes) fail("standard input: larger than the limit of ", kMaxInputBytes, " bytes");
   return got > 0;
+}
+
+bool has_unread_input() {
+  int bytes = 0;
+  return ::isatty(STDIN_FILENO) == 0 && ::ioctl(STDIN_FILENO, FIONREAD, &bytes) == 0 && bytes > 0;
 }
 
 void require_utf8(std::string_view text, const std::string& origin) {

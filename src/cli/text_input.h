@@ -16,6 +16,9 @@ std::string input_name(const std::string& path);
 // Appends what standard input has next, waiting if it must. False at its end. Throws past kMaxInputBytes.
 bool read_more_input(std::string& buffer);
 
+// Whether a pipe or a file on standard input has bytes that nothing has read. It neither waits nor takes any.
+bool has_unread_input();
+
 // Throws unless `text` is UTF-8, naming `origin` and, if there are several, the line.
 void require_utf8(std::string_view text, const std::string& origin);
 

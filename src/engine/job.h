@@ -23,11 +23,11 @@ struct Job {
   std::vector<Token> eos;
   std::optional<int> logprobs;
   bool prompt_logprobs = false;
-  double submitted = 0;           // on the engine's clock
-  std::uint64_t tenant = 0;       // as in KvSequence
-  ConstraintMaker constraint{};   // if the reply has one
-  std::string constraint_note{};  // for Result::fallback
-  ReasoningSpan reasoning{};      // in which `stop` does not apply
+  double submitted = 0;          // on the engine's clock
+  std::uint64_t tenant = 0;      // as in KvSequence
+  ConstraintMaker constraint{};  // if the reply has one
+  std::string note{};            // for Result::fallback
+  ReasoningSpan reasoning{};     // in which `stop` does not apply
 };
 
 // Like a Chunk, but its text and logprobs are valid only during the listener's call.

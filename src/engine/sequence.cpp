@@ -188,7 +188,7 @@ Result Sequence::take_result() {
   result_.tokens.assign(tokens_.begin() + speculation_.request.prompt_size, tokens_.end());
   result_.prompt_tokens = std::move(job_.prompt);
   result_.seed = job_.sampling.seed;
-  result_.fallback = speculation_.fallback.empty() ? job_.constraint_note : speculation_.fallback;
+  result_.fallback = speculation_.fallback.empty() ? job_.note : speculation_.fallback;
   result_.held_back = held_back();
   stats().draft_read_tokens = speculation_.prompt_tokens_read;
   return std::move(result_);

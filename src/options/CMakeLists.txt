@@ -1,4 +1,8 @@
-brinco_library(options SOURCES json_values.cpp option.cpp table.cpp text_values.cpp PUBLIC brinco_base PRIVATE brinco_json)
+brinco_library(options
+  SOURCES fields.cpp json_values.cpp option.cpp option_fields.cpp schema_wrapper.cpp table.cpp template_fields.cpp
+          text_values.cpp unsupported_fields.cpp
+  PUBLIC brinco_base
+  PRIVATE brinco_json)
 brinco_cold(brinco_options)
 
 if(BRINCO_TESTS)

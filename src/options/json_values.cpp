@@ -5,13 +5,13 @@
 #include "base/fail.h"
 #include "formats/json.h"
 #include "formats/names.h"
+#include "options/fields.h"
+#include "options/schema_wrapper.h"
 #include "options/values.h"
 #include "options/words.h"
 
 namespace brinco::options {
 namespace {
-
-using Json = nlohmann::ordered_json;
 
 // Clients in other languages may write 16.0 for 16.
 bool is_whole(const Json& value) { return value.is_number() && value.get<double>() == std::floor(value.get<double>()); }
@@ -64,7 +64,7 @@ class JsonReader {
   void operator()(SchemaText out) const {
     const bool is_text = value_.is_string() && !value_.get_ref<const std::string&>().empty();
     require(is_text || value_.is_object() || value_.is_boolean());
-    *out.text = is_text ? value_.get<std::string>() : value_.dump();
+    *out.text = is_text ? unwrap_schema_text(value_.get_ref<const std::string&>()) : unwrap_schema(value_).dump();
   }
 
   void operator()(std::vector<std::string>* out) const {
@@ -170,7 +170,7 @@ void set_from_json(const Option& option, const Json& value, Request& request) {
 }
 
 void set_all_from_json(std::string_view text, Request& request) {
-  const Json object = parse_ordered_json(text, "options");
+  const Json object = parse_ordered_json(text, "options", kAnyKeyCount);
   for (const Option& option : table()) {
     const auto value = object.find(option.name);
     if (value != object.end() && !value->is_null()) set_from_json(option, *value, request);

@@ -5,6 +5,7 @@
 #include "base/fail.h"
 #include "base/strings.h"
 #include "formats/names.h"
+#include "options/schema_wrapper.h"
 #include "options/values.h"
 #include "options/words.h"
 
@@ -46,7 +47,7 @@ class TextReader {
 
   void operator()(SchemaText out) const {
     if (text_.empty()) throw InvalidArgument(option_.name, "not valid JSON: it is empty");
-    *out.text = text_;
+    *out.text = unwrap_schema_text(text_);
   }
 
   void operator()(Texts* out) const {

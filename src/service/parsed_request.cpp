@@ -7,12 +7,15 @@
 #include "base/fail.h"
 #include "base/hash.h"
 #include "formats/chat_json.h"
+#include "options/client_fields.h"
 #include "service/fields.h"
-#include "service/option_fields.h"
 #include "service/request_error.h"
 
 namespace brinco::service {
 namespace {
+
+using options::FieldSource;
+using options::to_tokens;
 
 constexpr int kMaxN = 128;
 constexpr int kMaxLogprobs = 100;
@@ -34,28 +37,14 @@ auto read_shared(const Fields& body, const char* key, const Read& read) {
   }
 }
 
-std::string schema_text(const Fields& holder, const char* key) {
-  const Json* schema = holder.find(key);
-  if (schema == nullptr || !(schema->is_object() || schema->is_boolean())) holder.expected(key, "a JSON schema");
-  return schema->dump();
-}
-
-void read_response_format(const Fields& body, ParsedRequest& parsed) {
-  parsed.spellings["json_schema"] = "response_format";
-  const std::optional<Fields> format = body.object("response_format");
-  if (!format) return;
-  std::string& schema = parsed.request.json_schema;
-  const std::string type = format->text("type").value_or("");
-  if (type == "json_schema") {
-    schema = schema_text(format->object("json_schema").value_or(*format), "schema");
-  } else if (type == "json_object") {
-    schema = format->find("schema") ? schema_text(*format, "schema") : R"({"type": "object"})";
-  } else if (type == "text") {
-    schema.clear();
-    parsed.request.json_after.clear();
-  } else {
-    format->expected("type", R"("text", "json_object" or "json_schema")");
-  }
+void read_options(const Fields& body, ParsedRequest& parsed) {
+  const FieldSource source = parsed.chat ? FieldSource::kChatRoute : FieldSource::kCompletionsRoute;
+  options::refuse_unsupported_fields(body, source);
+  parsed.spellings = options::set_from_fields(body, source, parsed.request);
+  // The engine reports a constraint that the model cannot meet as a fault of the schema.
+  const bool has_choices = !parsed.request.guided_choice.empty();
+  parsed.spellings.emplace("json_schema", has_choices ? parsed.spelling("guided_choice") : "response_format");
+  parsed.negative_seed = parsed.request.sampling.seed && body.number("seed").value_or(0) < 0;
 }
 
 // `logprobs` is a count on /v1/completions. On both routes it may be a boolean, with the count in `top_logprobs`.
@@ -104,16 +93,7 @@ Chat read_chat(const Fields& body, const Engine& engine) {
       refuse("messages", in_quotes(message.role) + " is no role; they are system, developer, user, assistant and tool");
     }
   }
-  if (const auto effort = body.text("reasoning_effort")) {
-    chat.variables.emplace("reasoning_effort", Json(*effort).dump());
-    if (effort == "none") chat.variables.emplace("enable_thinking", "false");
-  }
-  if (body.flag("add_generation_prompt") == false) chat.variables["add_generation_prompt"] = "false";
-  if (body.flag("continue_final_message") == true) {
-    if (body.flag("add_generation_prompt") == true)
-      refuse("continue_final_message", "it cannot go with \"add_generation_prompt\"");
-    chat.variables["continue_final_message"] = "true";
-  }
+  options::add_template_variables(body, chat.variables);
   if (body.flag("add_special_tokens") == true) refuse("add_special_tokens", "the chat template adds its own");
   return chat;
 }
@@ -148,7 +128,8 @@ void read_chat_prompt(const Fields& body, const Engine& engine, ParsedRequest& p
     refuse("suffix", "only /v1/completions has it", "unsupported_parameter");
   }
   check_tools(body);
-  parsed.show_reasoning = body.flag("include_reasoning").value_or(true);
+  const std::optional<Fields> reasoning = body.if_object("reasoning");  // OpenRouter's
+  parsed.show_reasoning = body.flag("include_reasoning").value_or(!reasoning || reasoning->flag("exclude") != true);
   parsed.spellings["prompt"] = "messages";
 
   Request& request = parsed.request;
@@ -252,13 +233,11 @@ ParsedRequest parse_request(bool chat, const Json& json, const Call& call, const
   const Engine& engine = model.engine();
   const Fields body(json);
   ParsedRequest parsed{.chat = chat, .n = body.integer("n", 1, kMaxN).value_or(1), .request = options.defaults};
-  refuse_unsupported(body);
   parsed.stream = body.flag("stream").value_or(false);
   const std::optional<Fields> stream_options = body.object("stream_options");
   parsed.stream_usage = stream_options && stream_options->flag("include_usage").value_or(false);
   parsed.token_details = body.flag("token_details").value_or(false);
-  read_response_format(body, parsed);
-  read_option_fields(body, parsed);
+  read_options(body, parsed);
   read_logprobs(body, parsed);
 
   Request& request = parsed.request;
@@ -282,7 +261,7 @@ ParsedRequest parse_request(bool chat, const Json& json, const Call& call, const
 
 Tokenized read_tokenize(const Json& json, const ServedModel& model) {
   const Fields body(json);
-  refuse_unsupported(body);
+  options::refuse_unsupported_fields(body, FieldSource::kChatRoute);
   if (body.flag("parse_special") == false) refuse("parse_special", "special tokens are always recognised");
   Tokenized result{.with_pieces = body.flag("with_pieces").value_or(false),
                    .with_strings = body.flag("return_token_strs").value_or(false)};

@@ -1,4 +1,4 @@
-// Reads the bodies of calls in OpenAI's format. The readers throw RequestError.
+// Reads the bodies of calls in OpenAI's format. The readers throw RequestError or FieldError.
 #pragma once
 
 #include <cstdint>

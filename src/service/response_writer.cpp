@@ -10,6 +10,7 @@
 #include "base/fail.h"
 #include "base/strings.h"
 #include "chat/random_id.h"
+#include "options/fields.h"
 #include "service/request_error.h"
 
 namespace brinco::service {
@@ -304,6 +305,8 @@ Response current_error_response() {
     throw;
   } catch (const RequestError& error) {
     return to_response(error);
+  } catch (const options::FieldError& error) {
+    return error_response(400, error.what(), error.code, error.field());
   } catch (const std::bad_alloc&) {
     return to_response(out_of_memory_error());
   } catch (const std::exception& error) {

@@ -203,7 +203,7 @@ def test_pull_offline_names_what_is_missing(brinco, tmp_path):
         "--logit-bias 99999=1",
         "--parallel 0",
         "--prompt again",
-        "--file other.txt",
+        "--prompts other.txt",
         "--system hello --raw",
     ],
 )

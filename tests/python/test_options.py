@@ -29,6 +29,7 @@ EXAMPLES = {
     "stop_token_ids": ([1, LETTER], ONLY_X, "tokens"),
     "ignore_eos": (True, {"logit_bias": {tm.EOS: 100.0}}, "tokens"),
     "json_schema": ({"const": 1}, {}, "tokens"),
+    "guided_choice": (["yes", "no"], {}, "tokens"),
     "json_after": ("never", {"json_schema": {"const": 1}}, "tokens"),
     "tool_choice": ("required", {"tool_choice": "auto"}, "tokens"),
     "parallel_tool_calls": (False, {"tool_choice": "required", "max_tokens": 200}, "tokens"),
@@ -127,8 +128,8 @@ class FrontEnds:
         server.answer(CHAT, body | {"max_tokens": 1})
         if "prediction" in option:
             option = {"prediction": {"type": "content", "content": option["prediction"]}}
-        if "n_predict" in option:
-            del body["max_tokens"]  # which is the stronger spelling
+        if option.keys() & set(self.table["max_tokens"]["server"]["names"]):
+            del body["max_tokens"]  # which may be the stronger spelling
         reply = server.answer(CHAT, body | option)
         stats = {"drafted": reply["timings"]["draft_n"], "cached_tokens": reply["timings"]["cache_n"]}
         return self.observed({"tokens": [one["id"] for one in reply["choices"][0]["token_details"]], "stats": stats})
@@ -146,6 +147,8 @@ def test_an_option_has_the_same_effect_everywhere(brinco, serve, roomy, table, t
             results[spelling] = fronts.flag({name: value}, spelling)
     for spelling in row["server"]["names"] if row["server"] else ():
         results[spelling] = fronts.server({spelling: value})
+        if spelling != name:
+            results[f"{spelling} in a prompts file"] = fronts.prompts_file({spelling: value})
     for front, found in results.items():
         assert (found["tokens"], found[field]) == (expected["tokens"], expected[field]), front
 
