@@ -21,6 +21,12 @@ namespace {
 
 namespace fs = std::filesystem;
 
+// A chat template that replaces the model's.
+struct TemplateFile {
+  std::string name;
+  std::string source;
+};
+
 bool is_in_folder(const fs::path& file) {
   std::error_code absent;
   return fs::exists(fs::symlink_status(file, absent));
@@ -77,9 +83,8 @@ std::optional<ChatTemplate> read_chat_template(const gguf::Metadata& metadata, C
 }  // namespace
 
 struct Checkpoint::Parts {
-  // `given_template` is the source of the template that replaces the model's, and `template_file` its file.
-  void open_folder(Need need, const std::string& given_template, const std::string& template_file);
-  void open_gguf(Need need, const std::string& given_template, const std::string& template_file);
+  void open_folder(Need need, const std::optional<TemplateFile>& given);
+  void open_gguf(Need need, const std::optional<TemplateFile>& given);
   void read_generation(const ConfigValues& generation);
   void note_ignored_rope_settings();
   void add_eos(std::optional<Token> id);
@@ -118,7 +123,7 @@ void Checkpoint::Parts::note_ignored_rope_settings() {
   }
 }
 
-void Checkpoint::Parts::open_folder(Need need, const std::string& given_template, const std::string& template_file) {
+void Checkpoint::Parts::open_folder(Need need, const std::optional<TemplateFile>& given) {
   // Open the weights first: for a folder in another format, their error is more helpful than "no config.json".
   if (need == Need::kWeights) tensors = open_safetensors(folder);
   config = read_config(folder / "config.json");
@@ -128,12 +133,11 @@ void Checkpoint::Parts::open_folder(Need need, const std::string& given_template
   const fs::path generation = folder / "generation_config.json";
   read_generation(is_in_folder(generation) ? read_config(generation) : config);
   add_eos(read_eos_token(folder, *tokenizer));
-  chat_template = template_file.empty()
-                      ? ChatTemplate::load(folder)
-                      : ChatTemplate(given_template, template_file, ChatTemplate::load_special_tokens(folder));
+  chat_template = given ? ChatTemplate(given->source, given->name, ChatTemplate::load_special_tokens(folder))
+                        : ChatTemplate::load(folder);
 }
 
-void Checkpoint::Parts::open_gguf(Need need, const std::string& given_template, const std::string& template_file) {
+void Checkpoint::Parts::open_gguf(Need need, const std::optional<TemplateFile>& given) {
   gguf::Model model = gguf::open_model(folder, need == Need::kWeights);
   text::GgufTokenizer inside = text::read_gguf(model.metadata);
   config = std::move(model.config);
@@ -142,8 +146,8 @@ void Checkpoint::Parts::open_gguf(Need need, const std::string& given_template, 
   eos = std::move(inside.eos);
   notices = std::move(inside.notices);
   read_generation(model.generation);
-  chat_template = template_file.empty() ? read_chat_template(model.metadata, inside.by_role)
-                                        : ChatTemplate(given_template, template_file, inside.by_role);
+  chat_template = given ? ChatTemplate(given->source, given->name, inside.by_role)
+                        : read_chat_template(model.metadata, inside.by_role);
   chat_bos = inside.bos;  // llama.cpp adds it, so some publishers take it out of the template.
 }
 
@@ -151,13 +155,14 @@ Checkpoint::Checkpoint(const std::string& name, Need need, const DownloadProgres
                        const std::string& chat_template)
     : parts_(std::make_unique<Parts>()) {
   // Read first, so that a bad file is refused before any download.
-  const std::string given_template = chat_template.empty() ? "" : ChatTemplate::read_source(chat_template);
+  std::optional<TemplateFile> given;
+  if (!chat_template.empty()) given = {chat_template, ChatTemplate::read_source(chat_template)};
   Parts& parts = *parts_;
   parts.folder = locate_model(name, need == Need::kWeights ? ModelFiles::kAll : ModelFiles::kText, on_download);
   if (std::error_code unknown; fs::is_directory(parts.folder, unknown)) {
-    parts.open_folder(need, given_template, chat_template);
+    parts.open_folder(need, given);
   } else {
-    parts.open_gguf(need, given_template, chat_template);
+    parts.open_gguf(need, given);
   }
   if (parts.chat_template) parts.add_eos(find_end_of_turn(*parts.chat_template, *parts.tokenizer));
   for (const Token id : text::infill_end_tokens(*parts.tokenizer)) parts.add_eos(id);
@@ -207,6 +212,12 @@ std::vector<Token> Checkpoint::encode_rendered(const std::string& text, std::str
 
 std::vector<Token> Checkpoint::encode_fragment(const std::string& text) const {
   return parts_->tokenizer->encode(text, false);
+}
+
+chat::ModelText model_text(const Checkpoint& checkpoint) {
+  return {checkpoint.vocabulary(), std::bind_front(&Checkpoint::encode, &checkpoint),
+          std::bind_front(&Checkpoint::render, &checkpoint),
+          std::bind_front(&Checkpoint::encode_rendered, &checkpoint)};
 }
 
 }  // namespace brinco

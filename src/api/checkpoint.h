@@ -10,6 +10,7 @@
 #include "base/tensor.h"
 #include "base/vocabulary.h"
 #include "brinco/engine.h"
+#include "chat/chat_model.h"
 
 namespace brinco {
 
@@ -59,5 +60,9 @@ class Checkpoint {
   struct Parts;
   std::unique_ptr<Parts> parts_;
 };
+
+// For a chat::ChatModel, which makes of a conversation the prompt that the engine would. The checkpoint must outlive
+// it.
+chat::ModelText model_text(const Checkpoint& checkpoint);
 
 }  // namespace brinco

@@ -128,10 +128,7 @@ Pairing pair_if_available(const Checkpoint& target, const ModelShape& shape, con
 Runtime::Runtime(const EngineOptions& options)
     : backend_(make_backend(options)),
       checkpoint_(options.model, Checkpoint::Need::kWeights, options.on_download, options.chat_template),
-      chat_model_({checkpoint_.vocabulary(), std::bind_front(&Checkpoint::encode, &checkpoint_),
-                   std::bind_front(&Checkpoint::render, &checkpoint_),
-                   std::bind_front(&Checkpoint::encode_rendered, &checkpoint_)},
-                  options.escape_special_tokens) {
+      chat_model_(model_text(checkpoint_), options.escape_special_tokens) {
   target_.description = describe(checkpoint_, options.quant, options.kv, options.context);
   target_.name = options.model;
   for (const std::string& line : checkpoint_.notices()) notify(options, line);

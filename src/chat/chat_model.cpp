@@ -184,9 +184,14 @@ std::vector<Token> ChatModel::encode(const Prompt& prompt) const {
 }
 
 std::vector<Token> ChatModel::encode_chat(Chat chat, const std::optional<ToolChoice>& choice) const {
+  const std::string separator = escaped_ ? unique_word() : "";
+  return text_.encode_rendered(render_chat(std::move(chat), choice, separator), separator);
+}
+
+std::string ChatModel::render_chat(Chat chat, const std::optional<ToolChoice>& choice,
+                                   const std::string& separator) const {
   const Profile& model = profile();
   clean_messages(chat.messages);
-  const std::string separator = escaped_ ? unique_word() : "";
   for (Message& message : chat.messages) {
     if (!escaped_ || message.role == "system" || message.role == "assistant") continue;
     for (std::string* text : {&message.content, &message.name, &message.tool_call_id, &message.reasoning_content}) {
@@ -197,9 +202,9 @@ std::vector<Token> ChatModel::encode_chat(Chat chat, const std::optional<ToolCho
     if (choice->mode == Mode::kNone) chat.tools.clear();
     inline_tools(chat, model.dialect.calls);
   }
-  if (is_on(chat, kContinueVariable)) return text_.encode_rendered(render_continued(std::move(chat)), separator);
+  if (is_on(chat, kContinueVariable)) return render_continued(std::move(chat));
   fit_history(chat, model.traits, model.dialect.calls);
-  return text_.encode_rendered(text_.render(chat), separator);
+  return text_.render(chat);
 }
 
 // As transformers does it: marks the end of the last message, and cuts the prompt there.

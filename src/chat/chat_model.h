@@ -52,6 +52,9 @@ class ChatModel {
   // The tokens that prepare() gives for a request with only this prompt.
   std::vector<Token> encode(const Prompt& prompt) const;
 
+  // The text that encode() tokenises, apart from the escaping of special tokens.
+  std::string render(const Chat& chat) const { return render_chat(chat, {}, ""); }
+
   const Dialect& dialect() const { return profile().dialect; }
 
  private:
@@ -64,6 +67,7 @@ class ChatModel {
 
   const Profile& profile() const;
   std::vector<Token> encode_chat(Chat chat, const std::optional<ToolChoice>& choice) const;
+  std::string render_chat(Chat chat, const std::optional<ToolChoice>& choice, const std::string& separator) const;
   std::string render_continued(Chat chat) const;
   bool ends_with(std::span<const Token> prompt, std::string_view marker) const;
 

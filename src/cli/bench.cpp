@@ -121,7 +121,8 @@ void bench(const BenchFlags& flags) {
     const std::vector<BenchPrompt> prompts =
         workload.prompts(checkpoint.has_chat_template(), engine_info(runtime), runtime.context(),
                          [&](const Request& request) { runtime.make_job(request); });
-    note_ignored_settings(prompts.front().request.prompt, std::bind_front(&Checkpoint::encode, &checkpoint));
+    note_ignored_settings(prompts.front().request.prompt,
+                          std::bind_front(&chat::ChatModel::encode, &runtime.chat_model()));
     return replay_policies(runtime, flags, prompts);
   }
   Engine engine = load_engine(flags.run.engine);

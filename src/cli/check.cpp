@@ -47,10 +47,9 @@ PromptBuilder make_prompt_builder(PromptFlags flags) {
   return PromptBuilder(flags);
 }
 
-check::NamedPrompt encode(const PromptEntry& entry, const PromptBuilder& builder, const Checkpoint& checkpoint) {
-  const Prompt prompt = builder.build(entry, checkpoint.has_chat_template());
+check::NamedPrompt encode(const PromptEntry& entry, const Prompt& prompt, const chat::ChatModel& model) {
   try {
-    return {entry.origin, checkpoint.encode(prompt)};
+    return {entry.origin, model.encode(prompt)};
   } catch (const InvalidArgument& error) {
     fail(entry.origin, ": ", error.reason());
   } catch (const Error& error) {
@@ -77,8 +76,10 @@ void run(const CheckFlags& flags) {
   options.sampling = options.sampling.with(flags.request.sampling);
   options.on_progress = [](const std::string& step) { note("checking: " + step); };
   const std::size_t room = std::max({1, subject.context / 2, subject.context - options.reply_tokens});
+  const chat::ChatModel model(model_text(checkpoint));
   for (const PromptEntry& entry : entries) {
-    std::vector<Token>& tokens = options.prompts.emplace_back(encode(entry, builder, checkpoint)).tokens;
+    const Prompt prompt = builder.build(entry, checkpoint.has_chat_template());
+    std::vector<Token>& tokens = options.prompts.emplace_back(encode(entry, prompt, model)).tokens;
     if (!names_prompts(flags.prompt)) tokens.resize(std::min(tokens.size(), room));
   }
 

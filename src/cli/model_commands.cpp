@@ -20,8 +20,8 @@
 namespace brinco::cli {
 namespace {
 
-std::string text_of(const Prompt& prompt, const Checkpoint& checkpoint, const std::string& origin) {
-  if (const auto* chat = std::get_if<Chat>(&prompt)) return checkpoint.render(*chat);
+std::string text_of(const Prompt& prompt, const chat::ChatModel& model, const std::string& origin) {
+  if (const auto* chat = std::get_if<Chat>(&prompt)) return model.render(*chat);
   if (const auto* text = std::get_if<std::string>(&prompt)) return *text;
   throw UsageError(cat("--rendered: ", origin, " holds token ids, which have no text"));
 }
@@ -108,18 +108,19 @@ void tokenize(const TokenizeFlags& flags) {
   const std::vector<PromptEntry> entries = read_prompts(flags.prompt);
   const PromptBuilder builder(flags.prompt);
   const Checkpoint checkpoint(flags.model, Checkpoint::Need::kText, download_progress(), flags.chat_template);
+  const chat::ChatModel model(model_text(checkpoint));
   for (const PromptEntry& entry : entries) {
     const Prompt prompt = builder.build(entry, checkpoint.has_chat_template());
-    if (&entry == &entries.front()) note_ignored_settings(prompt, std::bind_front(&Checkpoint::encode, &checkpoint));
+    if (&entry == &entries.front()) note_ignored_settings(prompt, std::bind_front(&chat::ChatModel::encode, &model));
     if (flags.json) {
-      Json line = {{"tokens", checkpoint.encode(prompt)}};
-      if (flags.rendered) line["text"] = text_of(prompt, checkpoint, entry.origin);
+      Json line = {{"tokens", model.encode(prompt)}};
+      if (flags.rendered) line["text"] = text_of(prompt, model, entry.origin);
       if (!entry.category.empty()) line["category"] = entry.category;
       print_json(line);
     } else if (flags.rendered) {
-      print_untrusted(text_of(prompt, checkpoint, entry.origin) + "\n");
+      print_untrusted(text_of(prompt, model, entry.origin) + "\n");
     } else {
-      print(fmt::format("{}\n", fmt::join(checkpoint.encode(prompt), " ")));
+      print(fmt::format("{}\n", fmt::join(model.encode(prompt), " ")));
     }
   }
 }

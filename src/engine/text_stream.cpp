@@ -29,7 +29,7 @@ void TextStream::decode(unsigned char byte) {
 
 void TextStream::push_special(std::string_view piece) {
   const auto spells_it = [&](const std::string& stop) { return stop.find(piece) != std::string::npos; };
-  if (!piece.empty() && std::ranges::any_of(stops_, spells_it)) specials_.push_back({text_.size(), piece});
+  if (!piece.empty() && std::ranges::any_of(active_stops(), spells_it)) specials_.push_back({text_.size(), piece});
 }
 
 // Returns the next special token or byte, and moves past it. Empty at the end.
@@ -55,7 +55,7 @@ TextStream::Match TextStream::match(std::string_view stop, Cursor cursor) const 
 std::size_t TextStream::find_stops_with_specials(bool last) {
   std::optional<Cursor> unfinished;
   for (Cursor cursor{released_, 0}, next = cursor; !take(next).empty(); cursor = next) {
-    for (const std::string& stop : stops_) {
+    for (const std::string& stop : active_stops()) {
       const Match found = match(stop, cursor);
       stopped_ = found == Match::kWhole;
       if (stopped_) return cursor.offset;
@@ -72,11 +72,11 @@ std::string_view TextStream::push(std::string_view bytes, bool last) {
   if (last) abandon_character();
   const std::string_view fresh = std::string_view(text_).substr(released_);
   std::size_t certain = fresh.size();
-  for (const std::string& stop : stops_) certain = std::min(certain, fresh.find(stop));
+  for (const std::string& stop : active_stops()) certain = std::min(certain, fresh.find(stop));
   const bool stopped_in_text = certain < fresh.size();
   if (!specials_.empty()) certain = std::min(certain, find_stops_with_specials(last || stopped_in_text) - released_);
   stopped_ = stopped_ || stopped_in_text;
-  for (const std::string& stop : stops_) {
+  for (const std::string& stop : active_stops()) {
     if (stopped_ || last) break;
     for (std::size_t at = fresh.size() - std::min(fresh.size(), stop.size()); at < certain; ++at) {
       if (stop.starts_with(fresh.substr(at))) certain = at;

@@ -1,5 +1,6 @@
 #pragma once
 
+#include <span>
 #include <string>
 #include <string_view>
 #include <vector>
@@ -23,9 +24,7 @@ class TextStream {
   bool stopped() const { return stopped_; }
 
   // Sets whether the next calls of push() ignore the stop strings.
-  void suspend_stops(bool suspended) {
-    if (suspended == suspended_stops_.empty()) stops_.swap(suspended_stops_);
-  }
+  void suspend_stops(bool suspended) { suspended_ = suspended; }
 
   // All that push() has returned.
   std::string_view text() const { return std::string_view(text_).substr(0, released_); }
@@ -44,6 +43,7 @@ class TextStream {
 
   enum class Match { kNo, kSoFar, kWhole };
 
+  std::span<const std::string> active_stops() const { return std::span(stops_).first(suspended_ ? 0 : stops_.size()); }
   std::string_view take(Cursor& cursor) const;
   Match match(std::string_view stop, Cursor cursor) const;
   std::size_t find_stops_with_specials(bool last);
@@ -56,7 +56,7 @@ class TextStream {
   std::vector<Special> specials_;  // those that may still become part of a stop string
   std::size_t released_ = 0;
   bool stopped_ = false;
-  std::vector<std::string> suspended_stops_;
+  bool suspended_ = false;
 };
 
 }  // namespace brinco

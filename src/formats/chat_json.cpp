@@ -79,7 +79,7 @@ void read_content(const json& value, const std::string& origin, Message& message
 Message to_message(const json& value, const std::string& origin) {
   Message message{.role = string_field(value, "role", origin), .name = optional_string(value, "name", origin)};
   message.tool_call_id = (message.role == "tool" ? id_field : optional_string)(value, "tool_call_id", origin);
-  // The chat layer does this too, but `brinco tokenize` and `brinco check` give messages straight to the template.
+  // The chat layer does this too, but front ends look for a system message before it runs.
   if (message.role == "developer") message.role = "system";
   if (has(value, "tool_calls")) {
     if (!value["tool_calls"].is_array()) fail(origin, R"(: "tool_calls" must be a list)");

@@ -19,10 +19,6 @@ constexpr FillForm kFillForms[] = {
     {"[PREFIX]", "[SUFFIX]", ""},                            // Codestral
 };
 
-constexpr std::string_view kFillEnds[] = {
-    "<|endoftext|>", "<|fim_pad|>", "<|file_sep|>", "<|repo_name|>", "<|file_separator|>",   "<file_sep>",
-    "<fim_pad>",     "<fim-pad>",   "▁<EOT>",       "<|EOT|>",       "<｜end▁of▁sentence｜>"};
-
 void append(std::vector<Token>& tokens, Token marker, const std::vector<Token>& text) {
   tokens.push_back(marker);
   tokens.insert(tokens.end(), text.begin(), text.end());
@@ -49,9 +45,6 @@ void ServedModel::find_fill_tokens() {
     fill_ = {marks[prefix], marks[suffix], middle.empty() ? std::nullopt : std::optional(marks[middle])};
     fill_ends_ = {marks[prefix], marks[suffix]};
     if (!middle.empty()) fill_ends_.push_back(marks[middle]);
-    for (const std::string_view end : kFillEnds) {
-      if (marks.contains(end)) fill_ends_.push_back(marks[end]);
-    }
     return;
   }
 }

@@ -28,7 +28,7 @@ class ServedModel {
   // The prompt that asks for the text between a prefix and a suffix. Only if fills_middle().
   std::vector<Token> fill_prompt(const Prompt& prefix, const std::string& suffix) const;
 
-  // The tokens that end a middle, besides the model's EOS.
+  // The prompt's own markers, which also end a middle. Separators such as <|file_sep|> are among the model's EOS.
   const std::vector<Token>& fill_ends() const { return fill_ends_; }
 
  private:

@@ -164,6 +164,15 @@ def test_a_choice_that_begins_another_can_end_under_ignore_eos(server):
     assert content(server, fields | {"logit_bias": {tm.EOS: 100, tm.tokenizer().vocab["n"]: 50}}) == "no"
 
 
+@pytest.mark.parametrize("fields", [{"continue_final_message": True}, {"add_generation_prompt": False}])
+def test_a_line_may_say_how_the_prompt_ends(brinco, tiny, fields):
+    messages = [*MESSAGES, {"role": "assistant", "content": "It"}]
+    expected = tm.tokenizer().apply_chat_template(messages, **fields)["input_ids"]
+    flags, line = ["-m", tiny, "--prompts", "-"], json.dumps({"messages": messages} | fields)
+    assert brinco.lines("tokenize", *flags, stdin=line)[0]["tokens"] == expected
+    assert brinco.lines("generate", *flags, "-n", 1, stdin=line)[0]["prompt_tokens"] == expected
+
+
 def test_piped_text_is_named_or_joined(brinco, tiny):
     advice = "-p QUESTION -f -"
     question = ["generate", "-m", tiny, "-n", 1, "-p", "Why?"]

@@ -127,7 +127,7 @@ def save_with_tokens(folder, added, script, special=True, template=None):
     ],
 )
 def test_a_reply_ends_where_the_template_ends_a_turn(brinco, tmp_path, end, special, turn):
-    template = "{% for m in messages %}" + turn + "{% endfor %}"
+    template = "{% for m in messages %}" + turn + "{% endfor %}{% if add_generation_prompt %}:{% endif %}"
     for model in save_with_tokens(tmp_path / "model", [end, "<|other|>"], ["x", end, "y"], special, template):
         result = brinco.generate(model, "Hi", "-t", 1)
         assert (result["text"], result["finish_reason"]) == ("x", "stop")
@@ -171,4 +171,4 @@ def test_auto_draft_when_gated_and_when_open(brinco, serve, auto_draft):
     hub.intercept = lambda request: None
     server = serve(target, "-d", "auto", "-t", 1)
     assert server.get("/v1/models").json()["data"][0]["meta"]["draft"] == hub.name
-    assert f'draft="{hub.name}"' in server.get("/metrics").body.decode()
+    assert f'draft="{hub.name}"' in server.get("/metrics").text

@@ -201,10 +201,7 @@ void Client::refuse(const Response& response, const std::string& url, const std:
     throw GatedModelError(cat(model_, ": this model is gated; ask for access on its page at the hub, ", account));
   }
   // Without a token the hub does not tell missing models from private ones.
-  if (code == "RepoNotFound" || (response.status == 401 && !has_token)) {
-    fail(model_, ": no such folder, and no such model at ", origin_of(url), "; a private model needs ",
-         token_hint(http_.connection()));
-  }
+  if (code == "RepoNotFound" || (response.status == 401 && !has_token)) fail_no_model();
   std::string answer = cat(origin_of(url), ": HTTP ", response.status);
   if (const std::string hub_message = response.header("x-error-message"); !hub_message.empty())
     answer += ", " + excerpt(hub_message);
