@@ -151,14 +151,14 @@ void Checkpoint::Parts::open_gguf(Need need, const std::optional<TemplateFile>& 
   chat_bos = inside.bos;  // llama.cpp adds it, so some publishers take it out of the template.
 }
 
-Checkpoint::Checkpoint(const std::string& name, Need need, const DownloadProgress& on_download,
+Checkpoint::Checkpoint(const std::string& name, Need need, const HubCallbacks& callbacks,
                        const std::string& chat_template)
     : parts_(std::make_unique<Parts>()) {
   // Read first, so that a bad file is refused before any download.
   std::optional<TemplateFile> given;
   if (!chat_template.empty()) given = {chat_template, ChatTemplate::read_source(chat_template)};
   Parts& parts = *parts_;
-  parts.folder = locate_model(name, need == Need::kWeights ? ModelFiles::kAll : ModelFiles::kText, on_download);
+  parts.folder = locate_model(name, need == Need::kWeights ? ModelFiles::kAll : ModelFiles::kText, callbacks);
   if (std::error_code unknown; fs::is_directory(parts.folder, unknown)) {
     parts.open_folder(need, given);
   } else {

@@ -11,8 +11,11 @@
 #include "base/vocabulary.h"
 #include "brinco/engine.h"
 #include "chat/chat_model.h"
+#include "formats/hub.h"
 
 namespace brinco {
+
+inline HubCallbacks hub_callbacks(const EngineOptions& options) { return {options.on_download, options.on_notice}; }
 
 // Immutable once open, so thread-safe.
 class Checkpoint {
@@ -22,8 +25,7 @@ class Checkpoint {
 
   // `name` is a folder, a GGUF file or a hub name, which is downloaded unless it is cached. `chat_template` is
   // a file that replaces the model's template, or empty.
-  Checkpoint(const std::string& name, Need need, const DownloadProgress& on_download,
-             const std::string& chat_template = {});
+  Checkpoint(const std::string& name, Need need, const HubCallbacks& callbacks, const std::string& chat_template = {});
   ~Checkpoint();
 
   const std::filesystem::path& folder() const;  // or the GGUF file

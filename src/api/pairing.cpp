@@ -20,7 +20,7 @@ SharedCheckpoint open_draft(const std::string& name, const Checkpoint& target, c
   if (name == "self") return borrow(target);
   if (name == "auto") throw InvalidArgument("draft", cat("no small model is known for ", options.model, "; name one"));
   if (name != options.draft && options.on_notice) options.on_notice("drafting with " + name);
-  return std::make_shared<Checkpoint>(name, Checkpoint::Need::kWeights, options.on_download);
+  return std::make_shared<Checkpoint>(name, Checkpoint::Need::kWeights, hub_callbacks(options));
 }
 
 Description describe_draft(const Checkpoint& draft, const EngineOptions& options) {

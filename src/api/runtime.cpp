@@ -127,7 +127,7 @@ Pairing pair_if_available(const Checkpoint& target, const ModelShape& shape, con
 
 Runtime::Runtime(const EngineOptions& options)
     : backend_(make_backend(options)),
-      checkpoint_(options.model, Checkpoint::Need::kWeights, options.on_download, options.chat_template),
+      checkpoint_(options.model, Checkpoint::Need::kWeights, hub_callbacks(options), options.chat_template),
       chat_model_(model_text(checkpoint_), options.escape_special_tokens) {
   target_.description = describe(checkpoint_, options.quant, options.kv, options.context);
   target_.name = options.model;

@@ -69,7 +69,8 @@ void run(const CheckFlags& flags) {
   engine.on_download = download_progress();
   engine.on_notice = note;
   make_backend(engine);  // to refuse bad options before any download
-  const Checkpoint checkpoint(engine.model, Checkpoint::Need::kWeights, engine.on_download, engine.chat_template);
+  const Checkpoint checkpoint(engine.model, Checkpoint::Need::kWeights, hub_callbacks(engine), engine.chat_template);
+  for (const std::string& line : checkpoint.notices()) note(line);
   const check::Subject subject = check::open_subject(checkpoint, engine, flags.reference);
 
   check::Options options = flags.options;

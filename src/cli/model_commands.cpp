@@ -20,6 +20,8 @@
 namespace brinco::cli {
 namespace {
 
+HubCallbacks console_callbacks() { return {download_progress(), note}; }
+
 std::string text_of(const Prompt& prompt, const chat::ChatModel& model, const std::string& origin) {
   if (const auto* chat = std::get_if<Chat>(&prompt)) return model.render(*chat);
   if (const auto* text = std::get_if<std::string>(&prompt)) return *text;
@@ -107,7 +109,7 @@ Json draft_fields(const Checkpoint& target, const Description& about_target, int
 void tokenize(const TokenizeFlags& flags) {
   const std::vector<PromptEntry> entries = read_prompts(flags.prompt);
   const PromptBuilder builder(flags.prompt);
-  const Checkpoint checkpoint(flags.model, Checkpoint::Need::kText, download_progress(), flags.chat_template);
+  const Checkpoint checkpoint(flags.model, Checkpoint::Need::kText, console_callbacks(), flags.chat_template);
   const chat::ChatModel model(model_text(checkpoint));
   for (const PromptEntry& entry : entries) {
     const Prompt prompt = builder.build(entry, checkpoint.has_chat_template());
@@ -123,12 +125,13 @@ void tokenize(const TokenizeFlags& flags) {
       print(fmt::format("{}\n", fmt::join(model.encode(prompt), " ")));
     }
   }
+  for (const std::string& line : checkpoint.notices()) note(line);
 }
 
 void inspect(const InspectFlags& flags) {
   const EngineOptions& options = flags.engine;
   if (options.draft.empty() && !options.draft_quant.empty()) throw UsageError("--draft-quant: it needs a draft model");
-  const Checkpoint checkpoint(options.model, Checkpoint::Need::kWeights, download_progress(), options.chat_template);
+  const Checkpoint checkpoint(options.model, Checkpoint::Need::kWeights, console_callbacks(), options.chat_template);
   const Description description = describe(checkpoint, options.quant, options.kv, options.context);
   const ModelShape& shape = description.shape;
   if (options.context > shape.context) {
@@ -164,10 +167,11 @@ void inspect(const InspectFlags& flags) {
   } else {
     print_table(fields);
   }
+  for (const std::string& line : checkpoint.notices()) note(line);
 }
 
 void pull(const PullFlags& flags) {
-  const std::string folder = pull_model(flags.model, download_progress()).string();
+  const std::string folder = pull_model(flags.model, console_callbacks()).string();
   if (flags.json) {
     print_json({{"model", flags.model}, {"folder", folder}});
   } else {

@@ -98,8 +98,8 @@ std::string collect_files(const fs::path& snapshot, ModelFiles files, const Ensu
 
 class HubModel {
  public:
-  HubModel(const std::string& name, ModelFiles files, const DownloadProgress& progress)
-      : name_(name), files_(files), progress_(progress), cache_(hub::cache_folder(), name) {}
+  HubModel(const std::string& name, ModelFiles files, const HubCallbacks& callbacks)
+      : name_(name), files_(files), callbacks_(callbacks), cache_(hub::cache_folder(), name) {}
 
   fs::path locate() {
     const std::string commit = cache_.main_commit();
@@ -121,14 +121,14 @@ class HubModel {
     }
 
     // An incomplete snapshot is completed at its own commit, so that only a pull changes which model a name refers to.
-    hub::Client client(name_);
+    hub::Client client(name_, callbacks_);
     if (usable) return hub_has_commit(client, commit) ? fetch(client, commit, Trust::kCache) : cache_.snapshot(commit);
     const bool commit_still_exists = !commit.empty() && client.describe(commit, kConfig);
     return fetch(client, commit_still_exists ? commit : newest_commit(client), Trust::kCache);
   }
 
   fs::path pull() {
-    hub::Client client(name_);
+    hub::Client client(name_, callbacks_);
     return fetch(client, newest_commit(client), Trust::kHashes);
   }
 
@@ -159,7 +159,7 @@ class HubModel {
       if (!remote) {
         absent.push_back(file);
       } else if (!hub::has_content(snapshot / file, remote->blob)) {
-        client.store(*remote, cache_, progress_);
+        client.store(*remote, cache_);
       }
       return remote.has_value();
     });
@@ -171,22 +171,22 @@ class HubModel {
 
   const std::string& name_;
   ModelFiles files_;
-  const DownloadProgress& progress_;
+  const HubCallbacks& callbacks_;
   hub::Cache cache_;
 };
 
 }  // namespace
 
-fs::path locate_model(const std::string& name, ModelFiles files, const DownloadProgress& progress) {
+fs::path locate_model(const std::string& name, ModelFiles files, const HubCallbacks& callbacks) {
   if (const std::optional<fs::path> local = find_local(name)) return *local;
-  if (!is_hub_name(name)) return hub::GgufModel(name, files == ModelFiles::kAll, progress).locate();
-  return HubModel(name, files, progress).locate();
+  if (!is_hub_name(name)) return hub::GgufModel(name, files == ModelFiles::kAll, callbacks).locate();
+  return HubModel(name, files, callbacks).locate();
 }
 
-fs::path pull_model(const std::string& name, const DownloadProgress& progress) {
-  if (hub::offline() || find_local(name)) return locate_model(name, ModelFiles::kAll, progress);
-  if (!is_hub_name(name)) return hub::GgufModel(name, true, progress).pull();
-  return HubModel(name, ModelFiles::kAll, progress).pull();
+fs::path pull_model(const std::string& name, const HubCallbacks& callbacks) {
+  if (hub::offline() || find_local(name)) return locate_model(name, ModelFiles::kAll, callbacks);
+  if (!is_hub_name(name)) return hub::GgufModel(name, true, callbacks).pull();
+  return HubModel(name, ModelFiles::kAll, callbacks).pull();
 }
 
 }  // namespace brinco

@@ -2,6 +2,7 @@
 #pragma once
 
 #include <filesystem>
+#include <functional>
 #include <string>
 
 #include "brinco/download.h"
@@ -15,6 +16,12 @@ class GatedModelError : public Error {
   using Error::Error;
 };
 
+// Either may be empty. An exception from one stops the download, which can be resumed later, and reaches the caller.
+struct HubCallbacks {
+  DownloadProgress on_download;
+  std::function<void(const std::string& line)> on_notice;  // such as a wait for the hub's rate limit
+};
+
 enum class ModelFiles {
   kText,  // configuration, tokenizer and chat template; of a GGUF model, the first part
   kAll,   // the weights too
@@ -23,12 +30,11 @@ enum class ModelFiles {
 // `name` is a local folder or GGUF file, or else a hub name (org/name). A colon and a tag after a folder or a hub name
 // select one of its GGUF models. Returns a transformers folder, or the first part of a GGUF model.
 //
-// A model whose `files` are all in the cache is found without the network. `progress` may be empty. An exception from
-// it stops the download, which can be resumed later, and reaches the caller.
-std::filesystem::path locate_model(const std::string& name, ModelFiles files, const DownloadProgress& progress);
+// A model whose `files` are all in the cache is found without the network.
+std::filesystem::path locate_model(const std::string& name, ModelFiles files, const HubCallbacks& callbacks);
 
 // Like locate_model with kAll. Unless HF_HUB_OFFLINE is set, it also moves to the hub's newest revision and replaces
 // cached files whose hash is wrong.
-std::filesystem::path pull_model(const std::string& name, const DownloadProgress& progress);
+std::filesystem::path pull_model(const std::string& name, const HubCallbacks& callbacks);
 
 }  // namespace brinco

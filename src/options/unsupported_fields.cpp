@@ -52,7 +52,7 @@ constexpr NeutralValues kNeutralValues[] = {
 
 constexpr NeutralValues kOnlyInPromptsFiles[] = {{"prompt_logprobs", "[false]"}};
 constexpr NeutralValues kOnlyInTheServer[] = {
-    {"echo", "[false]"}, {"n", "[1]"}, {"suffix", R"([""])"}, {"top_logprobs", "[0]"}};
+    {"add_special_tokens", "[]"}, {"echo", "[false]"}, {"n", "[1]"}, {"suffix", R"([""])"}, {"top_logprobs", "[0]"}};
 
 void require_neutral(const Fields& fields, std::span<const NeutralValues> table) {
   for (const auto& [key, values] : table) {

@@ -22,12 +22,12 @@ class UnloadedModel {
  public:
   UnloadedModel(const std::string& name, const EngineOptions& engine) : engine_(engine) {
     const bool bare = is_config_only(name);
-    path_ = bare ? fs::path(name) : locate_model(name, ModelFiles::kText, engine.on_download);
+    path_ = bare ? fs::path(name) : locate_model(name, ModelFiles::kText, hub_callbacks(engine));
     const bool folder = fs::is_directory(path_);
     if (bare || folder) {
       config_ = read_config(folder ? path_ / "config.json" : path_);
     } else {
-      gguf_ = std::make_unique<Checkpoint>(name, Checkpoint::Need::kWeights, engine.on_download);
+      gguf_ = std::make_unique<Checkpoint>(name, Checkpoint::Need::kWeights, hub_callbacks(engine));
       config_ = gguf_->config();
     }
   }
@@ -63,7 +63,7 @@ int guess_size(const Prompt& prompt) {
 std::vector<sim::Text> invent_texts(const Options& options, const UnloadedModel& target, int context, Plan& plan) {
   std::optional<Checkpoint> tokenizer;
   try {
-    tokenizer.emplace(target.path().string(), Checkpoint::Need::kText, options.engine.on_download,
+    tokenizer.emplace(target.path().string(), Checkpoint::Need::kText, hub_callbacks(options.engine),
                       options.engine.chat_template);
   } catch (const Error&) {
     if (!options.engine.chat_template.empty()) throw;

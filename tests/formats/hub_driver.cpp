@@ -14,7 +14,7 @@ int main(int argc, char** argv) try {
   };
   const auto files = mode == "text" ? brinco::ModelFiles::kText : brinco::ModelFiles::kAll;
   const auto folder =
-      mode == "pull" ? brinco::pull_model(argv[2], progress) : brinco::locate_model(argv[2], files, progress);
+      mode == "pull" ? brinco::pull_model(argv[2], {progress}) : brinco::locate_model(argv[2], files, {progress});
   std::cout << folder.string() << '\n';
   return 0;
 } catch (const brinco::Error& error) {

@@ -140,7 +140,7 @@ def stored_names(model):
     """transformers' parameters, each tied one once, under GGUF's names."""
     architecture = ARCHITECTURES.get(model.config.model_type, model.config.model_type)
     number = next(number for number, name in gguf.MODEL_ARCH_NAMES.items() if name == architecture)
-    names = gguf.get_tensor_name_map(number, 16)
+    names = gguf.get_tensor_name_map(number, model.config.num_hidden_layers)
     return {names.get_name(name, (".weight", ".bias")): weight for name, weight in model.named_parameters()}
 
 

@@ -334,7 +334,7 @@ ZEROS = np.zeros((4, 72), np.float32)
         ({".expert_count": 8}, {}, "llama.expert_count is 8"),
         ({".attention.causal": False}, {}, "llama.attention.causal is false"),
         ({"general.type": "adapter"}, {}, "this is an adapter"),
-        ({"general.sampling.top_p": 2.0}, {}, "general.sampling.top_p must be above 0 and at most 1"),
+        ({"general.sampling.top_p": 2.0}, {}, "general.sampling.top_p must be a number above 0 and at most 1"),
         ({}, {"blk.0.ffn_gate_inp.weight": ZEROS}, "tensor blk.0.ffn_gate_inp.weight is not supported"),
         ({}, {"output.bias": ZEROS[0]}, "tensor output.bias is not supported"),
         ({}, {"blk.1.attn_q.bias": ZEROS[0]}, "tensor blk.1.attn_q.bias is not supported"),

@@ -96,7 +96,8 @@ def test_a_scheme_that_cannot_be_inferred_gets_a_notice(brinco, tmp_path):
     from gguf_files import from_model
 
     path = from_model(tm.build()).changed(tokenizer_keys(pre="default")).write(tmp_path / "a.gguf")
-    assert "a.gguf: tokenizer.ggml.pre does not say" in brinco.run("generate", "-m", path, "-p", "a", "-n", 1).stderr
+    for command in (["generate", "-p", "a", "-n", 1], ["tokenize", "-p", "a"], ["inspect"]):
+        assert "a.gguf: tokenizer.ggml.pre does not say" in brinco.run(*command, "-m", path).stderr
 
 
 def test_real_vocabulary_with_padding(driver, write):

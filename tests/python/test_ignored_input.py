@@ -7,6 +7,7 @@ import subprocess
 import pytest
 import tiny_models as tm
 from brinco import Engine
+from test_model_settings import save_with_tokens
 
 from server import CHAT, COMPLETIONS
 
@@ -144,7 +145,7 @@ def test_a_line_means_what_the_same_body_means(brinco, model, server):
 
 
 def test_what_a_command_cannot_take_from_a_line_is_named(brinco, tiny):
-    for field in ({"n": 2}, {"suffix": "a"}, {"echo": True}, {"top_logprobs": 2}):
+    for field in ({"n": 2}, {"suffix": "a"}, {"echo": True}, {"top_logprobs": 2}, {"add_special_tokens": False}):
         error = brinco.error("generate", "-m", "/absent", "--prompts", "-", stdin=as_lines([field]))
         assert f"line 1: {next(iter(field))}: this is not supported" in error
     done = brinco.run("check", "-m", "/absent", "--prompts", "-", stdin=as_lines([{}, {"top_k": 1}]), status=1)
@@ -171,6 +172,17 @@ def test_a_line_may_say_how_the_prompt_ends(brinco, tiny, fields):
     flags, line = ["-m", tiny, "--prompts", "-"], json.dumps({"messages": messages} | fields)
     assert brinco.lines("tokenize", *flags, stdin=line)[0]["tokens"] == expected
     assert brinco.lines("generate", *flags, "-n", 1, stdin=line)[0]["prompt_tokens"] == expected
+
+
+def test_a_reasoning_object_may_leave_the_reasoning_out(serve, tmp_path):
+    folder, _ = save_with_tokens(tmp_path / "model", ["<think>", "</think>"], ["<think>", "x", "</think>", "y"], False)
+    server = serve(folder, "-t", 1, "--temperature", 0)
+    for exclude, expected in ((False, "x"), (True, None)):
+        (choice,) = server.answer(CHAT, {"messages": MESSAGES, "reasoning": {"exclude": exclude}})["choices"]
+        assert (choice["message"].get("reasoning_content"), choice["message"]["content"]) == (expected, "y")
+    fields = {"enable_thinking": True, "guided_choice": ["no"]}
+    (choice,) = server.answer(CHAT, {"messages": MESSAGES} | fields)["choices"]
+    assert (choice["message"]["reasoning_content"], choice["message"]["content"]) == ("x", "no")
 
 
 def test_piped_text_is_named_or_joined(brinco, tiny):

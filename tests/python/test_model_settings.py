@@ -172,3 +172,15 @@ def test_auto_draft_when_gated_and_when_open(brinco, serve, auto_draft):
     server = serve(target, "-d", "auto", "-t", 1)
     assert server.get("/v1/models").json()["data"][0]["meta"]["draft"] == hub.name
     assert f'draft="{hub.name}"' in server.get("/metrics").text
+    assumptions = ["--acceptance", 0.5, "--bandwidth", 1, "--compute", 1, "--prompts", "-"]
+    (planned,) = brinco.lines("plan", "-m", target, "-d", "auto", "-n", 4, "--no-copies", *assumptions, stdin="Hi")
+    assert f'"{hub.name}"' in json.dumps(planned) and '"auto"' not in json.dumps(planned)
+
+
+def test_a_wait_for_the_hub_is_announced(brinco, auto_draft):
+    target, hub = auto_draft
+    for command in (["pull", hub.name], ["generate", "-m", target, "-d", hub.name, "-p", "Hi", "-n", 1, "-t", 1]):
+        refusals = [(429, {"Retry-After": 0})]
+        hub.intercept = lambda request, refusals=refusals: refusals.pop() if refusals else None
+        fresh_cache = {"HF_HUB_CACHE": str(target.parent / command[0])}
+        assert "HTTP 429); waiting 1 s\n" in brinco.run(*command, env=fresh_cache).stderr

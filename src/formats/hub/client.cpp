@@ -6,7 +6,6 @@
 #include <thread>
 
 #include "base/fail.h"
-#include "formats/hub.h"
 #include "formats/json.h"
 #include "formats/names.h"
 
@@ -43,32 +42,6 @@ std::optional<std::uint64_t> requested_pause(const Response& response) {
   return parse_count(response.header("retry-after"));
 }
 
-// Sleeps before the next try, or throws if that would be one pause too many or too long. `pauses` counts those so far.
-void wait_for_rate_limit(const RateLimitError& error, int pauses, const std::string& model) {
-  const std::uint64_t backoff = std::min(1 << pauses, 8);
-  const std::uint64_t seconds = error.seconds.value_or(backoff);
-  if (pauses == kRateLimitPauses || seconds > kLongestPauseSeconds) {
-    fail(model, ": the hub is limiting requests (", error.what(), "); try again ",
-         error.seconds ? cat("in ", seconds, " seconds") : "later");
-  }
-  // The hub rounds its figure down.
-  std::this_thread::sleep_for(std::chrono::seconds(error.seconds ? seconds + 1 : seconds));
-}
-
-template <typename Call>
-auto with_retries(const std::string& model, const Call& call) {
-  for (int failures = 0, pauses = 0;;) {
-    try {
-      return call();
-    } catch (const RateLimitError& error) {
-      wait_for_rate_limit(error, pauses++, model);
-    } catch (const TransientError& error) {
-      if (++failures == kMetadataTries) fail(model, ": cannot reach the hub at ", error.what());
-      back_off(failures);
-    }
-  }
-}
-
 // How to send a token, for an error message.
 std::string token_hint(const Connection& connection) {
   return connection.token_disabled ? "HF_TOKEN, with HF_HUB_DISABLE_IMPLICIT_TOKEN unset" : "HF_TOKEN";
@@ -95,7 +68,34 @@ std::string gguf_hint(const std::string& model) {
   return cat("; if it holds GGUF files, name one, as in ", model, ":Q4_K_M or ", model, ":FILE.gguf");
 }
 
-Client::Client(std::string model) : model_(std::move(model)), http_(connection_settings()) {}
+Client::Client(std::string model, HubCallbacks callbacks)
+    : model_(std::move(model)), callbacks_(std::move(callbacks)), http_(connection_settings()) {}
+
+// Sleeps before the next try, or throws if that would be one pause too many or too long. `pauses` counts those so far.
+void Client::wait_for_rate_limit(const RateLimitError& error, int pauses) const {
+  const std::string problem = cat(model_, ": the hub is limiting requests (", error.what(), ")");
+  if (pauses == kRateLimitPauses || error.seconds > kLongestPauseSeconds) {
+    fail(problem, "; try again ", error.seconds ? cat("in ", *error.seconds, " seconds") : "later");
+  }
+  const std::uint64_t backoff = std::min(1 << pauses, 8);
+  const std::uint64_t seconds = error.seconds ? *error.seconds + 1 : backoff;  // The hub rounds its figure down.
+  if (callbacks_.on_notice) callbacks_.on_notice(cat(problem, "; waiting ", seconds, " s"));
+  std::this_thread::sleep_for(std::chrono::seconds(seconds));
+}
+
+template <typename Call>
+auto Client::with_retries(const Call& call) const {
+  for (int failures = 0, pauses = 0;;) {
+    try {
+      return call();
+    } catch (const RateLimitError& error) {
+      wait_for_rate_limit(error, pauses++);
+    } catch (const TransientError& error) {
+      if (++failures == kMetadataTries) fail(model_, ": cannot reach the hub at ", error.what());
+      back_off(failures);
+    }
+  }
+}
 
 std::string Client::url_of(const std::string& revision, const std::string& file) const {
   std::string url = cat(http_.connection().endpoint, "/", model_, "/resolve/", revision);
@@ -105,8 +105,7 @@ std::string Client::url_of(const std::string& revision, const std::string& file)
 
 std::optional<RemoteFile> Client::describe(const std::string& revision, const std::string& file, Retry retry) {
   if (retry == Retry::kOneQuickTry) return request_metadata(revision, file, kQuickTrySeconds);
-  return with_retries(model_,
-                      [&] { return request_metadata(revision, file, http_.connection().metadata_timeout_seconds); });
+  return with_retries([&] { return request_metadata(revision, file, http_.connection().metadata_timeout_seconds); });
 }
 
 std::optional<RemoteFile> Client::request_metadata(const std::string& revision, const std::string& file,
@@ -170,7 +169,7 @@ std::string Client::read_listing() {
 
 Listing Client::list() {
   const std::string origin = cat(model_, ": the list of files from ", origin_of(http_.connection().endpoint));
-  const nlohmann::json answer = parse_json(with_retries(model_, [&] { return read_listing(); }), origin);
+  const nlohmann::json answer = parse_json(with_retries([&] { return read_listing(); }), origin);
   const auto text_at = [](const nlohmann::json& object, const char* key) {
     return object.contains(key) && object[key].is_string() ? object[key].get<std::string>() : "";
   };
@@ -213,7 +212,8 @@ void Client::refuse(const Response& response, const std::string& url, const std:
   fail(model_, ": ", file, ": refused by ", answer, response.status == 401 ? "; check HF_TOKEN or the token file" : "");
 }
 
-void Client::store(const RemoteFile& file, const Cache& cache, const DownloadProgress& progress) {
+void Client::store(const RemoteFile& file, const Cache& cache) {
+  const DownloadProgress& progress = callbacks_.on_download;
   const std::filesystem::path blob = cache.blob(file.blob.hash);
   const std::uint64_t total = file.blob.size;
   bool reported = false;
@@ -247,7 +247,7 @@ void Client::download(const RemoteFile& file, const std::filesystem::path& blob,
       try {
         transfer(file, partial, progress);
       } catch (const RateLimitError& error) {
-        wait_for_rate_limit(error, pauses++, model_);
+        wait_for_rate_limit(error, pauses++);
       } catch (const TransientError& error) {
         if (partial.size() > furthest) pauses = 0;
         failures = partial.size() > furthest ? 0 : failures + 1;

@@ -7,7 +7,7 @@
 #include <string>
 #include <vector>
 
-#include "brinco/download.h"
+#include "formats/hub.h"
 #include "formats/hub/blob.h"
 #include "formats/hub/cache.h"
 #include "formats/hub/http.h"
@@ -37,7 +37,7 @@ class Client {
   };
 
   // `model` is org/name.
-  explicit Client(std::string model);
+  Client(std::string model, HubCallbacks callbacks);
 
   // Empty if there is no such model, revision or file. `revision` is "main" or a commit.
   std::optional<RemoteFile> describe(const std::string& revision, const std::string& file,
@@ -49,14 +49,16 @@ class Client {
   // The files of the main branch. Throws if there is no such model.
   Listing list();
 
-  // Links the file into its snapshot, after downloading it unless the cache has a blob with the right hash. `progress`
-  // may be empty.
-  void store(const RemoteFile& file, const Cache& cache, const DownloadProgress& progress);
+  // Links the file into its snapshot, after downloading it unless the cache has a blob with the right hash.
+  void store(const RemoteFile& file, const Cache& cache);
 
  private:
   // Creates `blob`, continuing an earlier attempt if there was one. The caller holds its lock.
   void download(const RemoteFile& file, const std::filesystem::path& blob,
                 const std::function<void(std::uint64_t done)>& progress);
+  template <typename Call>
+  auto with_retries(const Call& call) const;
+  void wait_for_rate_limit(const RateLimitError& error, int pauses) const;
   std::string url_of(const std::string& revision, const std::string& file) const;
   std::optional<RemoteFile> request_metadata(const std::string& revision, const std::string& file, long limit_seconds);
   std::string read_listing();
@@ -65,6 +67,7 @@ class Client {
   [[noreturn]] void refuse(const Response& response, const std::string& url, const std::string& file) const;
 
   std::string model_;
+  HubCallbacks callbacks_;
   Http http_;
   bool model_exists_ = false;  // whether the last 404 said that only the file was missing
 };

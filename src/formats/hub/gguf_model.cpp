@@ -10,11 +10,11 @@ namespace brinco::hub {
 
 namespace fs = std::filesystem;
 
-GgufModel::GgufModel(const std::string& name, bool all_parts, const DownloadProgress& progress)
+GgufModel::GgufModel(const std::string& name, bool all_parts, const HubCallbacks& callbacks)
     : repository_(name.substr(0, name.rfind(':'))),
       tag_(name.substr(name.rfind(':') + 1)),
       all_parts_(all_parts),
-      progress_(progress),
+      callbacks_(callbacks),
       cache_(cache_folder(), repository_) {}
 
 fs::path GgufModel::locate() const {
@@ -37,7 +37,7 @@ fs::path GgufModel::locate() const {
     gguf::choose(gguf::models_among(cached), tag_, origin + " alone is searched");  // throws, with the choices
   }
 
-  Client client(repository_);
+  Client client(repository_, callbacks_);
   // Complete an interrupted download at its own commit, because parts from different commits may not match.
   if (!incomplete.empty() && fetch(client, incomplete_commit, incomplete, true))
     return cache_.snapshot(incomplete_commit) / incomplete;
@@ -45,7 +45,7 @@ fs::path GgufModel::locate() const {
 }
 
 fs::path GgufModel::pull() const {
-  Client client(repository_);
+  Client client(repository_, callbacks_);
   return fetch_newest(client, true);
 }
 
@@ -67,7 +67,7 @@ bool GgufModel::fetch(Client& client, const std::string& commit, const std::stri
     if (trust_cache && cache_.has(commit, part)) continue;
     const std::optional<RemoteFile> remote = client.describe(commit, part);
     if (!remote) return false;
-    if (!has_content(cache_.snapshot(commit) / part, remote->blob)) client.store(*remote, cache_, progress_);
+    if (!has_content(cache_.snapshot(commit) / part, remote->blob)) client.store(*remote, cache_);
   }
   return true;
 }

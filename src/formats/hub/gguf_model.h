@@ -18,7 +18,7 @@ class GgufModel {
  public:
   // `name` is org/name:TAG, where org/name is already validated. If `all_parts` is false, only the first part is
   // fetched.
-  GgufModel(const std::string& name, bool all_parts, const DownloadProgress& progress);
+  GgufModel(const std::string& name, bool all_parts, const HubCallbacks& callbacks);
 
   // These implement locate_model and pull_model for a GGUF model.
   std::filesystem::path locate() const;
@@ -33,7 +33,7 @@ class GgufModel {
   std::string repository_;
   std::string tag_;
   bool all_parts_;
-  const DownloadProgress& progress_;
+  const HubCallbacks& callbacks_;
   Cache cache_;
 };
 
