@@ -12,31 +12,31 @@ constexpr int kPoints = CostModel::kPoints;
 constexpr int kPerCached = kPoints;
 constexpr int kPerAttended = kPoints + 1;
 
-// Standard deviations of logarithms, for the overall level, for the curve at each doubling of rows, and for the costs
-// of context and of an encoder.
-struct Deviations {
-  double level;
-  double shape;
-  double others;
-};
+using Deviations = CostTracker::Deviations;
 
-// Costs from a file or from half a second of timing. The level is taken from the first pass alone.
-constexpr Deviations kAssumed{3, 0.12, 0.3};
+// Costs from a file or from half a second of timing.
+constexpr Deviations kAssumed{0.1, 0.12, 0.3};
 
 // From one pass to the next. At the usual noise the level then follows a quarter of each error, and the shape 5%.
-constexpr Deviations kDrift{0.023, 0.004, 0.008};
+constexpr Deviations kDrift{0.023, 0.003, 0.006};
+
+// Added when measured costs are doubted for their age alone.
+constexpr Deviations kAged{0, 0.02, 0.05};
 
 // Wide enough that one timing decides.
+constexpr Deviations kWrongLevel{3, 0, 0};
 constexpr Deviations kWrongShape{0, 0.8, 1.6};
 
 // Timings on a shared two-core machine scatter by about this much. The tracker follows the real figure from there.
-constexpr double kUsualNoise = 0.08;
+constexpr double kUsualNoise = 0.1;
 constexpr double kMinNoise = 0.04;
-constexpr double kNoiseRate = 0.04;
+constexpr int kFirstNoiseSamples = 4;  // what that figure counts for
+constexpr int kNoiseMemory = 48;
 
 // An error is large if it is over both of these.
 constexpr double kLargeError = 0.2;
 constexpr double kLargeErrorDeviations = 3;
+constexpr double kAssumedMargin = 0.7;
 
 // A row is never quite free, so a guess with almost no chance gets none.
 constexpr double kMinRowShare = 0.004;
@@ -62,7 +62,7 @@ double inner(const Vector& a, const Vector& b) {
 
 }  // namespace
 
-CostTracker::CostTracker(const CostModel& prior) : costs_(prior), noise_(kUsualNoise) {
+CostTracker::CostTracker(const CostModel& prior) : costs_(prior), noise_(kUsualNoise), noise_samples_(kFirstNoiseSamples) {
   for (int i = 0; i < kSize; ++i) estimate_[i] = parameter(costs_, i);
   publish();
   distrust();
@@ -71,14 +71,23 @@ CostTracker::CostTracker(const CostModel& prior) : costs_(prior), noise_(kUsualN
 void CostTracker::distrust() {
   for (int i = 0; i < kSize; ++i) estimate_[i] = parameter(costs_, i);
   covariance_ = {};
-  add_uncertainty(kAssumed.level, kAssumed.shape, kAssumed.others);
-  points_.fill(Point::kAssumed);
-  level_known_ = false;
+  add_uncertainty(kAssumed);
+  points_.fill(State::kAssumed);
+  level_ = State::kAssumed;
   last_error_ = 0;
 }
 
-// The curve is a random walk in the logarithm of the rows, so a point that is not visited follows the nearest that is.
-void CostTracker::add_uncertainty(double level, double shape, double others) {
+void CostTracker::doubt_shape() {
+  for (int i = 0; i < kPoints; ++i) {
+    if (i != last_point_) points_[i] = State::kAssumed;
+  }
+  add_uncertainty(kAged);
+}
+
+// The curve is a random walk in the logarithm of the rows, in both directions from the point that was timed last. So a
+// point that is not visited follows the nearest that is.
+void CostTracker::add_uncertainty(const Deviations& deviations) {
+  const auto [level, shape, others] = deviations;
   static const CostModel::Curve kDoublings = [] {
     CostModel::Curve doublings;
     for (int i = 0; i < kPoints; ++i) doublings[i] = std::log2(CostModel::kRows[i]);
@@ -87,7 +96,10 @@ void CostTracker::add_uncertainty(double level, double shape, double others) {
   for (int i = 0; i < kSize; ++i) {
     for (int j = 0; j < kSize; ++j) {
       covariance_[i][j] += level * level;
-      if (i < kPoints && j < kPoints) covariance_[i][j] += shape * shape * kDoublings[std::min(i, j)];
+      if (i >= kPoints || j >= kPoints) continue;
+      const double to_i = kDoublings[i] - kDoublings[last_point_];
+      const double to_j = kDoublings[j] - kDoublings[last_point_];
+      if (to_i * to_j > 0) covariance_[i][j] += shape * shape * std::min(std::abs(to_i), std::abs(to_j));
     }
     if (i >= kPoints) covariance_[i][i] += others * others;
   }
@@ -107,45 +119,63 @@ CostTracker::Vector CostTracker::counts_in(const Price& price) const {
 
 double CostTracker::predict(const Vector& counts) const { return inner(counts, estimate_); }
 
-bool CostTracker::observe(const PassLoad& load, double seconds) {
+CostTracker::Correction CostTracker::observe(const PassLoad& load, double seconds) {
   const int point = CostModel::nearest_point(load.rows);
   ever_measured_ = true;
   if (seconds <= 0) {  // the clock is too coarse, and timing these rows again would tell no more
-    points_[point] = Point::kMeasured;
-    return false;
+    points_[point] = State::kMeasured;
+    return Correction::kSmall;
   }
   Timing timing{counts_in([&](const CostModel& unit) { return unit.seconds(load); }), seconds};
   const double predicted = predict(timing.counts);
   const double error = std::log(seconds / predicted);
   const double limit = std::max(kLargeError, kLargeErrorDeviations * noise_);
-  const bool large = std::abs(error) > limit;
-  const bool repeated = large && error * std::exchange(last_error_, large ? error : 0) > 0;
-  if (!large) last_error_ = 0;
-  add_uncertainty(kDrift.level, kDrift.shape, kDrift.others);
+  // Where nothing has been measured, a pass that is faster than believed needs less of a margin.
+  const bool large = error > limit || -error > (measured(load.rows) ? limit : kAssumedMargin * limit);
+  const bool slow = large && error > 0;
+  const bool repeated = large && error * last_error_ > 0;
+  last_error_ = large ? error : 0;
+  if (repeated && points_[point] == State::kMeasured) distrust();
+  add_uncertainty(kDrift);
 
-  if (repeated && points_[point] == Point::kMeasured) distrust();
-  const bool sets_level = !std::exchange(level_known_, true);
-  const bool corrects_shape = large && !sets_level && points_[point] != Point::kMeasured;
-  // Noise only ever slows a pass, so a slow one is timed once more before it is believed.
-  const bool may_be_stall = corrects_shape && error > 0 && points_[point] == Point::kAssumed;
-  points_[point] = may_be_stall ? Point::kSlowOnce : Point::kMeasured;
-  last_point_ = point;
-
-  if (corrects_shape) {
-    add_uncertainty(kWrongShape.level, kWrongShape.shape, kWrongShape.others);
-    const Timing unchanged{last_counts_, predict(last_counts_)};
-    update(std::array{unchanged, timing});
-  } else if (sets_level) {
+  // Returns whether this timing is to be believed.
+  const auto advance = [&](State& state) {
+    state = slow && state == State::kAssumed && !repeated ? State::kSlowOnce : State::kMeasured;
+    return state == State::kMeasured;
+  };
+  if (level_ != State::kMeasured) {
+    if (large) add_uncertainty(kWrongLevel);
+    if (advance(level_)) points_[point] = State::kMeasured;
+    last_error_ = 0;
+    last_point_ = point;
+    last_counts_ = timing.counts;
     update({&timing, 1});
-  } else {
-    const double limited = std::clamp(error, -limit, limit);
-    noise_ = std::max(kMinNoise, std::sqrt(std::lerp(noise_ * noise_, limited * limited, kNoiseRate)));
-    timing.seconds = predicted * std::exp(limited);
-    update({&timing, 1});
+    return large ? Correction::kLevel : Correction::kSmall;
   }
-  if (corrects_shape || sets_level) last_error_ = 0;
-  if (!may_be_stall) last_counts_ = timing.counts;
-  return large && sets_level;
+
+  const bool was_assumed = points_[point] != State::kMeasured;
+  const bool believed = advance(points_[point]);
+  if (large && was_assumed && believed) {
+    add_uncertainty(kWrongShape);
+    const Timing unchanged{last_counts_, predict(last_counts_)};
+    last_counts_ = timing.counts;
+    last_point_ = point;
+    last_error_ = 0;
+    update(std::array{unchanged, timing});
+    covariance_ = {};  // or the next timing at every other point would decide alone too
+    add_uncertainty(kAssumed);
+    return Correction::kShape;
+  }
+  const double limited = std::clamp(error, -limit, limit);
+  if (!was_assumed) {
+  noise_samples_ = std::min(noise_samples_ + 1, kNoiseMemory);
+ noise_ = std::max(kMinNoise, std::sqrt(std::lerp(noise_ * noise_, limited * limited, 1.0 / noise_samples_)));
+}
+  if (large) return Correction::kSmall;
+  last_counts_ = timing.counts;
+  last_point_ = point;
+  update({&timing, 1});
+  return Correction::kSmall;
 }
 
 // Prefill is rare and its cost only decides how much a draft model reads, so it is kept from moving the costs far.
@@ -161,9 +191,9 @@ void CostTracker::observe_prefill(int tokens, int context, double seconds) {
   const double predicted = predict(timing.counts);
   // Noise cannot make it too fast, so that direction is not limited.
   timing.seconds = std::min(seconds, 2 * predicted);
-  if (!level_known_) return;
+  if (level_ != State::kMeasured) return;
   const Timing unchanged{last_counts_, predict(last_counts_)};
-  if (std::abs(std::log(seconds / predicted)) > kLargeError) add_uncertainty(0, kAssumed.shape, kAssumed.others);
+  if (std::abs(std::log(seconds / predicted)) > kLargeError) add_uncertainty(kAssumed);
   update(std::array{unchanged, timing});
 }
 
@@ -211,7 +241,7 @@ void CostTracker::publish() {
     const double least = 1 + kMinRowShare * (rows[from + 1] - rows[from]);
     const double most = static_cast<double>(rows[from + 1]) / rows[from];
     const double ratio = std::max(least, curve[from + 1] / curve[from]);
-    return points_[assumed] == Point::kMeasured ? ratio : std::min(ratio, most);
+    return points_[assumed] == State::kMeasured ? ratio : std::min(ratio, most);
   };
   for (int i = last_point_ + 1; i < kPoints; ++i) curve[i] = curve[i - 1] * step_up(i - 1, i);
   for (int i = last_point_ - 1; i >= 0; --i) curve[i] = curve[i + 1] / step_up(i, i);

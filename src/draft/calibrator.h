@@ -34,6 +34,9 @@ class Calibrator {
     return drafters_[drafter].trust * drafters_[drafter].hit_rates[at_root ? 0 : 1];
   }
 
+  // The same below a guess of its own that proves right, which shows that it is useful.
+  double hit_rate_after_hit(int drafter) const { return drafters_[drafter].hit_rates[1]; }
+
   // A new request may not suit a draft model as the last did.
   void expect_new_text(int drafter);
 
@@ -50,8 +53,8 @@ class Calibrator {
     float recent_bias = 0;                       // added to the first regression; it follows the last few errors
     double trust = 1;
     // While useful: at the root, which mostly follows a surprise, and below it, which follows a good guess.
-    std::array<double, 2> hit_rates{0.65, 0.75};
-    std::array<double, 2> seen{16, 16};  // how many observations each is worth
+    std::array<double, 2> hit_rates{0.75, 0.8};
+    std::array<double, 2> seen{10, 10};  // how many observations each is worth
     int idle_tokens = 0;                 // since it was last judged
     int hits = 0;                        // since it was last refuted
     Standing standing = Standing::kUntried;

@@ -44,7 +44,7 @@ class Controller {
   };
 
   // Nothing if the draft model should sit this round out.
-  std::optional<Window> choose_window(const SpeculationState& state, int drafter, Drafter::Backlog backlog) const;
+  std::optional<Window> choose_window(const SpeculationState& state, int drafter, Drafter::Backlog backlog);
 
   // Sets the frontiers of `eligible` for one more step of a draft model, which must first take in `unread` rows.
   // Returns false if no step is worth its time.
@@ -62,6 +62,8 @@ class Controller {
   void learn_outcome(SpeculationState& state, std::span<const Token> emitted);
   void end_round();
 
+  void end_request(const SpeculationState& state);
+
  private:
   struct DrafterRecord {
     DrafterCost cost;
@@ -69,30 +71,35 @@ class Controller {
     // The rest is for a draft model.
     std::optional<CostTracker> tracker;
     bool retest = false;      // its costs may be too high, so what is not measured gets the benefit of the doubt
-    double idle_rounds = 0;   // since its last step
-    double round_tokens = 0;  // what it cost in the last round in which it ran, in plain tokens
+    int idle_rounds = 0;  // since its last step
   };
 
   void set_prices();
   double token_seconds() const { return plain_seconds_ / static_cast<double>(states_.size()); }
   double speedup() const { return recent_plain_ / recent_spent_; }
-  double total_budget(const SpeculationState& state, bool in_advance) const;
+  double total_budget(const SpeculationState& state) const;
   double step_seconds(int drafter, const PassLoad& load) const;
   double saving_per_token(int drafter, int context) const;
   int count_worth_a_chain(int drafter, PassLoad load);
   int probe_rows(int best_rows) const;
-  void charge(SpeculationState& state, int drafter, double tokens);
+  int count_worth_a_step(int drafter, PassLoad load, int requests);
+  bool chain_beats_guesses_at_hand(int drafter, int context);
   void credit_savings(SpeculationState& state, std::span<const Token> emitted);
   bool has_vote_without_model(const TokenTree::Node& node) const;
+  bool all_models_refuted() const;
   void retest_stale_costs();
 
   CostTracker target_;
   std::vector<DrafterRecord> drafters_;
   Calibrator calibrator_;
+  Reserve reserve_;
   // Running sums over recent rounds, in plain passes. Their ratio is the speed-up over plain decoding.
   double recent_plain_ = 1;
   double recent_spent_ = 1;
   int rounds_since_retest_ = 0;
+  int retest_interval_;
+  double probe_credit_;  // in plain passes, over all requests
+  int probe_reach_ = 1;  // in points of the curve; it grows while probes find cheaper passes than believed
 
   // This round.
   std::vector<SpeculationState*> states_;
@@ -100,9 +107,12 @@ class Controller {
   PassLoad base_;
   PassLoad plain_;  // these requests alone, with no guesses
   bool queue_ = false;
+  bool retest_waits_ = false;  // for the budget, which probes must then leave alone
+  bool first_step_ = false;  // no draft model has run yet
   double plain_seconds_ = 0;
   double tokens_per_second_ = 0;  // the price of time
-  double spent_passes_ = 0;       // in plain passes
+  double draft_seconds_ = 0;
+  double row_passes_ = 0;  // what the chosen rows add, in plain passes
   double guess_tokens_ = 0;       // what the average kept guess costs, in plain tokens
   int emitted_ = 0;
   int best_rows_ = 0;

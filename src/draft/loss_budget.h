@@ -15,6 +15,7 @@ struct LossBudget {
   double tokens = 0;           // decoded so far
   double draft_loss = 0;       // what draft models have cost, less what they have saved
   double probe_loss = 0;
+  double round_seconds = 0;  // what draft models have taken in this round; it is booked when the round ends
 
   // `tokens_to_come` are counted on in advance.
   double total(double token_seconds, int tokens_to_come) const {
@@ -22,8 +23,23 @@ struct LossBudget {
   }
   double left_for_drafts(double total) const { return total - probe_loss - draft_loss; }
 
+  void forfeit_above(double limit, double total) { draft_loss += std::max(0.0, left_for_drafts(total) - limit); }
+
   // What drafts have saved is not spent on probes.
   double left_for_probes(double total) const { return total - probe_loss - std::max(0.0, draft_loss); }
+};
+
+// What ended requests left of their budgets, or overdrew them by, in plain tokens. It lets a run of short requests pay
+// for a trial that none could alone, and keeps a draft model with a good record from being dropped after a few misses.
+class Reserve {
+ public:
+  static constexpr double kLimit = 4;  // about three trials of a draft model that is a third of the target's size
+
+  double tokens() const { return tokens_; }
+  void settle(double left) { tokens_ = std::clamp(tokens_ + left, -kLimit, kLimit); }
+
+ private:
+  double tokens_ = 0;
 };
 
 // The account of a drafter whose cost is not known, in seconds and over all requests. It is asked while in credit.

@@ -282,6 +282,7 @@ void Speculator::end_round() {
 
 void Speculator::release(const SpeculationState& state) {
   if (!state.speculates) return;
+  if (state.request.chain == 0) controller_.end_request(state);
   for (int d = 0; d < size(); ++d) call(d, {}, [&](Drafter& one) { one.release(state.request); });
 }
 

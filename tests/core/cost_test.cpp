@@ -38,7 +38,7 @@ TEST(CostTracker, TakesOneSlowPassForAStallAndTwoForAChange) {
   const CostModel truth = kFlat.target();
   CostTracker tracker(truth);
   const auto observe = [&](int rows, double slowdown) {
-    return tracker.observe(pass_of(rows, 100), slowdown * truth.step_seconds(rows, 100));
+    return tracker.observe(pass_of(rows, 100), slowdown * truth.step_seconds(rows, 100)) == CostTracker::Correction::kLevel;
   };
   for (int i = 0; i < 20; ++i) EXPECT_FALSE(observe(i % 2 == 0 ? 1 : 4, 1));
   EXPECT_FALSE(observe(4, 1000));
