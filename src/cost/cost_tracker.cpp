@@ -46,6 +46,9 @@ constexpr double kMinRowShare = 0.004;
 constexpr double kMinPerCached = 1e-6;
 constexpr double kMinPerAttended = 1e-7;
 
+// Below this many tokens, context is too small a part of a pass to be told from noise.
+constexpr double kMinContextToLearn = 512;
+
 // Enough for the linearisation to settle after a hundredfold error.
 constexpr int kIterations = 6;
 
@@ -62,7 +65,8 @@ double inner(const Vector& a, const Vector& b) {
 
 }  // namespace
 
-CostTracker::CostTracker(const CostModel& prior) : costs_(prior), noise_(kUsualNoise), noise_samples_(kFirstNoiseSamples) {
+CostTracker::CostTracker(const CostModel& prior)
+    : costs_(prior), noise_(kUsualNoise), noise_samples_(kFirstNoiseSamples) {
   for (int i = 0; i < kSize; ++i) estimate_[i] = parameter(costs_, i);
   publish();
   distrust();
@@ -126,79 +130,105 @@ CostTracker::Correction CostTracker::observe(const PassLoad& load, double second
     points_[point] = State::kMeasured;
     return Correction::kSmall;
   }
-  Timing timing{counts_in([&](const CostModel& unit) { return unit.seconds(load); }), seconds};
-  const double predicted = predict(timing.counts);
-  const double error = std::log(seconds / predicted);
-  const double limit = std::max(kLargeError, kLargeErrorDeviations * noise_);
-  // Where nothing has been measured, a pass that is faster than believed needs less of a margin.
-  const bool large = error > limit || -error > (measured(load.rows) ? limit : kAssumedMargin * limit);
-  const bool slow = large && error > 0;
-  const bool repeated = large && error * last_error_ > 0;
-  last_error_ = large ? error : 0;
-  if (repeated && points_[point] == State::kMeasured) distrust();
   add_uncertainty(kDrift);
+  const Vector counts = counts_in([&](const CostModel& unit) { return unit.seconds(load); });
+  const Correction correction = correct({counts, seconds, load.attended / load.rows}, point);
+  correct_prefill();
+  return correction;
+}
 
-  // Returns whether this timing is to be believed.
-  const auto advance = [&](State& state) {
-    state = slow && state == State::kAssumed && !repeated ? State::kSlowOnce : State::kMeasured;
-    return state == State::kMeasured;
-  };
-  if (level_ != State::kMeasured) {
-    if (large) add_uncertainty(kWrongLevel);
-    if (advance(level_)) points_[point] = State::kMeasured;
-    last_error_ = 0;
-    last_point_ = point;
-    last_counts_ = timing.counts;
+CostTracker::Correction CostTracker::correct(const Timing& timing, int point) {
+  const State state = points_[point];
+  const double error = std::log(timing.seconds / predict(timing.counts));
+  const double limit = std::max(kLargeError, kLargeErrorDeviations * noise_);
+  // Noise only ever slows a pass, so where nothing has been measured a fast one needs less of a margin.
+  const bool large = error > limit || -error > (state == State::kMeasured ? limit : kAssumedMargin * limit);
+  const bool repeated = error * std::exchange(last_error_, 0) > 0;
+  // At other points the error may be the curve's.
+  if (state == State::kMeasured && point == last_point_) {
+    noise_samples_ = std::min(noise_samples_ + 1, kNoiseMemory);
+    const double variance = std::lerp(noise_ * noise_, std::min(error * error, limit * limit), 1.0 / noise_samples_);
+    noise_ = std::max(kMinNoise, std::sqrt(variance));
+  }
+  if (!large) {
+    level_ = State::kMeasured;
     update({&timing, 1});
-    return large ? Correction::kLevel : Correction::kSmall;
+    believe(timing, point);
+    return Correction::kSmall;
   }
 
-  const bool was_assumed = points_[point] != State::kMeasured;
-  const bool believed = advance(points_[point]);
-  if (large && was_assumed && believed) {
-    add_uncertainty(kWrongShape);
-    const Timing unchanged{last_counts_, predict(last_counts_)};
-    last_counts_ = timing.counts;
-    last_point_ = point;
-    last_error_ = 0;
-    update(std::array{unchanged, timing});
-    covariance_ = {};  // or the next timing at every other point would decide alone too
-    add_uncertainty(kAssumed);
-    return Correction::kShape;
+  const auto [shorter, longer] = std::minmax(timing.context, last_.context);
+  const bool other_context = longer >= kMinContextToLearn && longer > 2 * shorter;
+  const bool machine_changed = repeated && (state == State::kMeasured || last_was_measured_) && !other_context;
+  if (machine_changed) distrust();
+  if (level_ != State::kMeasured) {
+    // A slow first pass may be a stall, so the next one sets the level again.
+    const bool certain = error < 0 || machine_changed || level_ == State::kWrongOnce;
+    add_uncertainty(kWrongLevel);
+    update({&timing, 1});
+    believe(timing, point);
+    level_ = certain ? State::kMeasured : State::kWrongOnce;
+    if (!certain) points_[point] = State::kAssumed;
+    return Correction::kLevel;
   }
-  const double limited = std::clamp(error, -limit, limit);
-  if (!was_assumed) {
-  noise_samples_ = std::min(noise_samples_ + 1, kNoiseMemory);
- noise_ = std::max(kMinNoise, std::sqrt(std::lerp(noise_ * noise_, limited * limited, 1.0 / noise_samples_)));
+
+  if (!repeated && (state == State::kMeasured || (state == State::kAssumed && error > 0))) {
+    points_[point] = State::kWrongOnce;
+    last_error_ = error;
+    last_was_measured_ = state == State::kMeasured;
+    return Correction::kSmall;
+  }
+  add_uncertainty(kWrongShape);
+  update(std::array{last_as_estimated(), timing});
+  believe(timing, point);
+  covariance_ = {};  // or the next timing at every other point would decide alone too
+  add_uncertainty(kAssumed);
+  return Correction::kShape;
 }
-  if (large) return Correction::kSmall;
-  last_counts_ = timing.counts;
+
+void CostTracker::believe(const Timing& timing, int point) {
+  points_[point] = State::kMeasured;
   last_point_ = point;
-  update({&timing, 1});
-  return Correction::kSmall;
+  last_ = timing;
+  publish();
 }
 
-// Prefill is rare and its cost only decides how much a draft model reads, so it is kept from moving the costs far.
 void CostTracker::observe_prefill(int tokens, int context, double seconds) {
   if (seconds <= 0) return;
   const bool encodes = context <= 0 && costs_.encoding_seconds(tokens) > 0;
-  Timing timing{counts_in([&](const CostModel& unit) {
+  const auto price = [&](const CostModel& unit) {
     if (encodes) return unit.encoding_seconds(tokens);
-    CostModel decoder = unit;
-    decoder.encoder_start = decoder.encoder_per_token = 0;
-    return decoder.prefill_seconds(tokens, context);
-  })};
+    return unit.encoding_seconds(tokens) > 0 ? 0 : unit.prefill_seconds(tokens, context);
+  };
+  prefill_ = {counts_in(price), seconds, context + tokens / 2.0};
+  correct_prefill();
+}
+
+// Prefill is too rare to tell a stall from a change, so a slow one counts as twice its believed time at most. It never
+// moves the cost of the last pass.
+void CostTracker::correct_prefill() {
+  if (!prefill_ || level_ != State::kMeasured) return;
+  Timing timing = *std::exchange(prefill_, std::nullopt);
   const double predicted = predict(timing.counts);
-  // Noise cannot make it too fast, so that direction is not limited.
-  timing.seconds = std::min(seconds, 2 * predicted);
-  if (level_ != State::kMeasured) return;
-  const Timing unchanged{last_counts_, predict(last_counts_)};
-  if (std::abs(std::log(seconds / predicted)) > kLargeError) add_uncertainty(kAssumed);
-  update(std::array{unchanged, timing});
+  timing.seconds = std::min(timing.seconds, 2 * predicted);
+  if (std::abs(std::log(timing.seconds / predicted)) > kLargeError) add_uncertainty(kAssumed);
+  update(std::array{last_as_estimated(), timing});
+  publish();
+}
+
+// They then move only as the point that was timed last does.
+void CostTracker::tie_context_costs_to_curve() {
+  for (const int i : {kPerCached, kPerAttended}) {
+    covariance_[i] = covariance_[last_point_];
+    for (Vector& row : covariance_) row[i] = row[last_point_];
+  }
 }
 
 // The iterated extended Kalman filter: each turn starts from the same prior, and linearises at the last turn's result.
 void CostTracker::update(std::span<const Timing> timings) {
+  if (std::ranges::all_of(timings, [](const Timing& timing) { return timing.context < kMinContextToLearn; })) {
+    tie_context_costs_to_curve();
+  }
   const Vector prior = estimate_;
   const Matrix prior_covariance = covariance_;
   Vector change{};  // of the logarithms
@@ -225,7 +255,6 @@ void CostTracker::update(std::span<const Timing> timings) {
     }
     if (moved < kMinNoise) break;
   }
-  publish();
 }
 
 // More rows never cost less, and an assumed row costs no more than the average one before it. Conflicts are settled in

@@ -1,6 +1,7 @@
 #pragma once
 
 #include <array>
+#include <optional>
 #include <span>
 
 #include "cost/cost_model.h"
@@ -10,10 +11,11 @@ namespace brinco {
 // Keeps a CostModel up to date from the times of real passes, and knows which parts of it are only assumed.
 //
 // It is a Kalman filter on the logarithms of the costs. Small errors move the overall level quickly and the shape
-// slowly, so noise does not bend the curve. A large error is handled by where it occurs:
-//   - at a row count that has been measured, one is taken for a stall, and two in a row mean that the machine has
-//     changed. Then the level jumps, and no other row count is taken as measured any longer.
-//   - at any other row count, it corrects the shape: at once if the pass was fast, and the second time if slow.
+// slowly, so noise does not bend the curve. One large error may be a stall, and changes nothing, unless it shows that a
+// row count that was only assumed is cheaper. A second one is believed:
+//   - Right after the first, at a row count that had been measured, it means that the machine has changed. The level
+//     jumps, and no other row count is taken as measured any longer.
+//   - Otherwise it corrects the shape, or the cost of context.
 class CostTracker {
  public:
   // Standard deviations of logarithms.
@@ -52,19 +54,24 @@ class CostTracker {
   using Vector = std::array<double, kSize>;
   using Matrix = std::array<Vector, kSize>;
 
-  // Noise only ever slows a pass, so a slow one is timed once more before it is believed.
-  enum class State { kAssumed, kSlowOnce, kMeasured };
+  enum class State { kAssumed, kWrongOnce, kMeasured };
 
   // Of each parameter, how many times it counts in the time of some work.
   struct Timing {
     Vector counts{};
     double seconds = 0;
+    double context = 0;  // the mean over its rows
   };
 
   template <typename Price>
   Vector counts_in(const Price& price) const;
   double predict(const Vector& counts) const;
+  Timing last_as_estimated() const { return {last_.counts, predict(last_.counts), last_.context}; }
   void add_uncertainty(const Deviations& deviations);
+  Correction correct(const Timing& timing, int point);
+  void believe(const Timing& timing, int point);
+  void correct_prefill();
+  void tie_context_costs_to_curve();
   void update(std::span<const Timing> timings);
   void publish();
 
@@ -74,11 +81,13 @@ class CostTracker {
   std::array<State, CostModel::kPoints> points_{};
   State level_ = State::kAssumed;
   bool ever_measured_ = false;
-  double noise_;           // the standard deviation of the logarithm of a timing
+  double noise_;  // the standard deviation of the logarithm of a timing
   int noise_samples_;
-  double last_error_ = 0;  // of the last pass, if it was large
+  double last_error_ = 0;           // of the last pass, if it was large and was not believed
+  bool last_was_measured_ = false;  // whether its row count had been
   int last_point_ = 0;
-  Vector last_counts_{};  // of the last pass that agreed with the estimate
+  std::optional<Timing> prefill_;  // that waits for the level to be known
+  Timing last_;                    // the last pass that was believed
 };
 
 }  // namespace brinco

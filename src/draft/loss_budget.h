@@ -5,6 +5,10 @@
 
 namespace brinco {
 
+// Costs that may be what stops speculation are measured again after this many rounds. With the probes that follow, that
+// keeps recovery within 64 tokens.
+inline constexpr int kShortRetest = 24;
+
 // What one request may lose on draft models and on probes of the target's costs. Amounts are in plain tokens: the time
 // of one token of plain decoding when they were booked. So a slow spell of the machine leaves no debt behind.
 struct LossBudget {

@@ -12,14 +12,18 @@ RowChooser::RowChooser() {
   chances_.reserve(TokenTree::kCapacity);
 }
 
-void RowChooser::start(const PassLoad& base, int max_rows, double context) {
+void RowChooser::start(std::span<SpeculationState* const> states, const PassLoad& base, int spare_rows) {
+  states_.assign(states.begin(), states.end());
   base_ = base;
-  max_rows_ = max_rows;
-  context_ = context;
+  max_rows_ = std::min(spare_rows, kMaxGuesses * requests());
+  plain_ = {};
+  for (const SpeculationState* state : states) plain_.add(1, state->request.size());
 }
 
-void RowChooser::set_prices(const CostModel& costs, double tokens_per_second) {
-  tokens_per_second_ = tokens_per_second;
+void RowChooser::set_prices(const CostModel& costs, double speedup, double min_tokens) {
+  plain_seconds_ = costs.seconds(plain_);
+  tokens_per_second_ = std::max(speedup / token_seconds(), min_tokens);
+  const double mean_context = plain_.cached / requests();
   row_seconds_.clear();
   const double base_seconds = costs.seconds(base_);
   PassLoad load = base_;
@@ -27,18 +31,18 @@ void RowChooser::set_prices(const CostModel& costs, double tokens_per_second) {
     row_seconds_.push_back(costs.seconds(load) - base_seconds);
     ++load.rows;
     ++load.outputs;
-    load.attended += context_;
+    load.attended += mean_context;
   }
 }
 
-void RowChooser::rank(std::span<SpeculationState* const> states) {
+void RowChooser::rank() {
   guesses_.clear();
   const auto keep_likeliest = [&](std::ptrdiff_t first, std::ptrdiff_t count) {
     const auto end = guesses_.begin() + std::min(first + count, std::ssize(guesses_));
     std::partial_sort(guesses_.begin() + first, end, guesses_.end(), kLikelierFirst);
     guesses_.erase(end, guesses_.end());
   };
-  for (SpeculationState* state : states) {
+  for (SpeculationState* state : states_) {
     const Draft& draft = state->draft;
     const std::ptrdiff_t first = std::ssize(guesses_);
     for (int node = 1; node < draft.tree.size(); ++node) {

@@ -22,15 +22,24 @@ class RowChooser {
 
   RowChooser();
 
-  // `base` is the pass without guesses. Each row added follows `context` tokens.
-  void start(const PassLoad& base, int max_rows, double context);
+  // `base` is the pass without these requests' guesses, and may grow by `spare_rows`.
+  void start(std::span<SpeculationState* const> states, const PassLoad& base, int spare_rows);
 
-  // Prices the rows. A second is worth `tokens_per_second`.
-  void set_prices(const CostModel& costs, double tokens_per_second);
+  // A second is worth `speedup` times the tokens that plain decoding makes in one, and at least `min_tokens`.
+  void set_prices(const CostModel& costs, double speedup, double min_tokens);
+
+  std::span<SpeculationState* const> states() const { return states_; }
+  int requests() const { return static_cast<int>(states_.size()); }
+  const PassLoad& base() const { return base_; }
+
+  // A pass of these requests alone with no guesses, and one token's share of it.
+  double plain_seconds() const { return plain_seconds_; }
+  double token_seconds() const { return plain_seconds_ / requests(); }
+  double tokens_per_second() const { return tokens_per_second_; }
 
   // Takes the guesses that the trees hold now, likeliest first. Chances fall along every path, so the likeliest n
   // always form trees.
-  void rank(std::span<SpeculationState* const> states);
+  void rank();
 
   // Counts a guess that a drafter might make, until the next rank().
   void imagine(float chance);
@@ -53,9 +62,11 @@ class RowChooser {
   Choice best() const;
 
  private:
+  std::vector<SpeculationState*> states_;
   PassLoad base_;
+  PassLoad plain_;
   int max_rows_ = 0;
-  double context_ = 0;
+  double plain_seconds_ = 0;
   double tokens_per_second_ = 0;
   std::vector<double> row_seconds_;
   std::vector<Guess> guesses_;

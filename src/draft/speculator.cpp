@@ -17,7 +17,7 @@ constexpr int kRejectionChain = 4;
 // Drafters without a model are asked about every node at least this likely, whoever guessed it.
 constexpr float kWorthAsking = 0.08F;
 
-// A step is charged for at most this many rows of catching up. Controller::choose_window has weighed the rest against
+// A step is charged for at most this many rows of catching up. DraftPlanner::choose_window has weighed the rest against
 // the whole reply.
 constexpr int kChargedRows = 6;
 
@@ -204,7 +204,7 @@ int Speculator::catch_up(int drafter) {
   int unread = 0;
   for (SpeculationState* state : automatic_) {
     if (!state->drafters[drafter]) continue;
-    const std::optional<Controller::Window> window =
+    const std::optional<DraftPlanner::Window> window =
         controller_.choose_window(*state, drafter, backlog(*state, drafter));
     if (!window || !state->drafters[drafter]) continue;
     eligible_.push_back(state);
@@ -212,7 +212,7 @@ int Speculator::catch_up(int drafter) {
     state->draft_context = window->view.size;
     if (window->window == Drafter::kGoOn) unread += std::clamp(window->view.unread - 1, 0, kChargedRows);
   }
-  if (!controller_.choose_frontier(eligible_, drafter, unread)) eligible_.clear();
+  if (!controller_.choose_first_frontier(eligible_, drafter, unread)) eligible_.clear();
 
   unread = 0;
   std::size_t ready = 0;
@@ -252,7 +252,7 @@ void Speculator::propose_with_model(int drafter) {
     for (SpeculationState* state : asked_) controller_.score(state->draft);
     propose_without_models();
     std::erase_if(eligible_, [&](const SpeculationState* state) { return !state->drafters[drafter]; });
-    if (!controller_.choose_frontier(eligible_, drafter, 0)) break;
+    if (!controller_.choose_next_frontier(eligible_, drafter)) break;
   }
 }
 

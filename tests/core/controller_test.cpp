@@ -270,9 +270,15 @@ TEST_P(Controlled, ExploringAndAUselessDraftCostAtMostThreePercent) {
   for (const int clients : client_counts()) {
     for (const float confidence : {0.95F, 0.1F}) {
       for (const auto& [reply, requests] : {std::pair{8, 24}, {32, 6}, {64, 3}, {600, 1}}) {
-        const std::vector<double> speeds = request_speeds({.machine = GetParam(), .clients = clients, .reply = reply, .rates = {{0, 0.0}}, .wrong_confidence = confidence, .requests = requests});
+        const std::vector<double> speeds = request_speeds({.machine = GetParam(),
+                                                           .clients = clients,
+                                                           .reply = reply,
+                                                           .rates = {{0, 0.0}},
+                                                           .wrong_confidence = confidence,
+                                                           .requests = requests});
         for (int done = ceil_div(shortest_run, reply); done <= requests; ++done) {
-          EXPECT_GE(speeds[done - 1], 0.97) << done << " replies of " << reply << ", clients " << clients << ", confidence " << confidence;
+          EXPECT_GE(speeds[done - 1], 0.97)
+              << done << " replies of " << reply << ", clients " << clients << ", confidence " << confidence;
         }
       }
     }
@@ -297,7 +303,7 @@ TEST_P(Controlled, IsWithinFivePercentOfTheBestFixedChain) {
       }
       trial.chain = 0;
       // The second noise is more than real passes show from one to the next, and makes the curve hard to learn.
- for (const auto& [noise, least] : {std::pair{0.05, 0.95}, {0.2, 0.9}}) {
+      for (const auto& [noise, least] : {std::pair{0.05, 0.95}, {0.2, 0.9}}) {
         trial.noise = noise;
         EXPECT_GE(mean(trial, whole_reply) / best, least)
             << cat("rate ", rate, ", noise ", noise) << ", clients " << clients;

@@ -28,7 +28,8 @@ TEST(CostTracker, LearnsAnyShapeFromAnyOther) {
         tracker.observe(load, truth.seconds(load) * (0.97 + 0.06 * random.uniform()));
       }
       for (const int rows : {1, 2, 4, 8, 16}) {
-        for (const int context : {100, 1500}) EXPECT_NEAR(error_of(tracker, truth, rows, context), 0, 0.1) << rows;
+        for (const int context : {100, 1500})
+          EXPECT_NEAR(error_of(tracker, truth, rows, context), 0, 0.1) << rows << " rows after " << context;
       }
     }
   }
@@ -38,7 +39,8 @@ TEST(CostTracker, TakesOneSlowPassForAStallAndTwoForAChange) {
   const CostModel truth = kFlat.target();
   CostTracker tracker(truth);
   const auto observe = [&](int rows, double slowdown) {
-    return tracker.observe(pass_of(rows, 100), slowdown * truth.step_seconds(rows, 100)) == CostTracker::Correction::kLevel;
+    return tracker.observe(pass_of(rows, 100), slowdown * truth.step_seconds(rows, 100)) ==
+           CostTracker::Correction::kLevel;
   };
   for (int i = 0; i < 20; ++i) EXPECT_FALSE(observe(i % 2 == 0 ? 1 : 4, 1));
   EXPECT_FALSE(observe(4, 1000));
@@ -62,6 +64,35 @@ TEST(CostTracker, NoiseOnSmallPassesDoesNotMoveTheLargeOnes) {
   EXPECT_NEAR((1 + error_of(tracker, truth, 24, 100)) / (1 + error_of(tracker, truth, 4, 100)), 1, 0.1);
 }
 
+TEST(CostTracker, ContentionAtShortContextsLeavesTheCostOfLongOnes) {
+  const CostModel truth = kFlat.target();
+  CostTracker tracker(truth);
+  Random random(3);
+  double slowdown = 1;
+  for (int i = 0; i < 600; ++i) {
+    if (random.chance(0.3)) slowdown = i < 500 ? random.one_of({1, 1, 3, 10}) : 1;
+    if (i % 24 == 0) tracker.doubt_shape();
+    const PassLoad load = pass_of(random.between(1, 8), random.between(30, 300));
+    tracker.observe(load, slowdown * truth.seconds(load));
+  }
+  EXPECT_NEAR(std::log2(1 + error_of(tracker, truth, 4, 30000)), 0, 1);
+}
+
+TEST(CostTracker, LearnsTheCostOfContextFromLongAndShortRequestsInTurn) {
+  for (const double factor : {0.05, 20.0}) {
+    const CostModel truth = kFlat.target();
+    CostModel belief = truth;
+    belief.per_cached *= factor;
+    belief.per_attended *= factor;
+    CostTracker tracker(belief);
+    for (int i = 0; i < 100; ++i) {
+      const PassLoad load = pass_of(4, i / 20 % 2 == 0 ? 100 : 20000);
+      tracker.observe(load, truth.seconds(load));
+    }
+    EXPECT_NEAR(error_of(tracker, truth, 4, 20000), 0, 0.1) << factor;
+  }
+}
+
 TEST(CostTracker, LearnsWhatAnEncoderTakes) {
   CostModel truth = kFlat.target();
   truth.encoder_per_token = 0.01;
@@ -69,8 +100,9 @@ TEST(CostTracker, LearnsWhatAnEncoderTakes) {
   belief.encoder_per_token = 0.2;
   CostTracker tracker(belief);
   for (int i = 0; i < 6; ++i) {
-    tracker.observe(pass_of(1, 50), truth.step_seconds(1, 50));
+    tracker.distrust();  // as before each trial of a draft model that is believed too slow
     tracker.observe_prefill(50, 0, truth.encoding_seconds(50));
+    tracker.observe(pass_of(1, 50), truth.step_seconds(1, 50));
   }
   EXPECT_NEAR(tracker.costs().encoding_seconds(100) / truth.encoding_seconds(100), 1, 0.1);
   EXPECT_NEAR(error_of(tracker, truth, 1, 50), 0, 0.1);
