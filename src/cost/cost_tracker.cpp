@@ -11,6 +11,7 @@ namespace {
 constexpr int kPoints = CostModel::kPoints;
 constexpr int kPerCached = kPoints;
 constexpr int kPerAttended = kPoints + 1;
+constexpr std::array kContextCosts = {kPerCached, kPerAttended};
 
 using Deviations = CostTracker::Deviations;
 
@@ -46,8 +47,10 @@ constexpr double kMinRowShare = 0.004;
 constexpr double kMinPerCached = 1e-6;
 constexpr double kMinPerAttended = 1e-7;
 
-// Below this many tokens, context is too small a part of a pass to be told from noise.
+// Below this many tokens, context is too small a part of a pass to be told from noise. Its costs then keep their ratio
+// to a pass of one row, unless they are believed to be over this share of the time, which would itself be an error.
 constexpr double kMinContextToLearn = 512;
+constexpr double kMinShareToLearn = 0.4;
 
 // Enough for the linearisation to settle after a hundredfold error.
 constexpr int kIterations = 6;
@@ -216,19 +219,15 @@ void CostTracker::correct_prefill() {
   publish();
 }
 
-// They then move only as the point that was timed last does.
-void CostTracker::tie_context_costs_to_curve() {
-  for (const int i : {kPerCached, kPerAttended}) {
-    covariance_[i] = covariance_[last_point_];
-    for (Vector& row : covariance_) row[i] = row[last_point_];
-  }
+bool CostTracker::tells_of_context(const Timing& timing) const {
+  double context_seconds = 0;
+  for (const int i : kContextCosts) context_seconds += timing.counts[i] * estimate_[i];
+  return timing.context >= kMinContextToLearn || context_seconds > kMinShareToLearn * predict(timing.counts);
 }
 
 // The iterated extended Kalman filter: each turn starts from the same prior, and linearises at the last turn's result.
 void CostTracker::update(std::span<const Timing> timings) {
-  if (std::ranges::all_of(timings, [](const Timing& timing) { return timing.context < kMinContextToLearn; })) {
-    tie_context_costs_to_curve();
-  }
+  const bool context_is_tied = std::ranges::none_of(timings, [&](const Timing& one) { return tells_of_context(one); });
   const Vector prior = estimate_;
   const Matrix prior_covariance = covariance_;
   Vector change{};  // of the logarithms
@@ -239,6 +238,9 @@ void CostTracker::update(std::span<const Timing> timings) {
       const double predicted = predict(timing.counts);
       Vector shares;
       for (int i = 0; i < kSize; ++i) shares[i] = timing.counts[i] * estimate_[i] / predicted;
+      if (context_is_tied) {
+        for (const int i : kContextCosts) shares[0] += std::exchange(shares[i], 0);
+      }
       const double error = std::log(timing.seconds / predicted) + inner(shares, last_change) - inner(shares, change);
       Vector spread;
       for (int i = 0; i < kSize; ++i) spread[i] = inner(covariance_[i], shares);
@@ -247,6 +249,9 @@ void CostTracker::update(std::span<const Timing> timings) {
         change[i] += spread[i] / variance * error;
         for (int j = 0; j < kSize; ++j) covariance_[i][j] -= spread[i] / variance * spread[j];
       }
+    }
+    if (context_is_tied) {
+      for (const int i : kContextCosts) change[i] = change[0];
     }
     double moved = 0;
     for (int i = 0; i < kSize; ++i) {
@@ -274,6 +279,8 @@ void CostTracker::publish() {
   };
   for (int i = last_point_ + 1; i < kPoints; ++i) curve[i] = curve[i - 1] * step_up(i - 1, i);
   for (int i = last_point_ - 1; i >= 0; --i) curve[i] = curve[i + 1] / step_up(i, i);
+  if (tells_of_context(last_)) return;
+  for (const int i : kContextCosts) parameter(costs_, i) *= curve[0] / estimate_[0];
 }
 
 }  // namespace brinco

@@ -71,7 +71,7 @@ class CostTracker {
   Correction correct(const Timing& timing, int point);
   void believe(const Timing& timing, int point);
   void correct_prefill();
-  void tie_context_costs_to_curve();
+  bool tells_of_context(const Timing& timing) const;
   void update(std::span<const Timing> timings);
   void publish();
 
