@@ -169,7 +169,7 @@ struct Result {
   std::uint64_t seed = 0;
   std::vector<Logprobs> logprobs;         // one for each of `tokens`, if asked for
   std::vector<Logprobs> prompt_logprobs;  // one for each prompt token after the first, if asked for
-  std::string fallback;                   // why speculation was limited, if it was
+  std::string fallback;                   // why speculation was limited, or a note about the schema
   Stats stats;
   std::string held_back{};  // why most rounds had no guesses or no draft model, if so; depends on timing
 };

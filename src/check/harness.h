@@ -9,8 +9,8 @@ namespace brinco::check {
 
 using Drafters = std::vector<std::unique_ptr<Drafter>>;
 
-// The engine as it is deployed, but on a clock that stands still and with set costs, under which guesses are cheap. So
-// the controller speculates on any machine, and alike on all.
+// The real engine with a stopped clock and fixed costs under which guesses are cheap. The controller therefore
+// speculates, and makes the same choices, on every machine.
 class Harness {
  public:
   // What a row adds to a pass, in passes.
@@ -22,7 +22,7 @@ class Harness {
 
   EngineCore& core() { return core_; }
 
-  // One step, or false if no job is left. Throws if the jobs have long stood still.
+  // One step, or false if no job is left. Throws after many steps without progress.
   bool step();
 
   void finish();

@@ -6,8 +6,8 @@
 
 namespace brinco::check {
 
-// Takes a request's prediction for its reply, and hides that among wrong branches, some of which it ranks first. So
-// guesses are accepted from every part of a tree, and their keys must move, whatever a real drafter would get right.
+// Guesses the request's prediction along with wrong branches, some of which it ranks first. Accepted guesses then come
+// from every part of a tree, and their cache entries must be moved, however well a real drafter would guess.
 std::unique_ptr<Drafter> make_tree_drafter(int vocab);
 
 }  // namespace brinco::check

@@ -24,6 +24,9 @@ constexpr Deviations kDrift{0.023, 0.003, 0.006};
 // Added when measured costs are doubted for their age alone.
 constexpr Deviations kAged{0, 0.02, 0.05};
 
+// Added when the machine has changed, since contention slows arithmetic and memory by different factors.
+constexpr Deviations kOtherMachine{0, 0.6, 0.6};
+
 // Wide enough that one timing decides.
 constexpr Deviations kWrongLevel{3, 0, 0};
 constexpr Deviations kWrongShape{0, 0.8, 1.6};
@@ -163,7 +166,10 @@ CostTracker::Correction CostTracker::correct(const Timing& timing, int point) {
   const auto [shorter, longer] = std::minmax(timing.context, last_.context);
   const bool other_context = longer >= kMinContextToLearn && longer > 2 * shorter;
   const bool machine_changed = repeated && (state == State::kMeasured || last_was_measured_) && !other_context;
-  if (machine_changed) distrust();
+  if (machine_changed) {
+    distrust();
+    add_uncertainty(kOtherMachine);
+  }
   if (level_ != State::kMeasured) {
     // A slow first pass may be a stall, so the next one sets the level again.
     const bool certain = error < 0 || machine_changed || level_ == State::kWrongOnce;

@@ -138,6 +138,11 @@ void Calibrator::drift(DrafterEstimate& estimate) {
   estimate.trust += (1 - estimate.trust) * kRecovery - estimate.trust * kDecline;
   estimate.idle_tokens = std::min(estimate.idle_tokens + 1, kIdleTokens);
   if (estimate.idle_tokens < kIdleTokens) return;
+  // From here on its rates are hopes, and a proven draft model could borrow against them.
+  if (estimate.standing == Standing::kProven) {
+    estimate.standing = Standing::kPromising;
+    estimate.hits = 0;
+  }
   for (double& hit_rate : estimate.hit_rates) hit_rate += kIdleDrift * std::max(0.0, kHopedHitRate - hit_rate);
   for (double& seen : estimate.seen) seen += kIdleDrift * (kIdleObservations - seen);
 }

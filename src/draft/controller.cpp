@@ -253,8 +253,9 @@ void Controller::end_round() {
 }
 
 void Controller::end_request(const SpeculationState& state) {
-  if (state.budget.tokens > 0)
-    reserve_.settle(state.budget.left_for_drafts(state.budget.total(rows_.token_seconds(), 0)));
+  if (state.budget.tokens == 0) return;
+  const double total = state.budget.total(rows_.token_seconds(), 0);
+  reserve_.settle(state.budget.left_for_drafts(total), rows_.requests());
 }
 
 }  // namespace brinco

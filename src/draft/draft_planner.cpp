@@ -52,6 +52,8 @@ constexpr int kLongestChain = 12;  // of those by which a draft model is judged 
 constexpr double kHopedDraftCost = 0.05;
 constexpr double kRetestTokens = 0.5;
 
+constexpr int kStepsOfRegularUse = 24;  // more than any trial takes
+
 // How a small model's time may be hoped to grow with its rows: slower than on any machine measured up to 8 rows, and
 // about as with VNNI at 16.
 double hoped_growth(int rows) { return std::cbrt(rows); }
@@ -258,12 +260,14 @@ double DraftPlanner::learn_step(const PassLoad& load, double seconds) {
   tracker_.observe(load, seconds);
   retest_ = !tracker_.measured(load.rows);
   ran_ = true;
+  steps_since_retest_ = std::min(steps_since_retest_ + 1, kStepsOfRegularUse);
   return costs().seconds(load);
 }
 
 void DraftPlanner::start_retest() {
   tracker_.distrust();
   retest_ = true;
+  steps_since_retest_ = 0;
 }
 
 void DraftPlanner::machine_changed() {
@@ -274,10 +278,12 @@ void DraftPlanner::end_round() {
   retest_waits_ = false;
   if (std::exchange(ran_, false)) idle_rounds_ = 0;
   if (retest_) return;
-  // A model that was measured and found slow is retested only as often as the budgets' share allows.
+  // A model that a trial has found slow is retested only as often as the budgets' share allows. One that was in regular
+  // use may have been stopped by a few stalls, so it does not wait for that.
+  const bool failed_its_trial = tracker_.ever_measured() && steps_since_retest_ < kStepsOfRegularUse;
   const double trial_seconds = costs().prefill_seconds(kShortestTail, 1) + costs().curve_at(1);
   const double rounds_to_afford = trial_seconds / rows_.plain_seconds() / LossBudget::kShare;
-  if (++idle_rounds_ > std::max<double>(kShortRetest, tracker_.ever_measured() ? rounds_to_afford : 0)) start_retest();
+  if (++idle_rounds_ > std::max<double>(kShortRetest, failed_its_trial ? rounds_to_afford : 0)) start_retest();
 }
 
 }  // namespace brinco

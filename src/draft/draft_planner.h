@@ -77,6 +77,7 @@ class DraftPlanner {
   bool retest_waits_ = false;
   bool ran_ = false;  // in this round
   int idle_rounds_ = 0;
+  int steps_since_retest_ = 0;
   std::vector<RowChooser::Guess> open_;  // nodes that it has not been asked about, likeliest first
 };
 

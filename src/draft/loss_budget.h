@@ -40,7 +40,12 @@ class Reserve {
   static constexpr double kLimit = 4;  // about three trials of a draft model that is a third of the target's size
 
   double tokens() const { return tokens_; }
-  void settle(double left) { tokens_ = std::clamp(tokens_ + left, -kLimit, kLimit); }
+
+  // The `requests` that run together share a debt, so it may be that many times the limit.
+  void settle(double left, int requests) {
+    const double lowest = std::min(tokens_, -kLimit * std::max(1, requests));
+    tokens_ = std::clamp(tokens_ + left, lowest, kLimit);
+  }
 
  private:
   double tokens_ = 0;
