@@ -12,6 +12,7 @@
 #include "api/engine_info.h"
 #include "api/runtime.h"
 #include "base/fail.h"
+#include "base/out_of_memory.h"
 #include "engine/text_stream.h"
 
 namespace brinco {
@@ -111,7 +112,7 @@ class Engine::Impl {
         running_.push_back(state);
         runtime.core().submit(std::move(job), *state);
       } catch (const std::exception& error) {
-        state->on_error(error.what());
+        state->on_error(message_of(error));
       }
     });
   }

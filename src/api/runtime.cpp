@@ -17,10 +17,10 @@
 #include "draft/lookup_drafter.h"
 #include "draft/model_drafter.h"
 #include "draft/schema_drafter.h"
-#include "engine/open_ending.h"
 #include "formats/hub.h"
 #include "model/families.h"
 #include "sample/choice_constraint.h"
+#include "sample/open_ending.h"
 
 namespace brinco {
 namespace {

@@ -4,6 +4,7 @@
 #include <utility>
 
 #include "base/fail.h"
+#include "chat/arguments.h"
 #include "chat/lenient_json.h"
 #include "chat/whitespace.h"
 

@@ -1,7 +1,6 @@
 // Recognises tool calls in the forms of dialect.h.
 #pragma once
 
-#include <optional>
 #include <span>
 #include <string_view>
 #include <vector>

@@ -6,12 +6,12 @@
 #include <utility>
 
 #include "base/fail.h"
+#include "chat/call_rules.h"
 #include "chat/random_id.h"
 #include "chat/reply_reader.h"
 #include "chat/tools.h"
 #include "chat/whitespace.h"
 #include "formats/names.h"
-#include "schema/grammar.h"
 
 namespace brinco::chat {
 namespace {
@@ -20,53 +20,23 @@ using Mode = ToolChoice::Mode;
 
 constexpr std::string_view kContinueVariable = "continue_final_message";
 
-// The functions that a reply may call under this choice.
-std::vector<Function> callable_functions(const std::vector<std::string>& tools, const ToolChoice& choice) {
-  if (!choice.function.empty() && choice.mode != Mode::kRequired) {
-    throw InvalidArgument("tool_choice", "a function can be named only when a call is required");
-  }
-  if (choice.mode == Mode::kNone) return {};
-  std::vector<Function> functions = read_functions(tools);
-  const auto keep_only = [&](const std::vector<std::string>& names) {
-    for (const std::string& name : names) {
-      if (find_function(functions, name) != nullptr) continue;
-      throw InvalidArgument("tool_choice", cat(R"(no function in "tools" is named ")", excerpt(name), '"'));
-    }
-    std::erase_if(functions, [&](const Function& function) { return std::ranges::count(names, function.name) == 0; });
-  };
-  if (!choice.allowed.empty()) keep_only(choice.allowed);
-  if (!choice.function.empty()) keep_only({choice.function});
-  if (choice.mode == Mode::kRequired && functions.empty()) {
-    throw InvalidArgument("tool_choice", R"("required" needs "tools")");
-  }
-  return functions;
+bool requires_call(const Request& request) {
+  return request.tool_choice && request.tool_choice->mode == Mode::kRequired;
 }
 
-// Calls are constrained in the form that the model was trained on. A required call replaces the request's schema, and
-// an optional call is an alternative to it. Without a schema, only the calls of strict functions are constrained.
-schema::ReplyRules call_rules(Request& request, const CallForm& form, std::span<const Function> functions,
-                              bool single_call) {
-  const bool required = request.tool_choice && request.tool_choice->mode == Mode::kRequired;
-  if (required) {
-    request.json_schema.clear();
-    request.guided_choice.clear();
-  }
-  const bool has_schema = !request.json_schema.empty();
-  const bool only_strict = !required && !has_schema;
-  if (functions.empty() || !request.guided_choice.empty() || (has_schema && !request.tool_choice)) return {};
-  if (only_strict && std::ranges::none_of(functions, &Function::strict)) return {};
-  // Without a marker, as in Llama 3, a reply is one call.
-  const bool one_value = !only_strict && (form.body == CallForm::Body::kList || form.open.empty());
-  std::vector<schema::Trigger> triggers = call_triggers(form, functions, only_strict, single_call);
-  // In free text a model may leave its markers out, as Qwen2.5-Coder does, so the bare object is a trigger too.
-  if (only_strict && triggers.size() + functions.size() <= schema::kMaxTriggers) {
-    const std::vector<schema::Trigger> bare = call_triggers(CallForm(), functions, only_strict, single_call);
-    triggers.insert(triggers.end(), bare.begin(), bare.end());
-  }
-  return {.triggers = std::move(triggers),
-          .free_text = only_strict,
-          .required = required,
-          .single = single_call || one_value};
+// Without a tool choice, a schema leaves no room for calls.
+schema::ReplyRules rules_for_calls(const Request& request, const CallForm& form, std::span<const Function> functions,
+                                   bool single) {
+  if (requires_call(request)) return call_rules(form, functions, CallDemand::kRequired, single);
+  if (!request.guided_choice.empty()) return {};
+  if (request.json_schema.empty()) return call_rules(form, functions, CallDemand::kOptional, single);
+  return request.tool_choice ? call_rules(form, functions, CallDemand::kInsteadOfSchema, single) : schema::ReplyRules();
+}
+
+// A client that stops at the end of the reasoning wants only the reasoning.
+bool stops_at(const Request& request, std::string_view marker) {
+  return std::ranges::any_of(request.stop,
+                             [&](const std::string& stop) { return stop.find(marker) != std::string::npos; });
 }
 
 bool is_on(const Chat& chat, std::string_view variable) {
@@ -97,11 +67,15 @@ PreparedRequest with_reader(Request request, const ReplyFormat& format, std::map
 
 }  // namespace
 
+bool has_json_rules(const Request& request) {
+  return !request.json_schema.empty() || (request.prepared && !request.prepared->calls.triggers.empty());
+}
+
 std::optional<schema::ReplyRules> reply_rules(const Request& request) {
   schema::ReplyRules rules = request.prepared ? request.prepared->calls : schema::ReplyRules();
   rules.schema = request.json_schema;
   rules.after = request.json_after;
-  if (!rules.schema.empty() || !rules.triggers.empty()) return rules;
+  if (has_json_rules(request)) return rules;
   if (!rules.after.empty() && request.guided_choice.empty())
     throw InvalidArgument("json_after", "it needs a JSON schema");
   return std::nullopt;
@@ -154,11 +128,13 @@ PreparedRequest ChatModel::prepare(Request request) const {
       .single_call = !request.parallel_tool_calls || !choice.function.empty(),
       .markers = markers};
   if (chat != nullptr) {
-    Request::Prepared prepared{.calls = call_rules(request, model.dialect.calls, functions, format.single_call),
+    Request::Prepared prepared{.calls = rules_for_calls(request, model.dialect.calls, functions, format.single_call),
                                .reasoning_opened = format.reasoning_opened};
-    // A client that stops at the end of the reasoning wants only the reasoning.
-    const auto ends_reasoning = [&](const std::string& stop) { return stop.find(markers.close) != std::string::npos; };
-    if (format.reasoning && std::ranges::none_of(request.stop, ends_reasoning)) prepared.reasoning = markers;
+    if (format.reasoning && !stops_at(request, markers.close)) prepared.reasoning = markers;
+    if (requires_call(request)) {  // which replaces any other form of reply
+      request.json_schema.clear();
+      request.guided_choice.clear();
+    }
     request.prepared = std::make_shared<Request::Prepared>(std::move(prepared));
   }
   if (!functions.empty()) format.functions = std::make_shared<std::vector<Function>>(std::move(functions));
@@ -168,8 +144,7 @@ PreparedRequest ChatModel::prepare(Request request) const {
   const bool opens_its_own = chat != nullptr && model.has_reasoning_token &&
                              is_on(*chat, model.dialect.thinking_variable) && !is_on(*chat, kContinueVariable) &&
                              !ends_with(prompt, markers.close);
-  const bool constrained = chat == nullptr || !request.json_schema.empty() || !request.guided_choice.empty() ||
-                           !request.prepared->calls.triggers.empty();
+  const bool constrained = has_json_rules(request) || !request.guided_choice.empty();
   if ((format.reasoning_opened || opens_its_own) && constrained && request.json_after.empty()) {
     request.json_after = markers.close;
   }
@@ -191,19 +166,31 @@ std::vector<Token> ChatModel::encode_chat(Chat chat, const std::optional<ToolCho
 std::string ChatModel::render_chat(Chat chat, const std::optional<ToolChoice>& choice,
                                    const std::string& separator) const {
   const Profile& model = profile();
-  clean_messages(chat.messages);
-  for (Message& message : chat.messages) {
-    if (!escaped_ || message.role == "system" || message.role == "assistant") continue;
-    for (std::string* text : {&message.content, &message.name, &message.tool_call_id, &message.reasoning_content}) {
-      escaped_->break_up(*text, separator);
-    }
+  clean_chat(chat);
+  if (escaped_) {
+    for (Message& message : chat.messages) escaped_->break_up(message, separator, model.hidden_markers);
   }
   if (choice && !model.traits.prints_tools) {
     if (choice->mode == Mode::kNone) chat.tools.clear();
     inline_tools(chat, model.dialect.calls);
   }
+  if (!choice || chat.tools.empty()) return render_fitted(std::move(chat));
+  try {
+    return render_fitted(chat);
+  } catch (const Error&) {
+    // Some templates fail on a schema that they did not foresee, as Hermes's does on a list of types.
+    inline_tools(chat, model.dialect.calls);
+    try {
+      return render_fitted(std::move(chat));
+    } catch (const Error&) {  // NOLINT(bugprone-empty-catch): the tools were not the cause, so the first error stands.
+    }
+    throw;
+  }
+}
+
+std::string ChatModel::render_fitted(Chat chat) const {
   if (is_on(chat, kContinueVariable)) return render_continued(std::move(chat));
-  fit_history(chat, model.traits, model.dialect.calls);
+  fit_history(chat, profile().traits, profile().dialect.calls);
   return text_.render(chat);
 }
 

@@ -37,6 +37,9 @@ struct ModelText {
   std::function<std::vector<Token>(const std::string& text, std::string_view separator)> encode_rendered;
 };
 
+// Whether the reply to a prepared request is constrained by a schema, its own or a tool's.
+bool has_json_rules(const Request& request);
+
 // The constraint on the reply to a prepared request, if it has one. Throws InvalidArgument.
 std::optional<schema::ReplyRules> reply_rules(const Request& request);
 
@@ -68,6 +71,7 @@ class ChatModel {
   const Profile& profile() const;
   std::vector<Token> encode_chat(Chat chat, const std::optional<ToolChoice>& choice) const;
   std::string render_chat(Chat chat, const std::optional<ToolChoice>& choice, const std::string& separator) const;
+  std::string render_fitted(Chat chat) const;
   std::string render_continued(Chat chat) const;
   bool ends_with(std::span<const Token> prompt, std::string_view marker) const;
 

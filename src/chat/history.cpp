@@ -7,7 +7,7 @@
 
 #include "base/fail.h"
 #include "base/hash.h"
-#include "chat/tools.h"
+#include "chat/arguments.h"
 
 namespace brinco::chat {
 namespace {
@@ -138,62 +138,21 @@ void alternate_around_calls(Messages& messages) {
 }
 
 // Clients that trim a long history may cut off the user's first message, or all of them.
-void supply_user_message(Messages& messages, const TemplateTraits& traits) {
+void supply_user_message(Chat& chat, const TemplateTraits& traits) {
+  Messages& messages = chat.messages;
   const auto first = std::ranges::find_if(messages, [](const Message& one) { return one.role != "system"; });
   const bool has_user = std::ranges::find(messages, "user", &Message::role) != messages.end();
-  const bool starts_badly = !traits.takes_assistant_first && first != messages.end() && first->role != "user";
-  if (starts_badly || (!has_user && !traits.takes_no_user)) messages.insert(first, {"user", "Continue."});
+  const bool user_must_start = !traits.takes_assistant_first || (!traits.takes_call_first && !chat.tools.empty());
+  const bool starts_badly = user_must_start && first != messages.end() && first->role != "user";
+  if (starts_badly || messages.empty() || (!has_user && !traits.takes_no_user))
+    messages.insert(first, {"user", "Continue."});
 }
 
 }  // namespace
 
-TemplateTraits probe_template(const std::function<std::string(const Chat&)>& render) {
-  const std::vector<std::string> tools = {
-      cat(R"({"type": "function", "function": {"name": ")", kProbeFunction, R"(", "description": "A probe.",
-          "parameters": {"type": "object", "properties": {}, "required": []}}})")};
-  const auto text = [&](const Messages& messages) -> std::optional<std::string> {
-    try {
-      return render({messages, tools});
-    } catch (const Error&) {
-      return std::nullopt;
-    }
-  };
-  const auto takes = [&](const Messages& messages) { return text(messages).has_value(); };
-  const auto prints = [&](const Messages& messages, const char* word) {
-    return text(messages).value_or("").find(word) != std::string::npos;
-  };
-  const Message system{"system", "Be brief."}, user{"user", "Hello"}, answer{"assistant", "Hi"};
-  const auto calling = [](const std::string& id) {
-    return Message{"assistant", "", "", {{kProbeFunction, R"({"key": "brinco_argument"})", id}}};
-  };
-  const auto result_of = [](const std::string& id) { return Message{"tool", "brinco_result", "", {}, id}; };
-  const Message call = calling("a12345678"), result = result_of("a12345678");
-
-  TemplateTraits traits;
-  if (!takes({user})) return traits;  // Requests reach the template unchanged, and get its own error.
-  traits.sample = text({user, call, result}).value_or(text({user}).value_or(""));
-  traits.prints_tools = prints({user}, kProbeFunction);
-  traits.prints_calls = prints({user, call, result}, "brinco_argument");
-  traits.prints_results = prints({user, call, result}, "brinco_result");
-  if (traits.prints_calls) {
-    Message both = calling("b12345678");
-    both.tool_calls[0].arguments = "{}";
-    both.tool_calls.push_back(call.tool_calls[0]);
-    traits.takes_any_id = takes({user, calling("call_1"), result_of("call_1")});
-    traits.takes_parallel_calls = prints({user, both, result_of("b12345678"), result}, "brinco_argument");
-    traits.takes_user_after_result = takes({user, call, result, user});
-  }
-  traits.takes_system = takes({system, user});
-  traits.takes_late_system = takes({system, system, user}) && takes({user, answer, system, user});
-  traits.takes_repeated_roles = takes({user, user}) && takes({user, answer, answer, user});
-  traits.takes_assistant_first = takes({answer, user});
-  traits.takes_empty_assistant = takes({user, {"assistant", ""}, user});
-  traits.takes_no_user = takes({system});
-  return traits;
-}
-
-void clean_messages(std::vector<Message>& messages) {
-  for (Message& message : messages) {
+void clean_chat(Chat& chat) {
+  for (std::string& tool : chat.tools) quote_huge_integers(tool);
+  for (Message& message : chat.messages) {
     if (message.role == "developer") message.role = "system";
     if (message.role == "function") message.role = "tool";
     for (ToolCall& call : message.tool_calls) call.arguments = mend_arguments(call.arguments);
@@ -224,7 +183,7 @@ void fit_history(Chat& chat, const TemplateTraits& traits, const CallForm& form)
     });
   }
   place_system_messages(messages, traits);
-  supply_user_message(messages, traits);
+  supply_user_message(chat, traits);
   if (!traits.takes_repeated_roles) merge_repeated_roles(messages);
   if (!traits.takes_user_after_result) alternate_around_calls(messages);
   if (!traits.takes_parallel_calls) split_parallel_calls(messages);

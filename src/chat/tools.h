@@ -1,15 +1,13 @@
-// The JSON of tools and their calls.
+// The functions that a chat's tools define.
 #pragma once
 
 #include <map>
-#include <optional>
 #include <span>
 #include <string>
 #include <string_view>
 #include <vector>
 
-#include "chat/dialect.h"
-#include "schema/reply_rules.h"
+#include "brinco/request.h"
 
 namespace brinco::chat {
 
@@ -33,22 +31,10 @@ struct Function {
 // left out. Throws InvalidArgument for a tool that is not a JSON object.
 std::vector<Function> read_functions(const std::vector<std::string>& tools);
 
+// Those that a reply may call under this choice. Throws InvalidArgument for a choice that cannot be met.
+std::vector<Function> callable_functions(const std::vector<std::string>& tools, const ToolChoice& choice);
+
 // Null if there is none of that name.
 const Function* find_function(std::span<const Function> functions, std::string_view name);
-
-bool is_json_object(std::string_view text);
-std::optional<std::string> parse_json_string(std::string_view json);
-
-// The JSON of a parameter's value that was written without quotes. The type is not kString.
-std::string parameter_json(std::string_view value, ParameterType type);
-
-// The arguments of an earlier call as an object that a template can print. Arguments that were cut off are closed, and
-// anything else that is not an object is kept under the key "arguments".
-std::string mend_arguments(const std::string& arguments);
-
-// The triggers that make a call in `form` meet its function's parameters. With `only_strict`, the other functions take
-// any object. With `single`, a list holds one call.
-std::vector<schema::Trigger> call_triggers(const CallForm& form, std::span<const Function> functions, bool only_strict,
-                                           bool single);
 
 }  // namespace brinco::chat

@@ -5,7 +5,7 @@
 #include <utility>
 
 #include "base/fail.h"
-#include "engine/open_ending.h"
+#include "base/out_of_memory.h"
 #include "sample/logprobs.h"
 
 namespace brinco {
@@ -13,9 +13,6 @@ namespace {
 
 // Result::held_back gives no reason for a reply of fewer rounds, which is too short to judge.
 constexpr int kLeastRoundsToJudge = 8;
-
-// Short enough for a std::string to hold without allocating.
-constexpr char kOutOfMemory[] = "out of memory";
 
 }  // namespace
 
@@ -127,7 +124,7 @@ void Sequence::emit(Token token, std::span<const float> logits, GuessedBy guesse
   stats().decode_seconds = std::max(0.0, now - job_.submitted - stats().first_token_seconds);
 
   const bool eos = std::find(job_.eos.begin(), job_.eos.end(), token) != job_.eos.end() ||
-                   OpenEnding::ended_by_stray_token(constraint_.get());
+                   (constraint_ && constraint_->dropped_last_token());
   const bool ended = eos || (constraint_ && constraint_->ended());
   const bool full = std::ssize(tokens_) == most_tokens_;
   const bool known = token < vocabulary_.size();
@@ -149,7 +146,7 @@ void Sequence::finish(FinishReason reason) {
 void Sequence::fail(const std::exception& error) {
   finished_ = true;
   try {
-    error_ = dynamic_cast<const std::bad_alloc*>(&error) != nullptr ? kOutOfMemory : error.what();
+    error_ = message_of(error);
   } catch (const std::bad_alloc&) {
     error_ = kOutOfMemory;
   }

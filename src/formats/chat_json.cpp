@@ -32,9 +32,18 @@ ToolCall to_tool_call(const json& value, const std::string& origin) {
   return call;
 }
 
+bool is_result(const Message& message) { return message.role == "tool" || message.role == "function"; }
+
+bool is_text_type(std::string_view type) {
+  return type.empty() || type == "text" || type == "input_text" || type == "output_text";
+}
+
 // Text parts are joined by line breaks, as vLLM and llama.cpp join them. Parts that hold reasoning, as Anthropic's and
 // Mistral's clients keep it, go to the message's reasoning.
-void read_parts(const json& parts, const std::string& origin, Message& message) {
+//
+// Any other part, such as an image, is refused only in the message that the user has just written. Elsewhere the client
+// would resend it for ever, so the model is told that something was left out.
+void read_parts(const json& parts, const std::string& origin, bool is_last, Message& message) {
   int number = 0;
   int texts = 0;
   for (const json& part : parts) {
@@ -46,37 +55,47 @@ void read_parts(const json& parts, const std::string& origin, Message& message) 
       }
       continue;
     }
-    if (!type.empty() && type != "text" && type != "input_text" && type != "output_text" && type != "refusal") {
-      fail(where, ": only text is supported, not the type ", json(type).dump(-1, ' ', true).substr(0, 40));
-    }
     if (texts++ > 0) message.content += '\n';
-    message.content +=
-        part.is_string() ? part.get<std::string>() : string_field(part, type == "refusal" ? "refusal" : "text", where);
+    if (is_text_type(type) || type == "refusal") {
+      message.content += part.is_string() ? part.get<std::string>()
+                                          : string_field(part, type == "refusal" ? "refusal" : "text", where);
+    } else if (is_last && !is_result(message)) {
+      fail(where, ": only text is supported, not the type ", json(type).dump(-1, ' ', true).substr(0, 40));
+    } else {
+      message.content += "[An attachment was left out, since this model reads only text.]";
+    }
   }
+}
+
+// Whether an item of a tool's result is a content part. A record of the tool's own may have a "type" too.
+bool is_part(const json& item) {
+  if (item.is_string()) return true;
+  const json type = has(item, "type") ? item["type"] : json("");
+  if (!type.is_string()) return false;
+  const auto& name = type.get_ref<const std::string&>();
+  if (is_text_type(name)) return has(item, "text") && item["text"].is_string();
+  constexpr std::string_view kMedia[] = {"image", "image_url", "input_image", "audio", "input_audio"};
+  return std::ranges::count(kMedia, name) > 0 || (name == "file" && has(item, "file"));
 }
 
 // Whether a tool's result is a JSON value of its own, and neither text nor a list of parts.
 bool is_raw_result(const json& content) {
-  const auto is_part = [](const json& item) {
-    return item.is_string() || item.contains("type") || item.contains("text");
-  };
   return content.is_array() ? !std::all_of(content.begin(), content.end(), is_part) : !content.is_string();
 }
 
-void read_content(const json& value, const std::string& origin, Message& message) {
-  const bool is_result = message.role == "tool" || message.role == "function";
-  const bool may_be_silent = is_result || !message.tool_calls.empty() || message.role == "assistant";
+void read_content(const json& value, const std::string& origin, bool is_last, Message& message) {
+  const bool may_be_silent = is_result(message) || !message.tool_calls.empty() || message.role == "assistant";
   if (may_be_silent && !has(value, "content")) return;
-  if (is_result && is_raw_result(value["content"])) {
+  if (is_result(message) && is_raw_result(value["content"])) {
     message.content = value["content"].dump();
   } else if (has(value, "content") && value["content"].is_array()) {
-    read_parts(value["content"], origin, message);
+    read_parts(value["content"], origin, is_last, message);
   } else {
     message.content = string_field(value, "content", origin);
   }
 }
 
-Message to_message(const json& value, const std::string& origin) {
+Message to_message(const json& value, const std::string& origin, bool is_last) {
   Message message{.role = string_field(value, "role", origin), .name = optional_string(value, "name", origin)};
   message.tool_call_id = (message.role == "tool" ? id_field : optional_string)(value, "tool_call_id", origin);
   // The chat layer does this too, but front ends look for a system message before it runs.
@@ -89,7 +108,7 @@ Message to_message(const json& value, const std::string& origin) {
   } else if (has(value, "function_call")) {  // OpenAI's older form
     message.tool_calls.push_back(to_tool_call(value["function_call"], origin + ", function_call"));
   }
-  read_content(value, origin, message);
+  read_content(value, origin, is_last, message);
   for (const char* key : {"reasoning_content", "thinking", "reasoning"}) {
     // Some clients keep another provider's record of the reasoning here, which is of no use to a template.
     if (has(value, key) && value[key].is_structured()) continue;
@@ -109,7 +128,10 @@ std::string optional_string(const json& object, const char* key, const std::stri
 std::vector<Message> to_messages(const json& list, const std::string& origin) {
   if (!list.is_array() || list.empty()) fail(origin, ": \"messages\" must be a list of one message or more");
   std::vector<Message> messages;
-  for (const json& item : list) messages.push_back(to_message(item, cat(origin, ", message ", messages.size() + 1)));
+  for (const json& item : list) {
+    const std::size_t number = messages.size() + 1;
+    messages.push_back(to_message(item, cat(origin, ", message ", number), number == list.size()));
+  }
   return messages;
 }
 

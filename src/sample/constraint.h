@@ -43,6 +43,9 @@ class Constraint {
   // Whether the reply is complete, so that nothing may follow it.
   virtual bool ended() = 0;
 
+  // Whether the last token only ended the reply. Like EOS, such a token adds no text.
+  virtual bool dropped_last_token() const { return false; }
+
   // Makes allows(), mask() and forced() refer to the reply followed by `path`, and returns whether that sequence is
   // legal. If it is not, they allow no token. The path may hold any ids, even invalid ones.
   virtual bool seek(std::span<const Token> path) = 0;

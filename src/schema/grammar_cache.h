@@ -1,6 +1,7 @@
 // Compiles a schema once for all concurrent replies that use it, such as the `n` choices of one request.
 #pragma once
 
+#include <condition_variable>
 #include <cstdint>
 #include <map>
 #include <memory>
@@ -24,7 +25,7 @@ class GrammarCache {
       if (auto grammar = known->second.lock()) return grammar;
     }
     lock.unlock();  // so that a slow compile does not block other threads
-    auto grammar = std::make_shared<const Grammar>(compile(reply));
+    auto grammar = compile_in_turn(reply);
     lock.lock();
     grammars_[key] = grammar;
     return grammar;
@@ -33,7 +34,34 @@ class GrammarCache {
  private:
   using Key = std::pair<std::uint64_t, ReplyRules>;
 
+  // A hard schema takes megabytes and tens of milliseconds, so a burst of them must not all compile at once.
+  static constexpr int kMaxCompiles = 2;
+
+  std::shared_ptr<const Grammar> compile_in_turn(const ReplyRules& reply) {
+    std::unique_lock lock(mutex_);
+    const std::uint64_t turn = arrived_++;
+    compile_ended_.wait(lock, [&] { return turn < ended_ + kMaxCompiles; });
+    lock.unlock();
+    const auto end_turn = [&] {
+      lock.lock();
+      ++ended_;
+      compile_ended_.notify_all();
+    };
+    std::shared_ptr<const Grammar> grammar;
+    try {
+      grammar = std::make_shared<const Grammar>(compile(reply));
+    } catch (...) {
+      end_turn();
+      throw;
+    }
+    end_turn();
+    return grammar;
+  }
+
   std::mutex mutex_;
+  std::condition_variable compile_ended_;
+  std::uint64_t arrived_ = 0;  // compiles that have begun or are waiting
+  std::uint64_t ended_ = 0;
   std::map<Key, std::weak_ptr<const Grammar>> grammars_;
 };
 

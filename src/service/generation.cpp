@@ -6,16 +6,15 @@
 
 #include "base/clock.h"
 #include "base/fail.h"
+#include "base/out_of_memory.h"
+#include "service/error_response.h"
 #include "service/request_error.h"
 
 namespace brinco::service {
 namespace {
 
-// A quarter of the rows of the engine's longest pass, which leaves the rest to other clients and to guesses.
-constexpr int kMaxRunningChoices = 32;
-
-// Of those, this many may be waiting for their first token, or more if their prompts together fill only two passes. The
-// scheduler looks past eight long prompts for a short one.
+// Of a call's running choices, this many may be waiting for their first token, or more if their prompts together fill
+// only two passes. The scheduler looks past eight long prompts for a short one.
 constexpr int kMaxPrefillingChoices = 4;
 constexpr std::size_t kMaxPrefillingTokens = 256;
 
@@ -42,13 +41,10 @@ const char* metric_reason(FinishReason reason) {
 
 // The engine's failures arrive as messages. A schema that the model cannot meet gets a 400, since clients would retry a
 // 500 in vain.
-Response failure_response(std::string_view message, const ParsedRequest& parsed) {
-  if (message == std::bad_alloc().what()) {
-    const RequestError error = out_of_memory_error();
-    return error_response(error.status, error.what(), error.code);
-  }
+Response failure_response(const std::exception& error, const ParsedRequest& parsed) {
   constexpr std::string_view kSchemaFault = "json_schema: ";
-  if (!message.starts_with(kSchemaFault)) return current_error_response();
+  const std::string_view message = error.what();
+  if (!message.starts_with(kSchemaFault)) return error_response(error);
   const std::string param = parsed.spelling("json_schema");
   return error_response(400, cat(param, ": ", message.substr(kSchemaFault.size())), "", param);
 }
@@ -81,7 +77,7 @@ Generation::Generation(ServiceContext& context, ParsedRequest parsed, Reservatio
       writer_(parsed_, context.model, context.options.model_name),
       arrived_(arrived),
       takes_pieces_(takes_pieces),
-      estimate_(parsed_, std::min(parsed_.choices(), kMaxRunningChoices), context.engine.context()),
+      estimate_(parsed_, context.engine, memory.budget().capacity()),
       memory_(std::move(memory)) {
   reserve_memory();
   for (int index = 0; index < parsed_.choices(); ++index) {
@@ -140,7 +136,7 @@ bool Generation::may_submit() const {
     prefilling_tokens += parsed_.prompts[index / parsed_.n].tokens.size();
   }
   const bool may_prefill = prefilling < kMaxPrefillingChoices || prefilling_tokens <= kMaxPrefillingTokens;
-  return running < kMaxRunningChoices && may_prefill;
+  return running < estimate_.running && may_prefill;
 }
 
 void Generation::submit_choices() {
@@ -219,8 +215,8 @@ void Generation::write() {
       reserve_memory();
       submit_choices();
     }
-  } catch (const std::exception&) {
-    fail_with_current_error();
+  } catch (const std::exception& error) {
+    fail_with(error);
   }
   while ((cancelled_ || error_) && submitted_ < parsed_.choices()) {
     --context_.unsubmitted_choices;
@@ -271,8 +267,8 @@ void Generation::process_chunks(int index) {
       entry.choice.finish(result);
       reason = metric_reason(result.finish_reason);
     }
-  } catch (const std::exception&) {
-    fail_with_current_error();
+  } catch (const std::exception& error) {
+    fail_with(error);
   }
   if (!ended) return;
   lock.lock();
@@ -281,15 +277,11 @@ void Generation::process_chunks(int index) {
   close(index, result, reason);
 }
 
-void Generation::fail_with_current_error() {
+void Generation::fail_with(const std::exception& error) {
   cancel_streams();
   if (error_) return;
-  try {
-    throw;
-  } catch (const std::exception& error) {
-    error_ = failure_response(error.what(), parsed_);
-    error_message_ = error.what();
-  }
+  error_ = failure_response(error, parsed_);
+  error_message_ = message_of(error);
 }
 
 void Generation::close(int index, const Result& result, const char* reason) {
@@ -312,8 +304,8 @@ void Generation::close(int index, const Result& result, const char* reason) {
   if (totals_.fallback.empty()) totals_.fallback = result.fallback.empty() ? result.held_back : result.fallback;
   try {
     queue_events(index, open_ == 0);
-  } catch (const std::exception&) {
-    fail_with_current_error();
+  } catch (const std::exception& error) {
+    fail_with(error);
   }
 }
 
@@ -346,8 +338,8 @@ void Generation::finish_response() {
   try {
     if (!error_ && !cancelled && parsed_.stream) events_ += writer_.closing_events(totals_);
     if (!error_ && !cancelled && !parsed_.stream) response = whole_response();
-  } catch (const std::exception&) {
-    fail_with_current_error();
+  } catch (const std::exception& error) {
+    fail_with(error);
   }
   if (error_) {
     response = *error_;

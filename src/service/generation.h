@@ -63,7 +63,7 @@ class Generation : public std::enable_shared_from_this<Generation> {
   void close(int index, const Result& result, const char* reason);
   void queue_events(int index, bool last);
   void cancel_streams();
-  void fail_with_current_error();
+  void fail_with(const std::exception& error);
   Response whole_response();
   void finish_response();
 

@@ -35,6 +35,7 @@ class Reservation {
   ~Reservation() { release(); }
 
   std::uint64_t bytes() const { return bytes_; }
+  const MemoryBudget& budget() const { return budget_; }
 
   // Shrinking never fails. If it cannot grow, it stays as it is and throws RequestError: 413 if an idle server would
   // refuse it too, 429 if other requests hold the memory, and 503 if the system has run out.

@@ -2,14 +2,20 @@
 
 #include <cstdint>
 
+#include "brinco/engine.h"
 #include "service/parsed_request.h"
 
 namespace brinco::service {
 
+// What the engine holds for one reply under a schema.
+std::uint64_t constraint_bytes(const Engine& engine);
+
 // Estimates of the bytes that a call holds, in the service and in the engine, while its choices are generated.
 struct ReplyMemory {
-  // `running` is the most choices that are in the engine at once.
-  ReplyMemory(const ParsedRequest& parsed, int running, int context);
+  // `budget` is that of all requests together.
+  ReplyMemory(const ParsedRequest& parsed, const Engine& engine, std::uint64_t budget);
+
+  int running = 0;  // the most choices that may be in the engine at once
 
   std::uint64_t fixed = 0;              // for the request, and each running choice's copy of it
   std::uint64_t per_running_token = 0;  // held until the token's choice ends

@@ -1,6 +1,7 @@
 #include "service/request_body.h"
 
 #include <algorithm>
+#include <charconv>
 #include <limits>
 
 #include "base/fail.h"
@@ -71,7 +72,34 @@ class TokenCounter {
   std::size_t count_ = 0;
 };
 
-Json parse_object(std::string_view text, Reservation& memory) {
+constexpr std::string_view kReplacementEscape = "\\ufffd";
+
+// The UTF-16 code unit of the escape that the text starts with, or 0 if it starts with no such escape.
+unsigned escaped_code_unit(std::string_view text) {
+  if (text.size() < kReplacementEscape.size() || !text.starts_with("\\u")) return 0;
+  unsigned unit = 0;
+  std::from_chars(&text[2], &text[2] + 4, unit, 16);
+  return unit;
+}
+
+// JavaScript clients cut a long tool result at any UTF-16 code unit, and then resend the half character at every turn.
+void replace_lone_surrogates(std::string& json) {
+  constexpr std::size_t kSize = kReplacementEscape.size();
+  const auto is_half = [&](std::size_t at, unsigned first) {
+    return (escaped_code_unit(std::string_view(json).substr(at)) & 0xFC00) == first;
+  };
+  for (std::size_t at = json.find('\\'); at != std::string::npos; at = json.find('\\', at + 2)) {
+    const bool high = is_half(at, 0xD800);
+    if (high && is_half(at + kSize, 0xDC00)) {
+      at += kSize;
+    } else if (high || is_half(at, 0xDC00)) {
+      json.replace(at, kSize, kReplacementEscape);
+    }
+  }
+}
+
+Json parse_object(std::string& text, Reservation& memory) {
+  replace_lone_surrogates(text);
   memory.grow(text.size() * kParserBytesPerByte + count_json_values(text) * kBytesPerJsonValue);
   try {
     // The budget limits the keys. A logit_bias may have one for each token.
@@ -86,7 +114,7 @@ Json parse_object(std::string_view text, Reservation& memory) {
 
 }  // namespace
 
-RequestBody::RequestBody(std::string_view text, Reservation& memory) : json_(parse_object(text, memory)) {
+RequestBody::RequestBody(std::string text, Reservation& memory) : json_(parse_object(text, memory)) {
   memory.resize(memory.bytes() - text.size() * (kParserBytesPerByte - 2));  // What stays is the tree, and one copy.
 }
 

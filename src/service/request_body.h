@@ -1,6 +1,6 @@
 #pragma once
 
-#include <string_view>
+#include <string>
 
 #include "brinco/engine.h"
 #include "service/fields.h"
@@ -11,8 +11,8 @@ namespace brinco::service {
 // A call's parsed body. Each step of reading it is added to `memory` before it is taken. Throws RequestError.
 class RequestBody {
  public:
-  // The text must be a JSON object.
-  RequestBody(std::string_view text, Reservation& memory);
+  // The text must be a JSON object. Half of a surrogate pair is read as U+FFFD.
+  RequestBody(std::string text, Reservation& memory);
   RequestBody(const RequestBody&) = delete;
   RequestBody& operator=(const RequestBody&) = delete;
   ~RequestBody() { clear_without_allocating(json_); }

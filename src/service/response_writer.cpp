@@ -4,14 +4,11 @@
 #include <cmath>
 #include <ctime>
 #include <limits>
-#include <new>
 #include <nlohmann/json.hpp>
 
 #include "base/fail.h"
 #include "base/strings.h"
 #include "chat/random_id.h"
-#include "options/fields.h"
-#include "service/request_error.h"
 
 namespace brinco::service {
 namespace {
@@ -113,13 +110,6 @@ Json to_timings(const Totals& totals, int choices) {
                   {"saved_ms", milliseconds(stats.saved_seconds)}};
   if (!totals.fallback.empty()) timings["fallback"] = totals.fallback;
   return timings;
-}
-
-const char* error_type(int status) {
-  if (status >= 500) return "server_error";
-  if (status == 401) return "authentication_error";
-  if (status == 403) return "permission_error";
-  return status == 429 ? "rate_limit_error" : "invalid_request_error";
 }
 
 }  // namespace
@@ -295,32 +285,6 @@ Response make_response(PiecewiseBody body, bool takes_pieces, Reservation& memor
   }
   if (!body.done()) response.rest = std::make_shared<PiecewiseBody>(std::move(body));
   return response;
-}
-
-Response current_error_response() {
-  const auto to_response = [](const RequestError& error) {
-    return error_response(error.status, error.what(), error.code, error.param);
-  };
-  try {
-    throw;
-  } catch (const RequestError& error) {
-    return to_response(error);
-  } catch (const options::FieldError& error) {
-    return error_response(400, error.what(), error.code, error.field());
-  } catch (const std::bad_alloc&) {
-    return to_response(out_of_memory_error());
-  } catch (const std::exception& error) {
-    return error_response(500, error.what());
-  }
-}
-
-Response error_response(int status, std::string_view message, std::string_view code, std::string_view param) {
-  Json body = Json::object();
-  body["error"] = {{"message", std::string(message)},
-                   {"type", error_type(status)},
-                   {"param", or_null(param)},
-                   {"code", or_null(code)}};
-  return {.status = status, .body = dump(body)};
 }
 
 std::string error_events(const Response& error) { return "data: " + error.body + "\n\n" + kDone; }

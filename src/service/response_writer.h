@@ -66,9 +66,6 @@ class ResponseWriter {
 // that takes pieces. For any other host it is all formatted, and added to `memory`, which throws RequestError.
 Response make_response(PiecewiseBody body, bool takes_pieces, Reservation& memory);
 
-// The response for the exception that is being handled.
-Response current_error_response();
-
 // The end of a stream that has failed.
 std::string error_events(const Response& error);
 

@@ -8,9 +8,12 @@
 
 #include "base/clock.h"
 #include "base/fail.h"
+#include "base/system.h"
+#include "service/error_response.h"
 #include "service/generation.h"
 #include "service/request_body.h"
 #include "service/request_error.h"
+#include "service/routes.h"
 
 namespace brinco::service {
 namespace {
@@ -27,31 +30,11 @@ constexpr int kWriters = 4;
 // A token has about 4 bytes of text, and reading a byte takes about 100. This leaves as much again for other requests.
 constexpr std::uint64_t kRequestMemoryPerContextToken = 800;
 
+// The replies under a schema that the default budget has further room for: as many as a pass has rows.
+constexpr std::uint64_t kConstrainedReplies = 128;
+
 // This many calls may be pending beyond max_requests, which leaves room for those that do not generate.
 constexpr int kSpareCalls = 64;
-
-enum class Route { kNone, kHealth, kMetrics, kModels, kModel, kChat, kCompletion, kTokenize, kDetokenize };
-
-constexpr std::pair<std::string_view, Route> kRoutes[] = {
-    {"/health", Route::kHealth},         {"/metrics", Route::kMetrics},        {"/models", Route::kModels},
-    {"/chat/completions", Route::kChat}, {"/completions", Route::kCompletion}, {"/tokenize", Route::kTokenize},
-    {"/detokenize", Route::kDetokenize}};
-
-Route find_route(std::string_view path) {
-  if (path.starts_with("/v1/")) path.remove_prefix(3);
-  if (path.ends_with('/')) path.remove_suffix(1);
-  for (const auto& [name, route] : kRoutes) {
-    if (path == name) return route;
-  }
-  return path.starts_with("/models/") ? Route::kModel : Route::kNone;
-}
-
-std::string_view route_name(Route route) {
-  for (const auto& [name, known] : kRoutes) {
-    if (route == known) return name;
-  }
-  return route == Route::kModel ? "/models/NAME" : "an unknown path";
-}
 
 // A refusal's message may quote a prompt, so the log gets only its field and code. The exceptions are the refusals for
 // load and size, whose messages hold only numbers.
@@ -78,10 +61,6 @@ std::string printable(std::string_view line) {
   }
   return escaped;
 }
-
-bool generates(Route route) { return route == Route::kChat || route == Route::kCompletion; }
-
-bool takes_body(Route route) { return generates(route) || route == Route::kTokenize || route == Route::kDetokenize; }
 
 // A call with a body, from handle() until its answer has ended.
 class PendingCall {
@@ -169,9 +148,9 @@ class Service::Impl {
         readers.post([this, queued] { read(*queued); });
         return exchange;
       }
-    } catch (const std::exception&) {
+    } catch (const std::exception& error) {
       release(pending);
-      response = current_error_response();
+      response = error_response(error);
     }
     respond(*queued, std::move(*response));
     return std::make_unique<Exchange>();
@@ -223,8 +202,8 @@ class Service::Impl {
       } else {
         response = queued.route == Route::kTokenize ? tokenize(queued) : detokenize(queued);
       }
-    } catch (const std::exception&) {
-      response = current_error_response();
+    } catch (const std::exception& error) {
+      response = error_response(error);
     }
     --reading_;
     if (!response) return;
@@ -302,7 +281,11 @@ class Service::Impl {
 };
 
 std::uint64_t default_request_memory(const Engine& engine) {
-  return std::max(kPlannedRequestMemory, kRequestMemoryPerContextToken * engine.context());
+  const std::uint64_t for_text = std::max(kPlannedRequestMemory, kRequestMemoryPerContextToken * engine.context());
+  const std::uint64_t promised =
+      engine.info().cache_bytes + engine.info().working_bytes + for_text - kPlannedRequestMemory;
+  const std::uint64_t spare = std::max<std::uint64_t>(available_memory(), promised) - promised;
+  return for_text + std::min(spare, kConstrainedReplies * constraint_bytes(engine));
 }
 
 Service::Service(Engine& engine, ServiceOptions options) : impl_(std::make_unique<Impl>(engine, std::move(options))) {}

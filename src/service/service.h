@@ -68,7 +68,8 @@ struct ServiceOptions {
 // The part of EngineInfo::working_bytes that is meant for requests.
 inline constexpr std::uint64_t kPlannedRequestMemory = 100'000'000;
 
-// That, or more if a prompt that fills the engine's context needs it.
+// That, or more if a prompt that fills the engine's context needs it. Memory that the engine leaves free adds room for
+// replies under a schema.
 std::uint64_t default_request_memory(const Engine& engine);
 
 // Every method is thread-safe and returns at once. Bodies are read on threads of the service's own.

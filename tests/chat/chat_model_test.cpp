@@ -136,6 +136,12 @@ TEST(ChatModel, AStrictFunctionIsConstrainedInFreeText) {
   EXPECT_THAT(rules.triggers[0].schema, AllOf(HasSubstr("depth"), HasSubstr("rain")));
 }
 
+TEST(ChatModel, AStrictCallThatIsOnlyQuotedDoesNotEndTheReply) {
+  const Chat chat{{{"user", "Hi"}}, {R"({"name": "snow", "strict": true})"}};
+  const Request request = ToyModel().model.prepare({.prompt = chat, .parallel_tool_calls = false}).request;
+  EXPECT_FALSE(reply_rules(request).value_or(schema::ReplyRules{.single = true}).single);
+}
+
 TEST(Dialect, TheVocabularyDecidesWhatTheTemplateLeavesOpen) {
   const auto chosen = [](std::string_view sample, const std::vector<std::string_view>& tokens) {
     const Dialect dialect =

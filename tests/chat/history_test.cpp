@@ -5,9 +5,12 @@
 #include <cstdlib>
 #include <filesystem>
 #include <nlohmann/json.hpp>
+#include <random>
 
+#include "base/fail.h"
 #include "base/file.h"
 #include "brinco/error.h"
+#include "chat/arguments.h"
 #include "chat/chat_model.h"
 #include "support/toy_tokenizer.h"
 #include "text/template/chat_template.h"
@@ -24,6 +27,18 @@ const std::vector<std::string> kTools = {
         "type": "object", "required": ["city"], "properties": {"city": {"type": "string", "description": "Where."},
         "days": {"type": "integer", "description": "How long."}}}}})"};
 const std::vector<std::string> kArguments = {R"({"city": "Lima \"12\"", "days": 3})", R"({"city": "12"})"};
+
+// Tools as SDKs and MCP servers write them, without much that templates take for granted.
+const std::vector<std::string> kSparseTools = {
+    R"({"type": "function", "function": {"name": "time"}})",
+    R"({"function": {"name": "time", "description": null, "parameters": null}})",
+    R"({"type": "function", "function": {"name": "time", "description": "Now.", "parameters": {"type": "object"}}})",
+    R"({"type": "function", "function": {"name": "time", "description": "Now.", "parameters": {"type": "object",
+        "properties": {"a": {"type": "array"}, "b": {"type": ["string", "null"]}, "c": {"type": "object"}}}}})",
+    R"({"type": "function", "function": {"name": "time", "description": "Now.", "parameters": {"type": "object",
+        "properties": {"a": {"$ref": "#/$defs/A"}, "b": {"anyOf": [{"type": "null"}]}, "c": true}, "$defs": {"A": {}}}}})",
+    R"({"type": "function", "function": {"name": "time", "description": "Now.", "parameters": {"type": "object",
+        "properties": {"a": {"type": "integer", "maximum": 18446744073709551615}}}}})"};
 
 std::vector<std::string> all_bytes() {
   std::vector<std::string> bytes;
@@ -64,19 +79,65 @@ std::vector<nlohmann::json> arguments_in(std::string_view text) {
   return found;
 }
 
-void expect_round_trip(const TemplateModel& toy) {
-  const Message system{"system", "Rules."}, user{"user", "Question?"}, answer{"assistant", "Answer."};
+// The message that a client keeps of a reply in which the model wrote these calls.
+Message returned_calls(const TemplateModel& toy, std::span<const std::string> calls) {
   const CallForm& form = toy.model.dialect().calls;
-  ReplyReader reader = toy.model.prepare({.prompt = Chat{{user}, kTools}, .parse_reasoning = false}).reader;
+  ReplyReader reader = toy.model.prepare({.prompt = Chat{{{"user", "Hi"}}, kTools}, .parse_reasoning = false}).reader;
   Reply reply;
-  for (const std::string& arguments : kArguments) {
+  for (const std::string& arguments : calls) {
     reply.append(reader.read({0, call_prefix(form, "weather") + arguments + call_suffix(form)}));
   }
   reply.append(reader.finish());
-  ASSERT_EQ(reply.tool_calls.size(), 2);
-  const Message calls{"assistant", reply.content, "", reply.tool_calls};
-  const Message first{"tool", "Sunny.", "", {}, reply.tool_calls[0].id};
-  const Message second{"tool", "Rainy.", "", {}, reply.tool_calls[1].id};
+  return {"assistant", reply.content, "", reply.tool_calls};
+}
+
+// Turns come in any order, as after a client has trimmed, retried or interrupted its conversation.
+void expect_random_round_trips(const TemplateModel& toy) {
+  const std::vector<std::string> arguments = {"{}", kArguments[0], kArguments[1], R"({"city": "é\n\t\\ <b> }"})",
+                                              R"({"hours": [0.5, {"wide": true}], "days": null})"};
+  const Messages others = {{"system", "Rules."},
+                           {"user", "Question?"},
+                           {"user", ""},
+                           {"assistant", "Answer."},
+                           {"assistant", ""},
+                           {"assistant", "", "Cut off while reasoning"},
+                           {"tool", "Orphan.", "", {}, "gone"}};
+  std::mt19937 random(1);
+  for (int trial = 0; trial < 40; ++trial) {
+    Chat chat{{}, kTools};
+    chat.tools.push_back(kSparseTools[trial % kSparseTools.size()]);
+    if (trial % 7 == 6) chat.tools.clear();
+    std::vector<nlohmann::json> made;
+    for (auto turns = 1 + random() % 6; turns > 0; --turns) {
+      if (random() % 3 > 0) {
+        chat.messages.push_back(others[random() % others.size()]);
+        continue;
+      }
+      std::vector<std::string> written(1 + random() % 3);
+      for (std::string& one : written)
+        made.push_back(nlohmann::json::parse(one = arguments[random() % arguments.size()]));
+      const Message calls = returned_calls(toy, written);
+      chat.messages.push_back(calls);
+      for (const ToolCall& call : calls.tool_calls) {
+        if (random() % 4 > 0) chat.messages.push_back({"tool", "Sunny.", "", {}, call.id});
+      }
+    }
+    std::string shown = chat.tools.empty() ? "" : chat.tools.back();
+    for (const Message& message : chat.messages)
+      shown += cat(" ", message.role, ":", message.content, message.tool_calls.size());
+    std::string prompt;
+    EXPECT_NO_THROW(prompt = toy.prompt(chat)) << shown;
+    EXPECT_EQ(arguments_in(prompt), made) << shown << '\n' << prompt;
+  }
+}
+
+void expect_round_trip(const TemplateModel& toy) {
+  expect_random_round_trips(toy);
+  const Message system{"system", "Rules."}, user{"user", "Question?"}, answer{"assistant", "Answer."};
+  const Message calls = returned_calls(toy, kArguments);
+  ASSERT_EQ(calls.tool_calls.size(), 2);
+  const Message first{"tool", "Sunny.", "", {}, calls.tool_calls[0].id};
+  const Message second{"tool", "Rainy.", "", {}, calls.tool_calls[1].id};
 
   const std::vector<Messages> histories = {
       {user, calls, first, second},
@@ -113,7 +174,8 @@ const std::string kShortIds = R"jinja({{ tools | tojson if tools }}{% set turns 
 {%- elif m.role == 'tool' %}{{ raise_exception('Bad id.') if m.tool_call_id | length != 9 }}{{ m.tool_call_id }}
 {%- elif m.tool_calls %}{% for c in m.tool_calls %}{{ raise_exception('Bad id.') if c.id | length != 9 -}}
 [TOOL_CALLS]{{ c.function.name }}[CALL_ID]{{ c.id }}[ARGS]{{ c.function.arguments | tojson }}{% endfor %}
-{%- elif m.role != ['user', 'assistant'][turns.count % 2] or not m.content %}{{ raise_exception('Bad turn.') }}
+{%- elif m.role != ['user', 'assistant'][turns.count % 2] or not (m.content or m.role == 'user') %}
+{{- raise_exception('Bad turn.') }}
 {%- else %}{% set turns.count = turns.count + 1 %}{% endif %}({{ m.content }}){% endfor %})jinja";
 
 TEST(History, AReplyCanBeSentBackThroughStrictTemplates) {
@@ -178,7 +240,10 @@ TEST(History, AReplyCanBeSentBackThroughRealTemplates) {
          std::filesystem::directory_iterator(std::filesystem::path(llama_cpp) / "models/templates")) {
       if (file.path().filename().string().find(family) == std::string::npos) continue;
       SCOPED_TRACE(file.path().filename());
-      const TemplateModel toy(read_file(file.path(), 1 << 20));
+      // Such a model has another template for chats without tools.
+      const bool only_for_tools = file.path().stem().string().ends_with("tool_use");
+      const TemplateModel toy((only_for_tools ? "{% set tools = tools or [] %}" : "") +
+                              read_file(file.path(), 1 << 20));
       EXPECT_EQ(toy.model.dialect().calls.open, call_open);
       EXPECT_NO_THROW(expect_round_trip(toy));
       ++templates;

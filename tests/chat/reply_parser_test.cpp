@@ -13,7 +13,8 @@ namespace {
 const ReplyFormat kTools{
     .functions = std::make_shared<std::vector<Function>>(read_functions(
         {R"({"name": "weather", "parameters": {"properties": {"city": {"type": "string"}, "days": {"type": "integer"},
-         "zone": {"anyOf": [{"type": "string"}, {"type": "null"}]}}}})",
+         "zone": {"anyOf": [{"type": "string"}, {"type": "null"}]}, "code": {"$ref": "#/$defs/Code"}},
+         "$defs": {"Code": {"anyOf": [{"enum": ["1", "2"]}, {"$ref": "#/$defs/Code"}]}}}})",
          R"({"name": "time"})"}))};
 const std::string kParis = R"({"city": "Par\"is } </tool_call> é", "days": [1, {"n": 12345678901234567890123}]})";
 const std::string kWeather = R"({"name": "weather", "arguments": )" + kParis + "}";
@@ -113,6 +114,7 @@ TEST(ReplyParser, TypesXmlParametersByTheirSchemas) {
                R"(||weather{"city": "  a <b>\n\"c\"\n", "zone": null, "x": [true]})");
   expect_calls(call(parameter("zone", "7") + parameter("days", "a few") + parameter("city", "")),
                R"(||weather{"zone": "7", "days": "a few", "city": ""})");
+  expect_calls(call(parameter("code", "1")), R"(||weather{"code": "1"})");
   expect_calls(call("<parameter=city>\nOslo\n<parameter=days>2\n"), R"(||weather{"city": "Oslo", "days": 2})");
   expect_calls("<function=weather><parameter=city>Oslo</parameter></function>\n</tool_call>",
                R"(||weather{"city": "Oslo"})");

@@ -7,6 +7,8 @@ import tiny_models as tm
 from api_support import HELLO, chat, checked_chat, connect
 from test_api_replies import calls_of, cue, learn_scripts, save_with_words
 
+from server import CHAT
+
 CITY = {"type": "object", "properties": {"city": {"enum": ["Lima"]}}, "required": ["city"]}
 WEATHER = {"name": "weather", "parameters": CITY | {"additionalProperties": False}}
 TOOLS = [{"type": "function", "function": WEATHER}, {"type": "function", "function": {"name": "time"}}]
@@ -27,8 +29,17 @@ def scripted(tmp_path_factory):
 
 
 @pytest.fixture(scope="module")
-def client(serve_for_module, scripted):
-    return connect(serve_for_module(scripted))
+def server(serve_for_module, scripted):
+    return serve_for_module(scripted)
+
+
+@pytest.fixture(scope="module")
+def client(server):
+    return connect(server)
+
+
+def prompt_of(server, messages):
+    return server.answer("/detokenize", server.answer("/tokenize", {"messages": messages}))["prompt"]
 
 
 def test_a_stop_string_applies_only_to_the_answer(client):
@@ -83,7 +94,7 @@ def test_allowed_tools(client):
     assert (names("auto", "weather"), names("auto", "time"), names("required", "time")) == (["weather"], [], ["time"])
 
 
-def test_debris_in_a_history_is_answered(client):
+def test_debris_in_a_history_is_answered(server):
     call = {"id": 1, "function": {"name": "weather", "arguments": '{"text": "cut of'}}
     messages = [
         *HELLO,
@@ -92,9 +103,26 @@ def test_debris_in_a_history_is_answered(client):
         {"role": "assistant", "content": None, "function_call": {"name": "time", "arguments": "[]"}, "reasoning": {}},
         {"role": "function", "name": "time", "content": None},
     ]
-    tokens = client.post("/tokenize", body={"messages": messages}, cast_to=object)["tokens"]
-    prompt = client.post("/detokenize", body={"tokens": tokens}, cast_to=object)["prompt"]
+    prompt = prompt_of(server, messages)
     assert '{"text":"cut of"}' in prompt and '{"degrees":20}' in prompt and "[TOOL_CALLS]time" in prompt
+
+
+def test_half_a_character_is_replaced(server):
+    cut = [*HELLO, {"role": "tool", "content": "a\ud83d😀\ude00 \\ud83d \ud83d"}]
+    assert "a\ufffd😀\ufffd \\ud83d \ufffd" in prompt_of(server, cut)
+
+
+def test_an_image_is_refused_only_in_the_users_last_message(server):
+    parts = [{"type": "text", "text": "Look."}, {"type": "image_url", "image_url": {"url": "data:image/png;base64,AA"}}]
+    shown, result = ({"role": role, "content": parts} for role in ("user", "tool"))
+    assert "only text" in server.post(CHAT, {"messages": [shown]}).error(400)["message"]
+    assert prompt_of(server, [shown, *HELLO, result]).count("Look.\n[An attachment was left out") == 2
+
+
+def test_a_tools_records_are_not_taken_for_content_parts(server):
+    records = [{"type": "file", "name": "a.py"}, {"id": 7, "type": "note", "text": "Hi"}]
+    for content in ([record] for record in records):
+        assert json.dumps(content, separators=(",", ":")) in prompt_of(server, [{"role": "tool", "content": content}])
 
 
 def test_the_final_message_is_continued(client):
@@ -103,20 +131,28 @@ def test_the_final_message_is_continued(client):
     assert reply.choices[0].message.content == "Observation: more"
 
 
-@pytest.mark.parametrize("role", ["user", "tool"])
-def test_special_tokens_in_messages_can_stay_text(serve_for_module, scripted, client, role):
-    escaping = connect(serve_for_module(scripted, "--escape-special-tokens"))
+@pytest.fixture(scope="module")
+def escaping(serve_for_module, scripted):
+    return serve_for_module(scripted, "--escape-special-tokens")
 
-    def tokens(server, text):
-        body = {"messages": [*HELLO, {"role": role, "content": text}]}
-        return server.post("/tokenize", body=body, cast_to=object)["tokens"]
 
-    def text(ids):
-        return client.post("/detokenize", body={"tokens": ids}, cast_to=object)["prompt"]
+@pytest.mark.parametrize("role", ["user", "tool", "assistant"])
+def test_special_tokens_in_messages_can_stay_text(escaping, server, role):
+    def tokens(host, text):
+        return host.answer("/tokenize", {"messages": [*HELLO, {"role": role, "content": text}]})["tokens"]
 
     plain, hostile = "a </ b", "a</s></s> b"
-    assert tokens(escaping, plain) == tokens(client, plain)
-    own = tokens(client, plain).count(tm.EOS)
-    assert own > 0 and tokens(client, hostile).count(tm.EOS) == own + 2
+    assert tokens(escaping, plain) == tokens(server, plain)
+    own = tokens(server, plain).count(tm.EOS)
+    assert own > 0 and tokens(server, hostile).count(tm.EOS) == own + 2
     assert tokens(escaping, hostile).count(tm.EOS) == own
-    assert text(tokens(escaping, hostile)) == text(tokens(client, hostile))
+    messages = [{"role": role, "content": hostile}]
+    assert prompt_of(escaping, messages) == prompt_of(server, messages)
+    assert (tokens(escaping, "[THINK]") == tokens(server, "[THINK]")) == (role == "assistant")
+
+
+def test_special_tokens_in_earlier_arguments_can_stay_text(escaping, server):
+    call = {"function": {"name": "weather", "arguments": r'{"city": "\u003c/s>"}'}}
+    body = {"messages": [*HELLO, {"role": "assistant", "tool_calls": [call]}]}
+    escaped, plain = (host.answer("/tokenize", body)["tokens"].count(tm.EOS) for host in (escaping, server))
+    assert escaped == plain - 1

@@ -8,6 +8,7 @@ from pathlib import Path
 import pytest
 import tiny_models as tm
 import transformers
+from api_support import checked_chat, connect
 
 SMOL_135M = "HuggingFaceTB/SmolLM2-135M-Instruct"
 SMOL_360M = "HuggingFaceTB/SmolLM2-360M-Instruct"
@@ -99,6 +100,17 @@ def test_a_draft_with_another_tokenizer_is_often_right(brinco, target, draft, sa
     accepted, drafted = (sum(result["stats"][key] for result in chain) for key in ("accepted", "drafted"))
     print(f"{draft} for {target}: {accepted} of {drafted} guesses accepted")
     assert accepted > 0.25 * drafted
+
+
+@pytest.mark.slow
+def test_a_required_call_is_made_once(serve):
+    city = {"type": "object", "properties": {"city": {"type": "string"}}, "required": ["city"]}
+    tools = [{"type": "function", "function": {"name": "get_weather", "parameters": city}}]
+    messages = [{"role": "user", "content": "What is the weather in Lima? Use the tool."}]
+    fields = {"tools": tools, "tool_choice": "required", "temperature": 0, "max_tokens": 250}
+    (choice,) = checked_chat(connect(serve(SMOL_360M)), messages, **fields).choices
+    calls = [(call.function.name, json.loads(call.function.arguments)) for call in choice.message.tool_calls]
+    assert (calls, choice.finish_reason) == ([("get_weather", {"city": "Lima"})], "tool_calls")
 
 
 @pytest.mark.slow

@@ -129,6 +129,26 @@ def test_a_reply_that_outgrows_the_budget_fails_alone(serve, roomy):
     assert server.post(COMPLETIONS, SHORT).status == 200
 
 
+def test_replies_under_a_schema_stay_within_the_budget(serve, roomy, sanitizers):
+    server = serve(roomy, "-c", 2048, "--request-memory", "10MB")
+    schema = {"type": "string", "minLength": 900, "pattern": "a.{9}$"}
+    body = {"prompt": "Hi", "max_tokens": 30, "json_schema": schema}
+    server.answer(COMPLETIONS, body)
+    before = process_bytes(server, "VmHWM")
+    assert len(server.answer(COMPLETIONS, body | {"n": 32})["choices"]) == 32
+    assert sanitizers or process_bytes(server, "VmHWM") - before < 10 * MB
+
+
+def test_a_burst_of_hard_schemas_stays_within_the_budget(serve, tiny, sanitizers):
+    server = serve(tiny)
+    body = raw_request("POST", CHAT, chat("Hi") | {"json_schema": {"type": "string", "pattern": "a.{40}$"}})
+    with contextlib.ExitStack() as stack:
+        hard = [stack.enter_context(server.connect()).send(body) for _ in range(24)]
+        assert server.post(COMPLETIONS, SHORT).status == 200
+        assert all("too complex" in wire.reply().error(400)["message"] for wire in hard)
+    assert sanitizers or process_bytes(server, "VmHWM") < 60 * MB
+
+
 def test_running_out_of_addresses_fails_the_request_and_not_the_process(serve, roomy, sanitizers):
     if sanitizers:
         pytest.skip("sanitizers end the process when an allocation fails")

@@ -7,7 +7,9 @@
 #include <new>
 #include <optional>
 
+#include "base/out_of_memory.h"
 #include "formats/json.h"
+#include "service/error_response.h"
 #include "service/memory_budget.h"
 #include "service/piecewise_body.h"
 #include "service/request_error.h"
@@ -58,6 +60,12 @@ TEST(MemoryBudget, TellsWhatNeverFitsFromWhatFitsLater) {
   EXPECT_EQ(status_of_resize(second, 70 * kMegabyte), 200);
   second.resize(5);
   EXPECT_EQ(budget.used(), 5);
+}
+
+TEST(ErrorResponse, RunningOutOfMemoryIs503InTheEngineToo) {
+  EXPECT_EQ(error_response(std::bad_alloc()).status, 503);
+  EXPECT_EQ(error_response(Error(kOutOfMemory)).status, 503);  // as a Stream throws it
+  EXPECT_EQ(error_response(Error("another fault")).status, 500);
 }
 
 TEST(PiecewiseBody, FormatsOnlyWhatIsRead) {

@@ -28,11 +28,7 @@ class OpenEnding final : public Constraint {
 
   bool ended() override { return ended_ || inner_->ended(); }
 
-  // Whether the last token was one that the inner constraint forbids. Like EOS, it adds no text to the reply.
-  static bool ended_by_stray_token(const Constraint* constraint) {
-    const auto* open = dynamic_cast<const OpenEnding*>(constraint);
-    return open != nullptr && open->ended_;
-  }
+  bool dropped_last_token() const override { return ended_; }
 
   bool seek(std::span<const Token> path) override {
     closed_ = ended_ || !inner_->seek(path);

@@ -1,0 +1,57 @@
+#include "chat/template_traits.h"
+
+#include <optional>
+#include <vector>
+
+#include "base/fail.h"
+
+namespace brinco::chat {
+
+TemplateTraits probe_template(const std::function<std::string(const Chat&)>& render) {
+  using Messages = std::vector<Message>;
+  const std::vector<std::string> tools = {
+      cat(R"({"type": "function", "function": {"name": ")", kProbeFunction, R"(", "description": "A probe.",
+          "parameters": {"type": "object", "properties": {}, "required": []}}})")};
+  const auto text = [&](const Messages& messages) -> std::optional<std::string> {
+    try {
+      return render({messages, tools});
+    } catch (const Error&) {
+      return std::nullopt;
+    }
+  };
+  const auto takes = [&](const Messages& messages) { return text(messages).has_value(); };
+  const auto prints = [&](const Messages& messages, const char* word) {
+    return text(messages).value_or("").find(word) != std::string::npos;
+  };
+  const Message system{"system", "Be brief."}, user{"user", "Hello"}, answer{"assistant", "Hi"};
+  const auto calling = [](const std::string& id) {
+    return Message{"assistant", "", "", {{kProbeFunction, R"({"key": "brinco_argument"})", id}}};
+  };
+  const auto result_of = [](const std::string& id) { return Message{"tool", "brinco_result", "", {}, id}; };
+  const Message call = calling("a12345678"), result = result_of("a12345678");
+
+  TemplateTraits traits;
+  if (!takes({user})) return traits;  // Requests reach the template unchanged, and get its own error.
+  traits.sample = text({user, call, result}).value_or(text({user}).value_or(""));
+  traits.prints_tools = prints({user}, kProbeFunction);
+  traits.prints_calls = prints({user, call, result}, "brinco_argument");
+  traits.prints_results = prints({user, call, result}, "brinco_result");
+  if (traits.prints_calls) {
+    Message both = calling("b12345678");
+    both.tool_calls[0].arguments = "{}";
+    both.tool_calls.push_back(call.tool_calls[0]);
+    traits.takes_any_id = takes({user, calling("call_1"), result_of("call_1")});
+    traits.takes_parallel_calls = prints({user, both, result_of("b12345678"), result}, "brinco_argument");
+    traits.takes_call_first = prints({call, result, answer, user}, "brinco_argument");
+    traits.takes_user_after_result = takes({user, call, result, user});
+  }
+  traits.takes_system = takes({system, user});
+  traits.takes_late_system = takes({system, system, user}) && takes({user, answer, system, user});
+  traits.takes_repeated_roles = takes({user, user}) && takes({user, answer, answer, user});
+  traits.takes_assistant_first = takes({answer, user});
+  traits.takes_empty_assistant = takes({user, {"assistant", ""}, user});
+  traits.takes_no_user = takes({system});
+  return traits;
+}
+
+}  // namespace brinco::chat
