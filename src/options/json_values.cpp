@@ -64,7 +64,7 @@ class JsonReader {
   void operator()(SchemaText out) const {
     const bool is_text = value_.is_string() && !value_.get_ref<const std::string&>().empty();
     require(is_text || value_.is_object() || value_.is_boolean());
-    *out.text = is_text ? unwrap_schema_text(value_.get_ref<const std::string&>()) : unwrap_schema(value_).dump();
+    *out.text = is_text ? unwrap_schema_text(value_.get_ref<const std::string&>()) : unwrap_schema(value_);
   }
 
   void operator()(std::vector<std::string>* out) const {

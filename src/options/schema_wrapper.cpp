@@ -33,16 +33,16 @@ const Json* wrapped(const Json& value) {
 
 }  // namespace
 
-const Json& unwrap_schema(const Json& value) {
+std::string unwrap_schema(const Json& value) {
   const Json* inner = wrapped(value);
-  return inner != nullptr ? unwrap_schema(*inner) : value;
+  return inner != nullptr ? unwrap_schema(*inner) : value.dump();
 }
 
 std::string unwrap_schema_text(const std::string& text) {
   if (text.size() > kMaxTextBytes) return text;
   try {
     const Json value = parse_ordered_json(text, "json_schema");
-    return wrapped(value) != nullptr ? unwrap_schema(value).dump() : text;
+    return wrapped(value) != nullptr ? unwrap_schema(value) : text;
   } catch (const Error&) {
     return text;
   }

@@ -202,7 +202,7 @@ def test_closing_an_answer_cancels_its_work(roomy):
 
 def test_a_stream_begins_before_its_first_token_and_then_gets_comments(roomy):
     engine = Engine(roomy, threads=1)
-    service = Service(engine, "roomy", "", {})
+    service = Service(engine, "roomy", {})
 
     async def listen():
         parts = Resumer(service.answer, 2, print).answer(call_of({"prompt": [5] * 400_000, "stream": True}))
