@@ -8,19 +8,18 @@
 namespace brinco::chat {
 
 TemplateTraits probe_template(const std::function<std::string(const Chat&)>& render) {
-  using Messages = std::vector<Message>;
   const std::vector<std::string> tools = {
       cat(R"({"type": "function", "function": {"name": ")", kProbeFunction, R"(", "description": "A probe.",
           "parameters": {"type": "object", "properties": {}, "required": []}}})")};
-  const auto text = [&](const Messages& messages) -> std::optional<std::string> {
+  const auto text = [&](const std::vector<Message>& messages) -> std::optional<std::string> {
     try {
       return render({messages, tools});
     } catch (const Error&) {
       return std::nullopt;
     }
   };
-  const auto takes = [&](const Messages& messages) { return text(messages).has_value(); };
-  const auto prints = [&](const Messages& messages, const char* word) {
+  const auto takes = [&](const std::vector<Message>& messages) { return text(messages).has_value(); };
+  const auto prints = [&](const std::vector<Message>& messages, const char* word) {
     return text(messages).value_or("").find(word) != std::string::npos;
   };
   const Message system{"system", "Be brief."}, user{"user", "Hello"}, answer{"assistant", "Hi"};

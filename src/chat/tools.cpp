@@ -89,11 +89,10 @@ const Function* find_function(std::span<const Function> functions, std::string_v
 }
 
 std::vector<Function> callable_functions(const std::vector<std::string>& tools, const ToolChoice& choice) {
-  using Mode = ToolChoice::Mode;
-  if (!choice.function.empty() && choice.mode != Mode::kRequired) {
+  if (!choice.function.empty() && choice.mode != ToolChoice::Mode::kRequired) {
     throw InvalidArgument("tool_choice", "a function can be named only when a call is required");
   }
-  if (choice.mode == Mode::kNone) return {};
+  if (choice.mode == ToolChoice::Mode::kNone) return {};
   std::vector<Function> functions = read_functions(tools);
   const auto keep_only = [&](const std::vector<std::string>& names) {
     for (const std::string& name : names) {
@@ -104,7 +103,7 @@ std::vector<Function> callable_functions(const std::vector<std::string>& tools, 
   };
   if (!choice.allowed.empty()) keep_only(choice.allowed);
   if (!choice.function.empty()) keep_only({choice.function});
-  if (choice.mode == Mode::kRequired && functions.empty()) {
+  if (choice.mode == ToolChoice::Mode::kRequired && functions.empty()) {
     throw InvalidArgument("tool_choice", R"("required" needs "tools")");
   }
   return functions;
