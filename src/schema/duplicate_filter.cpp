@@ -207,7 +207,7 @@ bool DuplicateFilter::is_earlier_prefix(const Cursor& cursor) const {
 // every position along that continuation, so the limit creates no dead end within an item.
 bool DuplicateFilter::can_differ(const Cursor& cursor, State state, int& visits_left) {
   if (!is_earlier_prefix(cursor)) return true;
-  const int first = cursor.in_string ? ' ' : '!';  // white space between values changes nothing
+  const unsigned char first = cursor.in_string ? ' ' : '!';  // white space between values changes nothing
   const int last = cursor.in_string ? 0xFF : '}';
   for (int byte = first; byte <= last && visits_left > 0; ++byte) {
     if (matcher_.step(state, static_cast<unsigned char>(byte)) == kDead) continue;

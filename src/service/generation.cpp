@@ -189,7 +189,13 @@ void Generation::collect(ChoiceStream& entry) {
 void Generation::schedule_write() {
   const std::lock_guard lock(mutex_);
   updated_ = true;
-  if (!std::exchange(writing_, true)) context_.writers.post([self = shared_from_this()] { self->write(); });
+  if (writing_) return;
+  try {
+    context_.writers.post([self = weak_from_this().lock()] { self->write(); });
+    writing_ = true;
+  } catch (const std::bad_alloc&) {
+    writing_ = false;  // so the next chunk or cancellation tries again
+  }
 }
 
 void Generation::cancel() {

@@ -39,9 +39,10 @@ std::string in_megabytes(std::uint64_t bytes) { return cat((bytes + 999'999) / 1
 
 }  // namespace
 
-// NOLINTNEXTLINE(performance-move-constructor-init): the other reservation still needs its budget to release nothing.
-Reservation::Reservation(Reservation&& other) noexcept
-    : budget_(std::as_const(other.budget_)), bytes_(std::exchange(other.bytes_, 0)) {}
+// The budget is copied, since the other reservation's destructor still uses it.
+Reservation::Reservation(Reservation&& other) noexcept : Reservation(other.budget_) {
+  bytes_ = std::exchange(other.bytes_, 0);
+}
 
 void Reservation::release() noexcept { *budget_.used_ -= std::exchange(bytes_, 0); }
 
