@@ -1,8 +1,9 @@
 // How values become blocks of integers, and how two blocks multiply.
 //
 // A block is 32 consecutive inputs. A weight in it is scale * half_scale[h] * q - minimum, where h tells its half of
-// 16. An activation is scale * q, with q in [-127, 127]. The product is defined by accumulate_block(). Floats become
-// Q8_0 and Q4_0 with GGUF's rounding; the other types only ever come from a file (stored_block.h).
+// 16. In Q2_K the minimum depends on h too. An activation is scale * q, with q in [-127, 127]. The product is defined
+// by accumulate_block(). Floats become Q8_0 and Q4_0 with GGUF's rounding; the other types only ever come from a file
+// (stored_block.h).
 //
 // Everything is inlined by force, because each instruction set's kernels compile their own copy.
 #pragma once
@@ -87,10 +88,11 @@ struct WeightBlock {
   std::int8_t half_scales[2] = {1, 1};
   float scale;
   std::optional<float> minimum;
+  std::optional<float> second_minimum;  // replaces `minimum` in the second half
 
   [[gnu::always_inline]] float operator[](int i) const {
     const int level = half_scales[i / 16] * q[i];
-    return scale * static_cast<float>(level) - minimum.value_or(0);
+    return scale * static_cast<float>(level) - (i >= 16 && second_minimum ? *second_minimum : minimum.value_or(0));
   }
 };
 
@@ -110,7 +112,12 @@ inline float accumulate_block(const WeightBlock& w, const ActivationBlock& x, fl
     dot += w.half_scales[half] * part;
   }
   total = std::fma(static_cast<float>(dot), w.scale * x.scale, total);
-  return w.minimum ? std::fma(*w.minimum, static_cast<float>(-x.sum) * x.scale, total) : total;
+  if (!w.minimum) return total;
+  if (!w.second_minimum) return std::fma(*w.minimum, static_cast<float>(-x.sum) * x.scale, total);
+  std::int32_t first_sum = 0;
+  for (int i = 0; i < 16; ++i) first_sum += x.q[i];
+  total = std::fma(*w.minimum, static_cast<float>(-first_sum) * x.scale, total);
+  return std::fma(*w.second_minimum, static_cast<float>(first_sum - x.sum) * x.scale, total);
 }
 
 }  // namespace brinco

@@ -3,6 +3,7 @@
 // Everything is inlined by force, because each instruction set's kernels compile their own copy.
 #pragma once
 
+#include <bit>
 #include <cstddef>
 #include <cstdint>
 #include <cstring>
@@ -18,17 +19,23 @@ inline constexpr int kGroupBlocks = 8;
 struct Format {
   int bits = 0;          // of a level
   int offset = 0;        // q is the stored level minus this
-  bool table = false;    // q is the level's entry in kLevelTable instead
+  bool table = false;    // q is table_entry() of the level instead
+  bool fp4 = false;      // the table is that of 4-bit floats, and the scale is an exponent in one byte
   bool minimum = false;  // whether each block has a minimum
   bool grouped = false;  // a group of blocks shares a scale and a minimum; each block has integer multipliers (steps)
-  bool halves = false;   // each half of a block has its own step
+  bool halves = false;   // each half of a block has its own step; with a minimum, one for that in the high nibble
 
   constexpr int group_blocks() const { return grouped ? kGroupBlocks : 1; }
   constexpr int steps() const { return !grouped ? 0 : (minimum || halves ? 2 : 1); }
 
-  // The header of one output's group, with each step in a byte of its own.
-  constexpr int header_bytes() const { return (minimum ? 4 : 2) + group_blocks() * steps(); }
+  // The header of one output's group: the scale, the minimum and the steps.
+  constexpr int scale_bytes() const { return (fp4 ? 1 : 2) + (minimum ? 2 : 0); }
+  constexpr int header_bytes() const { return scale_bytes() + group_blocks() * steps(); }
   constexpr int group_bytes() const { return header_bytes() + group_blocks() * kBlock * bits / 8; }
+
+  // Dot products take q plus an offset, which is an unsigned number of so many bits.
+  constexpr int unsigned_bits() const { return !table ? bits : (fp4 ? 5 : 8); }
+  constexpr int unsigned_offset() const { return table ? 1 << (unsigned_bits() - 1) : offset; }
 };
 
 [[gnu::always_inline]] constexpr Format format_of(DType type) {
@@ -38,26 +45,53 @@ struct Format {
     case DType::kQ4_1: return {.bits = 4, .minimum = true};
     case DType::kQ5_0: return {.bits = 5, .offset = 16};
     case DType::kQ5_1: return {.bits = 5, .minimum = true};
+    case DType::kQ2_K: return {.bits = 2, .minimum = true, .grouped = true, .halves = true};
+    case DType::kQ3_K: return {.bits = 3, .offset = 4, .grouped = true, .halves = true};
     case DType::kQ4_K: return {.bits = 4, .minimum = true, .grouped = true};
     case DType::kQ5_K: return {.bits = 5, .minimum = true, .grouped = true};
     case DType::kQ6_K: return {.bits = 6, .offset = 32, .grouped = true, .halves = true};
     case DType::kIQ4_NL: return {.bits = 4, .table = true};
     case DType::kIQ4_XS: return {.bits = 4, .table = true, .grouped = true};
+    case DType::kMXFP4: return {.bits = 4, .table = true, .fp4 = true};
     default: return {};
   }
 }
 
-inline constexpr std::int8_t kLevelTable[16] = {-127, -104, -83, -65, -49, -35, -22, -10,
-                                                1,    13,   25,  38,  53,  69,  89,  113};
+// Where a stored block has its scale. The minimum, if any, follows it.
+[[gnu::always_inline]] constexpr int scale_place(DType type) {
+  switch (type) {
+    case DType::kQ2_K: return 80;
+    case DType::kQ3_K: return 108;
+    case DType::kQ6_K: return 208;
+    default: return 0;
+  }
+}
 
-// Bytes that `blocks` blocks of one output take on a backend: at most 3% more than in a file.
+inline constexpr std::int8_t kIq4Table[16] = {-127, -104, -83, -65, -49, -35, -22, -10, 1, 13, 25, 38, 53, 69, 89, 113};
+
+// Twice the E2M1 floats of the Open Compute Project's Microscaling Formats, so that they are integers.
+inline constexpr std::int8_t kFp4Table[16] = {0, 1, 2, 3, 4, 6, 8, 12, 0, -1, -2, -3, -4, -6, -8, -12};
+
+[[gnu::always_inline]] constexpr int table_entry(const Format& format, int level) {
+  return (format.fp4 ? kFp4Table : kIq4Table)[level & 15];
+}
+
+// The bits of the float 2 ^ (exponent - 128), for an int or a vector of them. The two least are subnormal.
+template <typename Ints>
+[[gnu::always_inline]] inline Ints fp4_scale_bits(Ints exponent) {
+  const Ints normal = (exponent - 1) * (1 << 23);
+  const Ints subnormal = (exponent + 1) * (1 << 21);
+  return normal > subnormal ? normal : subnormal;
+}
+
+// Bytes that `blocks` blocks of one output take on a backend: at most 4% more than in a file.
 constexpr std::size_t packed_bytes(DType type, std::size_t blocks) {
   const Format format = format_of(type);
   return is_quantised(type) ? blocks / format.group_blocks() * format.group_bytes()
                             : blocks * kBlock * float_bytes(type);
 }
 
-// A block's stored numbers. `scale` and `minimum` are F16 values.
+// A block's stored numbers. `scale` and `minimum` are F16 values, except for MXFP4's exponent.
 struct StoredBlock {
   alignas(kBlock) std::uint8_t levels[kBlock];
   std::uint16_t scale;
@@ -66,12 +100,19 @@ struct StoredBlock {
 };
 
 [[gnu::always_inline]] inline WeightBlock weights_of(const Format& format, const StoredBlock& stored) {
-  WeightBlock block{.scale = from_half(stored.scale)};
+  WeightBlock block{.scale =
+                        format.fp4 ? std::bit_cast<float>(fp4_scale_bits<int>(stored.scale)) : from_half(stored.scale)};
   for (int i = 0; i < kBlock; ++i) {
     const int level = stored.levels[i];
-    block.q[i] = static_cast<std::int8_t>(format.table ? kLevelTable[level & 15] : level - format.offset);
+    block.q[i] = static_cast<std::int8_t>(format.table ? table_entry(format, level) : level - format.offset);
   }
   // An F16 value times a step has at most 19 bits, so these are exact.
+  if (format.minimum && format.halves) {
+    for (int half = 0; half < 2; ++half) block.half_scales[half] = static_cast<std::int8_t>(stored.steps[half] & 15);
+    block.minimum = from_half(stored.minimum) * static_cast<float>(stored.steps[0] >> 4 & 15);
+    block.second_minimum = from_half(stored.minimum) * static_cast<float>(stored.steps[1] >> 4 & 15);
+    return block;
+  }
   if (format.minimum) block.minimum = from_half(stored.minimum) * (format.grouped ? 1.0F * stored.steps[1] : 1.0F);
   if (format.halves) {
     std::memcpy(block.half_scales, stored.steps, 2);
@@ -121,6 +162,32 @@ namespace gguf_bits {
   add_field(reinterpret_cast<const std::uint8_t*>(fifths), 7, 1, 4, block.levels);
 }
 
+[[gnu::always_inline]] inline void read_mxfp4(const std::uint8_t* at, StoredBlock& block) {
+  block.scale = at[0];
+  split_nibbles(at + 1, block.levels);
+}
+
+// Sixteen bytes of steps, then the levels.
+[[gnu::always_inline]] inline void read_q2_k(const std::uint8_t* at, int b, StoredBlock& block) {
+  std::memcpy(block.steps, at + 2 * b, 2);
+  add_field(at + 16 + b / 4 * 32, b % 4 * 2, 2, 0, block.levels);
+  block.scale = half_at(at + scale_place(DType::kQ2_K));
+  block.minimum = half_at(at + scale_place(DType::kQ2_K) + 2);
+}
+
+// The levels' third bits and their low bits, then the 6-bit steps' low nibbles and their high bits.
+[[gnu::always_inline]] inline void read_q3_k(const std::uint8_t* at, int b, StoredBlock& block) {
+  add_field(at, b, 1, 2, block.levels);
+  add_field(at + 32 + b / 4 * 32, b % 4 * 2, 2, 0, block.levels);
+  for (int half = 0; half < 2; ++half) {
+    const int number = 2 * b + half;
+    const int low = at[96 + number % 8] >> b / 4 * 4 & 15;
+    const int high = at[104 + number % 4] >> b / 2 * 2 & 3;
+    block.steps[half] = static_cast<std::int8_t>((low | high << 4) - 32);
+  }
+  block.scale = half_at(at + scale_place(DType::kQ3_K));
+}
+
 // Q4_K and Q5_K: scale, minimum, twelve bytes of 6-bit steps, perhaps the fifth bits, then the nibbles.
 [[gnu::always_inline]] inline void read_k(const Format& format, const std::uint8_t* at, int b, StoredBlock& block) {
   block.scale = half_at(at);
@@ -137,7 +204,7 @@ namespace gguf_bits {
   add_field(at + b / 4 * 64 + b % 2 * 32, b / 2 % 2 * 4, 4, 0, block.levels);
   add_field(at + 128 + b / 4 * 32, b % 4 * 2, 2, 4, block.levels);
   std::memcpy(block.steps, at + 192 + 2 * b, 2);
-  block.scale = half_at(at + 208);
+  block.scale = half_at(at + scale_place(DType::kQ6_K));
 }
 
 [[gnu::always_inline]] inline void read_iq4_xs(const std::uint8_t* at, int b, StoredBlock& block) {
@@ -154,14 +221,16 @@ namespace gguf_bits {
   const Format format = format_of(type);
   const auto* at = reinterpret_cast<const std::uint8_t*>(row) + stored_bytes(type, std::size_t{1} * number * kBlock);
   StoredBlock block{};
-  if (!format.grouped) {
-    gguf_bits::read_simple(format, at, block);
-  } else if (format.minimum) {
-    gguf_bits::read_k(format, at, number % kGroupBlocks, block);
-  } else if (format.halves) {
-    gguf_bits::read_q6_k(at, number % kGroupBlocks, block);
-  } else {
-    gguf_bits::read_iq4_xs(at, number % kGroupBlocks, block);
+  const int b = number % kGroupBlocks;
+  switch (type) {
+    case DType::kQ2_K: gguf_bits::read_q2_k(at, b, block); break;
+    case DType::kQ3_K: gguf_bits::read_q3_k(at, b, block); break;
+    case DType::kQ4_K:
+    case DType::kQ5_K: gguf_bits::read_k(format, at, b, block); break;
+    case DType::kQ6_K: gguf_bits::read_q6_k(at, b, block); break;
+    case DType::kIQ4_XS: gguf_bits::read_iq4_xs(at, b, block); break;
+    case DType::kMXFP4: gguf_bits::read_mxfp4(at, block); break;
+    default: gguf_bits::read_simple(format, at, block);
   }
   return block;
 }

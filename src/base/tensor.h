@@ -9,7 +9,24 @@
 namespace brinco {
 
 // The quantised types are GGUF's.
-enum class DType { kF32, kF16, kBF16, kQ8_0, kQ4_0, kQ4_1, kQ5_0, kQ5_1, kQ4_K, kQ5_K, kQ6_K, kIQ4_NL, kIQ4_XS };
+enum class DType {
+  kF32,
+  kF16,
+  kBF16,
+  kQ8_0,
+  kQ4_0,
+  kQ4_1,
+  kQ5_0,
+  kQ5_1,
+  kQ4_K,
+  kQ5_K,
+  kQ6_K,
+  kIQ4_NL,
+  kIQ4_XS,
+  kQ2_K,
+  kQ3_K,
+  kMXFP4
+};
 
 // The layout of a type in a file: a block of `block` consecutive values of a row takes `bytes` bytes.
 struct StoredType {
@@ -20,9 +37,10 @@ struct StoredType {
 
 // In the order of DType.
 inline constexpr StoredType kStoredTypes[] = {
-    {"f32", 1, 4},      {"f16", 1, 2},      {"bf16", 1, 2},       {"q8_0", 32, 34},   {"q4_0", 32, 18},
-    {"q4_1", 32, 20},   {"q5_0", 32, 22},   {"q5_1", 32, 24},     {"q4_k", 256, 144}, {"q5_k", 256, 176},
-    {"q6_k", 256, 210}, {"iq4_nl", 32, 18}, {"iq4_xs", 256, 136},
+    {"f32", 1, 4},        {"f16", 1, 2},      {"bf16", 1, 2},     {"q8_0", 32, 34},
+    {"q4_0", 32, 18},     {"q4_1", 32, 20},   {"q5_0", 32, 22},   {"q5_1", 32, 24},
+    {"q4_k", 256, 144},   {"q5_k", 256, 176}, {"q6_k", 256, 210}, {"iq4_nl", 32, 18},
+    {"iq4_xs", 256, 136}, {"q2_k", 256, 84},  {"q3_k", 256, 110}, {"mxfp4", 32, 17},
 };
 inline constexpr int kDTypes = sizeof kStoredTypes / sizeof(StoredType);
 

@@ -9,6 +9,7 @@
 #include "backend/cpu/thread_pool.h"
 #include "backend/stored_block.h"
 #include "base/fail.h"
+#include "base/hash.h"
 #include "core/scenes.h"
 
 namespace brinco::testing {
@@ -143,9 +144,38 @@ TEST(Kernels, StoredBlocksOfExtremesDoNotSaturate) {
   }
 }
 
+// Any bytes at all, so scales may be infinite, NaN or subnormal.
+class DamagedTensor final : public Tensor {
+ public:
+  void read(std::size_t first, std::size_t count, void* out) const override {
+    auto* bytes = static_cast<std::uint8_t*>(out);
+    for (std::size_t i = 0; i < stored_bytes(type, count); ++i) bytes[i] = mix(1, stored_bytes(type, first) + i);
+  }
+};
+
+TEST(Kernels, DamagedBlocksGiveTheSameValuesEverywhere) {
+  for (const DType type : quantised_types()) {
+    SCOPED_TRACE(dtype_name(type));
+    DamagedTensor tensor;
+    tensor.type = type;
+    tensor.shape = {500, 256};
+    expect_equal_everywhere([&](Backend& backend) {
+      Random random(1);
+      const Held x(backend, random_floats(256, random), 256);
+      const Held out(backend, std::vector<float>(500), 500);
+      backend.multiply(*backend.load(tensor, type), nullptr, x.rows, out.rows, Write::kReplace);
+      Bits bits;
+      for (const float value : backend.read(out.rows, 0)) {
+        bits.push_back(std::isnan(value) ? ~0U : std::bit_cast<std::uint32_t>(value));
+      }
+      return bits;
+    });
+  }
+}
+
 TEST(Kernels, PackedWeightsAreHardlyLargerThanStored) {
   for (const DType type : quantised_types()) {
-    EXPECT_LE(packed_bytes(type, 256 / kBlock), 1.03 * stored_bytes(type, 256)) << dtype_name(type);
+    EXPECT_LE(packed_bytes(type, 256 / kBlock), 1.04 * stored_bytes(type, 256)) << dtype_name(type);
   }
 }
 
@@ -203,6 +233,7 @@ TEST(Arithmetic, ABlockProductTakesMinimumsAndHalfScales) {
     WeightBlock w{.scale = static_cast<float>(random.uniform()), .minimum = random.one_of({0.0F, 30.0F, -200.0F})};
     ActivationBlock x{.scale = static_cast<float>(random.uniform())};
     for (std::int8_t& half_scale : w.half_scales) half_scale = static_cast<std::int8_t>(random.between(-128, 127));
+    if (turn % 2 == 1) w.second_minimum = random.one_of({0.0F, 70.0F});
     double expected = 5;
     double magnitude = 5;
     for (int i = 0; i < kBlock; ++i) {
@@ -210,7 +241,8 @@ TEST(Arithmetic, ABlockProductTakesMinimumsAndHalfScales) {
       x.q[i] = static_cast<std::int8_t>(random.between(-127, 127));
       x.sum += x.q[i];
       const int level = w.half_scales[i / 16] * w.q[i];
-      const double term = (double{w.scale} * level - *w.minimum) * x.scale * x.q[i];
+      const float minimum = i < 16 ? *w.minimum : w.second_minimum.value_or(*w.minimum);
+      const double term = (double{w.scale} * level - minimum) * x.scale * x.q[i];
       expected += term;
       magnitude += std::abs(term);
     }

@@ -12,7 +12,8 @@ from gguf import TokenType
 ARCHITECTURES = {"mistral": "llama", "gemma3_text": "gemma3"}
 
 # Where a block holds its half-precision scales.
-SCALES = {Type.Q6_K: [208], **dict.fromkeys([Type.Q4_1, Type.Q5_1, Type.Q4_K, Type.Q5_K], [0, 2])}
+SCALES = {Type.Q2_K: [80, 82], Type.Q3_K: [108], Type.Q6_K: [208], Type.MXFP4: []}
+SCALES |= dict.fromkeys([Type.Q4_1, Type.Q5_1, Type.Q4_K, Type.Q5_K], [0, 2])
 
 
 @dataclass
@@ -57,6 +58,8 @@ def random_blocks(kind, shape, rng, scale=1.0):
     blocks = rng.integers(0, 256, (shape[0] * shape[1] // values, size), dtype=np.uint8)
     for at in SCALES.get(kind, [0]):
         blocks[:, at : at + 2] = rng.normal(0, scale, (len(blocks), 1)).astype(np.float16).view(np.uint8)
+    if kind == Type.MXFP4:
+        blocks[:, 0] = 128 + round(math.log2(scale)) + rng.integers(-2, 2, len(blocks))
     return blocks.reshape(shape[0], -1)
 
 

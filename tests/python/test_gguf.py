@@ -17,7 +17,7 @@ import torch
 from gguf import GGMLQuantizationType as Type
 from gguf_files import File, from_model, interleave, random_blocks, stored_names
 
-QUANTISED = "Q8_0 Q4_0 Q4_1 Q5_0 Q5_1 Q4_K Q5_K Q6_K IQ4_NL IQ4_XS".split()  # noqa: SIM905
+QUANTISED = "Q8_0 Q4_0 Q4_1 Q5_0 Q5_1 Q2_K Q3_K Q4_K Q5_K Q6_K IQ4_NL IQ4_XS MXFP4".split()  # noqa: SIM905
 PROMPT = tm.random_ids(70)
 SCORED = ["--kv", "f32", "--prompt-logprobs", "--logprobs", 3, "--ignore-eos", "-n", 6, "-t", 1]
 
@@ -81,10 +81,20 @@ def answer(brinco, model, *args):
 
 
 def test_other_types_are_refused_by_name(brinco, llama, tmp_path):
-    stray = np.zeros((2, gguf.GGML_QUANT_SIZES[Type.Q3_K][1]), np.uint8), Type.Q3_K
+    stray = np.zeros((2, gguf.GGML_QUANT_SIZES[Type.IQ1_S][1]), np.uint8), Type.IQ1_S
     error = brinco.error("inspect", llama.changed(tensors={"output.weight": stray}).write(tmp_path / "a.gguf"))
-    assert "a.gguf: tensor output.weight has type Q3_K, which is not supported" in error
+    assert "a.gguf: tensor output.weight has type IQ1_S, which is not supported" in error
     assert error.split("these are: ")[1].strip().split(", ") == ["F32", "F16", "BF16", *QUANTISED]
+
+
+def assert_decodes_as_the_gguf_package_does(build_dir, folder, stored, kind):
+    path = File(tensors={"w": (stored, kind)}).write(folder / "a.gguf")
+    written = subprocess.run([build_dir / "gguf_driver", path, "w"], capture_output=True, check=True).stdout
+    expected = gguf.dequantize(stored, kind)
+    copies = np.frombuffer(written, np.float32).reshape(-1, *expected.shape)
+    assert len(copies) >= 4
+    for copy in copies:
+        np.testing.assert_array_equal(copy, expected)
 
 
 @pytest.mark.parametrize("name", ["F32", "F16", "BF16", *QUANTISED])
@@ -96,12 +106,16 @@ def test_type_decodes_as_the_gguf_package_does(build_dir, tmp_path, name):
         stored[2] = 0
     else:
         stored = gguf.quantize(rng.normal(size=shape).astype(np.float32), kind)
-    path = File(tensors={"w": (stored, kind)}).write(tmp_path / "a.gguf")
-    written = subprocess.run([build_dir / "gguf_driver", path, "w"], capture_output=True, check=True).stdout
-    copies = np.frombuffer(written, np.float32).reshape(-1, *shape)
-    assert len(copies) >= 4
-    for copy in copies:
-        np.testing.assert_array_equal(copy, gguf.dequantize(stored, kind))
+    assert_decodes_as_the_gguf_package_does(build_dir, tmp_path, stored, kind)
+
+
+@pytest.mark.parametrize("name", QUANTISED)
+def test_any_bytes_decode_as_the_gguf_package_does(build_dir, tmp_path, name):
+    """Enough blocks for every exponent of MXFP4, and for scales that are not finite."""
+    values, size = gguf.GGML_QUANT_SIZES[Type[name]]
+    stored = np.random.default_rng(3).integers(0, 256, (100, 2048 // values * size), dtype=np.uint8)
+    with np.errstate(all="ignore"):
+        assert_decodes_as_the_gguf_package_does(build_dir, tmp_path, stored, Type[name])
 
 
 @pytest.mark.parametrize("name", VARIANTS)
@@ -152,7 +166,7 @@ def quantised(family, **config):
 @pytest.mark.parametrize(
     ("family", "config"),
     [
-        ("llama", {"hidden_size": 256, "intermediate_size": 256, "num_attention_heads": 4}),
+        ("llama", {"hidden_size": 256, "intermediate_size": 256, "num_attention_heads": 4, "num_hidden_layers": 3}),
         ("gpt2", {"n_embd": 256, "n_inner": 256, "n_head": 4}),
     ],
 )
@@ -273,7 +287,7 @@ def test_folders_and_names(brinco, plain, tiny_copy, tmp_path):
 
 
 def test_tokenize_takes_any_architecture_and_type(brinco, llama, plain, tmp_path):
-    stray = np.zeros((2, gguf.GGML_QUANT_SIZES[Type.Q2_K][1]), np.uint8), Type.Q2_K
+    stray = np.zeros((2, gguf.GGML_QUANT_SIZES[Type.TQ2_0][1]), np.uint8), Type.TQ2_0
     path = File("mamba", llama.keys, {"w": stray}).write(tmp_path / "a.gguf")
     assert brinco.lines("tokenize", "-m", path, "-p", "a") == brinco.lines("tokenize", "-m", plain[0], "-p", "a")
     assert 'general.architecture "mamba" is not supported; these are: llama,' in brinco.error("inspect", path)

@@ -1,5 +1,6 @@
 #include "support/tiny_model.h"
 
+#include <algorithm>
 #include <cmath>
 #include <cstring>
 #include <map>
@@ -230,15 +231,20 @@ MemoryTensor MemoryTensor::random_blocks(DType stored, std::vector<std::int64_t>
     std::memcpy(&bytes[at], &word, std::min<std::size_t>(8, bytes.size() - at));
   }
   const Format format = format_of(stored);
-  const double levels = format.table ? 128 : 1 << (format.bits - 1);
-  const double scale = magnitude / levels / (format.halves ? 128 : (format.grouped ? 32 : 1));
+  const double levels = 1 << (format.unsigned_bits() - 1);
+  const int usual_step = stored == DType::kQ6_K ? 128 : (stored == DType::kQ2_K ? 16 : 32);
+  const double scale = magnitude / levels / (format.grouped ? usual_step : 1);
   const std::size_t size = stored_bytes(stored, stored_block(stored));
   for (std::size_t at = 0; at < bytes.size(); at += size) {
     const double own = scale * (0.5 + static_cast<double>(mix(0, at) % 1000) / 1000);
+    if (format.fp4) {
+      bytes[at] = static_cast<std::byte>(std::clamp(std::ilogb(own), -128, 127) + 128);
+      continue;
+    }
     // The minimum centres the levels. Only the K types subtract theirs.
     const std::uint16_t halves[] = {to_half(static_cast<float>(own)),
                                     to_half(static_cast<float>(own * (levels - 0.5) * (format.grouped ? 1 : -1)))};
-    std::memcpy(&bytes[format.halves ? at + size - 2 : at], halves, format.minimum ? 4 : 2);
+    std::memcpy(&bytes[at + scale_place(stored)], halves, format.scale_bytes());
   }
   return tensor;
 }

@@ -1,4 +1,4 @@
-set(kernels kernels_portable.cpp)
+set(kernels kernels_portable.cpp stored_panel.cpp)
 if(CMAKE_SYSTEM_PROCESSOR MATCHES "x86_64|AMD64")
   list(APPEND kernels kernels_avx2.cpp kernels_avx512.cpp kernels_avxvnni.cpp)
   set_source_files_properties(kernels_avx2.cpp PROPERTIES COMPILE_OPTIONS "-mavx2;-mfma;-mf16c")

@@ -33,7 +33,7 @@ struct WideActivations {
 template <DType kType>
 struct CentredActivations : OffsetActivations<kType> {
   using Base = OffsetActivations<kType>;
-  static constexpr int kMiddle = 1 << (Base::kFormat.bits - 1);
+  static constexpr int kMiddle = 1 << (Base::kFormat.unsigned_bits() - 1);
 
   std::int16_t starts[Base::kParts][2];
 
@@ -53,6 +53,7 @@ template <bool kVnni>
 struct Avx2 {
   using Floats = float __attribute__((vector_size(32)));
   using Bits = std::uint32_t __attribute__((vector_size(32)));
+  using Ints = std::int32_t __attribute__((vector_size(32)));
   static constexpr int kTileRows = 6;
   static constexpr int kTileVectors = 2;
   static constexpr bool kSignedWeights = false;
@@ -62,8 +63,8 @@ struct Avx2 {
   BRINCO_INLINE static void store_halves(std::uint16_t* to, Floats values) {
     store(to, _mm256_cvtps_ph(values, _MM_FROUND_TO_NEAREST_INT));
   }
-  BRINCO_INLINE static Floats load_steps(const std::byte* from) {
-    return _mm256_cvtepi32_ps(_mm256_cvtepi8_epi32(_mm_loadu_si64(from)));
+  BRINCO_INLINE static Ints load_bytes(const std::byte* from) {
+    return __builtin_bit_cast(Ints, _mm256_cvtepi8_epi32(_mm_loadu_si64(from)));
   }
   BRINCO_INLINE static Bits look_up(const std::uint8_t* table, Bits bytes) {
     const __m256i entries = _mm256_broadcastsi128_si256(load<__m128i>(table));
@@ -71,11 +72,11 @@ struct Avx2 {
   }
 
   template <DType kType>
-  static constexpr bool kWidened = !kVnni && (format_of(kType).bits == 8 || format_of(kType).table);
+  static constexpr bool kWidened = !kVnni && format_of(kType).unsigned_bits() == 8;
   template <DType kType>
   static constexpr bool kShortSums = !kVnni && !kWidened<kType>;
   template <DType kType>
-  static constexpr bool kCentred = kShortSums<kType>&& format_of(kType).bits > 4;
+  static constexpr bool kCentred = kShortSums<kType>&& format_of(kType).unsigned_bits() > 4;
 
   template <DType kType>
   using Activations =

@@ -22,8 +22,8 @@ struct Avx512 {
   BRINCO_INLINE static void store_halves(std::uint16_t* to, Floats values) {
     store(to, _mm512_maskz_cvtps_ph(0xffff, values, _MM_FROUND_TO_NEAREST_INT));
   }
-  BRINCO_INLINE static Floats load_steps(const std::byte* from) {
-    return _mm512_maskz_cvtepi32_ps(0xffff, _mm512_maskz_cvtepi8_epi32(0xffff, load<__m128i>(from)));
+  BRINCO_INLINE static Ints load_bytes(const std::byte* from) {
+    return __builtin_bit_cast(Ints, _mm512_maskz_cvtepi8_epi32(0xffff, load<__m128i>(from)));
   }
   BRINCO_INLINE static Bits look_up(const std::uint8_t* table, Bits bytes) {
     const __m512i entries = _mm512_maskz_broadcast_i32x4(0xffff, load<__m128i>(table));

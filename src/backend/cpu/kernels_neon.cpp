@@ -9,6 +9,7 @@ namespace {
 struct Neon {
   using Floats = float __attribute__((vector_size(16)));
   using Bits = std::uint32_t __attribute__((vector_size(16)));
+  using Ints = std::int32_t __attribute__((vector_size(16)));
   static constexpr int kTileRows = 6;
   static constexpr int kTileVectors = 4;
   static constexpr bool kSignedWeights = true;
@@ -16,9 +17,9 @@ struct Neon {
   BRINCO_INLINE static Floats fma(Floats a, Floats b, Floats c) { return vfmaq_f32(c, a, b); }
   BRINCO_INLINE static Floats load_halves(const std::byte* from) { return vcvt_f32_f16(load<float16x4_t>(from)); }
   BRINCO_INLINE static void store_halves(std::uint16_t* to, Floats values) { store(to, vcvt_f16_f32(values)); }
-  BRINCO_INLINE static Floats load_steps(const std::byte* from) {
+  BRINCO_INLINE static Ints load_bytes(const std::byte* from) {
     const int8x8_t bytes = vreinterpret_s8_s32(vdup_n_s32(load<std::int32_t>(from)));
-    return vcvtq_f32_s32(vmovl_s16(vget_low_s16(vmovl_s8(bytes))));
+    return __builtin_bit_cast(Ints, vmovl_s16(vget_low_s16(vmovl_s8(bytes))));
   }
   BRINCO_INLINE static Bits look_up(const std::uint8_t* table, Bits bytes) {
     return __builtin_bit_cast(Bits, vqtbl1q_u8(vld1q_u8(table), __builtin_bit_cast(uint8x16_t, bytes)));

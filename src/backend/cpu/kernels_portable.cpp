@@ -8,6 +8,7 @@ namespace {
 struct Portable {
   using Floats = float __attribute__((vector_size(16)));
   using Bits = std::uint32_t __attribute__((vector_size(16)));
+  using Ints = std::int32_t __attribute__((vector_size(16)));
   static constexpr int kTileRows = 2;
   static constexpr int kTileVectors = 2;
   static constexpr bool kSignedWeights = false;
@@ -27,10 +28,9 @@ struct Portable {
     for (int i = 0; i < 4; ++i) to[i] = to_half(values[i]);
   }
 
-  static Floats load_steps(const std::byte* from) {
-    Floats values{};
-    for (int i = 0; i < 4; ++i) values[i] = load<std::int8_t>(from + i);
-    return values;
+  static Ints load_bytes(const std::byte* from) {
+    using Bytes = std::int8_t __attribute__((vector_size(4)));
+    return __builtin_convertvector(load<Bytes>(from), Ints);
   }
 
   static Bits look_up(const std::uint8_t* table, Bits bytes) {

@@ -1,10 +1,9 @@
 // Packing weights into panels, and multiplying by them.
 #pragma once
 
-#include <utility>
-
 #include "backend/cpu/float_block.h"
 #include "backend/cpu/quantised_block.h"
+#include "backend/cpu/stored_panel.h"
 
 namespace brinco::cpu {
 
@@ -12,7 +11,10 @@ template <typename Isa>
 class MatrixKernels {
  public:
   static void pack(DType stored, const std::byte* rows, int outputs, int inputs, DType type, std::byte* panel) {
-    dispatch(type, [&]<DType kType>() { pack_as<kType>(stored, rows, outputs, inputs, panel); });
+    if (is_only_stored(type)) return pack_stored(type, rows, outputs, inputs, panel);
+    dispatch(type, [&]<DType kType>() {
+      if constexpr (!is_only_stored(kType)) pack_as<kType>(stored, rows, outputs, inputs, panel);
+    });
   }
 
   static void unpack(DType type, const std::byte* panel, int output, int inputs, Write write, float* out) {
@@ -64,14 +66,6 @@ class MatrixKernels {
     void set(const float* x) { std::memcpy(values, x, sizeof values); }
   };
 
-  template <typename Work>
-  static void dispatch(DType type, const Work& work) {
-    [&]<int... kNumber>(std::integer_sequence<int, kNumber...>) {
-      ((type == DType{kNumber} ? work.template operator()<DType{kNumber}>() : void()), ...);
-    }
-    (std::make_integer_sequence<int, kDTypes>());
-  }
-
   template <DType kType>
   static std::size_t float_offset(int input, int output) {
     return (std::size_t{1} * input * kPanel + FloatBlock<Isa, kType>::place(output)) * float_bytes(kType);
@@ -99,7 +93,7 @@ class MatrixKernels {
           }
         } else if (stored == kType) {
           QuantisedBlock<Isa, kType, std::byte>(panel, block).put(output, read_block(kType, row, block));
-        } else if constexpr (kType == DType::kQ8_0 || kType == DType::kQ4_0) {
+        } else {
           values_of(stored, row, inputs, block, values);
           QuantisedBlock<Isa, kType, std::byte>(panel, block).put(output, quantise_block(kType, values));
         }
@@ -109,7 +103,9 @@ class MatrixKernels {
 
   template <DType kType>
   static void unpack_block(const std::byte* panel, int block, int output, float* values) {
-    if constexpr (is_quantised(kType)) {
+    if constexpr (is_only_stored(kType)) {
+      unpack_stored(kType, panel, block, output, values);
+    } else if constexpr (is_quantised(kType)) {
       const WeightBlock weights = weights_of(format_of(kType), QuantisedBlock<Isa, kType>(panel, block).get(output));
       for (int i = 0; i < kBlock; ++i) values[i] = weights[i];
     } else {

@@ -1,9 +1,10 @@
 // A block of quantised weights in a panel, and the quantised activations that it is multiplied by.
 //
-// A panel is a run of groups: of eight blocks in the K types, and otherwise of one. A group starts with 32 F16 scales,
-// one for each output; then, where the type has them, 32 F16 minimums, and 32 bytes for each step of each block. Its
+// A panel is a run of groups: of eight blocks in the K types, and otherwise of one. A group starts with 32 scales,
+// one for each output; then, where the type has them, 32 minimums, and 32 bytes for each step of each block. Its
 // blocks follow, each as many lines of 128 bytes as a level has bits. A line holds a *four*, 4 consecutive inputs, of
-// each output. Below 8 bits, the first four lines hold the low nibbles of two fours each, and the rest the higher bits.
+// each output. Below 8 bits, the first lines hold the low 4 bits of two fours each, or the low 2 bits of four, and the
+// rest the higher bits.
 #pragma once
 
 #include <type_traits>
@@ -17,13 +18,13 @@ template <DType kType>
 struct OffsetActivations {
   static constexpr Format kFormat = format_of(kType);
   static constexpr int kParts = kFormat.halves ? 2 : 1;
-  static constexpr int kOffset = kFormat.table ? 128 : kFormat.offset;
+  static constexpr int kOffset = kFormat.unsigned_offset();
   struct Nothing {};
 
   std::int8_t q[kBlock];
   float scale;
   std::int32_t offsets[kParts];  // cancel the offset that the unsigned weights carry
-  [[no_unique_address]] std::conditional_t<kFormat.minimum, float, Nothing> negated_sum;
+  [[no_unique_address]] std::conditional_t<kFormat.minimum, float[kParts], Nothing> negated_sums;
 
   BRINCO_INLINE void set(const float* x) {
     scale = quantise_activations(x, q);
@@ -32,7 +33,7 @@ struct OffsetActivations {
 #pragma GCC unroll 1
       for (int i = 0; i < kBlock / kParts; ++i) sum += q[part * kBlock / kParts + i];
       offsets[part] = sum * -kOffset;
-      if constexpr (kFormat.minimum) negated_sum = static_cast<float>(-sum) * scale;
+      if constexpr (kFormat.minimum) negated_sums[part] = static_cast<float>(-sum) * scale;
     }
   }
 };
@@ -42,6 +43,7 @@ template <typename Isa, DType kType, typename Byte = const std::byte>
 class QuantisedBlock {
   using Floats = typename Isa::Floats;
   using Bits = typename Isa::Bits;
+  using Ints = typename Isa::Ints;
 
  public:
   static constexpr Format kFormat = format_of(kType);
@@ -50,7 +52,7 @@ class QuantisedBlock {
   static constexpr int kParts = OffsetActivations<kType>::kParts;
 
   // Whether the dot product's weights take all of a byte.
-  static constexpr bool kWide = kFormat.bits == 8 || kFormat.table;
+  static constexpr bool kWide = kFormat.unsigned_bits() == 8;
 
   // A block's share of its group.
   static constexpr int kBytes = kPanel * kFormat.group_bytes() / kFormat.group_blocks();
@@ -58,13 +60,13 @@ class QuantisedBlock {
   // The scales of one vector of outputs.
   struct Scales {
     Floats scale;
-    Floats minimum;
+    Floats minimums[kParts];
     Floats halves[2];
   };
 
   BRINCO_INLINE QuantisedBlock(Byte* panel, unsigned number)
       : group_(panel + std::size_t{number / kFormat.group_blocks()} * kPanel * kFormat.group_bytes()),
-        steps_(group_ + kPanel * ((kFormat.minimum ? 4 : 2) + number % kFormat.group_blocks() * kFormat.steps())),
+        steps_(group_ + kPanel * (kFormat.scale_bytes() + number % kFormat.group_blocks() * kFormat.steps())),
         lines_(group_ + kPanel * kFormat.header_bytes() + number % kFormat.group_blocks() * kFormat.bits * kLineBytes) {
   }
 
@@ -75,12 +77,23 @@ class QuantisedBlock {
   }
 
   BRINCO_INLINE Scales scales(int output) const {
-    const auto step = [&](int number) { return Isa::load_steps(steps_ + number * kPanel + output); };
+    if constexpr (kFormat.fp4) {
+      return {.scale = __builtin_bit_cast(Floats, fp4_scale_bits(Isa::load_bytes(group_ + output) & 255))};
+    }
     Scales scales{.scale = Isa::load_halves(group_ + 2 * output)};
-    if (kFormat.grouped && !kFormat.halves) scales.scale *= step(0);
-    if (kFormat.minimum) scales.minimum = Isa::load_halves(group_ + 2 * (kPanel + output));
-    if (kFormat.minimum && kFormat.grouped) scales.minimum *= step(1);
-    if (kFormat.halves) scales.halves[0] = step(0), scales.halves[1] = step(1);
+    if (kFormat.minimum) scales.minimums[0] = Isa::load_halves(group_ + 2 * (kPanel + output));
+    if constexpr (kFormat.halves && kFormat.minimum) {
+      scales.minimums[1] = scales.minimums[0] * to_floats(step(1, output) >> 4 & 15);
+      scales.minimums[0] *= to_floats(step(0, output) >> 4 & 15);
+      scales.halves[0] = to_floats(step(0, output) & 15);
+      scales.halves[1] = to_floats(step(1, output) & 15);
+    } else if constexpr (kFormat.halves) {
+      scales.halves[0] = to_floats(step(0, output));
+      scales.halves[1] = to_floats(step(1, output));
+    } else if constexpr (kFormat.grouped) {
+      scales.scale *= to_floats(step(0, output));
+      if (kFormat.minimum) scales.minimums[0] *= to_floats(step(1, output));
+    }
     return scales;
   }
 
@@ -91,12 +104,15 @@ class QuantisedBlock {
     Floats dot = dots[0];
     if constexpr (kFormat.halves) dot = Isa::fma(dots[1], w.halves[1], dot * w.halves[0]);
     Floats total = Isa::fma(dot, w.scale * x.scale, load<Floats>(at));
-    if constexpr (kFormat.minimum) total = Isa::fma(w.minimum, broadcast<Floats>(x.negated_sum), total);
+    if constexpr (kFormat.minimum) {
+      total = Isa::fma(w.minimums[0], broadcast<Floats>(x.negated_sums[0]), total);
+      if constexpr (kFormat.halves) total = Isa::fma(w.minimums[1], broadcast<Floats>(x.negated_sums[1]), total);
+    }
     store(at, total);
   }
 
   BRINCO_INLINE void put(int output, const StoredBlock& block) const {
-    store(group_ + 2 * output, block.scale);
+    store(group_ + sizeof(Scale) * output, static_cast<Scale>(block.scale));
     if (kFormat.minimum) store(group_ + 2 * (kPanel + output), block.minimum);
     for (int i = 0; i < kFormat.steps(); ++i) store(steps_ + i * kPanel + output, block.steps[i]);
     std::uint32_t words[kFormat.bits] = {};
@@ -106,15 +122,15 @@ class QuantisedBlock {
       if constexpr (kFormat.bits == 8) {
         words[number] = four ^ kFlip;
       } else {
-        words[number / 2] |= (four & kLowBits) << number % 2 * 4;
-        if (kHigh > 0) words[4 + number * kHigh / 8] |= (four & kHighBits) >> 4 << number * kHigh % 8;
+        words[number * kLow / 8] |= (four & kLowBits) << number * kLow % 8;
+        if (kHigh > 0) words[kLow + number * kHigh / 8] |= (four & kHighBits) >> kLow << number * kHigh % 8;
       }
     }
     for (int line = 0; line < kFormat.bits; ++line) store(lines_ + line * kLineBytes + 4 * output, words[line]);
   }
 
   BRINCO_INLINE StoredBlock get(int output) const {
-    StoredBlock block{.scale = load<std::uint16_t>(group_ + 2 * output)};
+    StoredBlock block{.scale = load<Scale>(group_ + sizeof(Scale) * output)};
     if (kFormat.minimum) block.minimum = load<std::uint16_t>(group_ + 2 * (kPanel + output));
     for (int i = 0; i < kFormat.steps(); ++i) block.steps[i] = load<std::int8_t>(steps_ + i * kPanel + output);
     for (int number = 0; number < 8; ++number) {
@@ -124,30 +140,37 @@ class QuantisedBlock {
   }
 
  private:
+  using Scale = std::conditional_t<kFormat.fp4, std::uint8_t, std::uint16_t>;
   static constexpr int kLineBytes = 4 * kPanel;
-  static constexpr int kHigh = kFormat.bits == 8 ? 0 : kFormat.bits - 4;
-  static constexpr std::uint32_t kLowBits = 0x0f0f0f0f;
-  static constexpr std::uint32_t kHighBits = 0x10101010 * ((1 << kHigh) - 1);
-  static constexpr std::uint32_t kFlip = kFormat.bits == 8 && Isa::kSignedWeights ? 0x80808080 : 0;
+  static constexpr int kLow = kFormat.bits < 4 ? 2 : 4;
+  static constexpr int kHigh = kFormat.bits == 8 ? 0 : kFormat.bits - kLow;
+  static constexpr std::uint32_t kLowBits = 0x01010101 * ((1 << kLow) - 1);
+  static constexpr std::uint32_t kHighBits = 0x01010101 * ((1 << kHigh) - 1) << kLow;
+  static constexpr bool kSigned = kWide && Isa::kSignedWeights;
+  static constexpr std::uint32_t kFlip = kFormat.bits == 8 && kSigned ? 0x80808080 : 0;
 
   struct Table {
     std::uint8_t bytes[16];
   };
   static constexpr Table kTable = [] {
     Table table{};
-    for (int i = 0; i < 16; ++i) table.bytes[i] = kLevelTable[i] + (Isa::kSignedWeights ? 0 : 128);
+    for (int i = 0; i < 16; ++i) table.bytes[i] = table_entry(kFormat, i) + (kSigned ? 0 : kFormat.unsigned_offset());
     return table;
   }();
+
+  BRINCO_INLINE static Floats to_floats(Ints values) { return __builtin_convertvector(values, Floats); }
+
+  BRINCO_INLINE Ints step(int number, int output) const { return Isa::load_bytes(steps_ + number * kPanel + output); }
 
   template <typename Words>
   BRINCO_INLINE Words levels(int number, int output) const {
     const Byte* column = lines_ + 4 * output;
     if constexpr (kFormat.bits == 8) return load<Words>(column + number * kLineBytes);
-    const Words low = load<Words>(column + number / 2 * kLineBytes) >> number % 2 * 4 & kLowBits;
+    const Words low = load<Words>(column + number * kLow / 8 * kLineBytes) >> number * kLow % 8 & kLowBits;
     if constexpr (kHigh == 0) return low;
-    const auto high = load<Words>(column + (4 + number * kHigh / 8) * kLineBytes);
+    const auto high = load<Words>(column + (kLow + number * kHigh / 8) * kLineBytes);
     const int bit = number * kHigh % 8;
-    return low | (high << larger(0, 4 - bit) >> larger(0, bit - 4) & kHighBits);
+    return low | (high << larger(0, kLow - bit) >> larger(0, bit - kLow) & kHighBits);
   }
 
   Byte* group_;

@@ -1,11 +1,11 @@
 // What the shared kernels ask of an instruction set. Each kernels_*.cpp defines such an `Isa` in an unnamed namespace,
 // which keeps every instantiation inside the file that was compiled for it:
 //
-//   Floats, Bits               compiler vectors of kLanes floats and uint32s
+//   Floats, Bits, Ints         compiler vectors of kLanes floats, uint32s and int32s
 //   kTileRows, kTileVectors    the block of float sums that fits in registers
 //   fma(a, b, c)               a * b + c, rounded once
 //   load_halves, store_halves  kLanes F16 values
-//   load_steps                 kLanes int8 values, as floats
+//   load_bytes                 kLanes int8 values, as Ints
 //   look_up(table, bytes)      replaces each byte, which is below 16, by its entry in a table of 16 bytes
 //   kSignedWeights             whether 8-bit weights reach the dot product as two's complement, or offset by 128
 //   Activations<kType>         one row's block for weights of that type, with set(const float*)
@@ -15,6 +15,7 @@
 #include <cstddef>
 #include <cstdint>
 #include <cstring>
+#include <utility>
 
 #include "backend/cpu/kernels.h"
 
@@ -48,6 +49,15 @@ BRINCO_INLINE Floats broadcast(float value) {
 
 BRINCO_INLINE constexpr int smaller(int a, int b) { return a < b ? a : b; }
 BRINCO_INLINE constexpr int larger(int a, int b) { return a < b ? b : a; }
+
+// Calls `work` with `type` as its template argument.
+template <typename Work>
+void dispatch(DType type, const Work& work) {
+  [&]<int... kNumber>(std::integer_sequence<int, kNumber...>) {
+    ((type == DType{kNumber} ? work.template operator()<DType{kNumber}>() : void()), ...);
+  }
+  (std::make_integer_sequence<int, kDTypes>());
+}
 
 // Spreads the prefetches of a later block evenly over the work on the current block, so that memory reads overlap all
 // of the arithmetic.
