@@ -1,4 +1,6 @@
-brinco_library(backend SOURCES host_backend.cpp reference/reference_backend.cpp PUBLIC brinco_batch)
+brinco_library(backend
+  SOURCES code_books.cpp coded_block.cpp host_backend.cpp reference/reference_backend.cpp
+  PUBLIC brinco_batch)
 
 add_subdirectory(cpu)
 add_subdirectory(cuda)

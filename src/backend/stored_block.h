@@ -1,6 +1,6 @@
 // Reading GGUF's quantised types, a block of 32 weights at a time and with no rounding.
 //
-// Everything is inlined by force, because each instruction set's kernels compile their own copy.
+// What is defined here is inlined by force, because each instruction set's kernels compile their own copy.
 #pragma once
 
 #include <bit>
@@ -8,6 +8,7 @@
 #include <cstdint>
 #include <cstring>
 
+#include "backend/code_books.h"
 #include "backend/quant.h"
 
 namespace brinco {
@@ -24,6 +25,7 @@ struct Format {
   bool minimum = false;  // whether each block has a minimum
   bool grouped = false;  // a group of blocks shares a scale and a minimum; each block has integer multipliers (steps)
   bool halves = false;   // each half of a block has its own step; with a minimum, one for that in the high nibble
+  bool coded = false;    // the levels come from a code book, and the scale counts eighths
 
   constexpr int group_blocks() const { return grouped ? kGroupBlocks : 1; }
   constexpr int steps() const { return !grouped ? 0 : (minimum || halves ? 2 : 1); }
@@ -34,9 +36,15 @@ struct Format {
   constexpr int group_bytes() const { return header_bytes() + group_blocks() * kBlock * bits / 8; }
 
   // Dot products take q plus an offset, which is an unsigned number of so many bits.
-  constexpr int unsigned_bits() const { return !table ? bits : (fp4 ? 5 : 8); }
+  constexpr int unsigned_bits() const {
+    if (table) return fp4 ? 5 : 8;
+    return coded ? 7 : bits;
+  }
   constexpr int unsigned_offset() const { return table ? 1 << (unsigned_bits() - 1) : offset; }
 };
+
+// What the blocks of every type with a code book become.
+inline constexpr Format kDecodedFormat = {.bits = 8, .offset = 64, .grouped = true, .halves = true, .coded = true};
 
 [[gnu::always_inline]] constexpr Format format_of(DType type) {
   switch (type) {
@@ -53,7 +61,7 @@ struct Format {
     case DType::kIQ4_NL: return {.bits = 4, .table = true};
     case DType::kIQ4_XS: return {.bits = 4, .table = true, .grouped = true};
     case DType::kMXFP4: return {.bits = 4, .table = true, .fp4 = true};
-    default: return {};
+    default: return code_book(type).run > 0 ? kDecodedFormat : Format{};
   }
 }
 
@@ -84,9 +92,10 @@ template <typename Ints>
   return normal > subnormal ? normal : subnormal;
 }
 
-// Bytes that `blocks` blocks of one output take on a backend: at most 4% more than in a file.
+// Bytes that `blocks` blocks of one output take on a backend: at most 7% more than in a file.
 constexpr std::size_t packed_bytes(DType type, std::size_t blocks) {
   const Format format = format_of(type);
+  if (format.coded) return blocks / kGroupBlocks * code_book(type).group_bytes();
   return is_quantised(type) ? blocks / format.group_blocks() * format.group_bytes()
                             : blocks * kBlock * float_bytes(type);
 }
@@ -100,8 +109,8 @@ struct StoredBlock {
 };
 
 [[gnu::always_inline]] inline WeightBlock weights_of(const Format& format, const StoredBlock& stored) {
-  WeightBlock block{.scale =
-                        format.fp4 ? std::bit_cast<float>(fp4_scale_bits<int>(stored.scale)) : from_half(stored.scale)};
+  const float scale = format.fp4 ? std::bit_cast<float>(fp4_scale_bits<int>(stored.scale)) : from_half(stored.scale);
+  WeightBlock block{.scale = format.coded ? scale / 8 : scale};
   for (int i = 0; i < kBlock; ++i) {
     const int level = stored.levels[i];
     block.q[i] = static_cast<std::int8_t>(format.table ? table_entry(format, level) : level - format.offset);
@@ -216,9 +225,13 @@ namespace gguf_bits {
 
 }  // namespace gguf_bits
 
+// read_block() for a type with a code book (coded_block.cpp).
+StoredBlock read_and_decode(DType type, const std::byte* row, int number);
+
 // Block number `number` of a row of a quantised type.
 [[gnu::always_inline]] inline StoredBlock read_block(DType type, const std::byte* row, int number) {
   const Format format = format_of(type);
+  if (format.coded) return read_and_decode(type, row, number);
   const auto* at = reinterpret_cast<const std::uint8_t*>(row) + stored_bytes(type, std::size_t{1} * number * kBlock);
   StoredBlock block{};
   const int b = number % kGroupBlocks;

@@ -25,7 +25,12 @@ enum class DType {
   kIQ4_XS,
   kQ2_K,
   kQ3_K,
-  kMXFP4
+  kMXFP4,
+  kIQ3_S,
+  kIQ3_XXS,
+  kIQ2_S,
+  kIQ2_XS,
+  kIQ2_XXS
 };
 
 // The layout of a type in a file: a block of `block` consecutive values of a row takes `bytes` bytes.
@@ -37,10 +42,11 @@ struct StoredType {
 
 // In the order of DType.
 inline constexpr StoredType kStoredTypes[] = {
-    {"f32", 1, 4},        {"f16", 1, 2},      {"bf16", 1, 2},     {"q8_0", 32, 34},
-    {"q4_0", 32, 18},     {"q4_1", 32, 20},   {"q5_0", 32, 22},   {"q5_1", 32, 24},
-    {"q4_k", 256, 144},   {"q5_k", 256, 176}, {"q6_k", 256, 210}, {"iq4_nl", 32, 18},
-    {"iq4_xs", 256, 136}, {"q2_k", 256, 84},  {"q3_k", 256, 110}, {"mxfp4", 32, 17},
+    {"f32", 1, 4},        {"f16", 1, 2},       {"bf16", 1, 2},       {"q8_0", 32, 34},   {"q4_0", 32, 18},
+    {"q4_1", 32, 20},     {"q5_0", 32, 22},    {"q5_1", 32, 24},     {"q4_k", 256, 144}, {"q5_k", 256, 176},
+    {"q6_k", 256, 210},   {"iq4_nl", 32, 18},  {"iq4_xs", 256, 136}, {"q2_k", 256, 84},  {"q3_k", 256, 110},
+    {"mxfp4", 32, 17},    {"iq3_s", 256, 110}, {"iq3_xxs", 256, 98}, {"iq2_s", 256, 82}, {"iq2_xs", 256, 74},
+    {"iq2_xxs", 256, 66},
 };
 inline constexpr int kDTypes = sizeof kStoredTypes / sizeof(StoredType);
 

@@ -175,7 +175,7 @@ TEST(Kernels, DamagedBlocksGiveTheSameValuesEverywhere) {
 
 TEST(Kernels, PackedWeightsAreHardlyLargerThanStored) {
   for (const DType type : quantised_types()) {
-    EXPECT_LE(packed_bytes(type, 256 / kBlock), 1.04 * stored_bytes(type, 256)) << dtype_name(type);
+    EXPECT_LE(packed_bytes(type, 256 / kBlock), 1.07 * stored_bytes(type, 256)) << dtype_name(type);
   }
 }
 

@@ -17,7 +17,8 @@ import torch
 from gguf import GGMLQuantizationType as Type
 from gguf_files import File, from_model, interleave, random_blocks, stored_names
 
-QUANTISED = "Q8_0 Q4_0 Q4_1 Q5_0 Q5_1 Q2_K Q3_K Q4_K Q5_K Q6_K IQ4_NL IQ4_XS MXFP4".split()  # noqa: SIM905
+QUANTISED = ["Q8_0", "Q4_0", "Q4_1", "Q5_0", "Q5_1", "Q2_K", "Q3_K", "Q4_K", "Q5_K", "Q6_K"]
+QUANTISED += ["IQ2_XXS", "IQ2_XS", "IQ2_S", "IQ3_XXS", "IQ3_S", "IQ4_NL", "IQ4_XS", "MXFP4"]
 PROMPT = tm.random_ids(70)
 SCORED = ["--kv", "f32", "--prompt-logprobs", "--logprobs", 3, "--ignore-eos", "-n", 6, "-t", 1]
 
@@ -111,7 +112,7 @@ def test_type_decodes_as_the_gguf_package_does(build_dir, tmp_path, name):
 
 @pytest.mark.parametrize("name", QUANTISED)
 def test_any_bytes_decode_as_the_gguf_package_does(build_dir, tmp_path, name):
-    """Enough blocks for every exponent of MXFP4, and for scales that are not finite."""
+    """Enough blocks for every entry of a code book, every exponent of MXFP4, and scales that are not finite."""
     values, size = gguf.GGML_QUANT_SIZES[Type[name]]
     stored = np.random.default_rng(3).integers(0, 256, (100, 2048 // values * size), dtype=np.uint8)
     with np.errstate(all="ignore"):

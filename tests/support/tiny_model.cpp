@@ -232,7 +232,7 @@ MemoryTensor MemoryTensor::random_blocks(DType stored, std::vector<std::int64_t>
   }
   const Format format = format_of(stored);
   const double levels = 1 << (format.unsigned_bits() - 1);
-  const int usual_step = stored == DType::kQ6_K ? 128 : (stored == DType::kQ2_K ? 16 : 32);
+  const int usual_step = stored == DType::kQ6_K ? 128 : (stored == DType::kQ2_K ? 16 : (format.coded ? 4 : 32));
   const double scale = magnitude / levels / (format.grouped ? usual_step : 1);
   const std::size_t size = stored_bytes(stored, stored_block(stored));
   for (std::size_t at = 0; at < bytes.size(); at += size) {

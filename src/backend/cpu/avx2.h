@@ -74,7 +74,7 @@ struct Avx2 {
   template <DType kType>
   static constexpr bool kWidened = !kVnni && format_of(kType).unsigned_bits() == 8;
   template <DType kType>
-  static constexpr bool kShortSums = !kVnni && !kWidened<kType>;
+  static constexpr bool kShortSums = !kVnni && format_of(kType).unsigned_bits() < 7;
   template <DType kType>
   static constexpr bool kCentred = kShortSums<kType>&& format_of(kType).unsigned_bits() > 4;
 
@@ -97,8 +97,12 @@ struct Avx2 {
       asm volatile("%{vex%} vpdpbusd %2, %1, %0" : "+x"(sums) : "x"(weights), "x"(inputs));
     } else if constexpr (kWidened<kType>) {
       asm volatile("vpaddd %1, %0, %0" : "+x"(sums) : "x"(_mm256_madd_epi16(weights, inputs)));
-    } else {
+    } else if constexpr (kShortSums<kType>) {
       asm volatile("vpaddw %1, %0, %0" : "+x"(sums) : "x"(_mm256_maddubs_epi16(weights, inputs)));
+    } else {
+      // With 7-bit weights, 16 bits hold two products and no more.
+      const __m256i pairs = _mm256_maddubs_epi16(weights, inputs);
+      asm volatile("vpaddd %1, %0, %0" : "+x"(sums) : "x"(_mm256_madd_epi16(pairs, _mm256_set1_epi16(1))));
     }
   }
 
@@ -123,8 +127,9 @@ struct Avx2 {
     using Block = QuantisedBlock<Avx2, kType>;
     constexpr int kUses = kWidened<kType> ? 2 : 1;  // of each four
     constexpr int kSteps = 8 * kUses;
+    constexpr int kRequests = Block::kPrefetchedBytes > 0 ? 1 : 0;
     Floats dots[2 * kRows][Block::kParts];
-    ahead.request<1>();
+    ahead.request<kRequests>();
 #pragma GCC unroll 2
     for (int part = 0; part < Block::kParts; ++part) {
       __m256i sums[kRows][2];
@@ -133,7 +138,7 @@ struct Avx2 {
 #pragma GCC unroll 16
       for (int i = 0; i < kSteps / Block::kParts; ++i) {
         const int step = part * kSteps / Block::kParts + i;
-        if (step * Block::kFormat.bits % kSteps < Block::kFormat.bits) ahead.request<1>();
+        if (step * Block::kFormat.bits % kSteps < Block::kFormat.bits) ahead.request<kRequests>();
         __m256i weights[2];
 #pragma GCC unroll 2
         for (int side = 0; side < 2; ++side) {
@@ -163,7 +168,7 @@ struct Avx2 {
                                                int rows, float* totals) {
     using Block = QuantisedBlock<Avx2, kType>;
     // Tiles of four rows, and a last one of up to five.
-    const int fours = larger(0, rows - 2) / 4;
+    const int fours = (Block::kFormat.coded ? rows : larger(0, rows - 2)) / 4;
     const int rest = rows - 4 * fours;
     Prefetcher ahead(Block::kBytes, 2 * (fours + 1) * (Block::kFormat.bits + 1));
     for (int b = 0; b < blocks; ++b, x += rows) {
@@ -175,10 +180,16 @@ struct Avx2 {
         for (; row < 4 * fours + (rest == 4 ? 4 : 0); row += 4) {
           tile<4>(block, first, x + row, totals + row * kPanel, ahead);
         }
-        if (rest == 1) tile<1>(block, first, x + row, totals + row * kPanel, ahead);
-        if (rest == 2) tile<2>(block, first, x + row, totals + row * kPanel, ahead);
-        if (rest == 3) tile<3>(block, first, x + row, totals + row * kPanel, ahead);
-        if (rest == 5) tile<5>(block, first, x + row, totals + row * kPanel, ahead);
+        if constexpr (Block::kFormat.coded) {
+          // Rows have no unpacking to share, so more sizes of tile would only lengthen the build.
+#pragma GCC unroll 1
+          for (; row < rows; ++row) tile<1>(block, first, x + row, totals + row * kPanel, ahead);
+        } else {
+          if (rest == 1) tile<1>(block, first, x + row, totals + row * kPanel, ahead);
+          if (rest == 2) tile<2>(block, first, x + row, totals + row * kPanel, ahead);
+          if (rest == 3) tile<3>(block, first, x + row, totals + row * kPanel, ahead);
+          if (rest == 5) tile<5>(block, first, x + row, totals + row * kPanel, ahead);
+        }
       }
     }
   }

@@ -30,6 +30,21 @@ struct Avx512 {
     return __builtin_bit_cast(Bits, _mm512_shuffle_epi8(entries, __builtin_bit_cast(__m512i, bytes)));
   }
 
+  // One permutation covers 64 entries, and each higher bit of an index chooses between two results.
+  template <int kSize>
+  BRINCO_INLINE static Bits look_up_pairs(const std::uint16_t* table, Bits pairs) {
+    const auto indices = __builtin_bit_cast(__m512i, pairs);
+    if constexpr (kSize == 64) {
+      return __builtin_bit_cast(Bits,
+                                _mm512_permutex2var_epi16(load<__m512i>(table), indices, load<__m512i>(table + 32)));
+    } else {
+      const auto lower = __builtin_bit_cast(__m512i, look_up_pairs<kSize / 2>(table, pairs));
+      const auto upper = __builtin_bit_cast(__m512i, look_up_pairs<kSize / 2>(table + kSize / 2, pairs));
+      const __mmask32 in_upper = _mm512_test_epi16_mask(indices, _mm512_set1_epi16(kSize / 2));
+      return __builtin_bit_cast(Bits, _mm512_mask_blend_epi16(in_upper, lower, upper));
+    }
+  }
+
   template <DType kType>
   using Activations = OffsetActivations<kType>;
 
@@ -48,7 +63,7 @@ class Sweep {
 
  public:
   static void run(const std::byte* panel, int blocks, const Activations* x, int rows, float* totals) {
-    constexpr int kLines = (Block::kBytes + 63) / 64;
+    constexpr int kLines = (Block::kPrefetchedBytes + 63) / 64;
     if (rows <= kTileRows) return sweep<kLines>(panel, blocks, x, rows, totals);
     if (rows <= 2 * kTileRows) return sweep<(kLines + 1) / 2>(panel, blocks, x, rows, totals);
     if (rows <= 8 * kTileRows) return sweep<(kLines + 2) / 3>(panel, blocks, x, rows, totals);

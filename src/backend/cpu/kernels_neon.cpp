@@ -50,7 +50,7 @@ struct Neon {
   template <DType kType>
   static void multiply_panel(const std::byte* panel, int blocks, const Activations<kType>* x, int rows, float* totals) {
     using Block = QuantisedBlock<Neon, kType>;
-    constexpr int kRequests = (Block::kBytes + 255) / 256;
+    constexpr int kRequests = (Block::kPrefetchedBytes + 255) / 256;
     Prefetcher ahead(Block::kBytes, 4 * kRequests);
     for (int b = 0; b < blocks; ++b, x += rows) {
       ahead.aim(panel + std::size_t{1} * b * Block::kBytes);

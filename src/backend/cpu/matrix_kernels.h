@@ -1,6 +1,7 @@
 // Packing weights into panels, and multiplying by them.
 #pragma once
 
+#include "backend/cpu/coded_panel_block.h"
 #include "backend/cpu/float_block.h"
 #include "backend/cpu/quantised_block.h"
 #include "backend/cpu/stored_panel.h"
@@ -28,11 +29,11 @@ class MatrixKernels {
   }
 
   static void prepare(DType type, const float* x, int inputs, int row, int rows, std::byte* prepared) {
-    dispatch(type, [&]<DType kType>() {
-      if constexpr (is_quantised(kType)) {
-        prepare_as<typename Isa::template Activations<kType>>(x, inputs, row, rows, prepared);
-      } else {
-        prepare_as<FloatActivations>(x, inputs, row, rows, prepared);
+    dispatch(format_of(type).coded ? kDecoded : type, [&]<DType kType>() {
+      if constexpr (!is_quantised(kType)) {
+        prepare_as<kType, FloatActivations>(x, inputs, row, rows, prepared);
+      } else if constexpr (!format_of(kType).coded || kType == kDecoded) {
+        prepare_as<kType, typename Isa::template Activations<kType>>(x, inputs, row, rows, prepared);
       }
     });
   }
@@ -40,7 +41,9 @@ class MatrixKernels {
   static void multiply(const Product& product) {
     std::memset(product.totals, 0, product.rows * kPanel * sizeof(float));
     dispatch(product.type, [&]<DType kType>() {
-      if constexpr (is_quantised(kType)) {
+      if constexpr (format_of(kType).coded) {
+        multiply_coded(product, decode_group<kType>);
+      } else if constexpr (is_quantised(kType)) {
         const auto* x = reinterpret_cast<const typename Isa::template Activations<kType>*>(product.prepared);
         Isa::template multiply_panel<kType>(product.panel, product.blocks, x, product.rows, product.totals);
       } else {
@@ -115,15 +118,42 @@ class MatrixKernels {
     }
   }
 
-  template <typename Activations>
+  template <DType kType, typename Activations>
   static void prepare_as(const float* x, int inputs, int row, int rows, std::byte* prepared) {
     static_assert(sizeof(Activations) <= kMaxPreparedBytes);
     auto* block = reinterpret_cast<Activations*>(prepared) + row;
     for (; inputs >= kBlock; inputs -= kBlock, x += kBlock, block += rows) block->set(x);
-    if (inputs == 0) return;
-    float padded[kBlock] = {};
-    std::memcpy(padded, x, inputs * sizeof(float));
-    block->set(padded);
+    if constexpr (!is_only_stored(kType)) {
+      if (inputs == 0) return;
+      float padded[kBlock] = {};
+      std::memcpy(padded, x, inputs * sizeof(float));
+      block->set(padded);
+    }
+  }
+
+  // Decodes the group that starts at block `first`.
+  template <DType kType>
+  [[gnu::noinline]] static void decode_group(const std::byte* panel, int first, std::byte* decoded) {
+    using Block = CodedPanelBlock<Isa, kType>;
+    constexpr int kRequests = (Block::kBytes + 63) / 64;
+    const std::uint16_t* entries = code_book_entries(kType);
+    Prefetcher ahead(Block::kBytes, kRequests);
+    ahead.aim(panel + std::size_t{1} * first * Block::kBytes);
+#pragma GCC unroll 1
+    for (int b = 0; b < kGroupBlocks; ++b) {
+      ahead.request<kRequests>();
+      Block(panel, first + b).decode(entries, QuantisedBlock<Isa, kDecoded, std::byte>(decoded, b));
+    }
+  }
+
+  [[gnu::noinline]] static void multiply_coded(const Product& product,
+                                               void (*decode)(const std::byte*, int, std::byte*)) {
+    alignas(64) std::byte decoded[kPanel * kDecodedFormat.group_bytes()];
+    const auto* x = reinterpret_cast<const typename Isa::template Activations<kDecoded>*>(product.prepared);
+    for (int first = 0; first < product.blocks; first += kGroupBlocks, x += kGroupBlocks * product.rows) {
+      decode(product.panel, first, decoded);
+      Isa::template multiply_panel<kDecoded>(decoded, kGroupBlocks, x, product.rows, product.totals);
+    }
   }
 
   template <DType kType>

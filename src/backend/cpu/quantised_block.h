@@ -57,6 +57,9 @@ class QuantisedBlock {
   // A block's share of its group.
   static constexpr int kBytes = kPanel * kFormat.group_bytes() / kFormat.group_blocks();
 
+  // Blocks that were decoded from a code book are in the cache already.
+  static constexpr int kPrefetchedBytes = kFormat.coded ? 0 : kBytes;
+
   // The scales of one vector of outputs.
   struct Scales {
     Floats scale;
@@ -81,6 +84,7 @@ class QuantisedBlock {
       return {.scale = __builtin_bit_cast(Floats, fp4_scale_bits(Isa::load_bytes(group_ + output) & 255))};
     }
     Scales scales{.scale = Isa::load_halves(group_ + 2 * output)};
+    if (kFormat.coded) scales.scale *= 0.125F;
     if (kFormat.minimum) scales.minimums[0] = Isa::load_halves(group_ + 2 * (kPanel + output));
     if constexpr (kFormat.halves && kFormat.minimum) {
       scales.minimums[1] = scales.minimums[0] * to_floats(step(1, output) >> 4 & 15);
@@ -98,7 +102,7 @@ class QuantisedBlock {
   }
 
   // accumulate_block() for a vector of outputs. Half scales multiply in floats, which is quicker and still exact: 32
-  // products of 6-bit weights, times a step, stay below 2 to the 24.
+  // products, times a step, stay below 2 to the 24, since no weight times its step exceeds 4,096.
   template <typename Activations>
   BRINCO_INLINE static void accumulate(const Scales& w, const Floats (&dots)[kParts], const Activations& x, float* at) {
     Floats dot = dots[0];
@@ -129,6 +133,16 @@ class QuantisedBlock {
     for (int line = 0; line < kFormat.bits; ++line) store(lines_ + line * kLineBytes + 4 * output, words[line]);
   }
 
+  // The parts of put() for many outputs at once, where levels take a byte.
+  BRINCO_INLINE void put_scales(const std::byte* halves) const { std::memcpy(group_, halves, 2 * kPanel); }
+  BRINCO_INLINE void put_steps(int number, int output, std::uint64_t eight) const {
+    store(steps_ + number * kPanel + output, eight);
+  }
+  BRINCO_INLINE void put_four(int number, int output, Bits four) const {
+    static_assert(kFormat.bits == 8);
+    store(lines_ + number * kLineBytes + 4 * output, four ^ kFlip);
+  }
+
   BRINCO_INLINE StoredBlock get(int output) const {
     StoredBlock block{.scale = load<Scale>(group_ + sizeof(Scale) * output)};
     if (kFormat.minimum) block.minimum = load<std::uint16_t>(group_ + 2 * (kPanel + output));
@@ -149,11 +163,8 @@ class QuantisedBlock {
   static constexpr bool kSigned = kWide && Isa::kSignedWeights;
   static constexpr std::uint32_t kFlip = kFormat.bits == 8 && kSigned ? 0x80808080 : 0;
 
-  struct Table {
-    std::uint8_t bytes[16];
-  };
-  static constexpr Table kTable = [] {
-    Table table{};
+  static constexpr ByteTable kTable = [] {
+    ByteTable table{};
     for (int i = 0; i < 16; ++i) table.bytes[i] = table_entry(kFormat, i) + (kSigned ? 0 : kFormat.unsigned_offset());
     return table;
   }();

@@ -8,6 +8,7 @@
 
 namespace brinco::cpu {
 
+// Nothing is converted to these, so their rows are whole blocks.
 [[gnu::always_inline]] constexpr bool is_only_stored(DType type) { return type > DType::kQ4_0; }
 
 // `rows` holds `outputs` rows of `type`; `panel` is zeroed.

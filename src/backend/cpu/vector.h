@@ -7,6 +7,7 @@
 //   load_halves, store_halves  kLanes F16 values
 //   load_bytes                 kLanes int8 values, as Ints
 //   look_up(table, bytes)      replaces each byte, which is below 16, by its entry in a table of 16 bytes
+//   look_up_pairs<kSize>       optional: the same for each half of a word, in a table of kSize 16-bit entries
 //   kSignedWeights             whether 8-bit weights reach the dot product as two's complement, or offset by 128
 //   Activations<kType>         one row's block for weights of that type, with set(const float*)
 //   multiply_panel<kType>      adds a quantised panel's products to totals[rows][kPanel]
@@ -50,6 +51,11 @@ BRINCO_INLINE Floats broadcast(float value) {
 BRINCO_INLINE constexpr int smaller(int a, int b) { return a < b ? a : b; }
 BRINCO_INLINE constexpr int larger(int a, int b) { return a < b ? b : a; }
 
+// For look_up().
+struct ByteTable {
+  std::uint8_t bytes[16];
+};
+
 // Calls `work` with `type` as its template argument.
 template <typename Work>
 void dispatch(DType type, const Work& work) {
@@ -63,7 +69,7 @@ void dispatch(DType type, const Work& work) {
 // of the arithmetic.
 class Prefetcher {
  public:
-  BRINCO_INLINE Prefetcher(int bytes, int requests) : step_((bytes + requests - 1) / requests) {}
+  BRINCO_INLINE Prefetcher(int bytes, int requests) : step_(requests == 0 ? 0 : (bytes + requests - 1) / requests) {}
 
   BRINCO_INLINE void aim(const std::byte* block) { at_ = block + kPrefetchBytes; }
 
