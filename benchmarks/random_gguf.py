@@ -1,6 +1,7 @@
-"""Writes random Q4_K_M files of Llama 3's shapes, to measure loading, memory and speed without the real weights.
+"""Writes random GGUF files of Llama 3's shapes, to measure loading, memory and speed without the real weights.
 
-    python benchmarks/random_gguf.py FOLDER    # FOLDER/8b.gguf (4.9 GB) and FOLDER/1b.gguf (0.8 GB)
+    python benchmarks/random_gguf.py FOLDER    # FOLDER/8b.gguf (4.9 GB) and FOLDER/1b.gguf (0.8 GB), as Q4_K_M
+    python benchmarks/random_gguf.py FOLDER --type IQ3_S    # every matrix of one type
 
 The two share a vocabulary, so one can draft for the other, but it is almost never right.
 """
@@ -19,6 +20,10 @@ from numpy.typing import NDArray
 
 SPECIAL = ["<|begin_of_text|>", "<|end_of_text|>", *(f"<|reserved_special_token_{i}|>" for i in range(254))]
 POOL_BLOCKS = 131_101  # a prime above any row count, so that no two rows of a matrix are equal
+TYPES = ["Q8_0", "Q4_0", "Q5_0", "Q2_K", "Q3_K", "Q4_K", "Q5_K", "Q6_K"]
+TYPES += ["IQ2_XXS", "IQ2_XS", "IQ2_S", "IQ3_XXS", "IQ3_S", "IQ4_NL", "IQ4_XS", "MXFP4"]
+SCALE_PLACES = {Type.Q2_K: 80, Type.Q3_K: 108, Type.Q6_K: 208}  # in a block; otherwise at its start
+MIDDLE_LEVELS = {Type.Q2_K: 1.5, Type.Q4_K: 7.5, Type.Q5_K: 15.5}  # of the types whose scale a minimum follows
 
 
 @dataclass(frozen=True)
@@ -62,10 +67,12 @@ def tensors(shape: Shape) -> Iterator[tuple[str, tuple[int, ...], Type]]:
 
 
 def set_scales(blocks: NDArray[np.uint8], kind: Type, scale: float) -> None:
-    if kind == Type.Q6_K:
-        blocks[:, -2:] = np.array([scale], np.float16).view(np.uint8)
-    else:  # the minimum that centres values from 0 to 15
-        blocks[:, :4] = np.array([scale, 7.5 * scale], np.float16).view(np.uint8)
+    if kind == Type.MXFP4:
+        blocks[:, 0] = 128 + round(math.log2(scale))
+        return
+    halves = [scale, MIDDLE_LEVELS[kind] * scale] if kind in MIDDLE_LEVELS else [scale]
+    at = SCALE_PLACES.get(kind, 0)
+    blocks[:, at : at + 2 * len(halves)] = np.array(halves, np.float16).view(np.uint8)
 
 
 def random_matrix(rows: int, columns: int, kind: Type, rng: np.random.Generator) -> NDArray[np.uint8]:
@@ -93,9 +100,13 @@ def add_vocabulary(writer: gguf.GGUFWriter, size: int) -> None:
     writer.add_eos_token_id(len(tokens) + 1)
 
 
-def write(path: Path, shape: Shape) -> None:
+def write(path: Path, shape: Shape, only: Type | None) -> None:
     writer = gguf.GGUFWriter(path, "llama")
-    writer.add_file_type(gguf.LlamaFileType.MOSTLY_Q4_K_M)
+    listed = list(tensors(shape))
+    if only is None:
+        writer.add_file_type(gguf.LlamaFileType.MOSTLY_Q4_K_M)
+    else:
+        listed = [(name, sizes, kind if kind == Type.F32 else only) for name, sizes, kind in listed]
     writer.add_block_count(shape.layers)
     writer.add_context_length(8192)
     writer.add_embedding_length(shape.width)
@@ -105,14 +116,14 @@ def write(path: Path, shape: Shape) -> None:
     writer.add_layer_norm_rms_eps(1e-5)
     writer.add_rope_freq_base(500_000.0)
     add_vocabulary(writer, shape.vocab)
-    for name, sizes, kind in tensors(shape):
+    for name, sizes, kind in listed:
         values, size = gguf.GGML_QUANT_SIZES[kind]
         writer.add_tensor_info(f"{name}.weight", sizes, np.dtype(np.float32), math.prod(sizes) // values * size, kind)
     writer.write_header_to_file()
     writer.write_kv_data_to_file()
     writer.write_ti_data_to_file()
     rng = np.random.default_rng(0)
-    for _, sizes, kind in tensors(shape):  # one at a time, so that memory holds only the largest
+    for _, sizes, kind in listed:  # one at a time, so that memory holds only the largest
         writer.write_tensor_data(
             np.ones(sizes, np.float32) if kind == Type.F32 else random_matrix(sizes[0], sizes[1], kind, rng)
         )
@@ -123,11 +134,12 @@ def main() -> None:
     parser = argparse.ArgumentParser(description=__doc__, formatter_class=argparse.RawDescriptionHelpFormatter)
     parser.add_argument("folder", type=Path)
     parser.add_argument("--shapes", nargs="+", choices=SHAPES, default=["8b", "1b"])
+    parser.add_argument("--type", choices=TYPES, help="of every matrix, instead of the mix of Q4_K_M")
     arguments = parser.parse_args()
     arguments.folder.mkdir(parents=True, exist_ok=True)
     for name in arguments.shapes:
         path = arguments.folder / f"{name}.gguf"
-        write(path, SHAPES[name])
+        write(path, SHAPES[name], Type[arguments.type] if arguments.type else None)
         print(path)
 
 

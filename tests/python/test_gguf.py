@@ -208,11 +208,19 @@ def test_file_equals_its_folder_and_drafts_for_it(brinco, plain, tiny):
     assert ours == theirs | {"folder": str(path)}
 
 
+@pytest.mark.parametrize("name", ["q2_k", "iq3_s", "mxfp4"])
+def test_shape_benchmark_takes_stored_types(build_dir, name):
+    command = [build_dir / "shape_curve", "tiny", name, "0", "1"]
+    assert f"{name} at depth 0, tokens:ms 1:" in subprocess.run(command, capture_output=True, text=True).stdout
+
+
 @pytest.mark.slow
-def test_random_file_for_benchmarks(brinco, tmp_path):
+@pytest.mark.parametrize("name", [None, "Q2_K", "Q3_K", "IQ2_XS", "MXFP4"])
+def test_random_file_for_benchmarks(brinco, tmp_path, name):
     script = Path(__file__).parents[2] / "benchmarks/random_gguf.py"
-    subprocess.run([sys.executable, script, tmp_path, "--shapes", "tiny"], check=True)
-    assert brinco.lines("inspect", tmp_path)[0]["stored_format"] == "q4_k"
+    flags = ["--type", name] if name else []
+    subprocess.run([sys.executable, script, tmp_path, "--shapes", "tiny", *flags], check=True)
+    assert brinco.lines("inspect", tmp_path)[0]["stored_format"] == (name or "Q4_K").lower()
     result = brinco.generate(tmp_path, "Hello!!", *SCORED)
     assert result["prompt_tokens"][0] == 768
     # Logits of about unit spread over 1,024 tokens.
