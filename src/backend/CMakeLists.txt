@@ -1,5 +1,5 @@
 brinco_library(backend
-  SOURCES code_books.cpp coded_block.cpp host_backend.cpp reference/reference_backend.cpp
+  SOURCES code_books.cpp coded_block.cpp host_backend.cpp reference/reference_backend.cpp routing.cpp
   PUBLIC brinco_batch)
 
 add_subdirectory(cpu)

@@ -101,6 +101,23 @@ struct Attention {
   RelativeBias bias;
 };
 
+inline constexpr int kMaxExperts = 1024;
+
+// The experts that each row has chosen, a column for each. Choice c of row r has the number r * per_row() + c.
+struct Routes {
+  Rows experts;  // their ids, as floats, ascending
+  Rows weights;
+
+  int per_row() const { return experts.width; }
+  int choices() const { return experts.count * per_row(); }
+};
+
+// Which of the router's scores the softmax runs over. Only over the chosen ones do a row's weights add up to 1.
+enum class RouterSoftmax { kOverChosen, kOverAll };
+
+// One matrix for each expert, all of one shape.
+using ExpertMatrices = std::span<const std::unique_ptr<Matrix>>;
+
 class Backend {
  public:
   virtual ~Backend() = default;
@@ -121,8 +138,12 @@ class Backend {
   // kQ8_0 or kQ4_0 to convert it. Inputs are padded with zeros to whole blocks.
   virtual std::unique_ptr<Matrix> load(const Tensor& tensor, DType type) = 0;
 
-  // Allocates scratch space for products of up to this many rows, so that no decoding step has to.
+  // Allocates scratch space for products of up to this many rows, so that no decoding step has to. In
+  // multiply_experts(), each choice counts as a row.
   virtual void expect_rows(int /*rows*/) {}
+
+  // Throws if the backend lacks route(), multiply_experts() and sum_experts().
+  virtual void require_experts() const {}
 
   virtual void write(std::span<const float> values, Buffer& to) = 0;
 
@@ -147,6 +168,17 @@ class Backend {
   // x times the transposed weights, plus the bias if there is one. Float weights: one fused multiply-add for each
   // input, in ascending order. Quantised weights: one for each block, as quant.h says.
   virtual void multiply(const Matrix& weights, const Buffer* bias, Rows x, Rows out, Write write) = 0;
+
+  // Chooses each row's experts by their scores, as route_row() in routing.h does.
+  virtual void route(Rows scores, RouterSoftmax softmax, const Routes& routes) = 0;
+
+  // `out` has a row for each choice: what multiply() gives with that expert's matrix. `x` has a row for each choice
+  // too, or one for each row of `routes`, which all its choices read.
+  virtual void multiply_experts(ExpertMatrices weights, const Routes& routes, Rows x, Rows out) = 0;
+
+  // `x` has a row for each choice. From 0, a row of `out` adds up its choices in ascending id. Each is multiplied by
+  // its weight and rounded first.
+  virtual void sum_experts(const Routes& routes, Rows x, Rows out, Write write) = 0;
 
   // x = f(x), times `factor` if that is not null.
   virtual void activate(Activation activation, Rows x, const Rows* factor) = 0;

@@ -18,6 +18,10 @@ class HostBackend : public Backend {
   // Null for null.
   static float* data(const Buffer* buffer);
   static float* data(Rows x, int row) { return data(x.buffer) + x.offset + static_cast<std::size_t>(row) * x.stride; }
+
+  static int expert_of(const Routes& routes, int choice) {
+    return static_cast<int>(data(routes.experts, choice / routes.per_row())[choice % routes.per_row()]);
+  }
 };
 
 }  // namespace brinco

@@ -58,6 +58,15 @@ class FaultyBackend final : public Backend {
   void multiply(const Matrix& weights, const Buffer* bias, Rows x, Rows out, Write how) override {
     inner_->multiply(weights, bias, x, out, how);
   }
+  void route(Rows scores, RouterSoftmax softmax, const Routes& routes) override {
+    inner_->route(scores, softmax, routes);
+  }
+  void multiply_experts(ExpertMatrices weights, const Routes& routes, Rows x, Rows out) override {
+    inner_->multiply_experts(weights, routes, x, out);
+  }
+  void sum_experts(const Routes& routes, Rows x, Rows out, Write how) override {
+    inner_->sum_experts(routes, x, out, how);
+  }
   void activate(Activation activation, Rows x, const Rows* factor) override { inner_->activate(activation, x, factor); }
   void rotate(Rows x, Rows turns) override { inner_->rotate(x, turns); }
   void attend(Rows queries, const Batch& batch, const Attention& attention, const KvStore& store, Rows out) override {

@@ -6,9 +6,11 @@
 #include <mutex>
 
 #include "backend/arithmetic.h"
+#include "backend/cpu/expert_groups.h"
 #include "backend/cpu/kernels.h"
 #include "backend/cpu/thread_pool.h"
 #include "backend/host_backend.h"
+#include "backend/routing.h"
 #include "base/fail.h"
 #include "base/system.h"
 
@@ -122,6 +124,7 @@ class CpuBackend final : public HostBackend {
     most_rows_ = std::max(most_rows_, rows);
     grow(prepared_, cpu::kMaxPreparedBytes * most_rows_ * most_blocks_, Memory::Pages::kHuge);
     for (Scratch& scratch : scratch_) grow(scratch.totals, sizeof(float) * kPanel * most_rows_, Memory::Pages::kSmall);
+    expert_groups_.reserve(most_rows_);
   }
 
   void embed(const Matrix& table, std::span<const int> ids, Rows out, Write write) override {
@@ -160,6 +163,72 @@ class CpuBackend final : public HostBackend {
                          .out_stride = static_cast<std::size_t>(out.stride),
                          .write = write,
                          .totals = scratch_[thread].totals.as<float>()});
+    });
+  }
+
+  void route(Rows scores, RouterSoftmax softmax, const Routes& routes) override {
+    each_row(scores.count, scores.width * routes.per_row(), [&](int row) {
+      route_row(read(scores, row), softmax, std::span(data(routes.experts, row), routes.per_row()),
+                data(routes.weights, row));
+    });
+  }
+
+  // Each expert's rows are prepared as for a product of their own. The panels of all the experts then form one job.
+  void multiply_experts(ExpertMatrices weights, const Routes& routes, Rows x, Rows out) override {
+    const int choices = routes.choices();
+    if (choices > most_rows_) expect_rows(choices);
+    cpu::ExpertGroups& groups = expert_groups_;
+    groups.sort(choices, static_cast<int>(weights.size()), [&](int choice) { return expert_of(routes, choice); });
+    const std::size_t row_bytes = cpu::kMaxPreparedBytes * ceil_div(x.width, kBlock);
+    const int choices_per_input = choices / x.count;
+    each_row(choices, x.width, [&](int choice) {
+      const int expert = expert_of(routes, choice);
+      const auto group = groups.group(expert);
+      kernels_.prepare(weights[expert]->type, data(x, choice / choices_per_input), x.width, groups.rank(choice),
+                       group.count, prepared_.data() + group.first * row_bytes);
+    });
+
+    const int panels = ceil_div(weights[0]->outputs, kPanel);
+    pool_.run(static_cast<int>(groups.used().size()) * panels, [&](int task, int thread) {
+      const int expert = groups.used()[task / panels];
+      const auto& matrix = static_cast<const PackedMatrix&>(*weights[expert]);
+      const auto group = groups.group(expert);
+      const int first = task % panels * kPanel;
+      const int outputs = std::min(kPanel, matrix.outputs - first);
+      // The group's rows of `out` are not evenly spaced, so the results stay in the totals and are copied from there.
+      auto* totals = scratch_[thread].totals.as<float>();
+      kernels_.multiply({.type = matrix.type,
+                         .panel = matrix.panel(task % panels),
+                         .blocks = matrix.blocks,
+                         .outputs = outputs,
+                         .prepared = prepared_.data() + group.first * row_bytes,
+                         .rows = group.count,
+                         .bias = nullptr,
+                         .out = totals,
+                         .out_stride = kPanel,
+                         .write = Write::kReplace,
+                         .totals = totals});
+      for (const int choice : groups.choices(group)) {
+        std::copy_n(totals, outputs, data(out, choice) + first);
+        totals += kPanel;
+      }
+    });
+  }
+
+  void sum_experts(const Routes& routes, Rows x, Rows out, Write write) override {
+    constexpr int kColumns = 256;  // summed at a time
+    each_row(out.count, out.width * routes.per_row(), [&](int row) {
+      const float* weights = data(routes.weights, row);
+      for (int first = 0; first < out.width; first += kColumns) {
+        const int columns = std::min(kColumns, out.width - first);
+        float totals[kColumns] = {};
+        for (int c = 0; c < routes.per_row(); ++c) {
+          const float* term = data(x, row * routes.per_row() + c) + first;
+          for (int i = 0; i < columns; ++i) totals[i] += term[i] * weights[c];
+        }
+        float* to = data(out, row) + first;
+        for (int i = 0; i < columns; ++i) to[i] = write == Write::kAdd ? to[i] + totals[i] : totals[i];
+      }
     });
   }
 
@@ -251,17 +320,23 @@ class CpuBackend final : public HostBackend {
   }
 
   template <typename Work>
-  void each_row(Rows x, const Work& work) {
-    const int tasks = std::clamp(x.count * x.width / kFloatsPerTask, 1, std::min(x.count, 4 * pool_.threads()));
+  void each_row(int rows, int floats_per_row, const Work& work) {
+    const int tasks = std::clamp(rows * floats_per_row / kFloatsPerTask, 1, std::min(rows, 4 * pool_.threads()));
     pool_.run(tasks, [&](int task, int) {
-      for (int row = task * x.count / tasks; row < (task + 1) * x.count / tasks; ++row) work(row);
+      for (int row = task * rows / tasks; row < (task + 1) * rows / tasks; ++row) work(row);
     });
+  }
+
+  template <typename Work>
+  void each_row(Rows x, const Work& work) {
+    each_row(x.count, x.width, work);
   }
 
   const cpu::Kernels& kernels_;
   ThreadPool pool_;
   std::vector<Scratch> scratch_;  // one for each thread
   Memory prepared_;
+  cpu::ExpertGroups expert_groups_;
   int most_rows_ = 1;
   int most_blocks_ = 1;
   std::shared_ptr<Memory> arena_;

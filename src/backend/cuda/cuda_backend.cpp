@@ -241,6 +241,11 @@ class CudaBackend final : public Backend {
     }
   }
 
+  void require_experts() const override { fail("the CUDA backend cannot run layers of experts; use --device cpu"); }
+  void route(Rows, RouterSoftmax, const Routes&) override { require_experts(); }
+  void multiply_experts(ExpertMatrices, const Routes&, Rows, Rows) override { require_experts(); }
+  void sum_experts(const Routes&, Rows, Rows, Write) override { require_experts(); }
+
   void activate(Activation activation, Rows x, const Rows* factor) override {
     if (x.count == 0) return;
     device_->launch(Activate{view(x), factor != nullptr ? view(*factor) : View{}, x.count, x.width, activation});

@@ -6,6 +6,7 @@
 
 #include "backend/arithmetic.h"
 #include "backend/host_backend.h"
+#include "backend/routing.h"
 #include "backend/stored_block.h"
 #include "base/half.h"
 #include "base/system.h"
@@ -129,6 +130,33 @@ class ReferenceBackend final : public HostBackend {
         }
         if (bias != nullptr) total += data(bias)[output];
         put(total, write, data(out, row)[output]);
+      }
+    }
+  }
+
+  void route(Rows scores, RouterSoftmax softmax, const Routes& routes) override {
+    for (int row = 0; row < scores.count; ++row) {
+      route_row(read(scores, row), softmax, std::span(data(routes.experts, row), routes.per_row()),
+                data(routes.weights, row));
+    }
+  }
+
+  void multiply_experts(ExpertMatrices weights, const Routes& routes, Rows x, Rows out) override {
+    const int choices_per_input = routes.choices() / x.count;
+    for (int choice = 0; choice < routes.choices(); ++choice) {
+      multiply(*weights[expert_of(routes, choice)], nullptr, x.from(choice / choices_per_input).top(1),
+               out.from(choice).top(1), Write::kReplace);
+    }
+  }
+
+  void sum_experts(const Routes& routes, Rows x, Rows out, Write write) override {
+    for (int row = 0; row < out.count; ++row) {
+      for (int i = 0; i < out.width; ++i) {
+        float total = 0;
+        for (int c = 0; c < routes.per_row(); ++c) {
+          total += data(x, row * routes.per_row() + c)[i] * data(routes.weights, row)[c];
+        }
+        put(total, write, data(out, row)[i]);
       }
     }
   }
