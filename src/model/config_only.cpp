@@ -1,6 +1,7 @@
 // Sizing a model from its config alone, even one that Brinco cannot run.
 #include <algorithm>
 
+#include "base/fail.h"
 #include "model/families.h"
 #include "model/loading.h"
 
@@ -59,7 +60,7 @@ ModelShape shape_from_config(const ConfigValues& config, Weights& weights) {
   }
   const ConfigValues text = text_config(config);
   for (const char* key : {"num_local_experts", "num_experts", "n_routed_experts"}) {
-    if (text.number(key, 0) > 1) text.refuse(key, "models with experts are not supported");
+    if (text.number(key, 0) > 1) text.refuse(key, cat("is not supported in a model of type \"", type, "\""));
   }
   return load_model(as_llama(text, type), weights)->shape();
 }

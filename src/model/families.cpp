@@ -7,9 +7,9 @@ namespace brinco {
 
 std::span<const Family> families() {
   static constexpr Family kFamilies[] = {
-      {"llama", load_llama},   {"mistral", load_llama}, {"qwen2", load_llama},
-      {"qwen3", load_llama},   {"gpt2", load_gpt2},     {"gemma3_text", load_gemma3},
-      {"gemma3", load_gemma3}, {"phi3", load_phi3},     {"t5", load_t5},
+      {"llama", load_llama}, {"mistral", load_llama},      {"qwen2", load_llama},        {"qwen3", load_llama},
+      {"gpt2", load_gpt2},   {"gemma3_text", load_gemma3}, {"gemma3", load_gemma3},      {"phi3", load_phi3},
+      {"t5", load_t5},       {"granite", load_granite},    {"granitemoe", load_granite}, {"qwen3_moe", load_qwen3_moe},
   };
   return kFamilies;
 }

@@ -32,6 +32,8 @@ ConfigValues text_config(const ConfigValues& config);
 std::unique_ptr<Model> load_llama(const ConfigValues& config, Weights& weights);
 std::unique_ptr<Model> load_gemma3(const ConfigValues& file, Weights& weights);
 std::unique_ptr<Model> load_phi3(const ConfigValues& config, Weights& weights);
+std::unique_ptr<Model> load_granite(const ConfigValues& file, Weights& weights);
+std::unique_ptr<Model> load_qwen3_moe(const ConfigValues& file, Weights& weights);
 std::unique_ptr<Model> load_gpt2(const ConfigValues& config, Weights& weights);
 std::unique_ptr<Model> load_t5(const ConfigValues& config, Weights& weights);
 

@@ -18,6 +18,8 @@ struct PartWork {
   double source_parameters = 0;     // multiplied for each token in read_source()
   double attention_operations = 0;  // for each position of its own sequence that a row attends to
   double source_operations = 0;     // for each token of the source that a row attends to
+  double expert_parameters = 0;     // of row_parameters, those in the experts that the row chooses
+  double unchosen_parameters = 0;   // in the experts that a row does not choose
 };
 
 // Collects what the parts of a model need into its shape.
@@ -27,6 +29,9 @@ class PartNeeds {
 
   // Asks for scratch buffers 0, 1, ... with at least these widths.
   void scratch(std::initializer_list<int> widths);
+
+  // Says that a product has this many rows for each row of the pass.
+  void product_rows(int rows);
 
   // A layer in the cache group that matches `like`, in the family's format. A temporary layer shares its memory with
   // the group's first layer, so it may be used only before that one is written.
@@ -74,12 +79,16 @@ class FeedForward : public LayerPart {
   virtual void apply(const ForwardPass& pass, Rows in, Rows out, Write write) const = 0;
 };
 
-// A part with the norms around it: residual += output_norm(part(input_norm(residual))).
+// A part with the norms around it: residual += output_scale * output_norm(part(input_norm(residual))).
 template <typename Part>
 struct Sublayer {
   Norm input_norm;
   std::unique_ptr<Part> part;
   std::optional<Norm> output_norm;
+  float output_scale = 1;
+
+  // Whether the part's last product can add straight to the residual.
+  bool adds_directly() const { return !output_norm && output_scale == 1; }
 };
 
 struct Layer {

@@ -30,4 +30,23 @@ struct Linear {
   }
 };
 
+// A Linear for each expert, without biases.
+struct ExpertLinear {
+  using Piece = std::vector<std::unique_ptr<Matrix>>;  // one matrix for each expert
+
+  int inputs = 0;
+  int outputs = 0;  // of all pieces of one expert
+  std::vector<Piece> pieces;
+
+  double parameters_per_expert() const { return static_cast<double>(inputs) * outputs; }
+
+  void apply(Backend& backend, const Routes& routes, Rows in, Rows out) const {
+    int first = 0;
+    for (const Piece& piece : pieces) {
+      backend.multiply_experts(piece, routes, in, out.columns(first, piece[0]->outputs));
+      first += piece[0]->outputs;
+    }
+  }
+};
+
 }  // namespace brinco

@@ -28,8 +28,9 @@ std::unique_ptr<Model> load_llama(const ConfigValues& config, Weights& weights) 
   TransformerSpec model{.width = sizes.width, .vocab = sizes.vocab, .context = rope.context()};
   const RopeColumns rope_columns = model.ropes.add(rope);
   const Activation activation = read_activation(config, "hidden_act", "silu");
-  const bool output_bias = (type == "llama" || type == "qwen3") && config.flag("attention_bias", false);
-  const bool qkv_bias = output_bias || type == "qwen2";
+  const bool bias = (type == "llama" || type == "qwen3") && config.flag("attention_bias", false);
+  const AttentionTensors tensors{
+      .qkv_bias = bias || type == "qwen2", .output_bias = bias, .head_norms = type == "qwen3"};
   const bool mlp_bias = type == "llama" && config.flag("mlp_bias", false);
 
   const TensorScope root{weights, weights.has("norm.weight") ? "" : "model.",
@@ -40,15 +41,7 @@ std::unique_ptr<Model> load_llama(const ConfigValues& config, Weights& weights) 
                                   .scale = heads.usual_scale(),
                                   .window = read_llama_window(config, type, i),
                                   .rope = rope_columns};
-    Sublayer<Mixer> mixer{.input_norm = in.rms_norm("input_layernorm", sizes.width)};
-    attention.qkv = in.llama_qkv(heads, sizes.width, qkv_bias);
-    if (type == "qwen3") {
-      attention.query_norm = in.rms_norm("self_attn.q_norm", heads.head_dim);
-      attention.key_norm = in.rms_norm("self_attn.k_norm", heads.head_dim);
-    }
-    attention.output = in.linear({{"self_attn.o_proj", sizes.width}}, heads.query_width(), output_bias);
-    mixer.part = std::make_unique<SelfAttention>(std::move(attention));
-
+    Sublayer<Mixer> mixer = in.llama_attention(std::move(attention), sizes.width, tensors);
     Sublayer<FeedForward> mlp{.input_norm = in.rms_norm("post_attention_layernorm", sizes.width)};
     mlp.part = in.llama_mlp(sizes.width, sizes.feed_forward, activation, mlp_bias);
     model.decoder.layers.emplace_back(std::move(mixer), std::move(mlp));

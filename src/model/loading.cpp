@@ -1,5 +1,7 @@
 #include "model/loading.h"
 
+#include <algorithm>
+
 #include "base/fail.h"
 
 namespace brinco {
@@ -48,6 +50,17 @@ int read_window(const ConfigValues& config, int layer, bool slides) {
   return config.count("sliding_window", 4096);
 }
 
+ExpertSizes read_expert_sizes(const ConfigValues& config, int width, const std::string& experts_key,
+                              const std::string& hidden_key) {
+  ExpertSizes sizes{.width = width};
+  sizes.experts = config.count(experts_key, {}, kMaxExperts);
+  sizes.hidden = config.count(hidden_key, {}, kMaxWidth);
+  // A row's experts lie side by side in scratch space, so together they must keep to the limit on a width.
+  const int most_per_token = std::min(sizes.experts, kMaxWidth / std::max(width, sizes.hidden));
+  sizes.per_token = config.count("num_experts_per_tok", {}, most_per_token);
+  return sizes;
+}
+
 Norm TensorScope::rms_norm(const std::string& name, int width, float scale) const {
   std::vector<float> weight = weights.values(prefix + name + ".weight", {width});
   for (float& value : weight) value = (value + norm_offset) * scale;
@@ -70,6 +83,43 @@ std::unique_ptr<FeedForward> TensorScope::llama_mlp(int width, int hidden, Activ
   mlp.up = linear({{"mlp.gate_proj", hidden}, {"mlp.up_proj", hidden}}, width, bias);
   mlp.down = linear({{"mlp.down_proj", width}}, hidden, bias);
   return std::make_unique<DenseFeedForward>(std::move(mlp));
+}
+
+Sublayer<Mixer> TensorScope::llama_attention(SelfAttention::Spec attention, int width,
+                                             const AttentionTensors& tensors) const {
+  const AttentionSizes heads = attention.sizes;
+  Sublayer<Mixer> mixer{.input_norm = rms_norm("input_layernorm", width)};
+  attention.qkv = llama_qkv(heads, width, tensors.qkv_bias);
+  if (tensors.head_norms) {
+    attention.query_norm = rms_norm("self_attn.q_norm", heads.head_dim);
+    attention.key_norm = rms_norm("self_attn.k_norm", heads.head_dim);
+  }
+  attention.output = linear({{"self_attn.o_proj", width}}, heads.query_width(), tensors.output_bias);
+  mixer.part = std::make_unique<SelfAttention>(std::move(attention));
+  return mixer;
+}
+
+ExpertNames TensorScope::usual_expert_names(const std::string& router) const {
+  if (has("experts.0.gate_proj.weight")) {
+    return {router, {"experts.*.gate_proj.weight", "experts.*.up_proj.weight"}, "experts.*.down_proj.weight"};
+  }
+  // GGUF keeps the gate apart, and transformers joins it to the up projection.
+  if (has("experts.gate_proj")) return {router, {"experts.gate_proj", "experts.up_proj"}, "experts.down_proj"};
+  return {router, {"experts.gate_up_proj"}, "experts.down_proj"};
+}
+
+std::unique_ptr<FeedForward> TensorScope::experts(const ExpertNames& names, const ExpertSizes& sizes,
+                                                  Activation activation, RouterSoftmax softmax) const {
+  ExpertFeedForward::Spec spec{.experts_per_token = sizes.per_token, .softmax = softmax, .activation = activation};
+  spec.router = {.inputs = sizes.width, .outputs = sizes.experts};
+  spec.router.pieces.push_back({weights.float_matrix({prefix + names.router + ".weight", sizes.experts}, sizes.width)});
+  const int outputs_each = 2 * sizes.hidden / static_cast<int>(names.gate_and_up.size());
+  std::vector<Weights::Part> up;
+  up.reserve(names.gate_and_up.size());
+  for (const std::string& name : names.gate_and_up) up.push_back({prefix + name, outputs_each});
+  spec.up = weights.expert_linear(up, sizes.experts, sizes.width);
+  spec.down = weights.expert_linear({{prefix + names.down, sizes.width}}, sizes.experts, sizes.hidden);
+  return std::make_unique<ExpertFeedForward>(std::move(spec));
 }
 
 }  // namespace brinco

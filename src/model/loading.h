@@ -8,6 +8,7 @@
 #include "base/config_values.h"
 #include "model/attention.h"
 #include "model/dense_feed_forward.h"
+#include "model/expert_feed_forward.h"
 #include "model/transformer.h"
 
 namespace brinco {
@@ -40,6 +41,31 @@ LlamaSizes read_llama_sizes(const ConfigValues& config);
 // A layer's sliding window, or 0. `slides` decides for a config without layer_types.
 int read_window(const ConfigValues& config, int layer, bool slides);
 
+struct ExpertSizes {
+  int experts = 0;
+  int per_token = 0;
+  int width = 0;
+  int hidden = 0;  // of one expert
+};
+
+// Reads num_experts_per_tok and the two given keys.
+ExpertSizes read_expert_sizes(const ConfigValues& config, int width, const std::string& experts_key,
+                              const std::string& hidden_key);
+
+// The names of a layer's router and experts, the latter as Weights::expert_linear takes them.
+struct ExpertNames {
+  std::string router;
+  std::vector<std::string> gate_and_up;  // one tensor for both, or one for each
+  std::string down;
+};
+
+// The optional tensors of an attention with Llama's names.
+struct AttentionTensors {
+  bool qkv_bias = false;
+  bool output_bias = false;
+  bool head_norms = false;  // q_norm and k_norm
+};
+
 // Loads the tensors whose names begin with one prefix.
 struct TensorScope {
   Weights& weights;
@@ -57,6 +83,18 @@ struct TensorScope {
   // A layer's q_proj, k_proj and v_proj, stacked, and its gated MLP, under Llama's names.
   Linear llama_qkv(const AttentionSizes& sizes, int width, bool bias) const;
   std::unique_ptr<FeedForward> llama_mlp(int width, int hidden, Activation activation, bool bias) const;
+
+  // Completes `attention` with a layer's self_attn, and puts input_layernorm before it.
+  Sublayer<Mixer> llama_attention(SelfAttention::Spec attention, int width, const AttentionTensors& tensors) const;
+
+  bool has(const std::string& name) const { return weights.has(prefix + name); }
+
+  // The names under "experts.", in whichever layout the checkpoint has them.
+  ExpertNames usual_expert_names(const std::string& router) const;
+
+  // The router is never quantised, since a small error in a score can change the experts that a row gets.
+  std::unique_ptr<FeedForward> experts(const ExpertNames& names, const ExpertSizes& sizes, Activation activation,
+                                       RouterSoftmax softmax) const;
 };
 
 }  // namespace brinco

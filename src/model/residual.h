@@ -22,12 +22,12 @@ class Residual {
 
   // Adds the projection of what the mixer's mix() returned.
   void add(const Sublayer<Mixer>& mixer, Rows mixed) {
-    add(mixer.output_norm, [&](Rows out, Write write) { mixer.part->project(pass_, mixed, out, write); });
+    add_update(mixer, [&](Rows out, Write write) { mixer.part->project(pass_, mixed, out, write); });
   }
 
   void add(const Sublayer<FeedForward>& feed_forward) {
     const Rows in = normalised(feed_forward.input_norm);
-    add(feed_forward.output_norm, [&](Rows out, Write write) { feed_forward.part->apply(pass_, in, out, write); });
+    add_update(feed_forward, [&](Rows out, Write write) { feed_forward.part->apply(pass_, in, out, write); });
   }
 
   // Drops all but the listed rows, which ascend.
@@ -37,14 +37,13 @@ class Residual {
   }
 
  private:
-  // Without an output norm, the part's last product adds straight to the state.
-  template <typename WriteUpdate>
-  void add(const std::optional<Norm>& output_norm, const WriteUpdate& write_update) {
-    if (!output_norm) return write_update(state_, Write::kAdd);
+  template <typename Part, typename WriteUpdate>
+  void add_update(const Sublayer<Part>& sublayer, const WriteUpdate& write_update) {
+    if (sublayer.adds_directly()) return write_update(state_, Write::kAdd);
     const Rows update = pass_.workspace.branch(state_.count);
     write_update(update, Write::kReplace);
-    pass_.backend.normalise(*output_norm, update, update);
-    pass_.backend.scale(update, 1, state_, Write::kAdd);
+    if (sublayer.output_norm) pass_.backend.normalise(*sublayer.output_norm, update, update);
+    pass_.backend.scale(update, sublayer.output_scale, state_, Write::kAdd);
   }
 
   const ForwardPass& pass_;

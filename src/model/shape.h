@@ -19,6 +19,10 @@ struct ModelWork {
   double encoder_parameters = 0;    // for each token of a source, the decoder's keys and values of it included
   double attention_operations = 0;  // multiplies and adds, for each position that one row attends to
   std::size_t cache_bytes_per_token = 0;  // as CacheLayout::bytes_per_token
+  double expert_parameters = 0;           // of row_parameters, those in the experts that the row chooses
+  double unchosen_parameters = 0;         // in the experts that a row does not choose
+
+  bool has_experts() const { return expert_parameters > 0; }
 };
 
 // The largest of each size over a model's layers. These are for display: layers may differ, so work and memory must
@@ -28,6 +32,8 @@ struct LayerSizes {
   int heads = 0;
   int kv_heads = 0;
   int head_dim = 0;
+  int experts = 0;
+  int experts_per_token = 0;
 };
 
 // The buffers that a model's parts need in its Workspace, in floats for each row.
@@ -35,6 +41,7 @@ struct WorkspaceSizes {
   std::vector<int> scratch;  // one entry for each buffer; all parts share them
   int rope = 0;              // the cosines and sines of all ropes
   int branch = 0;            // a part's output, where that cannot be added straight to the residual
+  int product_rows = 1;      // the most rows that a product has for each row of the pass
 };
 
 struct ModelShape {

@@ -12,12 +12,14 @@ PartWork declare_stack(LayerStack& stack, PartNeeds& needs, ModelShape& shape) {
   PartWork total;
   const auto declare = [&](auto& sublayer) {
     sublayer.part->declare(needs);
-    if (sublayer.output_norm) shape.workspace.branch = shape.width;
+    if (!sublayer.adds_directly()) shape.workspace.branch = shape.width;
     const PartWork work = sublayer.part->work();
     total.row_parameters += work.row_parameters;
     total.source_parameters += work.source_parameters;
     total.attention_operations += work.attention_operations;
     total.source_operations += work.source_operations;
+    total.expert_parameters += work.expert_parameters;
+    total.unchosen_parameters += work.unchosen_parameters;
   };
   for (Layer& layer : stack.layers) {
     for (Sublayer<Mixer>& mixer : layer.mixers) declare(mixer);
@@ -40,6 +42,8 @@ ModelShape declare_parts(TransformerSpec& spec) {
   work.row_parameters = decoder.row_parameters + work.head_parameters;
   work.skipped_parameters = last.mixers.back().part->work().output_parameters +
                             last.feed_forward.part->work().row_parameters + work.head_parameters;
+  work.expert_parameters = decoder.expert_parameters;
+  work.unchosen_parameters = decoder.unchosen_parameters;
   // A position belongs either to the sequence or to its source, so the two rates do not add up.
   work.attention_operations = std::max(decoder.attention_operations, decoder.source_operations);
   if (spec.encoder) {

@@ -77,6 +77,23 @@ class Stacked final : public Tensor {
   std::vector<const Tensor*> parts_;
 };
 
+// One matrix of a tensor that holds a list of them, or all of a tensor that is one matrix.
+class MatrixView final : public Tensor {
+ public:
+  MatrixView(const Tensor& source, int number) : Tensor(source), source_(&source) {
+    shape.erase(shape.begin(), shape.end() - 2);
+    offset_ = number * values_in(*this);
+  }
+
+  void read(std::size_t first, std::size_t count, void* out) const override {
+    source_->read(offset_ + first, count, out);
+  }
+
+ private:
+  const Tensor* source_;
+  std::size_t offset_ = 0;
+};
+
 // Holds the source whole from the first read on, since every output row crosses all of it.
 class Transposed final : public Tensor {
  public:
@@ -178,6 +195,47 @@ Linear Weights::linear(const std::vector<Part>& parts, int inputs, bool bias) {
     tensors.push_back(&tensor);
     linear.outputs += part.outputs;
     biases.push_back({part.name + ".bias", part.outputs});
+  }
+  end_piece();
+  return linear;
+}
+
+ExpertLinear Weights::expert_linear(const std::vector<Part>& parts, int experts, int inputs) {
+  using Views = std::vector<MatrixView>;  // of one part, for each expert
+  const auto find_part = [&](const Part& part) {
+    const std::size_t star = part.name.find('*');
+    const Tensor* whole = star == std::string::npos ? &require(part.name, {experts, part.outputs, inputs}) : nullptr;
+    Views views;
+    views.reserve(experts);
+    for (int expert = 0; expert < experts; ++expert) {
+      if (whole != nullptr) {
+        views.emplace_back(*whole, expert);
+      } else {
+        const std::string name = std::string(part.name).replace(star, 1, std::to_string(expert));
+        views.emplace_back(require(name, {part.outputs, inputs}), 0);
+      }
+    }
+    return views;
+  };
+
+  ExpertLinear linear{.inputs = inputs};
+  std::vector<Views> pending;
+  const auto end_piece = [&] {
+    ExpertLinear::Piece& piece = linear.pieces.emplace_back();
+    for (int expert = 0; expert < experts; ++expert) {
+      std::vector<const Tensor*> tensors;
+      tensors.reserve(pending.size());
+      for (const Views& views : pending) tensors.push_back(&views[expert]);
+      const Stacked stacked(std::move(tensors));
+      piece.push_back(load(stacked, format_.value_or(stacked.type)));
+    }
+    pending.clear();
+  };
+  for (const Part& part : parts) {
+    Views views = find_part(part);
+    if (!pending.empty() && !std::ranges::equal(views, pending.back(), {}, &Tensor::type, &Tensor::type)) end_piece();
+    pending.push_back(std::move(views));
+    linear.outputs += part.outputs;
   }
   end_piece();
   return linear;

@@ -50,6 +50,10 @@ class Weights {
   // The same for one part, whose ".weight" holds floats as [inputs, outputs].
   Linear transposed_linear(const Part& part, int inputs);
 
+  // A linear() for each of `experts`, without biases. A part's name is whole, and names a tensor of [experts, outputs,
+  // inputs]. If it has a "*", it names one of [outputs, inputs] for each expert, whose number replaces the "*".
+  ExpertLinear expert_linear(const std::vector<Part>& parts, int experts, int inputs);
+
   // A small table that is never quantised.
   std::unique_ptr<Matrix> float_matrix(const Part& part, int inputs);
 

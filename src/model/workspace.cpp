@@ -20,7 +20,7 @@ Workspace::Workspace(Backend& backend, const ModelShape& shape, int max_rows) : 
   for (const int width : shape.workspace.scratch) scratch_.push_back(allocate(max_rows, width));
   rope_ = allocate(max_rows, shape.workspace.rope);
   rope_on_host_.resize(static_cast<std::size_t>(max_rows) * rope_.stride);
-  backend.expect_rows(max_rows);
+  backend.expect_rows(max_rows * shape.workspace.product_rows);
 }
 
 std::size_t Workspace::bytes(const ModelShape& shape, int max_rows, int context) {
@@ -36,6 +36,8 @@ std::size_t Workspace::bytes(const ModelShape& shape, int max_rows, int context)
 std::size_t Workspace::encoder_bytes_per_token(const ModelShape& shape) {
   return shape.has_encoder() ? padded_stride(shape.width) * sizeof(float) : 0;
 }
+
+int Workspace::width_of_rows(int rows, int width) { return rows * padded_stride(width); }
 
 Rows Workspace::allocate(int rows, int width) {
   if (width == 0) return {};

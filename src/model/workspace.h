@@ -24,6 +24,9 @@ class Workspace {
   // The size of one token's row in the encoder's residual; 0 without an encoder.
   static std::size_t encoder_bytes_per_token(const ModelShape& shape);
 
+  // The scratch width to ask for, so as to have `rows` rows of `width` for each row of a pass.
+  static int width_of_rows(int rows, int width);
+
   int max_rows() const { return max_rows_; }
 
   Rows residual(int rows) const { return residual_.top(rows); }
@@ -35,8 +38,8 @@ class Workspace {
   // without an encoder.
   Rows encoder_residual() const { return encoder_residual_; }
 
-  // A view of a scratch buffer. `width` must be within WorkspaceSizes::scratch[buffer]. The contents last until another
-  // part uses the buffer.
+  // A view of a scratch buffer. `width`, or its width_of_rows(), must be within WorkspaceSizes::scratch[buffer]. The
+  // contents last until another part uses the buffer.
   Rows scratch(int buffer, int rows, int width) const;
 
   // Rope's cosines and sines. They are computed in rope_on_host(), which has the same stride, and then copied.

@@ -380,6 +380,7 @@ void refuse(bool large) {
     expect_error(cat("output.weight is stored as ", dtype_name(type)), [&] { backend->load(tensor, type); });
     expect_error("--quant", [&] { backend->load(tensor, type); });
   }
+  expect_error("cannot run layers of experts", [&] { backend->require_experts(); });
   expect_error("cannot give 4000000 MB for a buffer", [&] { backend->allocate(1000000000000); });
   expect_error("MB free of", [&] { backend->allocate_kv({32, 8, 128}, 1 << 20); });
   // Only this one reaches the driver, and compute-sanitizer would count its refusal as an error.
@@ -410,6 +411,7 @@ std::vector<Check> checks(bool large) {
   add_products(all, large);
   add_attention(all, large);
   for (const auto& family : families()) {
+    if (TinyModel{.family = std::string(family.model_type)}.has_experts()) continue;  // see refuse()
     all.push_back(against_reference(cat("a whole ", family.model_type), kWholeModel,
                                     [&](Scene& s) { run_model(s, family.model_type); }));
   }

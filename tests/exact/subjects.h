@@ -16,7 +16,7 @@ std::unique_ptr<Backend> make_oracle();
 std::vector<std::string> subject_names();
 std::unique_ptr<Backend> make_subject(const std::string& name, int threads);
 
-// `model`, with any format that the subjects refuse replaced.
+// `model`, with any format or family that the subjects refuse replaced.
 TinyModel runnable(TinyModel model);
 
 }  // namespace brinco::testing

@@ -93,6 +93,18 @@ def swapped_gate(model):
         layer.mlp.gate_up_proj.weight.data = layer.mlp.gate_up_proj.weight.data.roll(100, 0)
 
 
+def swapped_expert_gates(model):
+    for name, weight in model.named_parameters():
+        if name.endswith("experts.gate_up_proj"):
+            weight.data = weight.data.roll(weight.shape[1] // 2, 1)
+
+
+def no_last_expert(model):
+    for name, weight in model.named_parameters():
+        if name.endswith("experts.down_proj"):
+            weight.data[-1] = 0
+
+
 def whole_head_turned(model):
     rotary = model.model.rotary_emb
     rotary.inv_freq = 1e4 ** -(torch.arange(0, 16, 2) / 16)
@@ -126,6 +138,16 @@ def as_first_published(tensors):
     return {name.removeprefix("transformer."): tensor for name, tensor in tensors.items()} | masks
 
 
+def holding(ending):
+    """Leaves the tensors as they are, and checks that they have the layout that the variant is meant to test."""
+
+    def check(tensors):
+        assert any(name.endswith(ending) for name in tensors)
+        return tensors
+
+    return check
+
+
 @dataclass
 class Variant:
     family: str = "llama"
@@ -137,6 +159,7 @@ class Variant:
     dtype: torch.dtype = torch.float32
     shard: str = "1GB"
     flags: tuple = ()
+    published_layout: bool = True  # otherwise the tensors are saved as transformers holds them
 
 
 def rope_variants(name, scaling, features, family="llama", old_key="rope_type"):
@@ -330,6 +353,69 @@ VARIANTS |= {
     "phi3_new_keys": Variant("phi3", longrope("longrope", 8, 160).config),
 }
 
+MULTIPLIERS = {key: {key: 1.0} for key in tm.GRANITE if key != "tie_word_embeddings"}
+ROUTING = {
+    "router": zero("router.weight", "mlp.gate.weight"),
+    "experts_per_token": {"num_experts_per_tok": 4},
+    "gate_first": swapped_expert_gates,
+    "last_expert": no_last_expert,
+}
+OLD_ROPE = {"rope_theta": 500.0, "rope_scaling": None}
+VARIANTS |= {
+    "granite": Variant(
+        "granite",
+        tm.GRANITE,
+        MULTIPLIERS | {"usual_scale": in_attention(scaling=12**-0.5)},
+        ("rope_parameters",),
+        OLD_ROPE,
+    ),
+    "granite_defaults_and_biases": Variant(
+        "granite",
+        {"attention_bias": True, "mlp_bias": True},
+        {f"{part}_bias": zero(f"{part}_proj.bias") for part in ["q", "o", "down"]},
+        drop=tuple(MULTIPLIERS),
+    ),
+    "granitemoe": Variant(
+        "granitemoe",
+        tm.GRANITE_MOE,
+        MULTIPLIERS | ROUTING,
+        ("rope_parameters",),
+        OLD_ROPE,
+        holding("input_linear.weight"),
+    ),
+    "granitemoe_new_layout": Variant(
+        "granitemoe",
+        tm.GRANITE_MOE | {"attention_bias": True},
+        {"bias": zero("_proj.bias")},
+        tensors=holding("experts.gate_up_proj"),
+        published_layout=False,
+    ),
+    # As in Qwen3-30B-A3B and Qwen3-Coder, which also list a window that they do not use.
+    "qwen3_moe": Variant(
+        "qwen3_moe",
+        tm.QWEN3_MOE,
+        ROUTING
+        | {"normalised": {"norm_topk_prob": False}, "window_switch": {"use_sliding_window": True}}
+        | {f"{part}_norm": in_attention(**{f"{part}_norm": torch.nn.Identity()}) for part in "qk"},
+        ("rope_parameters", "num_local_experts"),
+        OLD_ROPE | {"num_experts": 7, "sliding_window": 20, "max_window_layers": 2},
+        holding("experts.6.up_proj.weight"),
+        torch.bfloat16,
+    ),
+    "qwen3_moe_new_layout": Variant(
+        "qwen3_moe",
+        tm.QWEN3_MOE | WINDOW | {"norm_topk_prob": False, "attention_bias": True},
+        {"normalised": {"norm_topk_prob": True}, "edge": {"sliding_window": 21}, "bias": zero("_proj.bias")},
+        tensors=holding("experts.gate_up_proj"),
+        published_layout=False,
+    ),
+    "qwen3_moe_dense_layers": Variant(
+        "qwen3_moe",
+        tm.QWEN3_MOE | {"num_hidden_layers": 4, "decoder_sparse_step": 2, "mlp_only_layers": [0, 3]},
+        {"dense": zero("mlp.down_proj.weight"), "experts": zero("experts.down_proj")},
+    ),
+}
+
 
 @pytest.fixture(scope="module")
 def scored(brinco, tmp_path_factory):
@@ -340,7 +426,8 @@ def scored(brinco, tmp_path_factory):
         if name not in folders:
             variant = VARIANTS[name]
             model = tm.build(variant.family, **variant.config).to(variant.dtype)
-            folder = tm.save(tmp_path_factory.mktemp(name), model, max_shard_size=variant.shard)
+            options = {"max_shard_size": variant.shard, "save_original_format": variant.published_layout}
+            folder = tm.save(tmp_path_factory.mktemp(name), model, **options)
             tm.edit_json(folder / "config.json", variant.drop, **variant.spelling)
             if variant.tensors:
                 tm.edit_tensors(folder, variant.tensors)
@@ -405,6 +492,11 @@ def test_longrope_keeps_to_the_original_context_unless_asked(brinco, scored):
         ("gemma3_multimodal_old", {"text_config": GEMMA3_4B | {"head_dim": 7}}, "text_config: head_dim"),
         ("phi3_short_factors", {"partial_rotary_factor": 0.5}, "short_factor must be a list of 4"),
         ("phi3_short_factors", {"partial_rotary_factor": 0.2}, "partial_rotary_factor"),
+        ("granite", {"logits_scaling": 0}, "logits_scaling must be from"),
+        ("granitemoe", {"num_experts_per_tok": 8}, "num_experts_per_tok must be a whole number from 1 to 7"),
+        ("granitemoe", {"num_local_experts": 6}, "router.layer.weight has shape [7, 72]"),
+        ("qwen3_moe", {"num_experts": 2000}, "num_experts must be a whole number from 1 to 1024"),
+        ("qwen3_moe", {"moe_intermediate_size": 40}, "experts.0.gate_proj.weight has shape [44, 72]"),
         ("phi3", {"lm_head_bias": True}, "lm_head_bias"),
         ("llama", {"partial_rotary_factor": 0.5}, "partial_rotary_factor"),
     ],
@@ -425,15 +517,15 @@ def test_f16_kv_is_the_default_and_stays_near(brinco, scored):
 def rounded_by_gguf(folder, kind):
     model = tm.oracle(folder)
     for name, weight in model.named_parameters():
-        if weight.ndim == 2 and "wpe" not in name:
-            rows = weight.data.T if ".c_" in name else weight.data  # blocks run along the inputs
+        if weight.ndim >= 2 and not name.endswith(("wpe.weight", "router.weight")):
+            rows = weight.data.T if ".c_" in name else weight.data.flatten(0, -2)  # blocks run along the inputs
             whole_blocks = np.pad(rows.numpy(), [(0, 0), (0, -rows.shape[1] % 32)])
             rounded = gguf.dequantize(gguf.quantize(whole_blocks, kind), kind)
             rows.copy_(torch.from_numpy(rounded[:, : rows.shape[1]]))
     return model
 
 
-@pytest.mark.parametrize("name", ["llama", "tied_as_embedding", "gpt2"])
+@pytest.mark.parametrize("name", ["llama", "tied_as_embedding", "gpt2", "granitemoe"])
 @pytest.mark.parametrize(("quant", "nearer"), [("q8_0", 1), ("q4_0", 8)])
 def test_quantised_weights_follow_gguf(brinco, scored, name, quant, nearer):
     folder, _ = scored(name)

@@ -37,6 +37,22 @@ LLAMA_SHAPE = {
     "max_position_embeddings": 256,
     "tie_word_embeddings": False,
 }
+# Each of Granite's multipliers differs from its neutral value, and from the others.
+GRANITE = {
+    "embedding_multiplier": 3.0,
+    "attention_multiplier": 0.2,
+    "residual_multiplier": 0.6,
+    "logits_scaling": 1.5,
+    "tie_word_embeddings": True,
+}
+GRANITE_MOE = GRANITE | {"num_local_experts": 7, "num_experts_per_tok": 3}
+QWEN3_MOE = {
+    "head_dim": 20,
+    "num_experts": 7,
+    "num_experts_per_tok": 3,
+    "moe_intermediate_size": 44,
+    "norm_topk_prob": True,
+}
 GEMMA3_VISION = {
     "vision_config": {
         "hidden_size": 8,
@@ -86,8 +102,8 @@ def build(family="llama", seed=0, **config):
     generator = torch.Generator().manual_seed(seed)
     for name, weight in model.named_parameters():
         weight.normal_(generator=generator)
-        if weight.ndim == 2:
-            weight /= weight.shape[0 if ".c_" in name else 1] ** 0.5  # GPT-2 stores its projections transposed
+        if weight.ndim >= 2:
+            weight /= weight.shape[0 if ".c_" in name else -1] ** 0.5  # GPT-2 stores its projections transposed
         else:
             weight.mul_(0.3).add_(0 if name.endswith("bias") or family.startswith("gemma") else 1)
     return model

@@ -25,8 +25,9 @@ class RandomStore final : public TensorStore {
   std::string origin() const override { return "the tiny model"; }
 
   void add(const std::string& name, std::vector<std::int64_t> shape, double mean, double deviation) {
-    // As in GGUF files, the value projection has its own type, and rows that are not whole blocks get a simpler type.
-    DType type = is_quantised(model_.stored) && name.ends_with("v_proj.weight") ? DType::kQ6_K : model_.stored;
+    // As in GGUF files, some projections have their own type, and rows that are not whole blocks get a simpler type.
+    const bool own_type = name.ends_with("v_proj.weight") || name.ends_with("experts.up_proj");
+    DType type = is_quantised(model_.stored) && own_type ? DType::kQ6_K : model_.stored;
     if (shape.back() % stored_block(type) != 0) type = DType::kQ5_0;
     if (shape.back() % stored_block(type) != 0 || (is_quantised(type) && shape.size() == 1)) type = DType::kF32;
     if (is_quantised(type)) {
@@ -40,6 +41,12 @@ class RandomStore final : public TensorStore {
       value = static_cast<float>(mean + deviation * std::sqrt(12.0) * draw);
     }
     tensors_.try_emplace(name, type, std::move(shape), values);
+  }
+
+  // One tensor of [experts, outputs, inputs].
+  void add_experts(const std::string& name, int experts, int outputs, int inputs) {
+    add(name, {experts * outputs, inputs}, 0, 1 / std::sqrt(inputs));
+    tensors_.at(name).shape = {experts, outputs, inputs};
   }
 
   // A bias is always stored. The config says whether it is used.
@@ -184,6 +191,43 @@ void add_phi3(const TinyModel& model, ConfigValues& config, RandomStore& store) 
   }
 }
 
+void add_granite(ConfigValues& config) {
+  config.values.insert({{"embedding_multiplier", 1.5},
+                        {"attention_multiplier", 0.2},
+                        {"residual_multiplier", 0.6},
+                        {"logits_scaling", 0.8}});
+}
+
+// The seed picks the counts, and the layout of the tensors.
+void add_experts(const TinyModel& model, ConfigValues& config, RandomStore& store) {
+  const TinyShape& shape = model.shape;
+  Random random(model.seed);
+  const int experts = random.one_of({5, 3, 8, 34});
+  const int per_token = random.between(1, std::min(experts, 4));
+  const int hidden = experts > 8 ? 8 : shape.feed_forward;
+  const int layout = random.between(0, 2);
+  const bool granite = model.family == "granitemoe";
+  config.values["num_local_experts"] = 1.0 * experts;
+  config.values["num_experts_per_tok"] = 1.0 * per_token;
+  config.values[granite ? "intermediate_size" : "moe_intermediate_size"] = 1.0 * hidden;
+  config.values["norm_topk_prob"] = random.chance(0.5);
+  if (shape.layers > 1 && random.chance(0.3)) config.values["mlp_only_layers.0"] = 0.0;
+  for (int i = 0; i < shape.layers; ++i) {
+    const std::string block = cat("model.layers.", i, granite ? ".block_sparse_moe." : ".mlp.");
+    store.add_linear(block + (granite ? "router" : "gate"), experts, shape.width);
+    const auto add_part = [&](const char* name, int outputs, int inputs) {
+      if (layout != 0) return store.add_experts(cat(block, "experts.", name), experts, outputs, inputs);
+      for (int e = 0; e < experts; ++e) store.add_linear(cat(block, "experts.", e, ".", name), outputs, inputs);
+    };
+    if (layout == 2) {
+      add_part("gate_up_proj", 2 * hidden, shape.width);
+    } else {
+      for (const char* name : {"gate_proj", "up_proj"}) add_part(name, hidden, shape.width);
+    }
+    add_part("down_proj", shape.width, hidden);
+  }
+}
+
 ConfigValues make_config_and_tensors(const TinyModel& model, RandomStore& store) {
   ConfigValues config{"the tiny config", {{"model_type", model.family}, {"vocab_size", 1.0 * model.shape.vocab}}};
   if (model.family == "gpt2") {
@@ -195,6 +239,8 @@ ConfigValues make_config_and_tensors(const TinyModel& model, RandomStore& store)
   }
   if (model.family.starts_with("gemma3")) add_gemma3(model, config, store);
   if (model.family == "phi3") add_phi3(model, config, store);
+  if (model.family.starts_with("granite")) add_granite(config);
+  if (model.has_experts()) add_experts(model, config, store);
   return config;
 }
 

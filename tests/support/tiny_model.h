@@ -58,7 +58,7 @@ struct TinyModel {
                   .head_dim = 12,
                   .vocab = 67,
                   .context = 256};
-  int window = 0;  // not for llama or gpt2
+  int window = 0;  // not for llama, granite or gpt2
   DType stored = DType::kF32;
   std::optional<DType> format;
   std::uint64_t seed = 1;
@@ -66,6 +66,8 @@ struct TinyModel {
 
   // Ragged sizes and every option of the family.
   static TinyModel random(std::string_view family, Random& random);
+
+  bool has_experts() const { return family.ends_with("moe"); }
 
   ConfigValues config() const;
 
