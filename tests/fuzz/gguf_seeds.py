@@ -32,6 +32,14 @@ def feed_forward(prefix, **ups):
     return shapes | {f"{prefix}ffn_down.weight": (WIDTH, INNER)} | vectors(prefix, "attn_norm ffn_norm")
 
 
+def with_experts(prefix, shapes):
+    """Turns the feed-forward among `shapes` into two experts."""
+    dense = [f"{prefix}ffn_{part}.weight" for part in ["gate", "up", "down"]]
+    experts = {name.replace(".weight", "_exps.weight"): (2, *shapes[name]) for name in dense}
+    others = {name: shape for name, shape in shapes.items() if name not in dense}
+    return others | experts | {f"{prefix}ffn_gate_inp.weight": (2, WIDTH)}
+
+
 def models():
     """The architecture, its own keys and the shapes of its tensors."""
     at = "blk.0."
@@ -46,6 +54,11 @@ def models():
     yield "qwen2", {"general.sampling.temp": 0.5}, llama | vectors(at, "attn_q attn_k attn_v", "bias")
     qwen3 = llama | {f"{at}attn_{name}_norm.weight": (HEAD,) for name in "qk"}
     yield "qwen3", {".rope.freq_base": 1e6}, qwen3 | {"output.weight": (len(PIECES), WIDTH)}
+    multipliers = {".logit_scale": 2.0, ".residual_scale": 0.5}
+    yield "granite", multipliers, llama
+    counts = {".expert_count": 2, ".expert_used_count": 1, ".expert_feed_forward_length": INNER}
+    yield "granitemoe", multipliers | counts, with_experts(at, llama)
+    yield "qwen3moe", counts, with_experts(at, qwen3)
     window = {".attention.sliding_window": 8, ".attention.sliding_window_pattern": [True]}
     yield "gemma3", window, qwen3 | vectors(at, "post_attention_norm post_ffw_norm")
     fused = base | {f"{at}attn_qkv.weight": (3 * WIDTH, WIDTH)}

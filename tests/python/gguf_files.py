@@ -9,7 +9,8 @@ import numpy as np
 from gguf import GGMLQuantizationType as Type
 from gguf import TokenType
 
-ARCHITECTURES = {"mistral": "llama", "gemma3_text": "gemma3"}
+ARCHITECTURES = {"mistral": "llama", "gemma3_text": "gemma3", "qwen3_moe": "qwen3moe"}
+INTERLEAVED = ("llama", "mistral", "granite", "granitemoe")
 
 # Where a block holds its half-precision scales.
 SCALES = {Type.Q2_K: [80, 82], Type.Q3_K: [108], Type.Q6_K: [208], Type.MXFP4: []}
@@ -134,6 +135,13 @@ def shape_keys(model):
         ".attention.value_length": head_dim,
         ".attention.layer_norm_rms_epsilon": config.rms_norm_eps,
         ".attention.sliding_window": getattr(config, "sliding_window", None),
+        ".expert_count": getattr(config, "num_local_experts", None),
+        ".expert_used_count": getattr(config, "num_experts_per_tok", None),
+        ".expert_feed_forward_length": getattr(config, "moe_intermediate_size", None),
+        ".attention.scale": getattr(config, "attention_multiplier", None),
+        ".embedding_scale": getattr(config, "embedding_multiplier", None),
+        ".residual_scale": getattr(config, "residual_multiplier", None),
+        ".logit_scale": getattr(config, "logits_scaling", None),
     }
     rope, tensors = rope_keys(model, head_dim or config.hidden_size // config.num_attention_heads)
     return keys | rope, tensors
@@ -144,15 +152,28 @@ def stored_names(model):
     architecture = ARCHITECTURES.get(model.config.model_type, model.config.model_type)
     number = next(number for number, name in gguf.MODEL_ARCH_NAMES.items() if name == architecture)
     names = gguf.get_tensor_name_map(number, model.config.num_hidden_layers)
-    return {names.get_name(name, (".weight", ".bias")): weight for name, weight in model.named_parameters()}
+    stored = {}
+    for name, weight in model.named_parameters():
+        if weight.ndim == 3:
+            parts = ["gate", "up"] if name.endswith("gate_up_proj") else ["down"]
+            for part, values in zip(parts, weight.chunk(len(parts), 1), strict=True):
+                stored[f"blk.{name.split('.')[2]}.ffn_{part}_exps.weight"] = values
+        else:
+            published = name.replace("router.weight", "router.layer.weight")
+            stored[names.get_name(published, (".weight", ".bias"))] = weight
+    return stored
 
 
 def interleave(model, name, rows):
     """What the converter does to Llama's queries and keys. With `rows` the indices, also what undoes it."""
     config = model.config
-    if config.model_type not in ("llama", "mistral") or not ("attn_q." in name or "attn_k." in name):
+    if config.model_type not in INTERLEAVED or not ("attn_q." in name or "attn_k." in name):
         return rows
-    return rows.reshape(-1, 2, config.head_dim // 2, *rows.shape[1:]).swapaxes(1, 2).reshape(rows.shape)
+    return (
+        rows.reshape(-1, 2, model.model.layers[0].self_attn.head_dim // 2, *rows.shape[1:])
+        .swapaxes(1, 2)
+        .reshape(rows.shape)
+    )
 
 
 def from_model(model):

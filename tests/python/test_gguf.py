@@ -61,6 +61,9 @@ VARIANTS = {
     "gemma3": ("gemma3_text", GEMMA),
     "phi3": ("phi3", PHI | {"sliding_window": 20}),
     "phi3, longrope": ("phi3", PHI | rope("longrope", **LONG)),
+    "granite": ("granite", tm.GRANITE),
+    "granitemoe": ("granitemoe", tm.GRANITE_MOE),
+    "qwen3moe": ("qwen3_moe", tm.QWEN3_MOE),
 }
 
 

@@ -28,6 +28,7 @@ needs_build = pytest.mark.skipif(not (CHECKOUT / "build/bin").is_dir(), reason="
 
 MARGIN = 1.2  # our error may be this many times llama.cpp's
 SMOL = "HuggingFaceTB/SmolLM2-135M-Instruct"
+GRANITE = "ibm-granite/granite-3.1-1b-a400m-instruct"
 ROOT = Path(__file__).parents[2]
 
 # Wide enough for the K types.
@@ -48,6 +49,12 @@ TINY = {
         WIDE
         | rope("longrope", **LONG, original_max_position_embeddings=1024)
         | {"pad_token_id": None, "original_max_position_embeddings": 1024, "max_position_embeddings": 4096},
+    ),
+    "granite": ("granite", WIDE | tm.GRANITE),
+    "granitemoe": ("granitemoe", WIDE | tm.GRANITE_MOE),
+    "qwen3moe": (
+        "qwen3_moe",
+        WIDE | tm.QWEN3_MOE | {"head_dim": 64, "moe_intermediate_size": 256, "vocab_size": 49152},
     ),
     "gpt2": ("gpt2", {"vocab_size": 50257, "n_embd": 256, "n_inner": 1024, "n_head": 4, "n_ctx": 256}),
     "t5": ("t5", WIDE_T5),
@@ -84,8 +91,8 @@ def save_tiny(folder, family, config):
         shutil.copy(hf_hub_download("google-t5/t5-small", "spiece.model"), folder)
         return
     tm.build(family, **config).save_pretrained(folder)
-    if family == "gpt2":
-        transformers.AutoTokenizer.from_pretrained("openai-community/gpt2").save_pretrained(folder)
+    if source := {"gpt2": "openai-community/gpt2", "qwen3_moe": SMOL}.get(family):
+        transformers.AutoTokenizer.from_pretrained(source).save_pretrained(folder)
     else:
         model = gemma() if family == "gemma3_text" else trained(model_type="bpe", byte_fallback=True)
         (folder / "tokenizer.model").write_bytes(model)
@@ -159,6 +166,17 @@ def smol(brinco, tmp_path_factory):
 def test_converted_model_equals_its_folder(brinco, smol):
     flags = ["-p", "Why is the sky blue?", "-n", 8, "--logprobs", 3]
     ours, expected = (brinco.lines("generate", "-m", model, *flags)[0] for model in (smol[0], SMOL))
+    assert all(ours[key] == expected[key] for key in ["prompt_tokens", "text", "logprobs"])
+
+
+def test_converted_granite_equals_its_folder(brinco, tmp_path):
+    brinco.run("inspect", GRANITE)
+    folder = brinco.lines("pull", GRANITE, env={"HF_HUB_OFFLINE": "1"})[0]["folder"]
+    path = tmp_path / "granite.gguf"
+    run(sys.executable, "-c", CONVERT, folder, path, "bf16")
+    flags = ["--system", "Be brief.", "-p", "Why did it rain  in 1816?", "-n", 8, "--logprobs", 3, "--spec", "off"]
+    ours, expected = (brinco.lines("generate", "-m", model, *flags)[0] for model in (path, GRANITE))
+    path.unlink()  # pytest would keep its 2.7 GB
     assert all(ours[key] == expected[key] for key in ["prompt_tokens", "text", "logprobs"])
 
 

@@ -118,13 +118,39 @@ void translate_gated_mlp(Translation& t, const std::string& from, const std::str
     t.rename(cat(from, "ffn_", part), cat(to, "mlp.", part, "_proj"), bias);
 }
 
-// The ways in which Llama and Qwen files differ.
+// `to` is the prefix of the block that holds the router and the experts.
+void translate_experts(Translation& t, const std::string& from, const std::string& to, const char* router) {
+  t.rename(from + "ffn_gate_inp", to + router);
+  const auto move_part = [&](const char* part) {
+    t.store_as(cat(to, "experts.", part, "_proj"), t.take(cat(from, "ffn_", part, "_exps.weight")));
+  };
+  // The converter joins the first two if it is given --fuse-gate-up-exps.
+  if (t.find(from + "ffn_gate_up_exps.weight") != nullptr) {
+    move_part("gate_up");
+  } else {
+    move_part("gate");
+    move_part("up");
+  }
+  move_part("down");
+}
+
+// Requires both keys, so that a family's default never replaces one.
+void translate_expert_counts(Translation& t) {
+  t.count("expert_count");
+  t.count("expert_used_count");
+  t.copy("expert_count", "num_local_experts");
+  t.copy("expert_used_count", "num_experts_per_tok");
+}
+
+// The ways in which Llama, Qwen and Granite files differ.
 struct LlamaVariant {
   bool qkv_bias = false;
   bool out_bias = false;
   bool mlp_bias = false;
   bool head_norms = false;
   int interleaved_head_dim = 0;  // the head size, if the converter interleaved the query and key rows; otherwise 0
+  const char* expert_block = nullptr;  // its name in transformers; null without experts
+  const char* router = nullptr;        // its name in that block
 };
 
 void translate_llama_like(Translation& t, const LlamaVariant& variant) {
@@ -146,12 +172,17 @@ void translate_llama_like(Translation& t, const LlamaVariant& variant) {
     t.rename(from + "attn_v", to + "self_attn.v_proj", variant.qkv_bias);
     t.rename(from + "attn_output", to + "self_attn.o_proj", variant.out_bias);
     t.rename(from + "ffn_norm", to + "post_attention_layernorm");
-    translate_gated_mlp(t, from, to, variant.mlp_bias);
+    if (variant.expert_block != nullptr) {
+      translate_experts(t, from, cat(to, variant.expert_block, "."), variant.router);
+    } else {
+      translate_gated_mlp(t, from, to, variant.mlp_bias);
+    }
   });
   t.rename("output_norm", "model.norm");
 }
 
-void translate_llama(Translation& t) {
+// What Llama and Granite files have in common.
+LlamaVariant read_llama_variant(Translation& t) {
   const int head_dim = read_head_dim(t);
   if (head_dim % 2 != 0) t.refuse("attention.key_length", "must be even");
   t.require_value("rope.dimension_count", head_dim);
@@ -159,23 +190,70 @@ void translate_llama(Translation& t) {
   const bool mlp_bias = t.find("blk.0.ffn_up.bias") != nullptr;
   t.set("attention_bias", attention_bias);
   t.set("mlp_bias", mlp_bias);
+  return {
+      .qkv_bias = attention_bias, .out_bias = attention_bias, .mlp_bias = mlp_bias, .interleaved_head_dim = head_dim};
+}
+
+void translate_llama(Translation& t) {
+  const LlamaVariant variant = read_llama_variant(t);
   // llama.cpp's converter drops Mistral's sliding window, but other tools may keep it.
-  if (attention_bias || mlp_bias) t.require_value("attention.sliding_window", 0);
+  if (variant.qkv_bias || variant.mlp_bias) t.require_value("attention.sliding_window", 0);
   if (t.number("attention.sliding_window", 0) != 0) {
     t.set("model_type", "mistral");
     t.copy("attention.sliding_window", "sliding_window");
   }
-  translate_llama_like(
-      t,
-      {.qkv_bias = attention_bias, .out_bias = attention_bias, .mlp_bias = mlp_bias, .interleaved_head_dim = head_dim});
+  translate_llama_like(t, variant);
+}
+
+LlamaVariant read_granite_variant(Translation& t) {
+  // In a Granite file, this key switches rope off.
+  if (const char* key = "rope.scaling.finetuned"; !t.metadata().flag(t.full_key(key), true)) {
+    t.refuse(key, "is false, and a model without rope is not supported");
+  }
+  t.require_value("attention.sliding_window", 0);
+  const LlamaVariant variant = read_llama_variant(t);
+  // As in llama.cpp, a multiplier that is absent or 0 has the value that it has in a Llama.
+  const auto translate_multiplier = [&](const char* key, const char* name, double usual) {
+    const double value = t.number(key, 0);
+    t.set(name, value != 0 ? value : usual, t.full_key(key));
+  };
+  translate_multiplier("attention.scale", "attention_multiplier", 1 / std::sqrt(read_head_dim(t)));
+  translate_multiplier("embedding_scale", "embedding_multiplier", 1);
+  translate_multiplier("residual_scale", "residual_multiplier", 1);
+  t.copy("logit_scale", "logits_scaling");
+  return variant;
+}
+
+void translate_granite(Translation& t) { translate_llama_like(t, read_granite_variant(t)); }
+
+void translate_granite_moe(Translation& t) {
+  translate_expert_counts(t);
+  LlamaVariant variant = read_granite_variant(t);
+  variant.expert_block = "block_sparse_moe";
+  variant.router = "router";
+  translate_llama_like(t, variant);
 }
 
 void translate_qwen2(Translation& t) { translate_llama_like(t, {.qkv_bias = true}); }
 
-void translate_qwen3(Translation& t) {
+LlamaVariant read_qwen3_variant(Translation& t) {
   const bool bias = t.find("blk.0.attn_q.bias") != nullptr;
   t.set("attention_bias", bias);
-  translate_llama_like(t, {.qkv_bias = bias, .out_bias = bias, .head_norms = true});
+  return {.qkv_bias = bias, .out_bias = bias, .head_norms = true};
+}
+
+void translate_qwen3(Translation& t) { translate_llama_like(t, read_qwen3_variant(t)); }
+
+void translate_qwen3_moe(Translation& t) {
+  translate_expert_counts(t);
+  t.count("expert_feed_forward_length");
+  t.copy("expert_feed_forward_length", "moe_intermediate_size");
+  // The file does not store this. llama.cpp takes it to be true, as it is in every published model.
+  t.set("norm_topk_prob", true);
+  LlamaVariant variant = read_qwen3_variant(t);
+  variant.expert_block = "mlp";
+  variant.router = "gate";
+  translate_llama_like(t, variant);
 }
 
 // The file gives the pattern either as a number n, meaning that every nth layer is global, or as a list that is true
@@ -313,6 +391,8 @@ struct Architecture {
   const char* model_type;
   const char* hidden_size_key;  // in config.json
   void (*translate)(Translation&);
+  bool has_experts = false;
+  bool has_multipliers = false;
 };
 
 constexpr Architecture kArchitectures[] = {
@@ -323,6 +403,9 @@ constexpr Architecture kArchitectures[] = {
     {"phi3", "phi3", "hidden_size", translate_phi3},
     {"gpt2", "gpt2", "n_embd", translate_gpt2},
     {"t5", "t5", "d_model", translate_t5},
+    {"granite", "granite", "hidden_size", translate_granite, /*has_experts=*/false, /*has_multipliers=*/true},
+    {"granitemoe", "granitemoe", "hidden_size", translate_granite_moe, /*has_experts=*/true, /*has_multipliers=*/true},
+    {"qwen3moe", "qwen3_moe", "hidden_size", translate_qwen3_moe, /*has_experts=*/true},
 };
 
 const Architecture* find_architecture(const Metadata& metadata) {
@@ -334,12 +417,16 @@ const Architecture* find_architecture(const Metadata& metadata) {
 }
 
 // Related models reuse these architectures' names, with extra settings that change the arithmetic.
-void refuse_unsupported_settings(const Translation& t) {
-  for (const char* key : {"expert_count", "attn_logit_softcapping", "final_logit_softcapping", "attention.scale",
-                          "attention.clamp_kqv", "attention.max_alibi_bias"}) {
+void refuse_unsupported_settings(const Translation& t, const Architecture& architecture) {
+  if (!architecture.has_experts) t.require_value("expert_count", 0);
+  for (const char* key :
+       {"attn_logit_softcapping", "final_logit_softcapping", "attention.clamp_kqv", "attention.max_alibi_bias"}) {
     t.require_value(key, 0);
   }
-  for (const char* key : {"logit_scale", "embedding_scale", "residual_scale"}) t.require_value(key, 1);
+  if (!architecture.has_multipliers) {
+    t.require_value("attention.scale", 0);
+    for (const char* key : {"logit_scale", "embedding_scale", "residual_scale"}) t.require_value(key, 1);
+  }
   if (const char* key = "rope.dimension_sections"; t.has_key(key)) t.refuse(key, "is not supported");
   if (const char* key = "attention.causal"; !t.metadata().flag(t.full_key(key), true)) {
     t.refuse(key, "is false, so this is not a model that generates text");
@@ -375,12 +462,13 @@ void check_architecture(const Metadata& metadata) {
 std::unique_ptr<TensorStore> translate(const Metadata& metadata, Tensors tensors, ConfigValues& config) {
   check_architecture(metadata);
   Translation t(metadata, std::move(tensors), config);
-  refuse_unsupported_settings(t);
+  const Architecture& architecture = *find_architecture(metadata);
+  refuse_unsupported_settings(t, architecture);
   // These keys are required, so that a family's default never silently replaces one.
   for (const char* key : {"context_length", "embedding_length", "feed_forward_length", "attention.head_count"}) {
     t.count(key);
   }
-  find_architecture(metadata)->translate(t);
+  architecture.translate(t);
   return t.finish();
 }
 
