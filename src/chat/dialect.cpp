@@ -26,6 +26,7 @@ constexpr Dialect kDialects[] = {
      "[ARGS]"},
     {"Mistral up to Small 3.1", {.open = "[TOOL_CALLS]", .body = Body::kList}, kMistralReasoning, "[TOOL_CALLS]"},
     {"Phi-4-mini", {.open = "<|tool_call|>", .body = Body::kList, .close = "<|/tool_call|>"}, {}, "<|/tool_call|>"},
+    {"Granite 3", {.open = "<|tool_call|>", .body = Body::kList}, {}, "<|tool_call|>"},
     {"Llama 3.1, custom tools",
      {.open = "<function=", .body = Body::kNamed, .close = "</function>", .name_close = ">"}},
     {"Llama 3", {.arguments_key = "parameters", .only_before_content = true}},

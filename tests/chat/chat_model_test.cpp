@@ -154,6 +154,14 @@ TEST(Dialect, TheVocabularyDecidesWhatTheTemplateLeavesOpen) {
   EXPECT_EQ(chosen("<tool_call><function=f>", {"[TOOL_CALLS]", "[/THINK]"}), "<tool_call>\n<function=f>\n[THINK]");
 }
 
+TEST(Dialect, GraniteOpensItsCallsAsPhiDoesButDoesNotCloseThem) {
+  EXPECT_EQ(call_suffix(choose_dialect("", "f", [](std::string_view piece) { return piece == "<|tool_call|>"; }).calls),
+            "}]");
+  EXPECT_EQ(
+      call_suffix(choose_dialect("", "f", [](std::string_view piece) { return piece.ends_with("tool_call|>"); }).calls),
+      "}]<|/tool_call|>");
+}
+
 TEST(ChatModel, PreparingTwiceChangesNothing) {
   const ToyModel toy;
   const PreparedRequest once =

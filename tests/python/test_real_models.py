@@ -7,13 +7,15 @@ from pathlib import Path
 
 import pytest
 import tiny_models as tm
+import torch
 import transformers
-from api_support import checked_chat, connect
+from api_support import chat, checked_chat, connect
 
 SMOL_135M = "HuggingFaceTB/SmolLM2-135M-Instruct"
 SMOL_360M = "HuggingFaceTB/SmolLM2-360M-Instruct"
 DISTILGPT2 = "distilbert/distilgpt2"
 GPT2 = "openai-community/gpt2"
+GRANITE = "ibm-granite/granite-3.1-1b-a400m-instruct"
 MODELS = [SMOL_135M, DISTILGPT2, *(pytest.param(name, marks=pytest.mark.slow) for name in [SMOL_360M, GPT2])]
 
 QUESTION = f"Repeat this story word for word, then tell its moral in French.\n\n{tm.TEXT}"
@@ -36,7 +38,7 @@ def pulled(brinco):
     return pull
 
 
-@pytest.mark.parametrize("name", MODELS)
+@pytest.mark.parametrize("name", [*MODELS, pytest.param(GRANITE, marks=pytest.mark.slow)])
 def test_ids_and_templates_equal_transformers(brinco, pulled, name):
     tokenizer = transformers.AutoTokenizer.from_pretrained(pulled(name))
     flags = ["tokenize", "-m", name, "--prompts", "-"]
@@ -66,6 +68,40 @@ def test_logprobs_equal_transformers(brinco, pulled, name):
             assert result["tokens"] == rows[len(result["prompt_tokens"]) - 1 :].argmax(-1).tolist()
 
 
+@pytest.mark.slow
+def test_logprobs_of_experts_equal_transformers(brinco, pulled):
+    """Where two experts' scores tie within rounding, either may be chosen. So this takes a text without such a tie, and
+    no template, since Granite's has the date in it. An f16 cache rounds enough to change some choices all the same."""
+    model, scores = tm.oracle(pulled(GRANITE)), []
+    for layer in model.model.layers:
+        layer.block_sparse_moe.router.register_forward_hook(lambda _router, _input, output: scores.append(output[0]))
+    errors = {}
+    for kv in ["f32", "f16"]:
+        flags = ["--raw", "--kv", kv, "--prompt-logprobs", "--logprobs", 5, "-n", 16]
+        errors[kv] = tm.errors(model, brinco.generate(GRANITE, tm.TEXT, *flags))
+        print(f"{GRANITE}, {kv} KV: largest error {errors[kv].max():.1e}, mean {errors[kv].mean():.1e}")
+    last_chosen, first_left_out = torch.cat(scores).topk(9).values[:, 7:].T
+    assert (last_chosen - first_left_out).min() > 1e-4
+    assert errors["f32"].max() < tm.TOLERANCE
+    assert errors["f16"].mean() < 0.03
+
+
+@pytest.mark.slow
+def test_granite_calls_a_tool_and_reads_its_result(serve):
+    client = connect(serve(GRANITE, "--quant", "q8_0", "--ctx", 2048))
+    city = {"type": "object", "properties": {"city": {"type": "string"}}, "required": ["city"]}
+    weather = {"name": "get_weather", "description": "Get the current weather in a city", "parameters": city}
+    asked = {"tools": [{"type": "function", "function": weather}], "temperature": 0, "max_tokens": 48}
+    messages = [{"role": "user", "content": "What is the weather in Boston right now?"}]
+    for choice in ["auto", "required"]:
+        (reply,) = checked_chat(client, messages, tool_choice=choice, **asked).choices
+        (call,) = reply.message.tool_calls
+        assert (call.function.name, json.loads(call.function.arguments)) == ("get_weather", {"city": "Boston"})
+        assert reply.finish_reason == "tool_calls" and not reply.message.content
+    messages += [reply.message.to_dict(), {"role": "tool", "tool_call_id": call.id, "content": '{"celsius": 17}'}]
+    assert "17" in chat(client, messages, **asked).choices[0].message.content
+
+
 @pytest.mark.parametrize("sampling", [[], ["--temperature", 0.8, "--seed", 7]], ids=["greedy", "sampled"])
 @pytest.mark.parametrize(
     ("target", "draft"),
@@ -74,6 +110,7 @@ def test_logprobs_equal_transformers(brinco, pulled, name):
         (DISTILGPT2, "self"),
         pytest.param(SMOL_360M, "auto", marks=pytest.mark.slow),
         pytest.param(GPT2, DISTILGPT2, marks=pytest.mark.slow),
+        pytest.param(GRANITE, "self", marks=pytest.mark.slow),
     ],
 )
 def test_speculation_equals_plain_decoding(brinco, target, draft, sampling):
