@@ -1,6 +1,7 @@
 #include "api/describe.h"
 
 #include "base/fail.h"
+#include "cost/pass_timer.h"
 #include "model/families.h"
 
 namespace brinco {
@@ -41,7 +42,9 @@ Description describe(const Checkpoint& checkpoint, const std::string& quant, con
   const std::optional<DType> format = weight_format(quant, "quant");
   Weights weights(checkpoint.tensors(), nullptr, format);
   const ModelShape shape = load_model(checkpoint.config(), weights, context)->shape();
-  return make_description(checkpoint.config(), shape, weights.totals(), format, kv);
+  Description description = make_description(checkpoint.config(), shape, weights.totals(), format, kv);
+  if (shape.work.has_experts()) description.timing_text = checkpoint.encode_fragment(kTimingText);
+  return description;
 }
 
 Description describe_config(const ConfigValues& config, const std::string& quant, const std::string& kv) {
@@ -51,6 +54,10 @@ Description describe_config(const ConfigValues& config, const std::string& quant
   Weights weights = Weights::assumed(stored, format);
   const ModelShape shape = shape_from_config(config, weights);
   return make_description(config, shape, weights.totals(), format, kv);
+}
+
+void require_operations(const Backend& backend, const Description& model) {
+  if (model.shape.work.has_experts()) backend.require_experts();
 }
 
 std::string known_draft(const ConfigValues& config) {
@@ -69,6 +76,9 @@ std::string known_draft(const ConfigValues& config) {
       {"llama", 128256, 128256, 3072, "meta-llama/Llama-3.2-1B-Instruct"},
       {"qwen2", 151936, 152064, 1536, "Qwen/Qwen2.5-0.5B-Instruct"},
       {"qwen3", 151936, 151936, 2048, "Qwen/Qwen3-0.6B"},
+      {"qwen3_moe", 151936, 151936, 2048, "Qwen/Qwen3-0.6B"},
+      {"granite", 49152, 49160, 2048, "ibm-granite/granite-3.1-1b-a400m-instruct"},
+      {"granitemoe", 49152, 49160, 1536, "HuggingFaceTB/SmolLM2-135M-Instruct"},
       {"gemma3_text", 262144, 262208, 3840, "google/gemma-3-1b-it"},
       {"gemma3_text", 262144, 262208, 2560, "google/gemma-3-270m-it"},
       {"phi3", 32064, 32064, 5120, "microsoft/Phi-3.5-mini-instruct"},

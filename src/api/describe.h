@@ -4,8 +4,10 @@
 #include <cstddef>
 #include <optional>
 #include <string>
+#include <vector>
 
 #include "api/checkpoint.h"
+#include "backend/backend.h"
 #include "model/shape.h"
 
 namespace brinco {
@@ -21,6 +23,16 @@ struct Description {
   std::size_t weight_bytes = 0;  // in memory, in the run format
   DType kv_type = DType::kF16;
   std::size_t kv_bytes_per_token = 0;  // over all cache groups
+  std::vector<Token> timing_text;      // for PassTimer, if the model has experts
+
+  // Both leave out the experts that a token does not choose.
+  std::size_t active_parameters() const {
+    return parameters - static_cast<std::size_t>(shape.work.unchosen_parameters);
+  }
+  double active_bytes() const {
+    return static_cast<double>(weight_bytes) *
+           (static_cast<double>(active_parameters()) / static_cast<double>(parameters));
+  }
 };
 
 // Parse the format names of EngineOptions. An empty name gives no type. They throw InvalidArgument, naming `field` or
@@ -33,6 +45,9 @@ Description describe(const Checkpoint& checkpoint, const std::string& quant, con
 
 // Like describe(), from a config.json alone. It accepts what shape_from_config does.
 Description describe_config(const ConfigValues& config, const std::string& quant, const std::string& kv);
+
+// Throws if the backend lacks an operation that the model needs. Call it before any weights are loaded.
+void require_operations(const Backend& backend, const Description& model);
 
 // The hub name of the small model known to draft well for this one, or empty.
 std::string known_draft(const ConfigValues& config);

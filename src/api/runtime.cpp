@@ -130,6 +130,7 @@ Runtime::Runtime(const EngineOptions& options)
       checkpoint_(options.model, Checkpoint::Need::kWeights, hub_callbacks(options), options.chat_template),
       chat_model_(model_text(checkpoint_), options.escape_special_tokens) {
   target_.description = describe(checkpoint_, options.quant, options.kv, options.context);
+  require_operations(*backend_, target_.description);
   target_.name = options.model;
   for (const std::string& line : checkpoint_.notices()) notify(options, line);
   Pairing pairing = pair_if_available(checkpoint_, target_.description.shape, options);
@@ -143,6 +144,7 @@ Runtime::Runtime(const EngineOptions& options)
     make_drafter_ = std::move(pairing.make_drafter);
   }
 
+  if (draft_) require_operations(*backend_, draft_->description);
   const std::optional<std::size_t> on_device = backend_->device_memory();
   memory_ = plan_memory(target_.description, draft_ ? &draft_->description : nullptr, options,
                         on_device.value_or(available_memory()), on_device.has_value());
@@ -202,7 +204,8 @@ CostModel Runtime::load(Loaded& loaded, const Checkpoint& checkpoint, const Engi
           about.weight_bytes, " bytes; ", shape.layers, " layers of ", shape.width, "; ", shape.largest.kv_heads,
           " KV heads as ", dtype_name(about.kv_type)));
   if (const std::optional<CostModel> known = cache.load()) return *known;
-  const CostModel costs = measure_costs(*backend_, *loaded.runner, weights.totals(), kMeasureSeconds, clock_);
+  const CostModel costs =
+      measure_costs(*backend_, *loaded.runner, weights.totals(), kMeasureSeconds, clock_, about.timing_text);
   if (const auto problem = cache.save(costs); problem && &loaded == &target_) {
     notify(options, "pass costs will be measured at every start, since they cannot be kept: " + *problem);
   }

@@ -51,6 +51,8 @@ void load_models(const Subject& subject, const Workload& workload, bool with_dra
   const auto runner_options = [](const Loadable& model, int pages) {
     return RunnerOptions{model.about.kv_type, pages, pages, kMaxRows};
   };
+  require_operations(*loaded.backend, subject.target.about);
+  if (with_draft) require_operations(*loaded.backend, subject.draft->about);
   loaded.model = subject.target.load(*loaded.backend);
   loaded.runner.emplace(*loaded.backend, *loaded.model, runner_options(subject.target, target_pages(workload)));
   if (!with_draft) return;

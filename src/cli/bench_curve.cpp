@@ -37,7 +37,7 @@ void measure_curve(Runtime& runtime, const BenchFlags& flags) {
   const Description& model = runtime.target().description;
   const SteadyClock clock;
   PassTimer timer(runtime.backend(), *runtime.target().runner, {model.shape.work, model.parameters, model.weight_bytes},
-                  flags.depth, clock);
+                  flags.depth, clock, model.timing_text);
   const PassTimer::Curves curves = timer.time_chains(runtime.context(), flags.rounds.value_or(kDefaultRounds));
 
   Json report = describe_setup(engine_info(runtime), flags.run.engine);

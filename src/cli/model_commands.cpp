@@ -83,7 +83,7 @@ Json draft_fields(const Checkpoint& target, const Description& about_target, int
   const Pairing pairing = pair_with_draft(target, about_target.shape, options);
   const Description& draft = pairing.description;
   const Overlap& overlap = pairing.overlap;
-  const double size = static_cast<double>(draft.weight_bytes) / static_cast<double>(about_target.weight_bytes);
+  const double size = draft.active_bytes() / about_target.active_bytes();
   const std::size_t kv_bytes = draft.kv_bytes_per_token * std::min(context, draft.shape.context);
   return {{"folder", pairing.checkpoint->folder().string()},
           {"family", draft.family},
@@ -160,6 +160,11 @@ void inspect(const InspectFlags& flags) {
                  {"memory_bytes", description.weight_bytes + kv_bytes},
                  {"eos", checkpoint.eos()},
                  {"chat_template", checkpoint.has_chat_template()}};
+  if (shape.work.has_experts()) {
+    fields["experts"] = shape.largest.experts;
+    fields["experts_per_token"] = shape.largest.experts_per_token;
+    fields["active_parameters"] = description.active_parameters();
+  }
   if (const std::string draft = known_draft(checkpoint.config()); !draft.empty()) fields["known_draft"] = draft;
   if (!options.draft.empty()) fields["draft"] = draft_fields(checkpoint, description, context, options);
   if (flags.json) {

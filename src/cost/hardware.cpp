@@ -11,6 +11,10 @@ namespace {
 // Attention runs in floats, which is slower than the arithmetic of quantised weights.
 constexpr double kAttentionSlowdown = 1.5;
 
+// Consecutive tokens favour the same experts: n of them touch about as many as n^0.7 tokens that choose at random. That
+// is within 5% of what granite-3.1-1b-a400m does with 2 to 32 tokens of its own replies.
+constexpr double kRoutingExponent = 0.7;
+
 // A smooth maximum. Reading and arithmetic overlap, but not perfectly where they take about equally long.
 double overlapped(double a, double b) { return std::sqrt(std::hypot(a * a, b * b)); }
 
@@ -24,17 +28,28 @@ class FilledTensor final : public Tensor {
 
 }  // namespace
 
+double ModelSize::pass_bytes(int rows) const {
+  double read = work.row_parameters;
+  if (work.has_experts()) {
+    const double missed_by_one = work.unchosen_parameters / (work.expert_parameters + work.unchosen_parameters);
+    const double further_independent_rows = std::pow(rows, kRoutingExponent) - 1;
+    read += work.unchosen_parameters * (1 - std::pow(missed_by_one, further_independent_rows));
+  }
+  return static_cast<double>(weight_bytes) * read / static_cast<double>(parameters);
+}
+
 CostModel ideal_costs(const ModelSize& model, Hardware hardware) {
   const ModelWork& work = model.work;
-  const double reading = model.pass_bytes() / hardware.bandwidth;
+  const auto reading = [&](int rows) { return model.pass_bytes(rows) / hardware.bandwidth; };
   CostModel costs;
   for (int i = 0; i < CostModel::kPoints; ++i) {
-    costs.curve[i] = overlapped(reading, model.row_operations() * CostModel::kRows[i] / hardware.compute);
+    const int rows = CostModel::kRows[i];
+    costs.curve[i] = overlapped(reading(rows), model.row_operations() * rows / hardware.compute);
   }
   costs.output_share = work.skipped_parameters / work.row_parameters;
   costs.per_cached = static_cast<double>(work.cache_bytes_per_token) / hardware.bandwidth;
   costs.per_attended = kAttentionSlowdown * work.attention_operations / hardware.compute;
-  costs.encoder_start = reading * work.encoder_parameters / work.row_parameters;
+  costs.encoder_start = reading(1) * work.encoder_parameters / work.row_parameters;
   costs.encoder_per_token = 2 * work.encoder_parameters / hardware.compute;
   return costs;
 }

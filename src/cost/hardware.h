@@ -18,10 +18,8 @@ struct ModelSize {
   std::size_t parameters = 0;
   std::size_t weight_bytes = 0;  // in memory
 
-  // The bytes of weights that one pass reads.
-  double pass_bytes() const {
-    return static_cast<double>(weight_bytes) * work.row_parameters / static_cast<double>(parameters);
-  }
+  // The bytes of weights that a pass of `rows` consecutive tokens is expected to read. Only experts make it grow.
+  double pass_bytes(int rows = 1) const;
   double row_operations() const { return 2 * work.row_parameters; }
 };
 

@@ -23,24 +23,29 @@ constexpr double kMinSeconds = 1e-9;
 // No request has this tenant, so none can reuse keys that were never computed.
 constexpr std::uint64_t kTimingTenant = 0x9e3779b97f4a7c15;
 
-std::vector<Token> arbitrary_tokens(int count, int vocab, int seed) {
-  std::vector<Token> tokens(count);
-  for (int i = 0; i < count; ++i) tokens[i] = static_cast<Token>(mix(mix(0, seed), i) % vocab);
-  return tokens;
-}
-
 }  // namespace
+
+const char* const kTimingText =
+    "A kettle boils sooner with the lid on, because less heat escapes with the steam. If you are making tea for two, "
+    "fill it with only as much water as you need, and warm the pot while you wait. Green tea tastes better when the "
+    "water has cooled for a few minutes, whereas black tea needs it as hot as possible.\n\nThe town's first bridge was "
+    "built of wood in 1642, and a flood carried it away nine years later. The council argued about the cost for so "
+    "long "
+    "that a ferry served in its place until the end of the century. The stone bridge that stands there today has five "
+    "arches, and the marks of the masons can still be seen at low tide.\n\nTo find the largest number in a list, keep "
+    "the best one so far and compare each new item with it. This takes one pass and no extra memory. Sorting the list "
+    "would also work, but it does more than the question asks, and it is slower when the list is long.\n\n";
 
 // A sequence of `depth` tokens in the KV cache. An encoder's source has at least one. Call compute() or touch_pages()
 // next.
 class PassTimer::Context {
  public:
-  Context(Runner& runner, int depth, int seed = 0)
-      : runner_(runner),
-        tokens_(arbitrary_tokens(std::max(depth, runner.shape().has_encoder() ? 1 : 0), runner.shape().vocab, seed)),
-        parts_(split_prompt(runner.shape(), tokens_)),
-        sequence_(depth + runner.max_rows(), kTimingTenant) {
-    if (!runner.kv().open(sequence_, {}, parts_.source)) fail("the KV cache has no room for ", depth, " tokens");
+  Context(PassTimer& timer, int depth, int seed = 0)
+      : runner_(timer.runner_),
+        tokens_(timer.next_tokens(std::max(depth, runner_.shape().has_encoder() ? 1 : 0), seed)),
+        parts_(split_prompt(runner_.shape(), tokens_)),
+        sequence_(depth + runner_.max_rows(), kTimingTenant) {
+    if (!runner_.kv().open(sequence_, {}, parts_.source)) fail("the KV cache has no room for ", depth, " tokens");
   }
   Context(const Context&) = delete;
   Context& operator=(const Context&) = delete;
@@ -89,8 +94,24 @@ class PassTimer::Context {
   KvSequence sequence_;
 };
 
-PassTimer::PassTimer(Backend& backend, Runner& runner, const ModelSize& model, int depth, const Clock& clock)
-    : backend_(backend), runner_(runner), model_(model), depth_(depth), clock_(clock) {}
+PassTimer::PassTimer(Backend& backend, Runner& runner, const ModelSize& model, int depth, const Clock& clock,
+                     std::span<const Token> text)
+    : backend_(backend),
+      runner_(runner),
+      model_(model),
+      depth_(depth),
+      clock_(clock),
+      text_(text.begin(), text.end()) {}
+
+// `seed` chooses among arbitrary tokens. A tokenizer may have ids that the model lacks.
+std::vector<Token> PassTimer::next_tokens(int count, int seed) {
+  std::vector<Token> tokens(count);
+  for (int i = 0; i < count; ++i) {
+    const std::uint64_t id = text_.empty() ? mix(mix(0, seed), i) : text_[text_used_++ % text_.size()];
+    tokens[i] = static_cast<Token>(id % runner_.shape().vocab);
+  }
+  return tokens;
+}
 
 // As much of `depth` as the model's context and its cache allow each of `sequences`.
 int PassTimer::fitting_depth(int depth, int sequences) const {
@@ -105,7 +126,7 @@ void PassTimer::add_rows(Context& context, int rows, int outputs, int chain) {
   runner_.kv().commit(sequence);
   context.reserve(rows);
   if (const int room = runner_.shape().context - sequence.size(); room < chain) chain = std::clamp(room, 1, kManyRows);
-  const std::vector<Token> tokens = arbitrary_tokens(rows, runner_.shape().vocab, rows);
+  const std::vector<Token> tokens = next_tokens(rows, rows);
   for (int row = 0; row < rows; ++row) {
     const int parent = row % chain == 0 ? KvCache::kAfterTrunk : row % chain - 1;
     runner_.kv().add_guess(sequence, tokens[row], parent, rows - row <= outputs, runner_.batch());
@@ -123,7 +144,7 @@ void PassTimer::time_batch(Samples& samples) {
 }
 
 void PassTimer::time_steps(std::span<const int> row_counts) {
-  Context context(runner_, fitting_depth(depth_, 1));
+  Context context(*this, fitting_depth(depth_, 1));
   context.touch_pages(backend_);
   for (const int rows : row_counts) {
     add_tree(context, rows);
@@ -132,14 +153,14 @@ void PassTimer::time_steps(std::span<const int> row_counts) {
 }
 
 void PassTimer::time_prefill(int rows) {
-  Context context(runner_, fitting_depth(depth_ / 2, 1));
+  Context context(*this, fitting_depth(depth_ / 2, 1));
   add_rows(context.touch_pages(backend_), rows, 1, rows);
   time_batch(timings_.prefills[rows]);
 }
 
 void PassTimer::time_encoder(int tokens) {
   for (const int size : {fitting_depth(kShortSource, 1), fitting_depth(std::max(tokens, 4 * kShortSource), 1)}) {
-    Context context(runner_, size);
+    Context context(*this, size);
     const double start = clock_.now();
     runner_.encode(context.sequence());
     timings_.sources[size].seconds.push_back(std::max(kMinSeconds, clock_.now() - start));
@@ -150,7 +171,8 @@ void PassTimer::time_context() {
   const auto time = [&](int sequences, int depth, int rows_each, Samples& samples) {
     std::deque<Context> contexts;
     for (int i = 0; i < sequences; ++i)
-      contexts.emplace_back(runner_, fitting_depth(depth, sequences), i).touch_pages(backend_);
+      contexts.emplace_back(*this, fitting_depth(depth, sequences), i).touch_pages(backend_);
+    text_used_ = 0;  // the same rows with and without context, since only the difference counts
     for (Context& context : contexts) add_tree(context, rows_each);
     time_batch(samples);
   };
@@ -172,9 +194,9 @@ void PassTimer::time_choice(const SamplerSettings& sampling) {
 }
 
 PassTimer::Curves PassTimer::time_chains(int max_context, int rounds) {
-  Context deep(runner_, depth_);
+  Context deep(*this, depth_);
   deep.compute();
-  Context empty(runner_, 0);
+  Context empty(*this, 0);
   empty.compute();
   Curves curves;
   std::map<int, std::array<Samples, 2>> samples;
@@ -198,7 +220,7 @@ PassTimer::Curves PassTimer::time_chains(int max_context, int rounds) {
 }
 
 CostModel measure_costs(Backend& backend, Runner& runner, const WeightTotals& weights, double budget,
-                        const Clock& clock) {
+                        const Clock& clock, std::span<const Token> text) {
   constexpr int kRounds = 3;
   constexpr int kShortPrefill = 32;
   constexpr int kSourceTokens = 64;
@@ -215,7 +237,7 @@ CostModel measure_costs(Backend& backend, Runner& runner, const WeightTotals& we
     return clock.now() < deadline && clock.now() + seconds < deadline + budget;
   };
 
-  PassTimer timer(backend, runner, model, 0, clock);
+  PassTimer timer(backend, runner, model, 0, clock, text);
   timer.time_steps(std::array{1});
   for (int round = 0; round < kRounds; ++round) {
     if (runner.shape().has_encoder() && has_time_for(timer.costs().encoding_seconds(kShortSource + kSourceTokens))) {

@@ -10,12 +10,18 @@
 
 namespace brinco {
 
+// Ordinary text, for timing a model with experts. Its passes take as long as the experts that their rows touch, so the
+// rows must be related as real tokens are.
+extern const char* const kTimingText;
+
 // Each call adds one round of samples, so that several models can take turns on a noisy machine. Every call needs the
 // runner idle, and drops its cached prefixes.
 class PassTimer {
  public:
-  // Steps are timed after `depth` tokens of context, so that they need no correction at that depth.
-  PassTimer(Backend& backend, Runner& runner, const ModelSize& model, int depth, const Clock& clock);
+  // Steps are timed after `depth` tokens of context, so that they need no correction at that depth. Passes
+  // take their rows from `text` in order, over and over. Without it they take arbitrary tokens.
+  PassTimer(Backend& backend, Runner& runner, const ModelSize& model, int depth, const Clock& clock,
+            std::span<const Token> text = {});
 
   // One pass for each row count, with logits for all rows. The rows form a tree like those that the controller builds.
   void time_steps(std::span<const int> row_counts);
@@ -50,6 +56,7 @@ class PassTimer {
  private:
   class Context;
 
+  std::vector<Token> next_tokens(int count, int seed);
   int fitting_depth(int depth, int sequences) const;
   void add_rows(Context& context, int rows, int outputs, int chain);
   void add_tree(Context& context, int rows);
@@ -60,12 +67,14 @@ class PassTimer {
   ModelSize model_;
   int depth_;
   const Clock& clock_;
+  std::vector<Token> text_;
+  std::size_t text_used_ = 0;
   Timings timings_;
 };
 
 // The costs that an engine starts from if none are cached. It starts no pass after `budget` seconds, and none but the
 // first that it expects to end after twice that.
 CostModel measure_costs(Backend& backend, Runner& runner, const WeightTotals& weights, double budget,
-                        const Clock& clock);
+                        const Clock& clock, std::span<const Token> text = {});
 
 }  // namespace brinco

@@ -18,7 +18,7 @@ namespace {
 namespace fs = std::filesystem;
 
 constexpr std::size_t kMaxCachedDrafts = 3;
-constexpr double kLargestDraft = 0.7;  // of the target's parameters
+constexpr double kLargestDraft = 0.7;  // of the target's active parameters
 constexpr double kVocabSlack = 0.01;   // embeddings are padded differently
 constexpr double kMuchSmaller = 0.8;   // of the target's bytes
 
@@ -117,8 +117,9 @@ std::vector<DraftName> cached_drafts(const Checkpoint& target, const Description
       }
       const Description draft = describe(Checkpoint(model.location, Checkpoint::Need::kWeights, {}), "", "");
       const bool related = similar(draft.shape.vocab) && draft.shape.has_encoder() == description.shape.has_encoder();
-      if ((related || model.name == known) && draft.parameters <= kLargestDraft * description.parameters) {
-        found.emplace_back(model.name == known ? 0 : draft.parameters, model);
+      if ((related || model.name == known) &&
+          draft.active_parameters() <= kLargestDraft * description.active_parameters()) {
+        found.emplace_back(model.name == known ? 0 : draft.active_parameters(), model);
       }
     } catch (const Error&) {
       continue;  // the cache holds other programs' models too, and nobody asked for this one

@@ -86,7 +86,7 @@ LoadedTarget::~LoadedTarget() {
 double LoadedTarget::budget(double share) const { return std::max(kMinBudgetSeconds, share * plain_seconds_); }
 
 PassTimer LoadedTarget::make_timer(Runner& runner, const Description& model) {
-  return {runtime_->backend(), runner, size_of(model), sim::mean_depth(texts_), clock_};
+  return {runtime_->backend(), runner, size_of(model), sim::mean_depth(texts_), clock_, model.timing_text};
 }
 
 void LoadedTarget::time_long_passes(PassTimer& timer, Runner& runner, std::span<const int> row_counts) const {

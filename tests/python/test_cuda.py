@@ -68,6 +68,14 @@ def test_k_quants_are_refused_unless_converted(emulated, tmp_path):
     assert len(emulated.lines(*command, "--quant", "q8_0")[0]["tokens"]) == 1
 
 
+def test_experts_are_refused_before_any_model_is_loaded(emulated, tiny, tmp_path, monkeypatch):
+    monkeypatch.setenv("BRINCO_CACHE", str(tmp_path / "costs"))
+    experts = tm.save(tmp_path / "experts", tm.build("granitemoe", **tm.GRANITE_MOE))
+    for models in [["-m", experts], ["-m", tiny, "-d", experts]]:
+        assert "the CUDA backend cannot run layers of experts" in emulated.error("generate", *models, "-p", "Hi", *CUDA)
+    assert not (tmp_path / "costs").exists()  # a model is timed as soon as it is loaded
+
+
 def test_a_build_without_cuda_says_how_to_get_it(brinco, build_dir):
     if "BRINCO_CUDA:BOOL=ON" in (build_dir / "CMakeCache.txt").read_text():
         pytest.skip("this build has CUDA")
