@@ -43,6 +43,7 @@ using Prompt = std::variant<std::string, std::vector<Message>, std::vector<Token
 
 // Applied in this order: bias, penalties, the JSON schema, temperature, top-k, top-p, min-p. A field left unset comes
 // from the model's generation_config.json if that sets do_sample, and is otherwise neutral; the temperature is then 0.
+// That file's repetition_penalty applies either way.
 struct Sampling {
   std::optional<float> temperature;         // 0 is greedy
   std::optional<int> top_k;                 // 0 keeps all
@@ -169,7 +170,7 @@ struct Result {
   std::uint64_t seed = 0;
   std::vector<Logprobs> logprobs;         // one for each of `tokens`, if asked for
   std::vector<Logprobs> prompt_logprobs;  // one for each prompt token after the first, if asked for
-  std::string fallback;                   // why speculation was limited, or a note about the schema
+  std::string fallback;                   // why speculation was limited, or a note on the schema or the prompt
   Stats stats;
   std::string held_back{};  // why most rounds had no guesses or no draft model, if so; depends on timing
 };

@@ -3,9 +3,12 @@ brinco_test(core
           kernels_test.cpp layers_test.cpp load_test.cpp sampling_test.cpp shape_test.cpp structures_test.cpp
   LINK brinco_test_support brinco_cpu)
 
-brinco_test(controller
-  SOURCES controller_test.cpp cost_test.cpp custom_drafter_test.cpp
-  LINK brinco_simulate)
+# These run on one thread, and would take ThreadSanitizer minutes.
+if(NOT BRINCO_SANITIZE STREQUAL "thread")
+  brinco_test(controller
+    SOURCES controller_test.cpp cost_test.cpp custom_drafter_test.cpp
+    LINK brinco_simulate)
+endif()
 
 # It replaces operator new, as the sanitizers do.
 if(NOT BRINCO_SANITIZE)
