@@ -41,7 +41,7 @@ _Response: TypeAlias = tuple[int, bytes, str, str]
 
 @final
 class Service:
-    def __init__(self, engine: Engine, model_name: str, defaults: str, /) -> None: ...
+    def __init__(self, engine: Engine, model_name: str, defaults: str, memory_limited: bool, /) -> None: ...
 
 @final
 class Exchange:

@@ -37,8 +37,9 @@ struct Host {
 };
 
 struct ServiceHandle {
-  ServiceHandle(const EngineHandle& engine, const std::string& model_name, nb::handle defaults) {
+  ServiceHandle(const EngineHandle& engine, const std::string& model_name, nb::handle defaults, bool memory_limited) {
     service::ServiceOptions options{.model_name = model_name, .defaults = to_request(defaults)};
+    if (memory_limited) options.request_memory = service::kPlannedRequestMemory;
     if (const std::optional<ModelInfo>& draft = engine.get()->info().draft) options.draft_name = draft->name;
     host = std::make_shared<Host>(engine.get(), std::move(options));
   }
@@ -118,7 +119,7 @@ nb::tuple admit(const server::Guard& guard, const std::string& method, const std
 
 void bind_service(nb::module_& module) {
   using std::string;
-  nb::class_<ServiceHandle>(module, "Service").def(nb::init<const EngineHandle&, const string&, nb::handle>());
+  nb::class_<ServiceHandle>(module, "Service").def(nb::init<const EngineHandle&, const string&, nb::handle, bool>());
   nb::class_<ExchangeHandle>(module, "Exchange")
       .def(nb::init<const ServiceHandle&, const string&, const string&, const nb::bytes&, const string&, std::uint32_t,
                     int>())

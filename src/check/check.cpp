@@ -225,7 +225,7 @@ Job Checker::make_job(const Case& one, const Scenario& scenario) {
 
 void Checker::run_scenario(LoadedModels& loaded, const Scenario& scenario, std::span<const Case> cases, Tally& tally) {
   tally.speculates = tally.speculates || scenario.speculates();
-  // Chunking needs a runner with few rows, because the scheduler's chunk size does not apply to an encoder.
+  // A runner with few rows cuts the prefill into chunks, and an encoder's layers into slices too.
   std::optional<Runner> chunked_runner;
   if (scenario.chunked) {
     const RunnerOptions options{subject_.target.about.kv_type, ceil_div(context_, kPageTokens) + 2, 0, kChunkRows};

@@ -70,7 +70,7 @@ PromptEntry to_entry(json value, const std::string& origin) {
   if (has(value, "tools")) entry.tools = to_tools(value["tools"], origin);
   if (has(value, "chat_template_kwargs")) entry.variables = to_variables(value["chat_template_kwargs"], origin);
   try {
-    options::add_template_variables(options::Fields(value), entry.variables);
+    options::add_template_variables(options::Fields(value), entry.implied_variables);
   } catch (const InvalidArgument& error) {
     fail(origin, ": ", error.what());
   }
@@ -160,10 +160,13 @@ std::map<std::string, std::string> line_options(const PromptEntry& entry) {
 
 void note_unused_line_options(const std::vector<PromptEntry>& entries) {
   for (const PromptEntry& entry : entries) {
-    const options::Spellings given = line_options(entry);
-    if (given.empty()) continue;
-    return note(
-        cat(entry.origin, ": ", given.begin()->second, " is ignored; this command takes options only as flags."));
+    constexpr const char* kReason = " is ignored; this command takes options only as flags.";
+    try {
+      const options::Spellings given = line_options(entry);
+      if (!given.empty()) return note(cat(entry.origin, ": ", given.begin()->second, kReason));
+    } catch (const Error& error) {
+      return note(cat(error.what(), ". It", kReason));
+    }
   }
 }
 
@@ -216,6 +219,7 @@ Prompt PromptBuilder::build(const PromptEntry& entry, bool has_chat_template) co
     chat.messages.push_back({"user", std::get<std::string>(entry.prompt)});
   }
   if (entry.tools) chat.tools = *entry.tools;
+  for (const auto& [name, value] : entry.implied_variables) chat.variables[name] = value;
   for (const auto& [name, value] : entry.variables) chat.variables[name] = value;
   return chat;
 }

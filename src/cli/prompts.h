@@ -18,6 +18,8 @@ struct PromptEntry {
   std::string category;  // may be empty
   std::optional<std::vector<std::string>> tools;
   std::map<std::string, std::string> variables;
+  // Variables that fields such as `reasoning` imply. A prompt that skips the template does without them.
+  std::map<std::string, std::string> implied_variables;
   std::string fields;  // the rest of its line as a JSON object, not yet checked; may be empty
 };
 

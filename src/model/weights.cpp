@@ -171,7 +171,9 @@ bool Weights::equal(const std::string& a, const std::string& b) const {
 }
 
 std::unique_ptr<Matrix> Weights::load(const Tensor& tensor, DType type) {
-  bytes_ += tensor.shape[0] * packed_bytes(type, ceil_div(static_cast<int>(tensor.shape[1]), kBlock));
+  // Outputs are packed in whole panels, which adds up over many small experts.
+  const std::size_t outputs = static_cast<std::size_t>(ceil_div(static_cast<int>(tensor.shape[0]), kBlock)) * kBlock;
+  bytes_ += outputs * packed_bytes(type, ceil_div(static_cast<int>(tensor.shape[1]), kBlock));
   return backend_ == nullptr ? nullptr : backend_->load(tensor, type);
 }
 

@@ -166,6 +166,8 @@ class OptionReader {
     const Json& value = *fields.find(key);
     // A prompts file may also give a text as Python does, where OpenAI has an object around it.
     if (source_ == FieldSource::kPromptsFile && value.is_string() && option.type() == "text") return value;
+    const bool is_label = option.name == "prediction" && !value.is_object();  // as data sets have
+    if (source_ == FieldSource::kPromptsFile && is_label) return {};
     for (const auto& [name, translate] : kTranslations) {
       if (name == option.name) return translate(fields, key, request_);
     }

@@ -312,7 +312,7 @@ def test_a_full_server_refuses_until_a_client_leaves(serve, tmp_path):
     with server.connect() as wire:
         wire.send(raw_request("POST", COMPLETIONS, {"prompt": "a", "n": 2, "stream": True})).response()
         assert server.post(COMPLETIONS, short).error(429)["type"] == "rate_limit_error"
-        assert server.metric("kv_cache_used_pages", cache="target") > 0
+        wait_until(lambda: server.metric("kv_cache_used_pages", cache="target") > 0)
     wait_until(lambda: server.metric("request_success_total", finished_reason="abort") == 2)
     assert server.metric("kv_cache_used_pages") == server.metric("num_requests_running") == 0
     assert server.answer(COMPLETIONS, short | {"n": 2})["id"] in server.log()

@@ -185,6 +185,17 @@ def test_a_reasoning_object_may_leave_the_reasoning_out(serve, tmp_path):
     assert (choice["message"]["reasoning_content"], choice["message"]["content"]) == ("x", "no")
 
 
+def test_columns_of_a_data_set_do_not_stop_a_run(brinco, tiny):
+    def run(*words, **columns):
+        line = json.dumps({"prompt": "a"} | columns)
+        return brinco.run(*words, "-m", tiny, "-n", 4, "--raw", "--prompts", "-", stdin=line)
+
+    expected = run("generate").stdout
+    for columns in ({"prediction": 1}, {"thinking": {"steps": []}}, {"reasoning": "none"}, {"thinking": False}):
+        assert run("generate", **columns).stdout == expected, columns
+    assert "line 1: n: " in run("check", n=5).stderr
+
+
 def test_piped_text_is_named_or_joined(brinco, tiny):
     advice = "-p QUESTION -f -"
     question = ["generate", "-m", tiny, "-n", 1, "-p", "Why?"]

@@ -28,7 +28,7 @@ class Replica:
             logging.getLogger("ray.serve").warning(warning)
         threads = args.threads or max(1, int(resources.get("CPU", 1)))
         self._engine = Engine(**args.model_dump(include=ENGINE_ARGS), threads=threads, keep_prefixes=True)
-        self._service = Service(self._engine, args.alias or args.model, args.defaults)
+        self._service = Service(self._engine, args.alias or args.model, args.defaults, memory_limited=bool(args.memory))
         self._name = serve.get_replica_context().replica_id.unique_id
         self._latest = Recent(REPORTED_PREFIXES)
         self._exporter = Exporter()

@@ -12,10 +12,12 @@ from brinco.ray.messages import Call, Part, Response
 
 
 class Service:
-    def __init__(self, engine: Engine, model_name: str, defaults: Mapping[str, Any]) -> None:
+    def __init__(
+        self, engine: Engine, model_name: str, defaults: Mapping[str, Any], memory_limited: bool = False
+    ) -> None:
         options = encode_options(check_options(defaults))
         engine._handle.validate([0], options)  # A wrong default should stop the start, not fail every request.
-        self._handle = _native.Service(engine._handle, model_name, options)
+        self._handle = _native.Service(engine._handle, model_name, options, memory_limited)
 
     async def answer(self, call: Call) -> AsyncGenerator[Part, None]:
         """Closing it cancels the work."""
