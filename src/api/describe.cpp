@@ -1,7 +1,7 @@
 #include "api/describe.h"
 
 #include "base/fail.h"
-#include "cost/pass_timer.h"
+#include "cost/timing_text.h"
 #include "model/families.h"
 
 namespace brinco {

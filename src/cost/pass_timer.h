@@ -10,10 +10,6 @@
 
 namespace brinco {
 
-// Ordinary text, for timing a model with experts. Its passes take as long as the experts that their rows touch, so the
-// rows must be related as real tokens are.
-extern const char* const kTimingText;
-
 // Each call adds one round of samples, so that several models can take turns on a noisy machine. Every call needs the
 // runner idle, and drops its cached prefixes.
 class PassTimer {

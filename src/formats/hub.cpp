@@ -76,10 +76,11 @@ using EnsureFile = std::function<bool(const std::string& file)>;
 // first required file that is missing, or an empty string.
 std::string collect_files(const fs::path& snapshot, ModelFiles files, const EnsureFile& ensure_file) {
   if (!ensure_file(kConfig)) return kConfig;
-  for (const char* optional : {"generation_config.json", "tokenizer_config.json", "special_tokens_map.json",
-                               "added_tokens.json", "chat_template.jinja"}) {
+  for (const char* optional :
+       {"generation_config.json", "tokenizer_config.json", "special_tokens_map.json", "added_tokens.json"}) {
     ensure_file(optional);
   }
+  if (ensure_file("chat_template.jinja")) ensure_file("additional_chat_templates/tool_use.jinja");
   if (!ensure_file("tokenizer.json") && !(ensure_file("vocab.json") && ensure_file("merges.txt")) &&
       !ensure_file("tokenizer.model") && !ensure_file("spiece.model")) {
     return "tokenizer.json, vocab.json with merges.txt, tokenizer.model or spiece.model";

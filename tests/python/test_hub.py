@@ -23,6 +23,7 @@ TEXT = {
     "tokenizer.json": b'{"model": {}}',
     "added_tokens.json": b'{"y": 1}',
     "chat_template.jinja": b"",
+    "additional_chat_templates/tool_use.jinja": b"tools",
 }
 NEEDED = TEXT | {"model.safetensors": WEIGHTS}
 UNNEEDED = {
