@@ -163,8 +163,9 @@ TEST(Experts, TheRouterIsNotQuantised) {
   const ModelSize model = small_granite(DType::kQ8_0);
   constexpr std::size_t kRouters = 24 * 32 * 1024;
   constexpr std::size_t kNorms = 49 * 1024;
-  EXPECT_EQ(model.weight_bytes,
-            stored_bytes(DType::kQ8_0, model.parameters - kRouters - kNorms) + 2 * kRouters + 4 * kNorms);
+  constexpr std::size_t kPadding = 29 * 1024;  // that fills the last panel of the 49,155 embeddings
+  const std::size_t quantised = model.parameters - kRouters - kNorms + kPadding;
+  EXPECT_EQ(model.weight_bytes, stored_bytes(DType::kQ8_0, quantised) + 2 * kRouters + 4 * kNorms);
 }
 
 // The ratios were measured on that model's own replies, by counting the experts that consecutive tokens chose.

@@ -233,7 +233,7 @@ def test_random_file_for_benchmarks(brinco, tmp_path, name):
 @pytest.mark.slow
 def test_fuzz_seeds_are_whole_models(brinco, tmp_path):
     subprocess.run([sys.executable, Path(__file__).parents[1] / "fuzz/seeds.py", "gguf", tmp_path], check=True)
-    assert len({brinco.lines("inspect", seed)[0]["family"] for seed in tmp_path.glob("seeds/*")}) == 7
+    assert len({brinco.lines("inspect", seed)[0]["family"] for seed in tmp_path.glob("seeds/*")}) == 10
 
 
 def test_every_command_takes_a_file(brinco, plain, tiny):
