@@ -9,6 +9,7 @@ import os
 import shutil
 import subprocess
 import sys
+import unicodedata
 from pathlib import Path
 
 import libllama
@@ -199,8 +200,12 @@ VOCABULARIES = sorted({file.name.split(".")[0][len("ggml-vocab-") :] for file in
 @pytest.mark.parametrize("name", [name for name in VOCABULARIES if name != "bert-bge"])
 def test_real_vocabulary(build_dir, name):
     path = CHECKOUT / f"models/ggml-vocab-{name}.gguf"
-    texts = Path(f"{path}.inp").read_bytes().split(b"\n__ggml_vocab_test__\n")[:-1]
+    separator = b"\n__ggml_vocab_test__\n"
+    texts = Path(f"{path}.inp").read_bytes().removesuffix(separator).split(separator)
     expected = [line.split() for line in Path(f"{path}.out").read_text().splitlines()]
     lines = Driver(build_dir / "tokenizer_driver").lines(path, "encode", texts)
     assert len(texts) > 40
-    assert [line.split(",")[0].split() for line in lines] == expected
+    for text, line, ids in zip(texts, lines, expected, strict=True):
+        # The tokenizer of Qwen3.5 in transformers applies NFC, which these ids were made without.
+        if name != "qwen35" or unicodedata.is_normalized("NFC", text.decode()):
+            assert line.split(",")[0].split() == ids, text
