@@ -161,17 +161,28 @@ def test_nothing_is_lost_without_a_word(brinco, model, tiny, tools_file):
     assert "--tools: the model has no chat template" in brinco.error("tokenize", "-m", model, *flags)
 
 
+def holds_calls_and_results(text, line):
+    """Whether a prompt shows the arguments of each call in the line, and each result."""
+    calls = sum(len(message.get("tool_calls", [])) for message in line["messages"])
+    return text.count("wide") >= calls and text.count("sky") >= calls
+
+
 # TranslateGemma accepts only content parts with language codes, and a message's content is text.
 @pytest.mark.parametrize("path", real_templates(lambda path: is_promised(path) and "translategemma" not in path.name))
 def test_real_template(brinco, with_template, path):
     model = with_template(path.read_text(encoding="utf-8"))
     oracle = AutoTokenizer.from_pretrained(model)
-    lines, answers = [], []
-    for line in with_each_thinking(LINES):
+    needs_tools = path.stem.endswith("tool_use")
+    lines = with_each_thinking([line for line in LINES if "tools" in line or not needs_tools])
+    equal = 0
+    for line, ours in zip(lines, tokenize(brinco, model, lines), strict=True):
+        # Where the template refuses a history or drops a part of it, Brinco rewrites the history.
+        assert holds_calls_and_results(ours["text"], line)
         try:
-            answers.append(expected(oracle, line))
-            lines.append(line)
+            theirs = expected(oracle, line)
         except Exception:  # Such as Gemma's refusal of the role "tool".
-            brinco.run("tokenize", "-m", model, "--prompts", "-", stdin=json.dumps(line), status=1)
-    assert len(lines) >= 3
-    assert tokenize(brinco, model, lines) == answers
+            continue
+        if holds_calls_and_results(theirs["text"], line):
+            assert ours == theirs
+            equal += 1
+    assert equal >= 3
