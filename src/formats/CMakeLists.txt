@@ -8,6 +8,12 @@ target_compile_options(brinco_chat_json PRIVATE -O1)
 brinco_library(gguf
   SOURCES gguf/architectures.cpp gguf/file_names.cpp gguf/header.cpp gguf/model.cpp gguf/ollama.cpp
           gguf/tensors.cpp gguf/translation.cpp
+          gguf/families/decoder.cpp
+          gguf/families/gemma3.cpp
+          gguf/families/gpt2.cpp
+          gguf/families/llama.cpp
+          gguf/families/phi3.cpp
+          gguf/families/t5.cpp
   PUBLIC brinco_base)
 brinco_library(formats
   SOURCES config.cpp hub.cpp hub/blob.cpp hub/cache.cpp hub/client.cpp hub/gguf_model.cpp hub/http.cpp

@@ -1,5 +1,5 @@
 // Helpers for translating GGUF's keys and tensor names into those of transformers. The mappings themselves are in
-// architectures.cpp.
+// families/.
 #pragma once
 
 #include <memory>

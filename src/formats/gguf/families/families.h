@@ -1,0 +1,19 @@
+// One translation for each value of general.architecture. architectures.cpp has their table.
+#pragma once
+
+#include "formats/gguf/translation.h"
+
+namespace brinco::gguf {
+
+void translate_llama(Translation& t);
+void translate_granite(Translation& t);
+void translate_granite_moe(Translation& t);
+void translate_qwen2(Translation& t);
+void translate_qwen3(Translation& t);
+void translate_qwen3_moe(Translation& t);
+void translate_gemma3(Translation& t);
+void translate_phi3(Translation& t);
+void translate_gpt2(Translation& t);
+void translate_t5(Translation& t);
+
+}  // namespace brinco::gguf

@@ -1,0 +1,128 @@
+// Llama, Granite and Qwen.
+#include <cmath>
+#include <utility>
+
+#include "base/fail.h"
+#include "formats/gguf/families/decoder.h"
+#include "formats/gguf/families/families.h"
+
+namespace brinco::gguf {
+namespace {
+
+// The ways in which Llama, Qwen and Granite files differ.
+struct LlamaVariant {
+  bool qkv_bias = false;
+  bool out_bias = false;
+  bool mlp_bias = false;
+  bool head_norms = false;
+  int interleaved_head_dim = 0;  // the head size, if the converter interleaved the query and key rows; otherwise 0
+  const char* expert_block = nullptr;  // its name in transformers; null without experts
+  const char* router = nullptr;        // its name in that block
+};
+
+void translate_llama_like(Translation& t, const LlamaVariant& variant) {
+  translate_decoder(t, [&](const std::string& from, const std::string& to) {
+    t.rename(from + "attn_norm", to + "input_layernorm");
+    for (const char* part : {"q", "k"}) {
+      for (const std::string kind : {".weight", ".bias"}) {
+        if (kind == ".bias" && !variant.qkv_bias) continue;
+        std::unique_ptr<const Tensor> tensor = t.take(cat(from, "attn_", part, kind));
+        // A tensor that does not divide into heads is left as it is. The loader then refuses its shape.
+        const int head_dim = variant.interleaved_head_dim;
+        if (head_dim > 0 && tensor->shape.size() <= 2 && tensor->shape[0] % head_dim == 0) {
+          tensor = deinterleave_heads(std::move(tensor), head_dim);
+        }
+        t.store_as(cat(to, "self_attn.", part, "_proj", kind), std::move(tensor));
+      }
+      if (variant.head_norms) t.rename(cat(from, "attn_", part, "_norm"), cat(to, "self_attn.", part, "_norm"));
+    }
+    t.rename(from + "attn_v", to + "self_attn.v_proj", variant.qkv_bias);
+    t.rename(from + "attn_output", to + "self_attn.o_proj", variant.out_bias);
+    t.rename(from + "ffn_norm", to + "post_attention_layernorm");
+    if (variant.expert_block != nullptr) {
+      translate_experts(t, from, cat(to, variant.expert_block, "."), variant.router);
+    } else {
+      translate_gated_mlp(t, from, to, variant.mlp_bias);
+    }
+  });
+  t.rename("output_norm", "model.norm");
+}
+
+// What Llama and Granite files have in common.
+LlamaVariant read_llama_variant(Translation& t) {
+  const int head_dim = read_head_dim(t);
+  if (head_dim % 2 != 0) t.refuse("attention.key_length", "must be even");
+  t.require_value("rope.dimension_count", head_dim);
+  const bool attention_bias = t.find("blk.0.attn_q.bias") != nullptr;
+  const bool mlp_bias = t.find("blk.0.ffn_up.bias") != nullptr;
+  t.set("attention_bias", attention_bias);
+  t.set("mlp_bias", mlp_bias);
+  return {
+      .qkv_bias = attention_bias, .out_bias = attention_bias, .mlp_bias = mlp_bias, .interleaved_head_dim = head_dim};
+}
+
+LlamaVariant read_granite_variant(Translation& t) {
+  // In a Granite file, this key switches rope off.
+  if (const char* key = "rope.scaling.finetuned"; !t.metadata().flag(t.full_key(key), true)) {
+    t.refuse(key, "is false, and a model without rope is not supported");
+  }
+  t.require_value("attention.sliding_window", 0);
+  const LlamaVariant variant = read_llama_variant(t);
+  // As in llama.cpp, a multiplier that is absent or 0 has the value that it has in a Llama.
+  const auto translate_multiplier = [&](const char* key, const char* name, double usual) {
+    const double value = t.number(key, 0);
+    t.set(name, value != 0 ? value : usual, t.full_key(key));
+  };
+  translate_multiplier("attention.scale", "attention_multiplier", 1 / std::sqrt(read_head_dim(t)));
+  translate_multiplier("embedding_scale", "embedding_multiplier", 1);
+  translate_multiplier("residual_scale", "residual_multiplier", 1);
+  t.copy("logit_scale", "logits_scaling");
+  return variant;
+}
+
+LlamaVariant read_qwen3_variant(Translation& t) {
+  const bool bias = t.find("blk.0.attn_q.bias") != nullptr;
+  t.set("attention_bias", bias);
+  return {.qkv_bias = bias, .out_bias = bias, .head_norms = true};
+}
+
+}  // namespace
+
+void translate_llama(Translation& t) {
+  const LlamaVariant variant = read_llama_variant(t);
+  // llama.cpp's converter drops Mistral's sliding window, but other tools may keep it.
+  if (variant.qkv_bias || variant.mlp_bias) t.require_value("attention.sliding_window", 0);
+  if (t.number("attention.sliding_window", 0) != 0) {
+    t.set("model_type", "mistral");
+    t.copy("attention.sliding_window", "sliding_window");
+  }
+  translate_llama_like(t, variant);
+}
+
+void translate_granite(Translation& t) { translate_llama_like(t, read_granite_variant(t)); }
+
+void translate_granite_moe(Translation& t) {
+  translate_expert_counts(t);
+  LlamaVariant variant = read_granite_variant(t);
+  variant.expert_block = "block_sparse_moe";
+  variant.router = "router";
+  translate_llama_like(t, variant);
+}
+
+void translate_qwen2(Translation& t) { translate_llama_like(t, {.qkv_bias = true}); }
+
+void translate_qwen3(Translation& t) { translate_llama_like(t, read_qwen3_variant(t)); }
+
+void translate_qwen3_moe(Translation& t) {
+  translate_expert_counts(t);
+  t.count("expert_feed_forward_length");
+  t.copy("expert_feed_forward_length", "moe_intermediate_size");
+  // The file does not store this. llama.cpp takes it to be true, as it is in every published model.
+  t.set("norm_topk_prob", true);
+  LlamaVariant variant = read_qwen3_variant(t);
+  variant.expert_block = "mlp";
+  variant.router = "gate";
+  translate_llama_like(t, variant);
+}
+
+}  // namespace brinco::gguf
