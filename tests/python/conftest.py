@@ -12,6 +12,8 @@ import pytest
 
 from server import Server
 
+pytest.register_assert_rewrite("variants")
+
 TIMEOUT = 600  # seconds; only a hang takes this long
 
 # A shell starts background jobs with SIGINT ignored, and the programs that tests interrupt would inherit that.

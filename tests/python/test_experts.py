@@ -1,4 +1,4 @@
-"""What the commands make of models with experts. test_models.py compares their arithmetic with transformers'."""
+"""What the commands make of models with experts. test_family_experts.py has their arithmetic."""
 
 import json
 
