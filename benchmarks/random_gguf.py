@@ -1,21 +1,21 @@
-"""Writes random GGUF files of Llama 3's shapes, to measure loading, memory and speed without the real weights.
+"""Writes random GGUF files of published shapes, to measure loading, memory and speed without the real weights.
 
     python benchmarks/random_gguf.py FOLDER    # FOLDER/8b.gguf (4.9 GB) and FOLDER/1b.gguf (0.8 GB), as Q4_K_M
     python benchmarks/random_gguf.py FOLDER --type IQ3_S    # every matrix of one type
+    python benchmarks/random_gguf.py FOLDER --shapes qwen3-30b-a3b
 
-The two share a vocabulary, so one can draft for the other, but it is almost never right.
+The first two have Llama 3's shapes and one vocabulary, so one can draft for the other, but it is almost never right.
 """
 
 import argparse
 import itertools
 import math
-from collections.abc import Iterator
-from dataclasses import dataclass
 from pathlib import Path
 
 import gguf
 import numpy as np
 from gguf import GGMLQuantizationType as Type
+from model_shapes import SHAPES, Llama
 from numpy.typing import NDArray
 
 SPECIAL = ["<|begin_of_text|>", "<|end_of_text|>", *(f"<|reserved_special_token_{i}|>" for i in range(254))]
@@ -24,46 +24,6 @@ TYPES = ["Q8_0", "Q4_0", "Q5_0", "Q2_K", "Q3_K", "Q4_K", "Q5_K", "Q6_K"]
 TYPES += ["IQ2_XXS", "IQ2_XS", "IQ2_S", "IQ3_XXS", "IQ3_S", "IQ4_NL", "IQ4_XS", "MXFP4"]
 SCALE_PLACES = {Type.Q2_K: 80, Type.Q3_K: 108, Type.Q6_K: 208}  # in a block; otherwise at its start
 MIDDLE_LEVELS = {Type.Q2_K: 1.5, Type.Q4_K: 7.5, Type.Q5_K: 15.5}  # of the types whose scale a minimum follows
-
-
-@dataclass(frozen=True)
-class Shape:
-    layers: int
-    width: int
-    feed_forward: int
-    heads: int
-    kv_heads: int
-    tied: bool
-    vocab: int = 128_256
-
-
-SHAPES = {
-    "8b": Shape(32, 4096, 14336, 32, 8, tied=False),
-    "1b": Shape(16, 2048, 8192, 32, 8, tied=True),
-    "tiny": Shape(2, 256, 512, 4, 2, tied=False, vocab=1024),
-}
-
-
-def tensors(shape: Shape) -> Iterator[tuple[str, tuple[int, ...], Type]]:
-    """Names, shapes and types as llama-quantize chooses them for Q4_K_M."""
-    width, inner, keys = shape.width, shape.feed_forward, shape.width // shape.heads * shape.kv_heads
-    yield "token_embd", (shape.vocab, width), Type.Q6_K if shape.tied else Type.Q4_K
-    eighth = shape.layers // 8
-    for i in range(shape.layers):
-        is_outer_layer = i < eighth or i >= 7 * shape.layers // 8
-        mixed_type = Type.Q6_K if is_outer_layer or (i - eighth) % 3 == 2 else Type.Q4_K
-        yield f"blk.{i}.attn_norm", (width,), Type.F32
-        yield f"blk.{i}.attn_q", (width, width), Type.Q4_K
-        yield f"blk.{i}.attn_k", (keys, width), Type.Q4_K
-        yield f"blk.{i}.attn_v", (keys, width), mixed_type
-        yield f"blk.{i}.attn_output", (width, width), Type.Q4_K
-        yield f"blk.{i}.ffn_norm", (width,), Type.F32
-        yield f"blk.{i}.ffn_gate", (inner, width), Type.Q4_K
-        yield f"blk.{i}.ffn_up", (inner, width), Type.Q4_K
-        yield f"blk.{i}.ffn_down", (width, inner), mixed_type
-    yield "output_norm", (width,), Type.F32
-    if not shape.tied:
-        yield "output", (shape.vocab, width), Type.Q6_K
 
 
 def set_scales(blocks: NDArray[np.uint8], kind: Type, scale: float) -> None:
@@ -85,6 +45,14 @@ def random_matrix(rows: int, columns: int, kind: Type, rng: np.random.Generator)
     return np.resize(pool, (rows, count * size // rows))
 
 
+def random_tensor(sizes: tuple[int, ...], kind: Type, rng: np.random.Generator) -> NDArray[np.uint8 | np.float32]:
+    if kind != Type.F32:
+        return random_matrix(math.prod(sizes[:-1]), sizes[-1], kind, rng)
+    if len(sizes) == 1:
+        return np.ones(sizes, np.float32)
+    return rng.standard_normal(sizes, np.float32) / np.float32(math.sqrt(sizes[-1]))
+
+
 def add_vocabulary(writer: gguf.GGUFWriter, size: int) -> None:
     """Every byte, then pairs and triples of them, and the special tokens last."""
     visible = [byte for byte in range(256) if 32 < byte < 127 or (byte > 160 and byte != 173)]
@@ -100,33 +68,24 @@ def add_vocabulary(writer: gguf.GGUFWriter, size: int) -> None:
     writer.add_eos_token_id(len(tokens) + 1)
 
 
-def write(path: Path, shape: Shape, only: Type | None) -> None:
-    writer = gguf.GGUFWriter(path, "llama")
-    listed = list(tensors(shape))
+def write(path: Path, shape: Llama, only: Type | None) -> None:
+    writer = gguf.GGUFWriter(path, shape.architecture)
+    listed = list(shape.tensors())
     if only is None:
         writer.add_file_type(gguf.LlamaFileType.MOSTLY_Q4_K_M)
     else:
         listed = [(name, sizes, kind if kind == Type.F32 else only) for name, sizes, kind in listed]
-    writer.add_block_count(shape.layers)
-    writer.add_context_length(8192)
-    writer.add_embedding_length(shape.width)
-    writer.add_feed_forward_length(shape.feed_forward)
-    writer.add_head_count(shape.heads)
-    writer.add_head_count_kv(shape.kv_heads)
-    writer.add_layer_norm_rms_eps(1e-5)
-    writer.add_rope_freq_base(500_000.0)
+    shape.add_keys(writer)
     add_vocabulary(writer, shape.vocab)
     for name, sizes, kind in listed:
         values, size = gguf.GGML_QUANT_SIZES[kind]
-        writer.add_tensor_info(f"{name}.weight", sizes, np.dtype(np.float32), math.prod(sizes) // values * size, kind)
+        writer.add_tensor_info(name, sizes, np.dtype(np.float32), math.prod(sizes) // values * size, kind)
     writer.write_header_to_file()
     writer.write_kv_data_to_file()
     writer.write_ti_data_to_file()
     rng = np.random.default_rng(0)
     for _, sizes, kind in listed:  # one at a time, so that memory holds only the largest
-        writer.write_tensor_data(
-            np.ones(sizes, np.float32) if kind == Type.F32 else random_matrix(sizes[0], sizes[1], kind, rng)
-        )
+        writer.write_tensor_data(random_tensor(sizes, kind, rng))
     writer.close()
 
 

@@ -1,0 +1,101 @@
+"""The shapes of published models: their GGUF keys, and their tensors as llama-quantize leaves them in Q4_K_M."""
+
+from collections.abc import Iterator
+from dataclasses import dataclass
+
+import gguf
+from gguf import GGMLQuantizationType as Type
+
+Tensors = Iterator[tuple[str, tuple[int, ...], Type]]  # names, shapes and types
+
+
+@dataclass(frozen=True)
+class Llama:
+    layers: int
+    width: int
+    feed_forward: int
+    heads: int
+    kv_heads: int
+    head_dim: int
+    tied: bool = False
+    vocab: int = 128_256
+
+    architecture = "llama"
+
+    def add_keys(self, writer: gguf.GGUFWriter) -> None:
+        writer.add_block_count(self.layers)
+        writer.add_context_length(8192)
+        writer.add_embedding_length(self.width)
+        writer.add_feed_forward_length(self.feed_forward)
+        writer.add_head_count(self.heads)
+        writer.add_head_count_kv(self.kv_heads)
+        writer.add_key_length(self.head_dim)
+        writer.add_value_length(self.head_dim)
+        writer.add_layer_norm_rms_eps(1e-5)
+        writer.add_rope_freq_base(500_000.0)
+
+    def tensors(self) -> Tensors:
+        yield "token_embd.weight", (self.vocab, self.width), Type.Q6_K if self.tied else Type.Q4_K
+        for layer in range(self.layers):
+            for name, sizes, kind in [*self.mixer(layer), *self.mlp(layer)]:
+                yield f"blk.{layer}.{name}", sizes, kind
+        yield "output_norm.weight", (self.width,), Type.F32
+        if not self.tied:
+            yield "output.weight", (self.vocab, self.width), Type.Q6_K
+
+    def mixed_type(self, layer: int) -> Type:
+        """Of the matrices that get more bits in some layers."""
+        eighth = self.layers // 8
+        is_outer_layer = layer < eighth or layer >= 7 * self.layers // 8
+        return Type.Q6_K if is_outer_layer or (layer - eighth) % 3 == 2 else Type.Q4_K
+
+    def mixer(self, layer: int) -> Tensors:
+        queries, keys = self.heads * self.head_dim, self.kv_heads * self.head_dim
+        yield "attn_norm.weight", (self.width,), Type.F32
+        yield "attn_q.weight", (queries, self.width), Type.Q4_K
+        yield "attn_k.weight", (keys, self.width), Type.Q4_K
+        yield "attn_v.weight", (keys, self.width), self.mixed_type(layer)
+        yield "attn_output.weight", (self.width, queries), Type.Q4_K
+
+    def mlp(self, layer: int) -> Tensors:
+        yield "ffn_norm.weight", (self.width,), Type.F32
+        yield "ffn_gate.weight", (self.feed_forward, self.width), Type.Q4_K
+        yield "ffn_up.weight", (self.feed_forward, self.width), Type.Q4_K
+        yield "ffn_down.weight", (self.width, self.feed_forward), self.mixed_type(layer)
+
+
+@dataclass(frozen=True)
+class Qwen3Moe(Llama):
+    """`feed_forward` is the width of one expert."""
+
+    experts: int = 128
+    experts_per_token: int = 8
+
+    architecture = "qwen3moe"
+
+    def add_keys(self, writer: gguf.GGUFWriter) -> None:
+        super().add_keys(writer)
+        writer.add_expert_count(self.experts)
+        writer.add_expert_used_count(self.experts_per_token)
+        writer.add_expert_feed_forward_length(self.feed_forward)
+
+    def mixer(self, layer: int) -> Tensors:
+        yield from super().mixer(layer)
+        yield "attn_q_norm.weight", (self.head_dim,), Type.F32
+        yield "attn_k_norm.weight", (self.head_dim,), Type.F32
+
+    def mlp(self, layer: int) -> Tensors:
+        yield "ffn_norm.weight", (self.width,), Type.F32
+        yield "ffn_gate_inp.weight", (self.experts, self.width), Type.F32
+        yield "ffn_gate_exps.weight", (self.experts, self.feed_forward, self.width), Type.Q4_K
+        yield "ffn_up_exps.weight", (self.experts, self.feed_forward, self.width), Type.Q4_K
+        yield "ffn_down_exps.weight", (self.experts, self.width, self.feed_forward), self.mixed_type(layer)
+
+
+SHAPES = {
+    "8b": Llama(32, 4096, 14336, 32, 8, 128),
+    "1b": Llama(16, 2048, 8192, 32, 8, 64, tied=True),
+    "tiny": Llama(2, 256, 512, 4, 2, 64, vocab=1024),
+    "qwen3-30b-a3b": Qwen3Moe(48, 2048, 768, 32, 4, 128, vocab=151_936),
+    "tiny-experts": Qwen3Moe(2, 256, 256, 4, 2, 128, vocab=1024, experts=8, experts_per_token=2),
+}
