@@ -1,4 +1,4 @@
-"""The shapes of published models: their GGUF keys, and their tensors as llama-quantize leaves them in Q4_K_M."""
+"""The shapes of published models: their GGUF keys, and their tensors as llama-quantize leaves them in `file_type`."""
 
 from collections.abc import Iterator
 from dataclasses import dataclass
@@ -21,6 +21,7 @@ class Llama:
     vocab: int = 128_256
 
     architecture = "llama"
+    file_type = gguf.LlamaFileType.MOSTLY_Q4_K_M
 
     def add_keys(self, writer: gguf.GGUFWriter) -> None:
         writer.add_block_count(self.layers)
@@ -92,10 +93,35 @@ class Qwen3Moe(Llama):
         yield "ffn_down_exps.weight", (self.experts, self.width, self.feed_forward), self.mixed_type(layer)
 
 
+@dataclass(frozen=True)
+class GptOss(Qwen3Moe):
+    """The types are those of the published file: MXFP4 for the experts, and Q8_0 for the other matrices."""
+
+    architecture = "gpt-oss"
+    file_type = gguf.LlamaFileType.MOSTLY_MXFP4_MOE
+
+    def add_keys(self, writer: gguf.GGUFWriter) -> None:
+        super().add_keys(writer)
+        writer.add_sliding_window(128)
+
+    def tensors(self) -> Tensors:
+        for name, sizes, kind in super().tensors():
+            quantised = Type.MXFP4 if "_exps" in name else Type.Q8_0
+            yield name.replace("ffn_norm", "post_attention_norm"), sizes, kind if kind == Type.F32 else quantised
+            if name.startswith("blk.") and len(sizes) > 1:
+                yield name.replace(".weight", ".bias"), sizes[:-1], Type.F32
+
+    def mixer(self, layer: int) -> Tensors:
+        yield from Llama.mixer(self, layer)
+        yield "attn_sinks.weight", (self.heads,), Type.F32
+
+
 SHAPES = {
     "8b": Llama(32, 4096, 14336, 32, 8, 128),
     "1b": Llama(16, 2048, 8192, 32, 8, 64, tied=True),
     "tiny": Llama(2, 256, 512, 4, 2, 64, vocab=1024),
     "qwen3-30b-a3b": Qwen3Moe(48, 2048, 768, 32, 4, 128, vocab=151_936),
+    "gpt-oss-20b": GptOss(24, 2880, 2880, 64, 8, 64, vocab=201_088, experts=32, experts_per_token=4),
+    "tiny-gpt-oss": GptOss(2, 96, 96, 4, 2, 64, vocab=1024, experts=8, experts_per_token=2),
     "tiny-experts": Qwen3Moe(2, 256, 256, 4, 2, 128, vocab=1024, experts=8, experts_per_token=2),
 }

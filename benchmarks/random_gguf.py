@@ -2,7 +2,7 @@
 
     python benchmarks/random_gguf.py FOLDER    # FOLDER/8b.gguf (4.9 GB) and FOLDER/1b.gguf (0.8 GB), as Q4_K_M
     python benchmarks/random_gguf.py FOLDER --type IQ3_S    # every matrix of one type
-    python benchmarks/random_gguf.py FOLDER --shapes qwen3-30b-a3b
+    python benchmarks/random_gguf.py FOLDER --shapes qwen3-30b-a3b gpt-oss-20b
 
 The first two have Llama 3's shapes and one vocabulary, so one can draft for the other, but it is almost never right.
 """
@@ -72,7 +72,7 @@ def write(path: Path, shape: Llama, only: Type | None) -> None:
     writer = gguf.GGUFWriter(path, shape.architecture)
     listed = list(shape.tensors())
     if only is None:
-        writer.add_file_type(gguf.LlamaFileType.MOSTLY_Q4_K_M)
+        writer.add_file_type(shape.file_type)
     else:
         listed = [(name, sizes, kind if kind == Type.F32 else only) for name, sizes, kind in listed]
     shape.add_keys(writer)
@@ -84,8 +84,9 @@ def write(path: Path, shape: Llama, only: Type | None) -> None:
     writer.write_kv_data_to_file()
     writer.write_ti_data_to_file()
     rng = np.random.default_rng(0)
-    for _, sizes, kind in listed:  # one at a time, so that memory holds only the largest
-        writer.write_tensor_data(random_tensor(sizes, kind, rng))
+    for name, sizes, kind in listed:  # one at a time, so that memory holds only the largest
+        is_bias = name.endswith(".bias")  # a large one would send every token to the same experts
+        writer.write_tensor_data(np.zeros(sizes, np.float32) if is_bias else random_tensor(sizes, kind, rng))
     writer.close()
 
 

@@ -11,6 +11,7 @@
 #include "formats/hub.h"
 #include "formats/names.h"
 #include "formats/safetensors.h"
+#include "formats/scaled_tensors.h"
 #include "text/template/chat_template.h"
 #include "text/tokenizer/end_tokens.h"
 #include "text/tokenizer/read_gguf.h"
@@ -125,8 +126,9 @@ void Checkpoint::Parts::note_ignored_rope_settings() {
 
 void Checkpoint::Parts::open_folder(Need need, const std::optional<TemplateFile>& given) {
   // Open the weights first: for a folder in another format, their error is more helpful than "no config.json".
-  if (need == Need::kWeights) tensors = open_safetensors(folder);
+  std::unique_ptr<SafetensorsStore> stored = need == Need::kWeights ? open_safetensors(folder) : nullptr;
   config = read_config(folder / "config.json");
+  if (stored) tensors = join_scales(std::move(stored), config);
   tokenizer = Tokenizer::load(folder);
   for (const Token id : read_eos_ids(config)) add_eos(id);
   // Older models keep their generation settings in config.json.

@@ -48,10 +48,12 @@ Description describe(const Checkpoint& checkpoint, const std::string& quant, con
 }
 
 Description describe_config(const ConfigValues& config, const std::string& quant, const std::string& kv) {
-  const std::string dtype = config.text("dtype", config.text("torch_dtype", "float32"));
+  const std::optional<DType> scaled = scaled_type(config);
+  // gpt-oss's config names no type for its other weights.
+  const std::string dtype = config.text("dtype", config.text("torch_dtype", scaled ? "bfloat16" : "float32"));
   const DType stored = dtype == "float32" ? DType::kF32 : (dtype == "float16" ? DType::kF16 : DType::kBF16);
   const std::optional<DType> format = weight_format(quant, "quant");
-  Weights weights = Weights::assumed(stored, format);
+  Weights weights = Weights::assumed(stored, format, scaled);
   const ModelShape shape = shape_from_config(config, weights);
   return make_description(config, shape, weights.totals(), format, kv);
 }
@@ -84,6 +86,12 @@ std::string known_draft(const ConfigValues& config) {
       {"phi3", 32064, 32064, 5120, "microsoft/Phi-3.5-mini-instruct"},
       {"phi3", 32064, 32064, 3072, "HuggingFaceTB/SmolLM2-360M-Instruct"},
       {"phi3", 100352, 200064, 3072, "Qwen/Qwen2.5-0.5B-Instruct"},
+      {"gpt_oss", 201088, 201088, 2880, "Qwen/Qwen3-0.6B"},
+      {"mistral3", 131072, 131072, 5120, "mistralai/Ministral-3-3B-Instruct-2512"},
+      {"mistral3", 131072, 131072, 3072, "Qwen/Qwen3-0.6B"},
+      {"ministral3", 131072, 131072, 5120, "mistralai/Ministral-3-3B-Instruct-2512"},
+      {"ministral3", 131072, 131072, 3072, "Qwen/Qwen3-0.6B"},
+      {"ministral", 131072, 131072, 4096, "Qwen/Qwen3-0.6B"},
       {"gpt2", 50257, 50257, 1024, "distilbert/distilgpt2"},
       {"t5", 32100, 32128, 768, "google-t5/t5-small"},
       {"t5", 32100, 32128, 768, "google/flan-t5-small", "gated-gelu"},

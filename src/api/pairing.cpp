@@ -26,8 +26,7 @@ SharedCheckpoint open_draft(const std::string& name, const Checkpoint& target, c
 Description describe_draft(const Checkpoint& draft, const EngineOptions& options) {
   std::string quant = options.draft_quant;
   if (quant.empty() && options.draft == "self") quant = "q4_0";
-  // Only a GGUF file can be quantised already.
-  if (quant.empty() && !std::filesystem::is_directory(draft.folder())) {
+  if (quant.empty()) {
     Description stored = describe(draft, "", options.kv, options.context);
     if (stored.stored_quantised) return stored;
   }

@@ -2,6 +2,7 @@
 #pragma once
 
 #include <cstdint>
+#include <limits>
 
 #include "backend/backend.h"
 #include "base/math.h"
@@ -25,6 +26,17 @@ template <typename Float = float, typename Bits = std::uint32_t>
   const Float argument = activation == Activation::kSilu ? x : (x * x * x * 0.044715F + x) * 1.5957691216F;
   return x / (exp_f32<Float, Bits>(-argument) + 1.0F);
 }
+
+template <typename Float = float, typename Bits = std::uint32_t>
+[[gnu::always_inline]] constexpr Float clamped_gating_of(ClampedGating gating, Float gate, Float up) {
+  const Float limit = Float{} + gating.limit;
+  const Float g = gate > limit ? limit : gate;
+  const Float u = up > limit ? limit : (up < -limit ? -limit : up);
+  return g / (exp_f32<Float, Bits>(g * -gating.alpha) + 1.0F) * (u + 1.0F);
+}
+
+// A sink with this score adds nothing to the softmax's total.
+inline constexpr float kNoSink = -std::numeric_limits<float>::infinity();
 
 // The first position that a row at `position` attends to.
 constexpr int window_start(const Attention& attention, int position) {

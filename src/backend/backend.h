@@ -77,6 +77,12 @@ enum class Write { kReplace, kAdd };
 
 enum class Activation { kSilu, kGeluTanh, kRelu };
 
+// gpt-oss's gating: g * sigmoid(alpha * g) * (u + 1). The gate g is first cut to at most `limit`, and u to within it.
+struct ClampedGating {
+  float alpha = 0;
+  float limit = 0;
+};
+
 struct Norm {
   std::unique_ptr<Buffer> weight;
   std::unique_ptr<Buffer> bias;  // may be null
@@ -99,6 +105,7 @@ struct Attention {
   int window = 0;            // how many positions a row sees, its own included; 0 for all
   bool over_source = false;  // a row sees all of its sequence's Source, and nothing else
   RelativeBias bias;
+  const Buffer* sinks = nullptr;  // for each query head, a score that joins the softmax and has no value; may be null
 };
 
 inline constexpr int kMaxExperts = 1024;
@@ -142,7 +149,8 @@ class Backend {
   // multiply_experts(), each choice counts as a row.
   virtual void expect_rows(int /*rows*/) {}
 
-  // Throws if the backend lacks route(), multiply_experts() and sum_experts().
+  // Throws if the backend lacks route(), multiply_experts(), sum_experts() and what only models with experts use:
+  // gate_clamped() and attention's sinks.
   virtual void require_experts() const {}
 
   virtual void write(std::span<const float> values, Buffer& to) = 0;
@@ -173,8 +181,9 @@ class Backend {
   virtual void route(Rows scores, RouterSoftmax softmax, const Routes& routes) = 0;
 
   // `out` has a row for each choice: what multiply() gives with that expert's matrix. `x` has a row for each choice
-  // too, or one for each row of `routes`, which all its choices read.
-  virtual void multiply_experts(ExpertMatrices weights, const Routes& routes, Rows x, Rows out) = 0;
+  // too, or one for each row of `routes`, which all its choices read. `biases` is [experts][outputs], or null.
+  virtual void multiply_experts(ExpertMatrices weights, const Buffer* biases, const Routes& routes, Rows x,
+                                Rows out) = 0;
 
   // `x` has a row for each choice. From 0, a row of `out` adds up its choices in ascending id. Each is multiplied by
   // its weight and rounded first.
@@ -183,14 +192,17 @@ class Backend {
   // x = f(x), times `factor` if that is not null.
   virtual void activate(Activation activation, Rows x, const Rows* factor) = 0;
 
+  // Replaces each gate by the gating's result.
+  virtual void gate_clamped(ClampedGating gating, Rows gates, Rows up) = 0;
+
   // Rotates each head's first half against its second. A row of `turns` is a head wide: cosines, then sines.
   virtual void rotate(Rows x, Rows turns) = 0;
 
   virtual void store_kv(Rows keys, Rows values, const Batch& batch, int layer, KvStore& store) = 0;
 
   // Reads keys and values from the store only, the row's own included. A score sums over the head in ascending order,
-  // then takes its bias; the softmax's total runs on 16 lanes by position; values are summed in ascending position,
-  // then divided.
+  // then takes its bias; the softmax's total runs on 16 lanes by position, then takes the sink; values are summed in
+  // ascending position, then divided.
   virtual void attend(Rows queries, const Batch& batch, const Attention& attention, const KvStore& store, Rows out) = 0;
 
   // Copies slots in every layer. The copies take effect in the order given.

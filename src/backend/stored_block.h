@@ -10,6 +10,7 @@
 
 #include "backend/code_books.h"
 #include "backend/quant.h"
+#include "base/fp8.h"
 
 namespace brinco {
 
@@ -97,7 +98,7 @@ constexpr std::size_t packed_bytes(DType type, std::size_t blocks) {
   const Format format = format_of(type);
   if (format.coded) return blocks / kGroupBlocks * code_book(type).group_bytes();
   return is_quantised(type) ? blocks / format.group_blocks() * format.group_bytes()
-                            : blocks * kBlock * float_bytes(type);
+                            : stored_bytes(type, blocks * kBlock);
 }
 
 // A block's stored numbers. `scale` and `minimum` are F16 values, except for MXFP4's exponent.
@@ -263,6 +264,8 @@ StoredBlock read_and_decode(DType type, const std::byte* row, int number);
   if (is_quantised(type)) {
     const WeightBlock block = weights_of(format_of(type), read_block(type, row, number));
     for (int i = 0; i < kBlock; ++i) out[i] = block[i];
+  } else if (type == DType::kFP8) {
+    read_fp8(row, first, kBlock, out);
   } else if (inputs - first >= kBlock) {
     widen(type, row + first * float_bytes(type), kBlock, out);
   } else {

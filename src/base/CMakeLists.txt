@@ -1,3 +1,3 @@
 brinco_library(base
-  SOURCES config_values.cpp file.cpp math.cpp strings.cpp system.cpp text_codec.cpp top_k.cpp
+  SOURCES config_values.cpp file.cpp math.cpp strings.cpp system.cpp tensor_views.cpp text_codec.cpp top_k.cpp
   PUBLIC Threads::Threads)

@@ -8,11 +8,12 @@
 
 namespace brinco {
 
-// The quantised types are GGUF's.
+// The quantised types are GGUF's. kFP8 is a float type with scales (fp8.h).
 enum class DType {
   kF32,
   kF16,
   kBF16,
+  kFP8,
   kQ8_0,
   kQ4_0,
   kQ4_1,
@@ -42,11 +43,11 @@ struct StoredType {
 
 // In the order of DType.
 inline constexpr StoredType kStoredTypes[] = {
-    {"f32", 1, 4},        {"f16", 1, 2},       {"bf16", 1, 2},       {"q8_0", 32, 34},   {"q4_0", 32, 18},
-    {"q4_1", 32, 20},     {"q5_0", 32, 22},    {"q5_1", 32, 24},     {"q4_k", 256, 144}, {"q5_k", 256, 176},
-    {"q6_k", 256, 210},   {"iq4_nl", 32, 18},  {"iq4_xs", 256, 136}, {"q2_k", 256, 84},  {"q3_k", 256, 110},
-    {"mxfp4", 32, 17},    {"iq3_s", 256, 110}, {"iq3_xxs", 256, 98}, {"iq2_s", 256, 82}, {"iq2_xs", 256, 74},
-    {"iq2_xxs", 256, 66},
+    {"f32", 1, 4},       {"f16", 1, 2},        {"bf16", 1, 2},      {"fp8", 64, 68},      {"q8_0", 32, 34},
+    {"q4_0", 32, 18},    {"q4_1", 32, 20},     {"q5_0", 32, 22},    {"q5_1", 32, 24},     {"q4_k", 256, 144},
+    {"q5_k", 256, 176},  {"q6_k", 256, 210},   {"iq4_nl", 32, 18},  {"iq4_xs", 256, 136}, {"q2_k", 256, 84},
+    {"q3_k", 256, 110},  {"mxfp4", 32, 17},    {"iq3_s", 256, 110}, {"iq3_xxs", 256, 98}, {"iq2_s", 256, 82},
+    {"iq2_xs", 256, 74}, {"iq2_xxs", 256, 66},
 };
 inline constexpr int kDTypes = sizeof kStoredTypes / sizeof(StoredType);
 
@@ -59,7 +60,7 @@ constexpr std::size_t stored_bytes(DType type, std::size_t values) {
   return values / stored_block(type) * kStoredTypes[static_cast<int>(type)].bytes;
 }
 
-// Bytes of one value of a float type.
+// Bytes of one value of kF32, kF16 or kBF16.
 constexpr std::size_t float_bytes(DType type) { return type == DType::kF32 ? 4 : 2; }
 
 // A row-major tensor that is read piece by piece, so that loading never holds it whole. Rows are whole stored blocks.

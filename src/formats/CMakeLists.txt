@@ -11,12 +11,13 @@ brinco_library(gguf
           gguf/families/decoder.cpp
           gguf/families/gemma3.cpp
           gguf/families/gpt2.cpp
+          gguf/families/gpt_oss.cpp
           gguf/families/llama.cpp
           gguf/families/phi3.cpp
           gguf/families/t5.cpp
   PUBLIC brinco_base)
 brinco_library(formats
   SOURCES config.cpp hub.cpp hub/blob.cpp hub/cache.cpp hub/client.cpp hub/gguf_model.cpp hub/http.cpp
-          hub/settings.cpp safetensors.cpp
+          hub/settings.cpp safetensors.cpp scaled_tensors.cpp
   PUBLIC brinco_base
   PRIVATE brinco_gguf brinco_json CURL::libcurl OpenSSL::Crypto)

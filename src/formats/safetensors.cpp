@@ -32,10 +32,12 @@ std::optional<DType> supported_dtype(const std::string& name) {
   return {};
 }
 
+bool is_byte_dtype(const std::string& name) { return name == "U8" || name == "F8_E4M3"; }
+
 struct StoredTensor final : Tensor {
   void read(std::size_t first, std::size_t count, void* out) const override {
     if (first > values || count > values - first) refuse("holds ", values, " values, not ", count, " from ", first);
-    file->read(begin + first * float_bytes(type), count * float_bytes(type), out);
+    file->read(begin + first * value_bytes, count * value_bytes, out);
   }
 
   template <typename... Parts>
@@ -48,6 +50,7 @@ struct StoredTensor final : Tensor {
   std::uint64_t begin = 0;  // from the start of the file
   std::uint64_t end = 0;
   std::uint64_t values = 1;
+  std::uint64_t value_bytes = 0;  // 0 for a dtype that cannot be read
 };
 
 using Tensors = std::map<std::string, StoredTensor>;
@@ -104,10 +107,13 @@ void parse_tensor_entry(StoredTensor& tensor, const json& entry, std::uint64_t d
 
   if (const auto type = supported_dtype(tensor.stored_type)) {
     tensor.type = *type;
-    const std::uint64_t needed = tensor.values * float_bytes(*type);
-    if (needed != tensor.end - tensor.begin) {
-      tensor.refuse("needs ", needed, " bytes for its shape, but its data_offsets span ", tensor.end - tensor.begin);
-    }
+    tensor.value_bytes = float_bytes(*type);
+  } else if (is_byte_dtype(tensor.stored_type)) {
+    tensor.value_bytes = 1;
+  }
+  const std::uint64_t needed = tensor.values * tensor.value_bytes;
+  if (tensor.value_bytes > 0 && needed != tensor.end - tensor.begin) {
+    tensor.refuse("needs ", needed, " bytes for its shape, but its data_offsets span ", tensor.end - tensor.begin);
   }
 }
 
@@ -193,7 +199,7 @@ Tensors open_shards(const fs::path& index) {
   fail(folder.string(), ": no weights here, neither ", kWeightsFile, " nor ", kWeightsIndex, " nor a GGUF model");
 }
 
-class Store final : public TensorStore {
+class Store final : public SafetensorsStore {
  public:
   Store(fs::path origin, Tensors tensors) : origin_(std::move(origin)), tensors_(std::move(tensors)) {}
 
@@ -202,9 +208,16 @@ class Store final : public TensorStore {
     if (found == tensors_.end()) return nullptr;
     const StoredTensor& tensor = found->second;
     if (!supported_dtype(tensor.stored_type)) {
-      tensor.refuse("has dtype ", excerpt(tensor.stored_type), ", and only F32, F16 and BF16 are supported");
+      tensor.refuse("has dtype ", excerpt(tensor.stored_type),
+                    ", and only F32, F16, BF16, and F8_E4M3 with scales are supported");
     }
     return &tensor;
+  }
+
+  ByteTensor find_bytes(const std::string& name) const override {
+    const auto found = tensors_.find(name);
+    if (found == tensors_.end() || !is_byte_dtype(found->second.stored_type)) return {};
+    return {&found->second, found->second.stored_type};
   }
 
   std::string origin() const override { return origin_.string(); }
@@ -226,7 +239,7 @@ bool has_safetensors(const fs::path& folder) {
   return is_listed(folder / kWeightsFile) || is_listed(folder / kWeightsIndex);
 }
 
-std::unique_ptr<TensorStore> open_safetensors(const fs::path& folder) {
+std::unique_ptr<SafetensorsStore> open_safetensors(const fs::path& folder) {
   if (const fs::path file = folder / kWeightsFile; is_listed(file))
     return std::make_unique<Store>(file, open_file(file));
   if (const fs::path index = folder / kWeightsIndex; is_listed(index)) {

@@ -13,14 +13,15 @@ void CacheStorage::write(CacheLayer layer, const Batch& batch, Rows keys, Rows v
 }
 
 void CacheStorage::attend(CacheLayer layer, const Batch& batch, Rows queries, float scale, RelativeBias bias,
-                          Rows out) const {
+                          const Buffer* sinks, Rows out) const {
   const CacheGroup& group = layout_.groups()[layer.group];
   const auto [store, first_layer] = placement_.groups[layer.group];
   const Attention attention{.layer = first_layer + layer.layer,
                             .scale = scale,
                             .window = group.window,
                             .over_source = group.kind == CacheKind::kSource,
-                            .bias = bias};
+                            .bias = bias,
+                            .sinks = sinks};
   backend_.attend(queries, batch, attention, *stores_[store], out);
 }
 

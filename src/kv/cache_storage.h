@@ -21,7 +21,8 @@ class CacheStorage {
   void write(CacheLayer layer, const Batch& batch, Rows keys, Rows values);
 
   // Each row attends to the positions that the group's kind gives it.
-  void attend(CacheLayer layer, const Batch& batch, Rows queries, float scale, RelativeBias bias, Rows out) const;
+  void attend(CacheLayer layer, const Batch& batch, Rows queries, float scale, RelativeBias bias, const Buffer* sinks,
+              Rows out) const;
 
   // Copies slots in every group, in the order given.
   void copy_slots(std::span<const SlotCopy> copies);

@@ -38,9 +38,11 @@ void rotate_heads(Backend& backend, Rows heads, int head_dim, Rows turns) {
   for (int first = 0; first < heads.width; first += head_dim) backend.rotate(heads.columns(first, turns.width), turns);
 }
 
-Rows attend_to_cache(const ForwardPass& pass, CacheLayer layer, Rows queries, float scale, const BiasTable* bias) {
+Rows attend_to_cache(const ForwardPass& pass, CacheLayer layer, Rows queries, float scale, const BiasTable* bias,
+                     const Buffer* sinks = nullptr) {
   const Rows attended = pass.workspace.scratch(kAttendedBuffer, queries.count, queries.width);
-  pass.cache.attend(layer, pass.batch, queries, scale, bias != nullptr ? bias->view() : RelativeBias{}, attended);
+  pass.cache.attend(layer, pass.batch, queries, scale, bias != nullptr ? bias->view() : RelativeBias{}, sinks,
+                    attended);
   return attended;
 }
 
@@ -70,16 +72,18 @@ void SelfAttention::store(const ForwardPass& pass, Rows in) const {
   if (spec_.query_norm) pass.backend.normalise(*spec_.query_norm, queries, queries);
   if (spec_.key_norm) pass.backend.normalise(*spec_.key_norm, keys, keys);
   if (spec_.rope) {
-    const Rows queries_and_keys = all.columns(0, sizes.query_width() + sizes.key_width());
-    const Rows turns = pass.workspace.rope(in.count).columns(spec_.rope->first, spec_.rope->width);
-    rotate_heads(pass.backend, queries_and_keys, sizes.head_dim, turns);
+    const auto rotate = [&](Rows heads, RopeColumns rope) {
+      rotate_heads(pass.backend, heads, sizes.head_dim, pass.workspace.rope(in.count).columns(rope.first, rope.width));
+    };
+    if (spec_.query_rope) rotate(queries, *spec_.query_rope);
+    rotate(spec_.query_rope ? keys : all.columns(0, sizes.query_width() + sizes.key_width()), *spec_.rope);
   }
   pass.cache.write(cache_, pass.batch, keys, values);
 }
 
 Rows SelfAttention::mix(const ForwardPass& pass, Rows in) const {
   const Rows queries = projections_in(pass.workspace, spec_.sizes, in.count).queries;
-  return attend_to_cache(pass, cache_, queries, spec_.scale, spec_.bias.get());
+  return attend_to_cache(pass, cache_, queries, spec_.scale, spec_.bias.get(), spec_.sinks.get());
 }
 
 void SelfAttention::project(const ForwardPass& pass, Rows mixed, Rows out, Write write) const {

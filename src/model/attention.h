@@ -32,6 +32,8 @@ class SelfAttention final : public Mixer {
     float scale = 1;
     int window = 0;  // how many positions a row sees, its own included; 0 for all
     std::optional<RopeColumns> rope;
+    std::optional<RopeColumns> query_rope;  // replaces `rope` for the queries
+    std::unique_ptr<Buffer> sinks;          // a score for each head; null for none
     std::shared_ptr<const BiasTable> bias;  // null for none
     Linear qkv;                             // queries, then keys, then values
     std::optional<Norm> query_norm;

@@ -46,7 +46,11 @@ void ExpertFeedForward::apply(const ForwardPass& pass, Rows in, Rows out, Write 
   const Rows factor = projected.columns(width, width);
   const Rows results = pass.workspace.scratch(kExpertOutputBuffer, routes.choices(), spec_.down.outputs);
   spec_.up.apply(pass.backend, routes, in, projected);
-  pass.backend.activate(spec_.activation, hidden, &factor);
+  if (spec_.clamped_gating) {
+    pass.backend.gate_clamped(*spec_.clamped_gating, hidden, factor);
+  } else {
+    pass.backend.activate(spec_.activation, hidden, &factor);
+  }
   spec_.down.apply(pass.backend, routes, hidden, results);
   pass.backend.sum_experts(routes, results, out, write);
 }

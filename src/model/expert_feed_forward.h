@@ -1,5 +1,7 @@
 #pragma once
 
+#include <optional>
+
 #include "model/layer.h"
 #include "model/linear.h"
 
@@ -13,8 +15,9 @@ class ExpertFeedForward final : public FeedForward {
     int experts_per_token = 0;
     RouterSoftmax softmax = RouterSoftmax::kOverChosen;
     Activation activation = Activation::kSilu;
-    Linear router;    // an output for each expert
-    ExpertLinear up;  // the gate's outputs come first
+    std::optional<ClampedGating> clamped_gating;  // replaces the activation and its product
+    Linear router;                                // an output for each expert
+    ExpertLinear up;                              // the gate's outputs come first
     ExpertLinear down;
   };
 

@@ -7,9 +7,12 @@ namespace brinco {
 
 std::span<const Family> families() {
   static constexpr Family kFamilies[] = {
-      {"llama", load_llama}, {"mistral", load_llama},      {"qwen2", load_llama},        {"qwen3", load_llama},
-      {"gpt2", load_gpt2},   {"gemma3_text", load_gemma3}, {"gemma3", load_gemma3},      {"phi3", load_phi3},
-      {"t5", load_t5},       {"granite", load_granite},    {"granitemoe", load_granite}, {"qwen3_moe", load_qwen3_moe},
+      {"llama", load_llama},         {"mistral", load_llama},      {"qwen2", load_llama},
+      {"qwen3", load_llama},         {"gpt2", load_gpt2},          {"gemma3_text", load_gemma3},
+      {"gemma3", load_gemma3},       {"phi3", load_phi3},          {"t5", load_t5},
+      {"granite", load_granite},     {"granitemoe", load_granite}, {"qwen3_moe", load_qwen3_moe},
+      {"gpt_oss", load_gpt_oss},     {"mistral3", load_ministral}, {"ministral3", load_ministral},
+      {"ministral", load_ministral},
   };
   return kFamilies;
 }
@@ -23,9 +26,23 @@ ConfigValues text_config(const ConfigValues& config) {
   return inner.values.empty() ? config : inner;
 }
 
+std::optional<DType> scaled_type(const ConfigValues& config) {
+  const std::string method = config.text("quantization_config.quant_method", "");
+  if (method == "mxfp4") return DType::kMXFP4;
+  if (method == "fp8") return DType::kFP8;
+  if (method != "compressed-tensors" || config.text("quantization_config.format", "") != "float-quantized") return {};
+  // Weights that were rotated before rounding need their inputs rotated too.
+  constexpr char kTransforms[] = "quantization_config.transform_config.";
+  const auto next = config.values.lower_bound(kTransforms);
+  if (next != config.values.end() && next->first.starts_with(kTransforms))
+    config.refuse(next->first, "is not supported");
+  return DType::kFP8;
+}
+
 std::unique_ptr<Model> load_model(const ConfigValues& config, Weights& weights, int context) {
-  if (const std::string key = "quantization_config.quant_method"; config.has(key)) {
-    config.refuse(key, cat("\"", config.text(key), "\" is not supported; use the unquantised checkpoint"));
+  if (const std::string key = "quantization_config.quant_method"; config.has(key) && !scaled_type(config)) {
+    config.refuse(key, cat("\"", config.text(key),
+                           "\" is not supported; fp8, mxfp4 and the float-quantized format of compressed-tensors are"));
   }
   const std::string type = config.text("model_type");
   std::string known;

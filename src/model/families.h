@@ -1,6 +1,7 @@
 #pragma once
 
 #include <memory>
+#include <optional>
 #include <span>
 #include <string_view>
 
@@ -26,6 +27,10 @@ std::unique_ptr<Model> load_model(const ConfigValues& config, Weights& weights, 
 // own, without rope scaling.
 ModelShape shape_from_config(const ConfigValues& config, Weights& weights);
 
+// The type, kFP8 or kMXFP4, in which the config's quantization_config says that weights are stored with scales. None if
+// it has no such section, or names another method.
+std::optional<DType> scaled_type(const ConfigValues& config);
+
 // The text_config of a multimodal model; any other config as it is.
 ConfigValues text_config(const ConfigValues& config);
 
@@ -34,6 +39,8 @@ std::unique_ptr<Model> load_gemma3(const ConfigValues& file, Weights& weights);
 std::unique_ptr<Model> load_phi3(const ConfigValues& config, Weights& weights);
 std::unique_ptr<Model> load_granite(const ConfigValues& file, Weights& weights);
 std::unique_ptr<Model> load_qwen3_moe(const ConfigValues& file, Weights& weights);
+std::unique_ptr<Model> load_gpt_oss(const ConfigValues& file, Weights& weights);
+std::unique_ptr<Model> load_ministral(const ConfigValues& file, Weights& weights);
 std::unique_ptr<Model> load_gpt2(const ConfigValues& config, Weights& weights);
 std::unique_ptr<Model> load_t5(const ConfigValues& config, Weights& weights);
 

@@ -2,7 +2,6 @@
 #include <cmath>
 
 #include "base/config_keys.h"
-#include "base/fail.h"
 #include "model/families.h"
 #include "model/loading.h"
 
@@ -27,14 +26,6 @@ ConfigValues read_gemma3_config(const ConfigValues& file) {
   return config;
 }
 
-// Where the multimodal checkpoints of old and new transformers, and the text ones, keep the decoder.
-std::string find_gemma3_root(const Weights& weights) {
-  for (const char* root : {"language_model.model.", "model.language_model.", "language_model.", ""}) {
-    if (weights.has(cat(root, "norm.weight"))) return root;
-  }
-  return "model.";
-}
-
 }  // namespace
 
 std::unique_ptr<Model> load_gemma3(const ConfigValues& file, Weights& weights) {
@@ -55,7 +46,7 @@ std::unique_ptr<Model> load_gemma3(const ConfigValues& file, Weights& weights) {
   const int pattern = config.count("sliding_window_pattern", 6);
   const bool bias = config.flag("attention_bias", false);
 
-  const TensorScope root{weights, find_gemma3_root(weights), read_epsilon(config, "rms_norm_eps", 1e-6),
+  const TensorScope root{weights, find_text_root(weights), read_epsilon(config, "rms_norm_eps", 1e-6),
                          file.flag(kNormsIncludeOne, false) ? 0.0F : 1.0F};
   for (int i = 0; i < sizes.layers; ++i) {
     const TensorScope in = root.layer(i);
@@ -76,8 +67,7 @@ std::unique_ptr<Model> load_gemma3(const ConfigValues& file, Weights& weights) {
     model.decoder.layers.emplace_back(std::move(mixer), std::move(mlp));
   }
   model.decoder.final_norm = root.rms_norm("norm", sizes.width);
-  model.load_embeddings(weights, root.prefix + "embed_tokens.weight",
-                        root.prefix == "language_model.model." ? "language_model.lm_head.weight" : "lm_head.weight",
+  model.load_embeddings(weights, root.prefix + "embed_tokens.weight", text_head_name(root.prefix),
                         file.flag("tie_word_embeddings", config.flag("tie_word_embeddings", true)));
   return make_transformer(std::move(model));
 }

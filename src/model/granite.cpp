@@ -1,16 +1,9 @@
 // Granite: a Llama with four multipliers, and with experts if the type is granitemoe. Defaults are transformers'.
-#include "base/fail.h"
 #include "model/families.h"
 #include "model/loading.h"
 
 namespace brinco {
 namespace {
-
-float read_multiplier(const ConfigValues& config, const std::string& key) {
-  const double value = config.number(key, 1);
-  if (!(value >= 1e-9 && value <= 1e9)) config.refuse(key, cat("must be from 1e-9 to 1e9, not ", value));
-  return static_cast<float>(value);
-}
 
 std::unique_ptr<FeedForward> load_granite_experts(const ConfigValues& config, const TensorScope& layer, int width,
                                                   Activation activation) {

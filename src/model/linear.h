@@ -30,9 +30,12 @@ struct Linear {
   }
 };
 
-// A Linear for each expert, without biases.
+// A Linear for each expert.
 struct ExpertLinear {
-  using Piece = std::vector<std::unique_ptr<Matrix>>;  // one matrix for each expert
+  struct Piece {
+    std::vector<std::unique_ptr<Matrix>> weights;  // one matrix for each expert
+    std::unique_ptr<Buffer> biases;                // [experts][outputs]; may be null
+  };
 
   int inputs = 0;
   int outputs = 0;  // of all pieces of one expert
@@ -43,8 +46,9 @@ struct ExpertLinear {
   void apply(Backend& backend, const Routes& routes, Rows in, Rows out) const {
     int first = 0;
     for (const Piece& piece : pieces) {
-      backend.multiply_experts(piece, routes, in, out.columns(first, piece[0]->outputs));
-      first += piece[0]->outputs;
+      const int columns = piece.weights[0]->outputs;
+      backend.multiply_experts(piece.weights, piece.biases.get(), routes, in, out.columns(first, columns));
+      first += columns;
     }
   }
 };

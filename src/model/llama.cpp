@@ -1,4 +1,6 @@
 // Llama, and the families that differ from it only in options: Mistral, Qwen2 and Qwen3. Defaults are transformers'.
+#include "model/llama.h"
+
 #include "model/families.h"
 #include "model/loading.h"
 
@@ -21,33 +23,39 @@ int read_llama_window(const ConfigValues& config, const std::string& type, int l
 }  // namespace
 
 std::unique_ptr<Model> load_llama(const ConfigValues& config, Weights& weights) {
+  return load_llama_with(config, weights, {.root = weights.has("norm.weight") ? "" : "model."});
+}
+
+std::unique_ptr<Model> load_llama_with(const ConfigValues& config, Weights& weights, const LlamaOptions& options) {
   const std::string type = config.text("model_type");
   const LlamaSizes sizes = read_sizes_with_defaults(config, type);
   const AttentionSizes& heads = sizes.attention;
   const Rope rope(config, heads.head_dim, sizes.context);
   TransformerSpec model{.width = sizes.width, .vocab = sizes.vocab, .context = rope.context()};
   const RopeColumns rope_columns = model.ropes.add(rope);
+  std::optional<RopeColumns> query_rope;
+  if (options.query_rope) query_rope = model.ropes.add(options.query_rope(rope));
   const Activation activation = read_activation(config, "hidden_act", "silu");
   const bool bias = (type == "llama" || type == "qwen3") && config.flag("attention_bias", false);
   const AttentionTensors tensors{
       .qkv_bias = bias || type == "qwen2", .output_bias = bias, .head_norms = type == "qwen3"};
   const bool mlp_bias = type == "llama" && config.flag("mlp_bias", false);
 
-  const TensorScope root{weights, weights.has("norm.weight") ? "" : "model.",
-                         read_epsilon(config, "rms_norm_eps", 1e-6)};
+  const TensorScope root{weights, options.root, read_epsilon(config, "rms_norm_eps", 1e-6)};
   for (int i = 0; i < sizes.layers; ++i) {
     const TensorScope in = root.layer(i);
     SelfAttention::Spec attention{.sizes = heads,
                                   .scale = heads.usual_scale(),
                                   .window = read_llama_window(config, type, i),
-                                  .rope = rope_columns};
+                                  .rope = rope_columns,
+                                  .query_rope = query_rope};
     Sublayer<Mixer> mixer = in.llama_attention(std::move(attention), sizes.width, tensors);
     Sublayer<FeedForward> mlp{.input_norm = in.rms_norm("post_attention_layernorm", sizes.width)};
     mlp.part = in.llama_mlp(sizes.width, sizes.feed_forward, activation, mlp_bias);
     model.decoder.layers.emplace_back(std::move(mixer), std::move(mlp));
   }
   model.decoder.final_norm = root.rms_norm("norm", sizes.width);
-  model.load_embeddings(weights, root.prefix + "embed_tokens.weight", "lm_head.weight",
+  model.load_embeddings(weights, root.prefix + "embed_tokens.weight", options.head,
                         config.flag("tie_word_embeddings", false));
   return make_transformer(std::move(model));
 }

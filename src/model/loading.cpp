@@ -25,6 +25,12 @@ float read_epsilon(const ConfigValues& config, const std::string& key, double fa
   return static_cast<float>(epsilon);
 }
 
+float read_multiplier(const ConfigValues& config, const std::string& key, double fallback) {
+  const double value = config.number(key, fallback);
+  if (!(value >= 1e-9 && value <= 1e9)) config.refuse(key, cat("must be from 1e-9 to 1e9, not ", value));
+  return static_cast<float>(value);
+}
+
 LlamaSizes read_llama_sizes(const ConfigValues& config) {
   LlamaSizes sizes;
   AttentionSizes& attention = sizes.attention;
@@ -59,6 +65,17 @@ ExpertSizes read_expert_sizes(const ConfigValues& config, int width, const std::
   const int most_per_token = std::min(sizes.experts, kMaxWidth / std::max(width, sizes.hidden));
   sizes.per_token = config.count("num_experts_per_tok", {}, most_per_token);
   return sizes;
+}
+
+std::string find_text_root(const Weights& weights) {
+  for (const char* root : {"language_model.model.", "model.language_model.", "language_model.", ""}) {
+    if (weights.has(cat(root, "norm.weight"))) return root;
+  }
+  return "model.";
+}
+
+std::string text_head_name(const std::string& root) {
+  return root == "language_model.model." ? "language_model.lm_head.weight" : "lm_head.weight";
 }
 
 Norm TensorScope::rms_norm(const std::string& name, int width, float scale) const {
@@ -108,17 +125,27 @@ ExpertNames TensorScope::usual_expert_names(const std::string& router) const {
   return {router, {"experts.gate_up_proj"}, "experts.down_proj"};
 }
 
-std::unique_ptr<FeedForward> TensorScope::experts(const ExpertNames& names, const ExpertSizes& sizes,
-                                                  Activation activation, RouterSoftmax softmax) const {
-  ExpertFeedForward::Spec spec{.experts_per_token = sizes.per_token, .softmax = softmax, .activation = activation};
+ExpertFeedForward::Spec TensorScope::expert_spec(const ExpertNames& names, const ExpertSizes& sizes) const {
+  ExpertFeedForward::Spec spec{.experts_per_token = sizes.per_token};
   spec.router = {.inputs = sizes.width, .outputs = sizes.experts};
   spec.router.pieces.push_back({weights.float_matrix({prefix + names.router + ".weight", sizes.experts}, sizes.width)});
+  if (names.layout.biases)
+    spec.router.pieces[0].bias = weights.vector({{prefix + names.router + ".bias", sizes.experts}});
   const int outputs_each = 2 * sizes.hidden / static_cast<int>(names.gate_and_up.size());
   std::vector<Weights::Part> up;
   up.reserve(names.gate_and_up.size());
   for (const std::string& name : names.gate_and_up) up.push_back({prefix + name, outputs_each});
-  spec.up = weights.expert_linear(up, sizes.experts, sizes.width);
-  spec.down = weights.expert_linear({{prefix + names.down, sizes.width}}, sizes.experts, sizes.hidden);
+  spec.up = weights.expert_linear(up, sizes.experts, sizes.width, names.layout);
+  spec.down = weights.expert_linear({{prefix + names.down, sizes.width}}, sizes.experts, sizes.hidden,
+                                    {.biases = names.layout.biases, .transposed = names.layout.transposed});
+  return spec;
+}
+
+std::unique_ptr<FeedForward> TensorScope::experts(const ExpertNames& names, const ExpertSizes& sizes,
+                                                  Activation activation, RouterSoftmax softmax) const {
+  ExpertFeedForward::Spec spec = expert_spec(names, sizes);
+  spec.softmax = softmax;
+  spec.activation = activation;
   return std::make_unique<ExpertFeedForward>(std::move(spec));
 }
 

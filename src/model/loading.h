@@ -25,6 +25,7 @@ ConfigValues with_defaults(ConfigValues config, const std::map<std::string, Conf
 
 Activation read_activation(const ConfigValues& config, const std::string& key, const std::string& fallback);
 float read_epsilon(const ConfigValues& config, const std::string& key, double fallback);
+float read_multiplier(const ConfigValues& config, const std::string& key, double fallback = 1);
 
 // The sizes in a config whose keys are named like Llama's.
 struct LlamaSizes {
@@ -57,6 +58,7 @@ struct ExpertNames {
   std::string router;
   std::vector<std::string> gate_and_up;  // one tensor for both, or one for each
   std::string down;
+  ExpertLayout layout;  // of the gate and up; the router shares its biases, and down all but its interleaving
 };
 
 // The optional tensors of an attention with Llama's names.
@@ -65,6 +67,10 @@ struct AttentionTensors {
   bool output_bias = false;
   bool head_norms = false;  // q_norm and k_norm
 };
+
+// Where the multimodal checkpoints of old and new transformers, and the text ones, keep the decoder and its head.
+std::string find_text_root(const Weights& weights);
+std::string text_head_name(const std::string& root);
 
 // Loads the tensors whose names begin with one prefix.
 struct TensorScope {
@@ -93,6 +99,7 @@ struct TensorScope {
   ExpertNames usual_expert_names(const std::string& router) const;
 
   // The router is never quantised, since a small error in a score can change the experts that a row gets.
+  ExpertFeedForward::Spec expert_spec(const ExpertNames& names, const ExpertSizes& sizes) const;
   std::unique_ptr<FeedForward> experts(const ExpertNames& names, const ExpertSizes& sizes, Activation activation,
                                        RouterSoftmax softmax) const;
 };

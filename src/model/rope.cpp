@@ -25,6 +25,13 @@ bool has_prefix(const ConfigValues& config, const std::string& prefix) {
 
 }  // namespace
 
+ConfigValues with_default_rope(ConfigValues config, const std::map<std::string, ConfigValues::Value>& usual) {
+  const RopeKeys keys;
+  if (has_prefix(config, keys.parameters) || has_prefix(config, keys.scaling)) return config;
+  for (const auto& [key, value] : usual) config.values[keys.parameters + key] = value;
+  return config;
+}
+
 Rope::Rope(const ConfigValues& config, int head_dim, int context, const RopeKeys& keys) : context_(context) {
   const std::string prefix = !keys.scaling.empty() && has_prefix(config, keys.scaling) ? keys.scaling : keys.parameters;
   const auto inner_or = [&](const std::string& inner, const std::string& outer) {
@@ -133,11 +140,21 @@ void Rope::scale_long(const ConfigValues& config, const std::string& prefix) {
   for (std::size_t i = 0; i < pairs; ++i) frequencies_[i] /= static_cast<float>(positive(config, cat(list, ".", i)));
 }
 
+Rope Rope::growing_with_position(float beta, int period) const {
+  Rope rope = *this;
+  rope.growth_ = beta;
+  rope.growth_period_ = period;
+  return rope;
+}
+
 void Rope::fill(int position, std::span<float> turns) const {
+  const int periods = position / growth_period_;
+  const float magnitude =
+      growth_ == 0 ? magnitude_ : magnitude_ * (1 + growth_ * static_cast<float>(log_f64(1 + periods)));
   for (std::size_t i = 0; i < frequencies_.size(); ++i) {
     const SinCos turn = sin_cos(static_cast<float>(position) * frequencies_[i]);
-    turns[i] = static_cast<float>(turn.cos) * magnitude_;
-    turns[frequencies_.size() + i] = static_cast<float>(turn.sin) * magnitude_;
+    turns[i] = static_cast<float>(turn.cos) * magnitude;
+    turns[frequencies_.size() + i] = static_cast<float>(turn.sin) * magnitude;
   }
 }
 

@@ -1,5 +1,6 @@
 #pragma once
 
+#include <map>
 #include <span>
 #include <string>
 #include <vector>
@@ -21,6 +22,9 @@ struct RopeKeys {
   bool partial = false;  // whether the family honours partial_rotary_factor
 };
 
+// Adds `usual`, under rope_parameters, to a config that has neither those nor rope_scaling.
+ConfigValues with_default_rope(ConfigValues config, const std::map<std::string, ConfigValues::Value>& usual);
+
 // Rotary position embedding: default, linear, dynamic, llama3, YaRN or LongRoPE. The frequencies depend on the config
 // alone, never on the current length.
 class Rope {
@@ -35,6 +39,9 @@ class Rope {
   // How many columns it rotates, from the start of each head.
   int width() const { return 2 * static_cast<int>(frequencies_.size()); }
 
+  // Ministral 3's rope for queries. It also multiplies them by 1 + beta * ln(1 + floor(position / period)).
+  Rope growing_with_position(float beta, int period) const;
+
   // Writes the cosines and then the sines for one position, as Backend::rotate takes them.
   void fill(int position, std::span<float> turns) const;
 
@@ -46,6 +53,8 @@ class Rope {
   std::vector<float> frequencies_;
   float magnitude_ = 1;
   int context_;
+  float growth_ = 0;
+  int growth_period_ = 1;
 };
 
 // Where one rope's cosines and sines lie in Workspace::rope.

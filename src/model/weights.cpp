@@ -2,9 +2,6 @@
 
 #include <algorithm>
 #include <cstring>
-#include <functional>
-#include <mutex>
-#include <numeric>
 #include <utility>
 
 #include "backend/stored_block.h"
@@ -12,16 +9,6 @@
 
 namespace brinco {
 namespace {
-
-std::size_t values_in(const Tensor& tensor) {
-  return std::accumulate(tensor.shape.begin(), tensor.shape.end(), std::size_t{1}, std::multiplies<>());
-}
-
-std::string shape_text(const std::vector<std::int64_t>& shape) {
-  std::string text;
-  for (const std::int64_t size : shape) text += cat(text.empty() ? "" : ", ", size);
-  return "[" + text + "]";
-}
 
 void append_floats(const Tensor& vector, std::vector<float>& values) {
   const auto count = static_cast<int>(values_in(vector));
@@ -52,99 +39,25 @@ class EmptyTensorStore final : public TensorStore {
   std::string origin() const override { return "a config without tensors"; }
 };
 
-// Matrices of one type, one below the other.
-class Stacked final : public Tensor {
- public:
-  explicit Stacked(std::vector<const Tensor*> parts) : parts_(std::move(parts)) {
-    type = parts_[0]->type;
-    shape = {0, parts_[0]->shape[1]};
-    for (const Tensor* part : parts_) shape[0] += part->shape[0];
-  }
-
-  void read(std::size_t first, std::size_t count, void* out) const override {
-    auto* to = static_cast<std::byte*>(out);
-    for (const Tensor* part : parts_) {
-      const std::size_t skipped = std::min(first, values_in(*part));
-      const std::size_t taken = std::min(count, values_in(*part) - skipped);
-      if (taken > 0) part->read(skipped, taken, to);
-      first -= skipped;
-      count -= taken;
-      to += stored_bytes(type, taken);
-    }
-  }
-
- private:
-  std::vector<const Tensor*> parts_;
-};
-
-// One matrix of a tensor that holds a list of them, or all of a tensor that is one matrix.
-class MatrixView final : public Tensor {
- public:
-  MatrixView(const Tensor& source, int number) : Tensor(source), source_(&source) {
-    shape.erase(shape.begin(), shape.end() - 2);
-    offset_ = number * values_in(*this);
-  }
-
-  void read(std::size_t first, std::size_t count, void* out) const override {
-    source_->read(offset_ + first, count, out);
-  }
-
- private:
-  const Tensor* source_;
-  std::size_t offset_ = 0;
-};
-
-// Holds the source whole from the first read on, since every output row crosses all of it.
-class Transposed final : public Tensor {
- public:
-  explicit Transposed(const Tensor& source) : source_(source) {
-    type = source.type;
-    shape = {source.shape[1], source.shape[0]};
-  }
-
-  void read(std::size_t first, std::size_t count, void* out) const override {
-    {
-      const std::lock_guard lock(mutex_);
-      if (bytes_.empty()) {
-        std::vector<std::byte> bytes(values_in(source_) * float_bytes(type));
-        source_.read(0, values_in(source_), bytes.data());
-        bytes_ = std::move(bytes);
-      }
-    }
-    type == DType::kF32 ? gather<4>(first, count, out) : gather<2>(first, count, out);
-  }
-
- private:
-  template <std::size_t kSize>
-  void gather(std::size_t first, std::size_t count, void* out) const {
-    const auto outputs = static_cast<std::size_t>(shape[0]);
-    const auto inputs = static_cast<std::size_t>(shape[1]);
-    for (std::size_t i = 0, output = first / inputs, input = first % inputs; i < count; ++i) {
-      std::memcpy(static_cast<std::byte*>(out) + i * kSize, &bytes_[(input * outputs + output) * kSize], kSize);
-      if (++input == inputs) input = 0, ++output;
-    }
-  }
-
-  const Tensor& source_;
-  mutable std::mutex mutex_;
-  mutable std::vector<std::byte> bytes_;
-};
-
 }  // namespace
 
 Weights::Weights(const TensorStore& store, Backend* backend, std::optional<DType> format)
     : store_(store), backend_(backend), format_(format) {}
 
-Weights Weights::assumed(DType stored, std::optional<DType> format) {
+Weights Weights::assumed(DType stored, std::optional<DType> format, std::optional<DType> scaled) {
   static const EmptyTensorStore kNoTensors{};
   Weights weights(kNoTensors, nullptr, format);
   weights.assumed_type_ = stored;
+  weights.assumed_scaled_type_ = scaled;
   return weights;
 }
 
-const Tensor& Weights::require(const std::string& name, const std::vector<std::int64_t>& shape) {
+const Tensor& Weights::require(const std::string& name, const std::vector<std::int64_t>& shape,
+                               std::optional<DType> assumed) {
   const Tensor* tensor = store_.find(name);
-  if (assumed_type_) tensor = assumed_tensors_.emplace_back(std::make_unique<ZeroTensor>(*assumed_type_, shape)).get();
+  if (assumed_type_) {
+    tensor = assumed_tensors_.emplace_back(std::make_unique<ZeroTensor>(assumed.value_or(*assumed_type_), shape)).get();
+  }
   if (tensor == nullptr) fail(store_.origin(), ": tensor ", name, " is missing");
   if (tensor->shape != shape) {
     fail(store_.origin(), ": tensor ", tensor->name.empty() ? name : tensor->name, " has shape ",
@@ -177,6 +90,11 @@ std::unique_ptr<Matrix> Weights::load(const Tensor& tensor, DType type) {
   return backend_ == nullptr ? nullptr : backend_->load(tensor, type);
 }
 
+std::unique_ptr<Matrix> Weights::load_stack(std::vector<TensorView> parts) {
+  const TensorView stacked = stack_rows(std::move(parts));
+  return load(*stacked, format_.value_or(stacked->type));
+}
+
 std::unique_ptr<Matrix> Weights::matrix(const Part& part, int inputs) {
   const Tensor& tensor = require(part.name, {part.outputs, inputs});
   return load(tensor, format_.value_or(tensor.type));
@@ -184,17 +102,17 @@ std::unique_ptr<Matrix> Weights::matrix(const Part& part, int inputs) {
 
 Linear Weights::linear(const std::vector<Part>& parts, int inputs, bool bias) {
   Linear linear{.inputs = inputs};
-  std::vector<const Tensor*> tensors;
+  const std::optional<DType> assumed = assumed_scaled_type_ == DType::kFP8 ? assumed_scaled_type_ : std::nullopt;
+  std::vector<TensorView> tensors;
   std::vector<Part> biases;
   const auto end_piece = [&] {
-    const Stacked stacked(std::exchange(tensors, {}));
-    linear.pieces.push_back({load(stacked, format_.value_or(stacked.type)), bias ? vector(biases) : nullptr});
+    linear.pieces.push_back({load_stack(std::exchange(tensors, {})), bias ? vector(biases) : nullptr});
     biases.clear();
   };
   for (const Part& part : parts) {
-    const Tensor& tensor = require(part.name + ".weight", {part.outputs, inputs});
+    const Tensor& tensor = require(part.name + ".weight", {part.outputs, inputs}, assumed);
     if (!tensors.empty() && tensor.type != tensors.back()->type) end_piece();
-    tensors.push_back(&tensor);
+    tensors.push_back(matrix_in(tensor));
     linear.outputs += part.outputs;
     biases.push_back({part.name + ".bias", part.outputs});
   }
@@ -202,41 +120,68 @@ Linear Weights::linear(const std::vector<Part>& parts, int inputs, bool bias) {
   return linear;
 }
 
-ExpertLinear Weights::expert_linear(const std::vector<Part>& parts, int experts, int inputs) {
-  using Views = std::vector<MatrixView>;  // of one part, for each expert
-  const auto find_part = [&](const Part& part) {
-    const std::size_t star = part.name.find('*');
-    const Tensor* whole = star == std::string::npos ? &require(part.name, {experts, part.outputs, inputs}) : nullptr;
-    Views views;
-    views.reserve(experts);
-    for (int expert = 0; expert < experts; ++expert) {
-      if (whole != nullptr) {
-        views.emplace_back(*whole, expert);
-      } else {
-        const std::string name = std::string(part.name).replace(star, 1, std::to_string(expert));
-        views.emplace_back(require(name, {part.outputs, inputs}), 0);
+TensorView Weights::transposed(const Tensor& tensor, int number) const {
+  if (stored_block(tensor.type) > 1) {
+    fail(store_.origin(), ": tensor ", tensor.name, " is stored transposed, which is not supported for ",
+         dtype_name(tensor.type));
+  }
+  return transpose(matrix_in(tensor, number));
+}
+
+std::vector<TensorView> Weights::expert_matrices(const Part& part, int experts, int inputs,
+                                                 const ExpertLayout& layout) {
+  const std::size_t star = part.name.find('*');
+  const Tensor* found = store_.find(part.name);
+  const bool across = layout.transposed && (found != nullptr ? found->type : assumed_scaled_type_) != DType::kMXFP4;
+  const int rows = across ? inputs : part.outputs;
+  const int columns = across ? part.outputs : inputs;
+  const Tensor* whole =
+      star == std::string::npos ? &require(part.name, {experts, rows, columns}, assumed_scaled_type_) : nullptr;
+  std::vector<TensorView> matrices;
+  for (int expert = 0; expert < experts; ++expert) {
+    const auto own_name = [&] { return std::string(part.name).replace(star, 1, std::to_string(expert)); };
+    const Tensor& tensor = whole != nullptr ? *whole : require(own_name(), {rows, columns}, assumed_scaled_type_);
+    const int number = whole != nullptr ? expert : 0;
+    TensorView matrix = across ? transposed(tensor, number) : matrix_in(tensor, number);
+    matrices.push_back(layout.interleaved ? deinterleave_rows(std::move(matrix), part.outputs) : std::move(matrix));
+  }
+  return matrices;
+}
+
+std::unique_ptr<Buffer> Weights::expert_biases(const std::vector<Part>& parts, int experts, bool interleaved) {
+  std::vector<std::vector<float>> stored;
+  stored.reserve(parts.size());
+  for (const Part& part : parts) stored.push_back(values(part.name + "_bias", {experts, part.outputs}));
+  const std::size_t step = interleaved ? 2 : 1;
+  std::vector<float> biases;
+  for (int expert = 0; expert < experts; ++expert) {
+    for (const std::vector<float>& part : stored) {
+      const std::size_t outputs = part.size() / experts;
+      for (std::size_t first = 0; first < step; ++first) {
+        for (std::size_t i = first; i < outputs; i += step) biases.push_back(part[expert * outputs + i]);
       }
     }
-    return views;
-  };
+  }
+  return buffer(biases);
+}
 
+ExpertLinear Weights::expert_linear(const std::vector<Part>& parts, int experts, int inputs,
+                                    const ExpertLayout& layout) {
   ExpertLinear linear{.inputs = inputs};
-  std::vector<Views> pending;
+  std::vector<Part> pending;
+  std::vector<std::vector<TensorView>> stacks(experts);  // each expert's matrices of the pending parts
   const auto end_piece = [&] {
     ExpertLinear::Piece& piece = linear.pieces.emplace_back();
-    for (int expert = 0; expert < experts; ++expert) {
-      std::vector<const Tensor*> tensors;
-      tensors.reserve(pending.size());
-      for (const Views& views : pending) tensors.push_back(&views[expert]);
-      const Stacked stacked(std::move(tensors));
-      piece.push_back(load(stacked, format_.value_or(stacked.type)));
-    }
+    for (std::vector<TensorView>& stack : stacks) piece.weights.push_back(load_stack(std::exchange(stack, {})));
+    if (layout.biases) piece.biases = expert_biases(pending, experts, layout.interleaved);
     pending.clear();
   };
+  const auto same_type = [](const TensorView& matrix, const auto& stack) { return matrix->type == stack[0]->type; };
   for (const Part& part : parts) {
-    Views views = find_part(part);
-    if (!pending.empty() && !std::ranges::equal(views, pending.back(), {}, &Tensor::type, &Tensor::type)) end_piece();
-    pending.push_back(std::move(views));
+    std::vector<TensorView> matrices = expert_matrices(part, experts, inputs, layout);
+    if (!pending.empty() && !std::ranges::equal(matrices, stacks, same_type)) end_piece();
+    for (int expert = 0; expert < experts; ++expert) stacks[expert].push_back(std::move(matrices[expert]));
+    pending.push_back(part);
     linear.outputs += part.outputs;
   }
   end_piece();
@@ -244,10 +189,10 @@ ExpertLinear Weights::expert_linear(const std::vector<Part>& parts, int experts,
 }
 
 Linear Weights::transposed_linear(const Part& part, int inputs) {
-  const Transposed transposed(require(part.name + ".weight", {inputs, part.outputs}));
+  const TensorView weight = transposed(require(part.name + ".weight", {inputs, part.outputs}), 0);
   Linear linear{.inputs = inputs, .outputs = part.outputs};
   linear.pieces.push_back(
-      {load(transposed, format_.value_or(transposed.type)), vector({{part.name + ".bias", part.outputs}})});
+      {load(*weight, format_.value_or(weight->type)), vector({{part.name + ".bias", part.outputs}})});
   return linear;
 }
 

@@ -8,7 +8,7 @@
 #include <vector>
 
 #include "backend/backend.h"
-#include "base/tensor.h"
+#include "base/tensor_views.h"
 #include "model/linear.h"
 
 namespace brinco {
@@ -18,6 +18,13 @@ struct WeightTotals {
   std::size_t parameters = 0;
   std::size_t bytes = 0;       // in memory
   DType stored = DType::kF32;  // the type that most parameters have in the file
+};
+
+// How a checkpoint lays out the matrices of its experts.
+struct ExpertLayout {
+  bool biases = false;       // each part has a tensor of [experts, outputs], with "_bias" after its name
+  bool interleaved = false;  // the even outputs belong before the odd ones
+  bool transposed = false;   // matrices are [inputs, outputs], except in MXFP4, whose blocks must run along the inputs
 };
 
 // Loads named tensors onto a backend, checking each shape. Without a backend it only checks and counts, and returns
@@ -33,8 +40,9 @@ class Weights {
   Weights(const TensorStore& store, Backend* backend, std::optional<DType> format);
 
   // For sizing a model without its files. Every tensor that is asked for is taken to exist, in the float type `stored`.
-  // has() is always false, so the config alone decides on optional tensors.
-  static Weights assumed(DType stored, std::optional<DType> format);
+  // has() is always false, so the config alone decides on optional tensors. If `scaled` is given, the experts have that
+  // type instead, and if it is kFP8, so has each linear().
+  static Weights assumed(DType stored, std::optional<DType> format, std::optional<DType> scaled = {});
 
   bool has(const std::string& name) const { return store_.find(name) != nullptr; }
 
@@ -50,9 +58,9 @@ class Weights {
   // The same for one part, whose ".weight" holds floats as [inputs, outputs].
   Linear transposed_linear(const Part& part, int inputs);
 
-  // A linear() for each of `experts`, without biases. A part's name is whole, and names a tensor of [experts, outputs,
+  // A linear() for each of `experts`. A part's name is whole, and names a tensor of [experts, outputs,
   // inputs]. If it has a "*", it names one of [outputs, inputs] for each expert, whose number replaces the "*".
-  ExpertLinear expert_linear(const std::vector<Part>& parts, int experts, int inputs);
+  ExpertLinear expert_linear(const std::vector<Part>& parts, int experts, int inputs, const ExpertLayout& layout = {});
 
   // A small table that is never quantised.
   std::unique_ptr<Matrix> float_matrix(const Part& part, int inputs);
@@ -67,8 +75,14 @@ class Weights {
   WeightTotals totals() const;
 
  private:
-  const Tensor& require(const std::string& name, const std::vector<std::int64_t>& shape);
+  // `assumed` replaces the type that assumed() gives the tensor.
+  const Tensor& require(const std::string& name, const std::vector<std::int64_t>& shape,
+                        std::optional<DType> assumed = {});
+  std::vector<TensorView> expert_matrices(const Part& part, int experts, int inputs, const ExpertLayout& layout);
+  std::unique_ptr<Buffer> expert_biases(const std::vector<Part>& parts, int experts, bool interleaved);
+  TensorView transposed(const Tensor& tensor, int number) const;
   std::unique_ptr<Matrix> load(const Tensor& tensor, DType type);
+  std::unique_ptr<Matrix> load_stack(std::vector<TensorView> parts);
 
   const TensorStore& store_;
   Backend* backend_;
@@ -76,6 +90,7 @@ class Weights {
   std::map<DType, std::size_t> parameters_;
   std::size_t bytes_ = 0;
   std::optional<DType> assumed_type_;
+  std::optional<DType> assumed_scaled_type_;
   std::vector<std::unique_ptr<Tensor>> assumed_tensors_;
 };
 

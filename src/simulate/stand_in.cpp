@@ -118,9 +118,10 @@ class StandIn::FakeBackend final : public Backend, public Model {
   void normalise(const Norm&, Rows, Rows) override {}
   void multiply(const Matrix&, const Buffer*, Rows, Rows, Write) override {}
   void route(Rows, RouterSoftmax, const Routes&) override {}
-  void multiply_experts(ExpertMatrices, const Routes&, Rows, Rows) override {}
+  void multiply_experts(ExpertMatrices, const Buffer*, const Routes&, Rows, Rows) override {}
   void sum_experts(const Routes&, Rows, Rows, Write) override {}
   void activate(Activation, Rows, const Rows*) override {}
+  void gate_clamped(ClampedGating, Rows, Rows) override {}
   void rotate(Rows, Rows) override {}
   void store_kv(Rows, Rows, const Batch&, int, KvStore&) override {}
   void attend(Rows, const Batch&, const Attention&, const KvStore&, Rows) override {}

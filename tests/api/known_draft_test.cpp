@@ -15,6 +15,9 @@ TEST(KnownDraft, GrowsWithTheTarget) {
   EXPECT_EQ(draft_for("gemma3_text", 262208, 5376), "google/gemma-3-1b-it");
   EXPECT_EQ(draft_for("phi3", 32064, 3072), "HuggingFaceTB/SmolLM2-360M-Instruct");
   EXPECT_EQ(draft_for("phi3", 200064, 3072), "Qwen/Qwen2.5-0.5B-Instruct");
+  EXPECT_EQ(draft_for("gpt_oss", 201088, 2880), "Qwen/Qwen3-0.6B");
+  EXPECT_EQ(draft_for("mistral3", 131072, 4096), "Qwen/Qwen3-0.6B");
+  EXPECT_EQ(draft_for("ministral3", 131072, 5120), "mistralai/Ministral-3-3B-Instruct-2512");
   EXPECT_EQ(draft_for("granitemoe", 49155, 1024), "");
   EXPECT_EQ(draft_for("granite", 49159, 4096), "ibm-granite/granite-3.1-1b-a400m-instruct");
   EXPECT_EQ(draft_for("qwen3_moe", 151936, 2048), "Qwen/Qwen3-0.6B");

@@ -61,13 +61,14 @@ class FaultyBackend final : public Backend {
   void route(Rows scores, RouterSoftmax softmax, const Routes& routes) override {
     inner_->route(scores, softmax, routes);
   }
-  void multiply_experts(ExpertMatrices weights, const Routes& routes, Rows x, Rows out) override {
-    inner_->multiply_experts(weights, routes, x, out);
+  void multiply_experts(ExpertMatrices weights, const Buffer* biases, const Routes& routes, Rows x, Rows out) override {
+    inner_->multiply_experts(weights, biases, routes, x, out);
   }
   void sum_experts(const Routes& routes, Rows x, Rows out, Write how) override {
     inner_->sum_experts(routes, x, out, how);
   }
   void activate(Activation activation, Rows x, const Rows* factor) override { inner_->activate(activation, x, factor); }
+  void gate_clamped(ClampedGating gating, Rows gates, Rows up) override { inner_->gate_clamped(gating, gates, up); }
   void rotate(Rows x, Rows turns) override { inner_->rotate(x, turns); }
   void attend(Rows queries, const Batch& batch, const Attention& attention, const KvStore& store, Rows out) override {
     inner_->attend(queries, batch, attention, store, out);

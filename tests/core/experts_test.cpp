@@ -107,12 +107,12 @@ void expect_products_of_single_rows(Backend& backend, DType type) {
   constexpr int kExperts = 5;
   constexpr int kPerRow = 2;
   constexpr int kOutputs = 35;
-  const int inputs = is_quantised(type) ? 256 : 45;
+  const int inputs = stored_block(type) > 1 ? 256 : 45;
   Random random(1);
   std::vector<std::unique_ptr<Matrix>> matrices(kExperts);
   for (auto& matrix : matrices) {
     const auto draw = [&] { return random.bits(); };
-    matrix = backend.load(is_quantised(type)
+    matrix = backend.load(stored_block(type) > 1
                               ? MemoryTensor::random_blocks(type, {kOutputs, inputs}, 1, draw)
                               : MemoryTensor(type, {kOutputs, inputs}, draw_floats(kOutputs * inputs, random)),
                           type);
@@ -123,7 +123,7 @@ void expect_products_of_single_rows(Backend& backend, DType type) {
       const Table x(backend, draw_floats(rows * inputs_per_row * inputs, random), inputs);
       const Table grouped(backend, draw_floats(rows * kPerRow * (kOutputs + 1), random), kOutputs + 1);
       const Table single(backend, grouped.values(), kOutputs + 1);
-      backend.multiply_experts(matrices, routed.routes(), x.rows, grouped.rows.columns(0, kOutputs));
+      backend.multiply_experts(matrices, nullptr, routed.routes(), x.rows, grouped.rows.columns(0, kOutputs));
       const Floats ids = routed.experts.values();
       for (int choice = 0; choice < rows * kPerRow; ++choice) {
         backend.multiply(*matrices[static_cast<int>(ids[choice])], nullptr,

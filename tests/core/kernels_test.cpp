@@ -112,7 +112,9 @@ TEST(Kernels, WholeBlocksOfExtremesDoNotSaturate) {
 }
 
 TEST(Kernels, StoredBlocksOfEveryTypeKeptAndConverted) {
-  for (const DType stored : quantised_types()) {
+  std::vector<DType> types = quantised_types();
+  types.push_back(DType::kFP8);
+  for (const DType stored : types) {
     for (const DType type : {stored, DType::kF32, DType::kQ4_0}) {
       SCOPED_TRACE(cat(dtype_name(stored), " as ", dtype_name(type)));
       expect_equal_everywhere([&](Backend& backend) {

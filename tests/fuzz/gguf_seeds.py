@@ -59,6 +59,13 @@ def models():
     counts = {".expert_count": 2, ".expert_used_count": 1, ".expert_feed_forward_length": INNER}
     yield "granitemoe", multipliers | counts, with_experts(at, llama)
     yield "qwen3moe", counts, with_experts(at, qwen3)
+    yield "mistral3", yarn | {".attention.temperature_scale": 0.1, ".rope.scaling.yarn_log_multiplier": 1.0}, llama
+    gpt_oss = {
+        name.replace("ffn_norm", "post_attention_norm"): shape for name, shape in with_experts(at, llama).items()
+    }
+    gpt_oss |= {name.replace("weight", "bias"): shape[:-1] for name, shape in gpt_oss.items() if len(shape) > 1}
+    gpt_oss[f"{at}attn_sinks.weight"] = (WIDTH // HEAD,)
+    yield "gpt-oss", yarn | counts | {".attention.sliding_window": 8, ".rope.freq_base": 1e5}, gpt_oss
     window = {".attention.sliding_window": 8, ".attention.sliding_window_pattern": [True]}
     yield "gemma3", window, qwen3 | vectors(at, "post_attention_norm post_ffw_norm")
     fused = base | {f"{at}attn_qkv.weight": (3 * WIDTH, WIDTH)}

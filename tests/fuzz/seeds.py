@@ -29,6 +29,13 @@ def safetensors():
     yield struct.pack("<Q", len(joined(header))) + joined(header) + bytes(12)
     yield joined(header, bytes(12))
     yield joined(header, bytes(12), {"weight_map": {"a": "shard", "b": "shard"}})
+    scaled = {
+        "a": {"dtype": "F8_E4M3", "shape": [2, 64], "data_offsets": [0, 128]},
+        "a_scale_inv": {"dtype": "F16", "shape": [2, 1], "data_offsets": [128, 132]},
+        "b_blocks": {"dtype": "U8", "shape": [2, 1, 16], "data_offsets": [132, 164]},
+        "b_scales": {"dtype": "U8", "shape": [2, 1], "data_offsets": [164, 166]},
+    }
+    yield joined(scaled, bytes(166))
 
 
 def template():

@@ -231,9 +231,20 @@ def test_random_file_for_benchmarks(brinco, tmp_path, name):
 
 
 @pytest.mark.slow
+def test_random_file_with_mixed_types_keeps_them(brinco, tmp_path):
+    script = Path(__file__).parents[2] / "benchmarks/random_gguf.py"
+    subprocess.run([sys.executable, script, tmp_path, "--shapes", "tiny-gpt-oss"], check=True)
+    about = brinco.lines("inspect", tmp_path)[0]
+    assert (about["family"], about["run_format"]) == ("gpt_oss", "mxfp4")
+    assert all(
+        -6 < position["top"][0][1] < -2 for position in brinco.generate(tmp_path, "Hello!!", *SCORED)["logprobs"]
+    )
+
+
+@pytest.mark.slow
 def test_fuzz_seeds_are_whole_models(brinco, tmp_path):
     subprocess.run([sys.executable, Path(__file__).parents[1] / "fuzz/seeds.py", "gguf", tmp_path], check=True)
-    assert len({brinco.lines("inspect", seed)[0]["family"] for seed in tmp_path.glob("seeds/*")}) == 10
+    assert len({brinco.lines("inspect", seed)[0]["family"] for seed in tmp_path.glob("seeds/*")}) == 12
 
 
 def test_every_command_takes_a_file(brinco, plain, tiny):

@@ -20,6 +20,7 @@ import torch
 import transformers
 from huggingface_hub import hf_hub_download
 from test_gguf import GEMMA, SCALED, rope
+from test_scaled_weights import save_pair
 from test_sentencepiece import gemma, trained
 from tokenizer_support import Driver
 
@@ -57,6 +58,13 @@ TINY = {
         "qwen3_moe",
         WIDE | tm.QWEN3_MOE | {"head_dim": 64, "moe_intermediate_size": 256, "vocab_size": 49152},
     ),
+    "gpt-oss": (
+        "gpt_oss",
+        WIDE | tm.GPT_OSS | {"head_dim": 64, "vocab_size": 49152, "max_position_embeddings": 131072},
+    ),
+    "ministral3": ("ministral3", WIDE | tm.MINISTRAL3 | {"head_dim": 64}),
+    "mistral3": ("mistral3", WIDE | tm.MINISTRAL3 | {"head_dim": 64, "model_type": "ministral3"}),
+    "mistral-small": ("mistral3", WIDE | {"head_dim": 64, "model_type": "mistral", "sliding_window": None}),
     "gpt2": ("gpt2", {"vocab_size": 50257, "n_embd": 256, "n_inner": 1024, "n_head": 4, "n_ctx": 256}),
     "t5": ("t5", WIDE_T5),
     "t5-v1.1": ("t5", WIDE_T5 | test_t5.V1_1),
@@ -92,7 +100,7 @@ def save_tiny(folder, family, config):
         shutil.copy(hf_hub_download("google-t5/t5-small", "spiece.model"), folder)
         return
     tm.build(family, **config).save_pretrained(folder)
-    if source := {"gpt2": "openai-community/gpt2", "qwen3_moe": SMOL}.get(family):
+    if source := {"gpt2": "openai-community/gpt2", "qwen3_moe": SMOL, "gpt_oss": SMOL}.get(family):
         transformers.AutoTokenizer.from_pretrained(source).save_pretrained(folder)
     else:
         model = gemma() if family == "gemma3_text" else trained(model_type="bpe", byte_fallback=True)
@@ -143,6 +151,17 @@ def test_converted_tiny_model(brinco, converted, name):
     model, path = tiny_oracle(converted / name), converted / f"{name}.gguf"
     (error,) = mean_errors(brinco, None, model, path, tm.random_ids(200), "--kv", "f32", "--seed", 1)
     assert error < tm.TOLERANCE / 10
+
+
+def test_converted_mxfp4_equals_its_folder(brinco, tmp_path):
+    folder, _ = save_pair(tmp_path, "gpt_oss", vocab_size=49152)
+    transformers.AutoTokenizer.from_pretrained(SMOL).save_pretrained(folder)
+    path = tmp_path / "gpt-oss.gguf"
+    run(sys.executable, "-c", CONVERT, folder, path, "f32")
+    assert brinco.lines("inspect", path)[0]["parameters"] == brinco.lines("inspect", folder)[0]["parameters"]
+    flags = ["--prompt-logprobs", "--logprobs", 3, "-n", 1]
+    ours, expected = (brinco.generate(model, tm.random_ids(50), *flags) for model in (path, folder))
+    assert ours["prompt_logprobs"] == expected["prompt_logprobs"]
 
 
 # llama.cpp leaves out the original T5's scaling of the logits, so its error there is no standard to meet.

@@ -4,6 +4,7 @@ import copy
 import functools
 import json
 import random
+from pathlib import Path
 
 import torch
 import transformers
@@ -53,6 +54,19 @@ QWEN3_MOE = {
     "moe_intermediate_size": 44,
     "norm_topk_prob": True,
 }
+GPT_OSS = {"head_dim": 20, "num_local_experts": 7, "num_experts_per_tok": 3, "sliding_window": 20}
+MINISTRAL3_ROPE = {
+    "rope_type": "yarn",
+    "rope_theta": 1000.0,
+    "factor": 8.0,
+    "original_max_position_embeddings": 32,
+    "beta_fast": 32.0,
+    "beta_slow": 1.0,
+    "mscale": 1.0,
+    "mscale_all_dim": 1.0,
+    "llama_4_scaling_beta": 0.1,
+}
+MINISTRAL3 = {"head_dim": 20, "rope_parameters": MINISTRAL3_ROPE}
 GEMMA3_VISION = {
     "vision_config": {
         "hidden_size": 8,
@@ -90,6 +104,10 @@ def random_ids(count, seed=0):
     return random.Random(seed).choices(range(TURN + 1, VOCAB), k=count)
 
 
+def auto_class(family):
+    return transformers.AutoModelForImageTextToText if family == "mistral3" else transformers.AutoModelForCausalLM
+
+
 @torch.no_grad()
 def build(family="llama", seed=0, **config):
     """A model in which every weight matters. At transformers' own initialisation even deleting RoPE barely shows."""
@@ -97,8 +115,11 @@ def build(family="llama", seed=0, **config):
     config = copy.deepcopy(COMMON | shape | config)
     if family == "gemma3":
         config = {"text_config": config, "tie_word_embeddings": config["tie_word_embeddings"]} | GEMMA3_VISION
+    if family == "mistral3":
+        vision = GEMMA3_VISION["vision_config"] | {"model_type": "pixtral"}
+        config = {"text_config": config, "vision_config": vision, "tie_word_embeddings": config["tie_word_embeddings"]}
     settings = transformers.AutoConfig.for_model(family, **config)
-    model = transformers.AutoModelForCausalLM.from_config(settings).eval()
+    model = auto_class(family).from_config(settings).eval()
     generator = torch.Generator().manual_seed(seed)
     for name, weight in model.named_parameters():
         weight.normal_(generator=generator)
@@ -151,7 +172,8 @@ def edit_tensors(folder, change):
 
 
 def oracle(folder):
-    model = transformers.AutoModelForCausalLM.from_pretrained(folder, dtype=torch.float32, attn_implementation="eager")
+    family = json.loads((Path(folder) / "config.json").read_text())["model_type"]
+    model = auto_class(family).from_pretrained(folder, dtype=torch.float32, attn_implementation="eager")
     return model.eval()
 
 

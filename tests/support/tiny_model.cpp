@@ -29,8 +29,8 @@ class RandomStore final : public TensorStore {
     const bool own_type = name.ends_with("v_proj.weight") || name.ends_with("experts.up_proj");
     DType type = is_quantised(model_.stored) && own_type ? DType::kQ6_K : model_.stored;
     if (shape.back() % stored_block(type) != 0) type = DType::kQ5_0;
-    if (shape.back() % stored_block(type) != 0 || (is_quantised(type) && shape.size() == 1)) type = DType::kF32;
-    if (is_quantised(type)) {
+    if (shape.back() % stored_block(type) != 0 || (stored_block(type) > 1 && shape.size() == 1)) type = DType::kF32;
+    if (stored_block(type) > 1) {
       const auto draw = [&] { return random_.bits(); };
       tensors_.emplace(name, MemoryTensor::random_blocks(type, std::move(shape), std::sqrt(3.0) * deviation, draw));
       return;
@@ -228,6 +228,42 @@ void add_experts(const TinyModel& model, ConfigValues& config, RandomStore& stor
   }
 }
 
+// The seed picks the counts, and for floats also the layout of the tensors.
+void add_gpt_oss(const TinyModel& model, ConfigValues& config, RandomStore& store) {
+  const TinyShape& shape = model.shape;
+  Random random(model.seed);
+  const int experts = random.one_of({5, 3, 8});
+  const bool as_published = stored_block(model.stored) == 1 && random.chance(0.5);
+  config.values.insert({{"num_local_experts", 1.0 * experts},
+                        {"num_experts_per_tok", 1.0 * random.between(1, 3)},
+                        {"swiglu_limit", 1.0},
+                        {"tie_word_embeddings", false}});
+  config.values["sliding_window"] = model.window > 0 ? 1.0 * model.window : 128.0;
+  for (int i = 0; i < shape.layers; ++i) {
+    const std::string layer = cat("model.layers.", i, ".");
+    store.add(layer + "self_attn.sinks", {shape.heads}, 1, 2);
+    store.add_linear(layer + "mlp.router", experts, shape.width);
+    const auto add_part = [&](const char* part, int outputs, int inputs) {
+      const std::string name = cat(layer, "mlp.experts.", part);
+      store.add_experts(name, experts, as_published ? inputs : outputs, as_published ? outputs : inputs);
+      store.add(name + "_bias", {experts, outputs}, 0, 0.3);
+    };
+    if (as_published) {
+      add_part("gate_up_proj", 2 * shape.feed_forward, shape.width);
+    } else {
+      for (const char* part : {"gate_proj", "up_proj"}) add_part(part, shape.feed_forward, shape.width);
+    }
+    add_part("down_proj", shape.width, shape.feed_forward);
+  }
+}
+
+void add_ministral3(ConfigValues& config) {
+  config.values.insert({{"rope_parameters.rope_type", "yarn"},
+                        {"rope_parameters.factor", 4.0},
+                        {"rope_parameters.original_max_position_embeddings", 20.0},
+                        {"rope_parameters.llama_4_scaling_beta", 0.3}});
+}
+
 ConfigValues make_config_and_tensors(const TinyModel& model, RandomStore& store) {
   ConfigValues config{"the tiny config", {{"model_type", model.family}, {"vocab_size", 1.0 * model.shape.vocab}}};
   if (model.family == "gpt2") {
@@ -240,7 +276,9 @@ ConfigValues make_config_and_tensors(const TinyModel& model, RandomStore& store)
   if (model.family.starts_with("gemma3")) add_gemma3(model, config, store);
   if (model.family == "phi3") add_phi3(model, config, store);
   if (model.family.starts_with("granite")) add_granite(config);
-  if (model.has_experts()) add_experts(model, config, store);
+  if (model.family == "ministral3") add_ministral3(config);
+  if (model.family == "gpt_oss") add_gpt_oss(model, config, store);
+  if (model.family.ends_with("moe")) add_experts(model, config, store);
   return config;
 }
 
@@ -275,6 +313,15 @@ MemoryTensor MemoryTensor::random_blocks(DType stored, std::vector<std::int64_t>
   for (std::size_t at = 0; at < bytes.size(); at += 8) {
     const std::uint64_t word = draw();
     std::memcpy(&bytes[at], &word, std::min<std::size_t>(8, bytes.size() - at));
+  }
+  if (stored == DType::kFP8) {
+    std::ranges::replace_if(
+        bytes, [](std::byte bits) { return is_fp8_nan(static_cast<std::uint8_t>(bits)); }, std::byte{});
+    for (std::size_t at = 0; at < bytes.size(); at += sizeof(Fp8Block)) {
+      const auto scale = static_cast<float>(magnitude / 448 * (1 + static_cast<double>(mix(0, at) % 1000) / 1000));
+      std::memcpy(&bytes[at], &scale, sizeof scale);
+    }
+    return tensor;
   }
   const Format format = format_of(stored);
   const double levels = 1 << (format.unsigned_bits() - 1);
@@ -314,7 +361,7 @@ TinyModel TinyModel::random(std::string_view family, Random& random) {
   model.stored = random.one_of({DType::kF32, DType::kF16, DType::kBF16});
   model.format = random.one_of<std::optional<DType>>({{}, {}, DType::kF32, DType::kQ8_0, DType::kQ8_0, DType::kQ4_0});
   if (family != "gpt2" && random.chance(0.35)) {
-    model.stored = random.one_of(quantised_types());
+    model.stored = random.chance(0.15) ? DType::kFP8 : random.one_of(quantised_types());
     shape.width = std::max(64, stored_block(model.stored));
     if (random.chance(0.7)) model.format.reset();
   }

@@ -26,7 +26,8 @@ class MemoryTensor final : public Tensor {
   MemoryTensor(DType stored, std::vector<std::int64_t> dimensions, const std::vector<float>& values);
   void read(std::size_t first, std::size_t count, void* out) const override;
 
-  // A quantised matrix whose bytes come from `draw`, except for scales that keep its values within about `magnitude`.
+  // A quantised or FP8 matrix whose bytes come from `draw`, except for scales that keep its values within about
+  // `magnitude`.
   static MemoryTensor random_blocks(DType stored, std::vector<std::int64_t> dimensions, double magnitude,
                                     const std::function<std::uint64_t()>& draw);
 
@@ -67,7 +68,7 @@ struct TinyModel {
   // Ragged sizes and every option of the family.
   static TinyModel random(std::string_view family, Random& random);
 
-  bool has_experts() const { return family.ends_with("moe"); }
+  bool has_experts() const { return family.ends_with("moe") || family == "gpt_oss"; }
 
   ConfigValues config() const;
 

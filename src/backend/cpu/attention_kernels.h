@@ -109,7 +109,7 @@ class HeadAttention {
 
     constexpr int kVectors = kPageTokens / kLanes;
     Floats peaks[kVectors];
-    for (Floats& peak : peaks) peak = broadcast<Floats>(-__builtin_inff());
+    for (Floats& peak : peaks) peak = broadcast<Floats>(query.sink);
     for (const float* at = head; at <= tail; at += stride_) {
 #pragma GCC unroll 8
       for (int v = 0; v < kVectors; ++v) {
@@ -132,7 +132,7 @@ class HeadAttention {
     }
     float lanes[kSumLanes];
     std::memcpy(lanes, totals, sizeof lanes);
-    return fold_lanes(lanes);
+    return fold_lanes(lanes) + exp_f32(query.sink - highest);
   }
 
   void add_values(int page, int slot, int slots, const float* weights, int q, int queries) {

@@ -174,7 +174,7 @@ class CpuBackend final : public HostBackend {
   }
 
   // Each expert's rows are prepared as for a product of their own. The panels of all the experts then form one job.
-  void multiply_experts(ExpertMatrices weights, const Routes& routes, Rows x, Rows out) override {
+  void multiply_experts(ExpertMatrices weights, const Buffer* biases, const Routes& routes, Rows x, Rows out) override {
     const int choices = routes.choices();
     if (choices > most_rows_) expect_rows(choices);
     cpu::ExpertGroups& groups = expert_groups_;
@@ -203,7 +203,7 @@ class CpuBackend final : public HostBackend {
                          .outputs = outputs,
                          .prepared = prepared_.data() + group.first * row_bytes,
                          .rows = group.count,
-                         .bias = nullptr,
+                         .bias = biases == nullptr ? nullptr : data(biases) + expert * matrix.outputs + first,
                          .out = totals,
                          .out_stride = kPanel,
                          .write = Write::kReplace,
@@ -238,6 +238,10 @@ class CpuBackend final : public HostBackend {
     });
   }
 
+  void gate_clamped(ClampedGating gating, Rows gates, Rows up) override {
+    each_row(gates, [&](int row) { kernels_.gate_clamped(gating, data(gates, row), data(up, row), gates.width); });
+  }
+
   void rotate(Rows x, Rows turns) override {
     each_row(x, [&](int row) { kernels_.rotate(data(x, row), x.width, data(turns, row), turns.width); });
   }
@@ -259,6 +263,7 @@ class CpuBackend final : public HostBackend {
     const int group = queries.width / dim / kv.shape.heads;
     const float* biases = data(attention.bias.table);
     const int reach = attention.bias.reach;
+    const float* sinks = data(attention.sinks);
     // A task takes all the queries of one KV head, unless that would leave threads idle.
     const int size =
         std::min(cpu::kMaxQueries, ceil_div(batch.size() * group, ceil_div(pool_.threads(), kv.shape.heads)));
@@ -285,7 +290,8 @@ class CpuBackend final : public HostBackend {
                    .hops = batch.hops.data() + batch.rows[row].first_hop,
                    .position = position,
                    .bias = biases == nullptr ? nullptr : biases + query_head * (2 * reach + 1) + reach,
-                   .reach = reach};
+                   .reach = reach,
+                   .sink = sinks == nullptr ? kNoSink : sinks[query_head]};
       }
       const std::span<const int> pages = attention.over_source ? segment->source.pages : segment->pages;
       kernels_.attend(kv.head(attention.layer * kv.shape.heads + head), pages.data(), list, count, attention.scale,

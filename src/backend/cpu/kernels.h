@@ -59,6 +59,7 @@ struct Query {
   int position;
   const float* bias;  // the middle of its head's row of a RelativeBias, or null
   int reach;
+  float sink;
 };
 
 struct Kernels {
@@ -74,6 +75,7 @@ struct Kernels {
 
   void (*normalise)(const Norm& norm, const float* weight, const float* bias, const float* x, float* out);
   void (*activate)(Activation activation, float* x, const float* factor, int count);
+  void (*gate_clamped)(ClampedGating gating, float* gates, const float* up, int count);
   void (*rotate)(float* x, int width, const float* turns, int dim);
 
   void (*store_kv)(const KvHead& head, int slot, const float* key, const float* value);

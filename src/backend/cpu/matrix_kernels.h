@@ -3,6 +3,7 @@
 
 #include "backend/cpu/coded_panel_block.h"
 #include "backend/cpu/float_block.h"
+#include "backend/cpu/fp8_group.h"
 #include "backend/cpu/quantised_block.h"
 #include "backend/cpu/stored_panel.h"
 
@@ -14,7 +15,11 @@ class MatrixKernels {
   static void pack(DType stored, const std::byte* rows, int outputs, int inputs, DType type, std::byte* panel) {
     if (is_only_stored(type)) return pack_stored(type, rows, outputs, inputs, panel);
     dispatch(type, [&]<DType kType>() {
-      if constexpr (!is_only_stored(kType)) pack_as<kType>(stored, rows, outputs, inputs, panel);
+      if constexpr (kType == DType::kFP8) {
+        Fp8Group<Isa>::pack(rows, outputs, inputs, panel);
+      } else if constexpr (!is_only_stored(kType)) {
+        pack_as<kType>(stored, rows, outputs, inputs, panel);
+      }
     });
   }
 
@@ -46,6 +51,8 @@ class MatrixKernels {
       } else if constexpr (is_quantised(kType)) {
         const auto* x = reinterpret_cast<const typename Isa::template Activations<kType>*>(product.prepared);
         Isa::template multiply_panel<kType>(product.panel, product.blocks, x, product.rows, product.totals);
+      } else if constexpr (kType == DType::kFP8) {
+        multiply_fp8(product);
       } else {
         multiply_floats<kType>(product);
       }
@@ -108,6 +115,8 @@ class MatrixKernels {
   static void unpack_block(const std::byte* panel, int block, int output, float* values) {
     if constexpr (is_only_stored(kType)) {
       unpack_stored(kType, panel, block, output, values);
+    } else if constexpr (kType == DType::kFP8) {
+      Fp8Group<Isa>::unpack(panel, block, output, values);
     } else if constexpr (is_quantised(kType)) {
       const WeightBlock weights = weights_of(format_of(kType), QuantisedBlock<Isa, kType>(panel, block).get(output));
       for (int i = 0; i < kBlock; ++i) values[i] = weights[i];
@@ -167,6 +176,18 @@ class MatrixKernels {
       const std::byte* lines = product.panel + b * Block::kBytes;
       Block::multiply(lines, smaller(kGroup, product.blocks - b) * kBlock, x + b * step, step, product.rows,
                       product.totals, lines + 2 * kPrefetchBytes);
+    }
+  }
+
+  [[gnu::noinline]] static void multiply_fp8(const Product& product) {
+    using Group = Fp8Group<Isa>;
+    alignas(64) float widened[kFp8Block * kPanel];
+    const auto* lines = reinterpret_cast<const std::byte*>(widened);
+    const auto* x = reinterpret_cast<const float*>(product.prepared);
+    const std::size_t step = product.rows * kBlock;
+    for (int b = 0; b < product.blocks; b += Group::kBlocks) {
+      Group::widen(product.panel + b / Group::kBlocks * Group::kBytes, widened);
+      FloatBlock<Isa, DType::kF32>::multiply(lines, kFp8Block, x + b * step, step, product.rows, product.totals, lines);
     }
   }
 

@@ -29,6 +29,12 @@ class RowKernels {
     });
   }
 
+  static void gate_clamped(ClampedGating gating, float* gates, const float* up, int count) {
+    each(count, [=]<typename Value, typename Bits>(int i) {
+      store(gates + i, clamped_gating_of<Value, Bits>(gating, load<Value>(gates + i), load<Value>(up + i)));
+    });
+  }
+
   static void rotate(float* x, int width, const float* turns, int dim) {
     const int half = dim / 2;
     for (float* head = x; head != x + width; head += dim) {
@@ -79,6 +85,7 @@ consteval Kernels kernels_of(const char* name) {
           MatrixKernels<Isa>::multiply,
           RowKernels<Isa>::normalise,
           RowKernels<Isa>::activate,
+          RowKernels<Isa>::gate_clamped,
           RowKernels<Isa>::rotate,
           AttentionKernels<Isa>::store_kv,
           AttentionKernels<Isa>::attend};

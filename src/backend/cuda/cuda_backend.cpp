@@ -243,8 +243,9 @@ class CudaBackend final : public Backend {
 
   void require_experts() const override { fail("the CUDA backend cannot run layers of experts; use --device cpu"); }
   void route(Rows, RouterSoftmax, const Routes&) override { require_experts(); }
-  void multiply_experts(ExpertMatrices, const Routes&, Rows, Rows) override { require_experts(); }
+  void multiply_experts(ExpertMatrices, const Buffer*, const Routes&, Rows, Rows) override { require_experts(); }
   void sum_experts(const Routes&, Rows, Rows, Write) override { require_experts(); }
+  void gate_clamped(ClampedGating, Rows, Rows) override { require_experts(); }
 
   void activate(Activation activation, Rows x, const Rows* factor) override {
     if (x.count == 0) return;
@@ -262,6 +263,7 @@ class CudaBackend final : public Backend {
   }
 
   void attend(Rows queries, const Batch& batch, const Attention& attention, const KvStore& store, Rows out) override {
+    if (attention.sinks != nullptr) fail("the CUDA backend cannot run attention with sinks; use --device cpu");
     if (batch.size() == 0) return;
     int positions = 1;
     for (int row = 0; row < batch.size(); ++row) {

@@ -24,7 +24,7 @@ struct View {
 inline constexpr int kLaneOutputs = 4;
 inline constexpr int kPanel = kWarp * kLaneOutputs;
 
-constexpr bool is_supported(DType type) { return type <= DType::kQ4_0; }
+constexpr bool is_supported(DType type) { return type <= DType::kQ4_0 && type != DType::kFP8; }
 
 constexpr int weight_bits(DType type) {
   if (is_quantised(type)) return type == DType::kQ8_0 ? 8 : 4;

@@ -1,7 +1,6 @@
 // The specification of every operation, written to be read. Nothing here is tuned.
 #include <algorithm>
 #include <cmath>
-#include <limits>
 #include <vector>
 
 #include "backend/arithmetic.h"
@@ -141,11 +140,14 @@ class ReferenceBackend final : public HostBackend {
     }
   }
 
-  void multiply_experts(ExpertMatrices weights, const Routes& routes, Rows x, Rows out) override {
+  void multiply_experts(ExpertMatrices weights, const Buffer* biases, const Routes& routes, Rows x, Rows out) override {
     const int choices_per_input = routes.choices() / x.count;
     for (int choice = 0; choice < routes.choices(); ++choice) {
-      multiply(*weights[expert_of(routes, choice)], nullptr, x.from(choice / choices_per_input).top(1),
-               out.from(choice).top(1), Write::kReplace);
+      const int expert = expert_of(routes, choice);
+      multiply(*weights[expert], nullptr, x.from(choice / choices_per_input).top(1), out.from(choice).top(1),
+               Write::kReplace);
+      for (int i = 0; biases != nullptr && i < out.width; ++i)
+        data(out, choice)[i] += data(biases)[expert * out.width + i];
     }
   }
 
@@ -167,6 +169,13 @@ class ReferenceBackend final : public HostBackend {
         const float value = activation_of(activation, data(x, row)[i]);
         data(x, row)[i] = factor != nullptr ? value * data(*factor, row)[i] : value;
       }
+    }
+  }
+
+  void gate_clamped(ClampedGating gating, Rows gates, Rows up) override {
+    for (int row = 0; row < gates.count; ++row) {
+      float* gate = data(gates, row);
+      for (int i = 0; i < gates.width; ++i) gate[i] = clamped_gating_of(gating, gate[i], data(up, row)[i]);
     }
   }
 
@@ -202,6 +211,7 @@ class ReferenceBackend final : public HostBackend {
     const int heads = queries.width / dim;
     const float* biases = data(attention.bias.table);
     const int reach = attention.bias.reach;
+    const float* sinks = data(attention.sinks);
     for (int row = 0; row < batch.size(); ++row) {
       const Source& source = batch.segments[batch.rows[row].segment].source;
       const int last = attention.over_source ? source.size() - 1 : batch.positions[row];
@@ -214,7 +224,8 @@ class ReferenceBackend final : public HostBackend {
       for (int head = 0; head < heads; ++head) {
         const int column = head / (heads / kv.shape.heads) * dim;
         const float* query = data(queries, row) + head * dim;
-        float highest = -std::numeric_limits<float>::infinity();
+        const float sink = sinks != nullptr ? sinks[head] : kNoSink;
+        float highest = sink;
         for (int position = first; position <= last; ++position) {
           const float* key = kv.keys(slot(position), attention.layer) + column;
           float score = 0;
@@ -235,7 +246,7 @@ class ReferenceBackend final : public HostBackend {
           const float* value = kv.values(slot(position), attention.layer) + column;
           for (int i = 0; i < dim; ++i) result[i] = std::fma(value[i], weight, result[i]);
         }
-        const float total = fold_lanes(totals);
+        const float total = fold_lanes(totals) + exp_f32(sink - highest);
         for (int i = 0; i < dim; ++i) result[i] /= total;
       }
     }

@@ -28,6 +28,8 @@ constexpr Architecture kArchitectures[] = {
     {"phi3", "phi3", "hidden_size", translate_phi3},
     {"gpt2", "gpt2", "n_embd", translate_gpt2},
     {"t5", "t5", "d_model", translate_t5},
+    {"mistral3", "ministral3", "hidden_size", translate_mistral3},
+    {"gpt-oss", "gpt_oss", "hidden_size", translate_gpt_oss, /*has_experts=*/true},
     {"granite", "granite", "hidden_size", translate_granite, /*has_experts=*/false, /*has_multipliers=*/true},
     {"granitemoe", "granitemoe", "hidden_size", translate_granite_moe, /*has_experts=*/true, /*has_multipliers=*/true},
     {"qwen3moe", "qwen3_moe", "hidden_size", translate_qwen3_moe, /*has_experts=*/true},

@@ -5,6 +5,7 @@
 #include <utility>
 
 #include "base/fail.h"
+#include "base/tensor_views.h"
 #include "formats/names.h"
 
 namespace brinco::gguf {
@@ -91,42 +92,6 @@ class StoredTensor final : public Tensor {
   std::size_t values_ = 1;
 };
 
-class DeinterleavedHeads final : public Tensor {
- public:
-  DeinterleavedHeads(std::unique_ptr<const Tensor> stored, int head_dim)
-      : Tensor(*stored),
-        stored_(std::move(stored)),
-        half_(head_dim / 2),
-        width_(shape.size() == 1 ? 1 : shape.back()) {}
-
-  // One half of a head is every second row of the stored head. Those rows are fetched in a single read, together with
-  // the rows between them.
-  void read(std::size_t first, std::size_t count, void* out) const override {
-    auto* to = static_cast<std::byte*>(out);
-    std::vector<std::byte> buffer;
-    const std::size_t end = first + count;
-    while (first < end) {
-      const std::size_t row = first / width_;
-      const std::size_t rows = std::min(half_ - row % half_, (end - 1) / width_ - row + 1);
-      const std::size_t in_head = row % (2 * half_);
-      const std::size_t stored_row = row - in_head + 2 * (in_head % half_) + in_head / half_;
-      const std::size_t values_to_read = (2 * rows - 1) * width_;
-      buffer.resize(stored_bytes(type, values_to_read));
-      stored_->read(stored_row * width_, values_to_read, buffer.data());
-      for (std::size_t i = 0; i < rows; ++i) {
-        const std::size_t taken = std::min(width_ - first % width_, end - first);
-        to = std::copy_n(&buffer[stored_bytes(type, 2 * i * width_ + first % width_)], stored_bytes(type, taken), to);
-        first += taken;
-      }
-    }
-  }
-
- private:
-  std::unique_ptr<const Tensor> stored_;
-  std::size_t half_;
-  std::size_t width_;
-};
-
 }  // namespace
 
 void add_tensors(const std::vector<TensorEntry>& entries, const Source& source, Tensors& tensors) {
@@ -150,7 +115,7 @@ void add_tensors(const std::vector<TensorEntry>& entries, const Source& source, 
 }
 
 std::unique_ptr<const Tensor> deinterleave_heads(std::unique_ptr<const Tensor> stored, int head_dim) {
-  return std::make_unique<DeinterleavedHeads>(std::move(stored), head_dim);
+  return deinterleave_rows(std::move(stored), head_dim);
 }
 
 }  // namespace brinco::gguf

@@ -42,11 +42,17 @@ void translate_rope_scaling(Translation& t, int rotated) {
   t.copy(factor_key, "rope_scaling.factor");
   if (type != "yarn") return;
   t.require_value("rope.scaling.yarn_ext_factor", 1);
-  t.require_value("rope.scaling.yarn_log_multiplier", 0);
+  // This is transformers' mscale_all_dim. llama.cpp reads it for Mistral 3 alone, and takes mscale to be 1.
+  if (const char* key = "rope.scaling.yarn_log_multiplier"; t.number(key, 0) != 0) {
+    if (t.metadata().text("general.architecture") != "mistral3") t.require_value(key, 0);
+    t.require_value("rope.scaling.attn_factor", 1);
+    t.copy(key, "rope_scaling.mscale_all_dim");
+    t.set("rope_scaling.mscale", 1.0);
+  }
   t.copy("rope.scaling.original_context_length", "rope_scaling.original_max_position_embeddings");
   // llama.cpp multiplies YaRN's usual gain by attn_factor, and never reads yarn_attn_factor for these architectures.
   // The latter is passed on under a name that has no effect, so that the user can be told.
-  if (const char* key = "rope.scaling.attn_factor"; t.has_key(key)) {
+  if (const char* key = "rope.scaling.attn_factor"; t.number(key, 1) != 1) {
     const double usual_gain = factor > 1 ? 1 + 0.1 * log_f64(factor) : 1;
     t.set("rope_scaling.attention_factor", usual_gain * t.number(key), t.full_key(key));
   }

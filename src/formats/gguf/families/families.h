@@ -11,6 +11,8 @@ void translate_granite_moe(Translation& t);
 void translate_qwen2(Translation& t);
 void translate_qwen3(Translation& t);
 void translate_qwen3_moe(Translation& t);
+void translate_mistral3(Translation& t);
+void translate_gpt_oss(Translation& t);
 void translate_gemma3(Translation& t);
 void translate_phi3(Translation& t);
 void translate_gpt2(Translation& t);

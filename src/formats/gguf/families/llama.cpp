@@ -1,4 +1,4 @@
-// Llama, Granite and Qwen.
+// Llama, Mistral, Granite and Qwen.
 #include <cmath>
 #include <utility>
 
@@ -96,6 +96,19 @@ void translate_llama(Translation& t) {
     t.set("model_type", "mistral");
     t.copy("attention.sliding_window", "sliding_window");
   }
+  translate_llama_like(t, variant);
+}
+
+void translate_mistral3(Translation& t) {
+  t.require_value("attention.sliding_window", 0);
+  // Without a type, the loader would assume Ministral 3's YaRN.
+  t.set("rope_scaling.rope_type", "default");
+  if (const char* key = "attention.temperature_scale"; t.number(key, 0) != 0) {
+    t.copy(key, "rope_scaling.llama_4_scaling_beta");
+    t.copy("rope.scaling.original_context_length", "rope_scaling.original_max_position_embeddings");
+  }
+  LlamaVariant variant = read_llama_variant(t);
+  variant.qkv_bias = variant.out_bias = variant.mlp_bias = false;  // so that any bias is refused
   translate_llama_like(t, variant);
 }
 
