@@ -22,7 +22,7 @@ struct Description {
   std::size_t parameters = 0;
   std::size_t weight_bytes = 0;  // in memory, in the run format
   DType kv_type = DType::kF16;
-  std::size_t kv_bytes_per_token = 0;  // over all cache groups
+  std::size_t kv_bytes_per_token = 0;  // as CacheLayout::bytes_per_token
   std::vector<Token> timing_text;      // for PassTimer, if the model has experts
 
   // Both leave out the experts that a token does not choose.

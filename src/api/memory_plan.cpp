@@ -15,9 +15,6 @@ namespace {
 // Tokens of cache beyond the context, for a round's guesses.
 constexpr int kSpareTokens = ModelDrafter::kRoundRows + 2 * kPageTokens;
 
-// The same, and the rounding of the cache up to whole pages.
-constexpr int kOverheadTokens = kSpareTokens + kPageTokens;
-
 // A shorter context than this is of no use, so the engine refuses to start unless the user asked for one.
 constexpr int kLeastContext = 256;
 
@@ -83,6 +80,8 @@ class WorkingMemory {
   CpuWorkload cpu_{.rows = kMaxRows};
 };
 
+int pages_for(int tokens) { return ceil_div(tokens + kSpareTokens, kPageTokens); }
+
 // The largest number from `least` to `most` that fits. `least` must fit, and so must every number below one that does.
 template <typename Fits>
 int largest_fitting(int least, int most, const Fits& fits) {
@@ -109,23 +108,30 @@ MemoryPlan plan_memory(const Description& target, const Description* draft, cons
     throw InvalidArgument("cache_tokens", cat(options.cache_tokens, " is less than the context of ", options.context));
   }
   const auto weights = static_cast<double>(target.weight_bytes + (draft ? draft->weight_bytes : 0));
-  const auto per_token = static_cast<double>(target.kv_bytes_per_token + (draft ? draft->kv_bytes_per_token : 0));
   const bool user_limited = options.memory > 0 && options.memory <= available;
   const auto budget = static_cast<double>(user_limited ? options.memory : available);
   const WorkingMemory working(target, draft, options, on_gpu);
-  const auto fits = [&](int context, int tokens) {
-    return weights + per_token * (tokens + kOverheadTokens) + working.bytes(context, tokens) <= budget;
-  };
   const auto least_cache = [&](int context) { return options.cache_tokens > 0 ? options.cache_tokens : context; };
 
   const int most_context =
       options.context > 0 ? options.context : std::min({longest, least_cache(longest), kMostTokens});
   const int least_context = options.context > 0 ? options.context : std::min(most_context, kLeastContext);
+  // This counts contexts before they are cut to fit, so that a shorter one never takes more memory.
+  const auto contexts_in = [&](int tokens) { return std::max(1, tokens / most_context); };
+  const auto cache_bytes = [&](int tokens) {
+    const auto bytes_of = [&](const CacheLayout& cache) {
+      return static_cast<double>(cache.bytes(cache.size_for(pages_for(tokens), contexts_in(tokens))));
+    };
+    return bytes_of(target.shape.cache) + (draft ? bytes_of(draft->shape.cache) : 0);
+  };
+  const auto fits = [&](int context, int tokens) {
+    return weights + cache_bytes(tokens) + working.bytes(context, tokens) <= budget;
+  };
   if (const int least = least_cache(least_context); least > kMostTokens || !fits(least_context, least)) {
     fail("not enough memory", on_gpu ? " on the GPU" : "", ": ", megabytes(budget),
          user_limited ? " is allowed" : " is available", ", but the weights need ", megabytes(weights),
          options.cache_tokens > 0 ? ", a cache of " : ", a context of ", least, " tokens ",
-         megabytes(per_token * least + per_token * kOverheadTokens), " and the rest ",
+         megabytes(cache_bytes(std::min(least, kMostTokens))), " and the rest ",
          megabytes(working.bytes(least_context, std::min(least, kMostTokens))));
   }
 
@@ -138,14 +144,16 @@ MemoryPlan plan_memory(const Description& target, const Description* draft, cons
   // On a GPU, pages take their memory whether they are used or not. So by default the cache takes only half of the
   // room there, and cached prefixes may fill all of it.
   const double share = on_gpu ? std::max<double>(room / 2, plan.context) : room;
-  const double tokens = user_sized ? room : std::min(share, static_cast<double>(kContexts) * plan.context);
-  plan.pages = ceil_div(static_cast<int>(tokens) + kSpareTokens, kPageTokens);
-  const double idle_tokens = (options.keep_prefixes ? 1 : kIdleShare) * weights / per_token;
-  plan.idle_pages =
-      user_sized || on_gpu ? plan.pages : static_cast<int>(std::min<double>(plan.pages, idle_tokens / kPageTokens));
+  const auto tokens =
+      static_cast<int>(user_sized ? room : std::min(share, static_cast<double>(kContexts) * plan.context));
+  plan.pages = pages_for(tokens);
+  plan.contexts = contexts_in(tokens);
+  const double idle_bytes = (options.keep_prefixes ? 1 : kIdleShare) * weights;
+  const double idle_share = user_sized || on_gpu ? 1 : std::min(1.0, idle_bytes / cache_bytes(tokens));
+  plan.idle_pages = static_cast<int>(idle_share * plan.pages);
   plan.weight_bytes = static_cast<std::uint64_t>(weights);
-  plan.cache_bytes = static_cast<std::uint64_t>(per_token * plan.pages * kPageTokens);
-  plan.working_bytes = static_cast<std::uint64_t>(working.bytes(plan.context, static_cast<int>(tokens)));
+  plan.cache_bytes = static_cast<std::uint64_t>(cache_bytes(tokens));
+  plan.working_bytes = static_cast<std::uint64_t>(working.bytes(plan.context, tokens));
   return plan;
 }
 

@@ -15,8 +15,9 @@ struct MemoryPlan {
   int context = 0;
   int pages = 0;       // of each model's cache
   int idle_pages = 0;  // as in PagePool
+  int contexts = 0;    // as in CacheLayout::size_for
   std::uint64_t weight_bytes = 0;
-  std::uint64_t cache_bytes = 0;    // once every page has been used
+  std::uint64_t cache_bytes = 0;    // once every page, window and state has been used
   std::uint64_t working_bytes = 0;  // buffers, the program, and what a server holds for its requests
 
   std::uint64_t total_bytes() const { return weight_bytes + cache_bytes + working_bytes; }

@@ -195,8 +195,9 @@ CostModel Runtime::load(Loaded& loaded, const Checkpoint& checkpoint, const Engi
   const WatchedStore tensors(checkpoint.tensors(), options.on_loading);
   Weights weights(tensors, backend_.get(), about.conversion);
   loaded.model = load_model(checkpoint.config(), weights, options.context);
-  loaded.runner = std::make_unique<Runner>(*backend_, *loaded.model,
-                                           RunnerOptions{about.kv_type, memory_.pages, memory_.idle_pages, kMaxRows});
+  loaded.runner = std::make_unique<Runner>(
+      *backend_, *loaded.model,
+      RunnerOptions{about.kv_type, memory_.pages, memory_.idle_pages, kMaxRows, memory_.contexts});
 
   const ModelShape& shape = about.shape;
   const CostCache& cache = loaded.cost_cache.emplace(

@@ -53,6 +53,7 @@ struct KvShape {
   int heads = 0;
   int head_dim = 0;
   DType type = DType::kF16;  // or kF32
+  bool windowed = false;     // whether its pages are those of Batch::Segment::window_pages
 
   // Counts each head as padded to a multiple of 32 values, which is the most that a backend may use.
   std::size_t bytes_per_token() const {
@@ -71,6 +72,18 @@ class KvStore {
 struct SlotCopy {
   int from;
   int to;
+};
+
+// One recurrent layer's memory, which StateStep refers to. Floats that were never written may hold anything.
+struct StateView {
+  std::span<const std::unique_ptr<Buffer>> slots;
+  std::size_t state_offset = 0;  // of the layer's state in a slot's buffer
+  Buffer* log = nullptr;
+  std::size_t log_offset = 0;  // of the layer's floats in a row of the log
+  std::size_t log_stride = 0;
+
+  // Where the layer's floats of a row begin in `log`.
+  std::size_t log_row(int row) const { return log_offset + row * log_stride; }
 };
 
 enum class Write { kReplace, kAdd };

@@ -23,6 +23,28 @@ struct Source {
   int size() const { return static_cast<int>(tokens.size()); }
 };
 
+// What a pass does with one sequence's recurrent state. In each recurrent layer, in this order:
+//
+// 1. The state absorbs the `accepted` rows of the log.
+// 2. It absorbs the segment's first `known_rows` rows, one at a time.
+// 3. The other rows are guesses. Each goes on from that state through its ancestors, and writes its row of the log.
+//    Guesses do not change the state. An ancestor that ran in an earlier pass of the round is only in the log.
+//
+// The guesses' rows of the log differ from all the `accepted` ones, which other segments may be reading too.
+struct StateStep {
+  struct Guess {
+    int parent;  // the number of an earlier guess, or -1 to follow the state
+    int log_row;
+  };
+
+  int slot = -1;
+  bool empty = false;             // the state counts as zeros, whatever the slot holds; then `accepted` is empty
+  std::span<const int> accepted;  // in the order of their positions
+  int known_rows = 0;
+  int first_guess = 0;             // the number of the guess in the row after those; the next rows count up from it
+  std::span<const Guess> guesses;  // all of this round so far, by number, to the segment's last
+};
+
 // The rows of one pass: the known tokens and the guesses of several sequences, laid end to end. KvCache fills it.
 //
 // A sequence's keys and values are numbered by *index*; index i lies in slot i % kPageTokens of its page number
@@ -42,6 +64,13 @@ struct Batch {
     int rows;
     std::span<const int> pages;
     Source source;  // empty for a model with no encoder
+
+    // Takes the place of `pages` in a store of windows. Entries that no row's window reaches are not valid.
+    std::span<const int> window_pages{};
+
+    StateStep state{};  // for a model with recurrent layers
+
+    std::span<const int> pages_for(bool windowed) const { return windowed ? window_pages : pages; }
   };
 
   std::vector<Token> tokens;
@@ -59,7 +88,9 @@ struct Batch {
   }
 
   // The slot in the whole store that holds `index` of the row's sequence.
-  int slot_of(int row, int index) const { return slot_in(segments[rows[row].segment].pages, index); }
+  int slot_of(int row, int index, bool windowed = false) const {
+    return slot_in(segments[rows[row].segment].pages_for(windowed), index);
+  }
 
   // Makes this a batch for the encoder: `count` tokens of `source`, from `first` on.
   void assign(const Source& source, int first, int count) {

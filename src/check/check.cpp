@@ -228,7 +228,7 @@ void Checker::run_scenario(LoadedModels& loaded, const Scenario& scenario, std::
   // A runner with few rows cuts the prefill into chunks, and an encoder's layers into slices too.
   std::optional<Runner> chunked_runner;
   if (scenario.chunked) {
-    const RunnerOptions options{subject_.target.about.kv_type, ceil_div(context_, kPageTokens) + 2, 0, kChunkRows};
+    const RunnerOptions options{subject_.target.about.kv_type, ceil_div(context_, kPageTokens) + 2, 0, kChunkRows, 1};
     chunked_runner.emplace(*loaded.backend, *loaded.model, options);
   }
   std::deque<Transcript> replies;

@@ -25,11 +25,15 @@ int target_pages(const Workload& workload) { return 2 * workload_pages(workload)
 }  // namespace
 
 void require_memory(const Subject& subject, const Workload& workload, const Backend& backend) {
-  const auto model_bytes = [](const Description& about, int pages) {
-    return about.weight_bytes + about.kv_bytes_per_token * kPageTokens * pages;
+  const auto cache_bytes = [](const Description& about, int pages, int contexts) {
+    return about.shape.cache.bytes(about.shape.cache.size_for(pages, contexts));
+  };
+  const auto model_bytes = [&](const Description& about, int pages) {
+    return about.weight_bytes + cache_bytes(about, pages, workload.cases);
   };
   const int chunked_run_pages = ceil_div(workload.context, kPageTokens);  // that run has a cache of its own
-  std::size_t models = model_bytes(subject.target.about, target_pages(workload) + chunked_run_pages);
+  std::size_t models = model_bytes(subject.target.about, target_pages(workload)) +
+                       cache_bytes(subject.target.about, chunked_run_pages, 1);
   if (subject.draft) models += model_bytes(subject.draft->about, workload_pages(workload));
 
   // Each case has a baseline and a current reply, and the first case's baseline is kept for the other platforms.
@@ -48,8 +52,8 @@ void require_memory(const Subject& subject, const Workload& workload, const Back
 }
 
 void load_models(const Subject& subject, const Workload& workload, bool with_draft, LoadedModels& loaded) {
-  const auto runner_options = [](const Loadable& model, int pages) {
-    return RunnerOptions{model.about.kv_type, pages, pages, kMaxRows};
+  const auto runner_options = [&](const Loadable& model, int pages) {
+    return RunnerOptions{model.about.kv_type, pages, pages, kMaxRows, workload.cases};
   };
   require_operations(*loaded.backend, subject.target.about);
   if (with_draft) require_operations(*loaded.backend, subject.draft->about);

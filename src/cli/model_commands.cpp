@@ -84,7 +84,7 @@ Json draft_fields(const Checkpoint& target, const Description& about_target, int
   const Description& draft = pairing.description;
   const Overlap& overlap = pairing.overlap;
   const double size = draft.active_bytes() / about_target.active_bytes();
-  const std::size_t kv_bytes = draft.kv_bytes_per_token * std::min(context, draft.shape.context);
+  const std::size_t kv_bytes = draft.shape.cache.sequence_bytes(std::min(context, draft.shape.context));
   return {{"folder", pairing.checkpoint->folder().string()},
           {"family", draft.family},
           {"fit", fit_name(pairing.fit)},
@@ -138,7 +138,7 @@ void inspect(const InspectFlags& flags) {
     throw UsageError(cat("--ctx: ", options.context, " is more than the model's context of ", shape.context));
   }
   const int context = options.context > 0 ? options.context : shape.context;
-  const std::size_t kv_bytes = description.kv_bytes_per_token * context;
+  const std::size_t kv_bytes = shape.cache.sequence_bytes(context);
   Json fields = {{"folder", checkpoint.folder().string()},
                  {"family", description.family},
                  {"parameters", description.parameters},
@@ -160,6 +160,7 @@ void inspect(const InspectFlags& flags) {
                  {"memory_bytes", description.weight_bytes + kv_bytes},
                  {"eos", checkpoint.eos()},
                  {"chat_template", checkpoint.has_chat_template()}};
+  if (const std::size_t bytes = shape.cache.bytes_per_sequence(); bytes > 0) fields["kv_bytes_per_sequence"] = bytes;
   if (shape.work.has_experts()) {
     fields["experts"] = shape.largest.experts;
     fields["experts_per_token"] = shape.largest.experts_per_token;

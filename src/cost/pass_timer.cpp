@@ -59,24 +59,34 @@ class PassTimer::Context {
   Context& touch_pages(Backend& backend) {
     if (tokens_.empty()) return *this;
     KvCache& kv = runner_.kv();
-    reserve(static_cast<int>(parts_.opening.size()));
     if (!parts_.source.empty()) kv.commit_source(sequence_);
-    Batch not_run;
-    kv.add_trunk(sequence_, parts_.opening, 0, not_run);
-    std::vector<SlotCopy> copies;
-    for (const std::span<const int> pages : {not_run.segments[0].pages, sequence_.source().pages}) {
-      for (const int page : pages) {
-        copies.push_back({page * kPageTokens + 1, page * kPageTokens});
-        copies.push_back({(page + 1) * kPageTokens - 2, (page + 1) * kPageTokens - 1});
+    touch(sequence_.source().pages, false);
+    // A page at a time, since windows have no room for all of the context.
+    while (sequence_.size() < std::ssize(parts_.opening)) {
+      const std::span<const Token> rest = parts_.opening.subspan(sequence_.size());
+      const int rows = std::min(kPageTokens, static_cast<int>(rest.size()));
+      reserve(rows);
+      Batch not_run;
+      kv.add_trunk(sequence_, rest.first(rows), 0, not_run);
+      for (const bool windowed : {false, true}) {
+        const std::span<const int> pages = not_run.segments[0].pages_for(windowed);
+        if (!pages.empty()) touch(pages.last(1), windowed);
       }
+      kv.commit(sequence_);
     }
-    kv.storage().copy_slots(copies);
     backend.finish();
-    kv.commit(sequence_);
     return *this;
   }
 
  private:
+  void touch(std::span<const int> pages, bool windowed) {
+    for (const int page : pages) {
+      const int first = page * kPageTokens;
+      const int last = first + kPageTokens - 1;
+      runner_.kv().storage().copy_slots(std::array{SlotCopy{first + 1, first}, SlotCopy{last - 1, last}}, windowed);
+    }
+  }
+
   Runner& runner_;
   std::vector<Token> tokens_;
   PromptParts parts_;
@@ -104,8 +114,8 @@ std::vector<Token> PassTimer::next_tokens(int count, int seed) {
 
 // As much of `depth` as the model's context and its cache allow each of `sequences`.
 int PassTimer::fitting_depth(int depth, int sequences) const {
-  const int pages = (runner_.kv().pool().capacity() - ceil_div(runner_.max_rows(), kPageTokens)) / sequences;
-  return std::min(depth, std::max(1, std::min(runner_.shape().context / 2, (pages - 2) * kPageTokens)));
+  const int longest = runner_.kv().longest_for(sequences, runner_.max_rows()) - 2 * kPageTokens;
+  return std::min(depth, std::max(1, std::min(runner_.shape().context / 2, longest)));
 }
 
 // Adds the rows in chains of length `chain` that all start at the context's end, or in shorter ones if the model's
@@ -143,7 +153,14 @@ void PassTimer::time_steps(std::span<const int> row_counts) {
 
 void PassTimer::time_prefill(int rows) {
   Context context(*this, fitting_depth(depth_ / 2, 1));
-  add_rows(context.touch_pages(backend_), rows, 1, rows);
+  KvSequence& sequence = context.touch_pages(backend_).sequence();
+  if (sequence.size() + rows <= runner_.shape().context) {
+    // Recurrent layers do more work for guesses than for known tokens.
+    context.reserve(rows);
+    runner_.kv().add_trunk(sequence, next_tokens(rows, rows), 1, runner_.batch());
+  } else {
+    add_rows(context, rows, 1, rows);
+  }
   time_batch(timings_.prefills[rows]);
 }
 

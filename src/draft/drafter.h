@@ -10,6 +10,7 @@
 
 #include "batch/token_tree.h"
 #include "brinco/request.h"
+#include "kv/prefix.h"
 #include "sample/sampler.h"
 
 namespace brinco {
@@ -24,6 +25,7 @@ struct RequestView {
   const Sampler* sampler = nullptr;
   int chain = 0;           // the length of a fixed chain; 0 under the controller
   bool rejection = false;  // under the rejection rule, guesses may depend on nothing but this request
+  ReusePoints reuse_points{};
 
   int size() const { return static_cast<int>(tokens.size()); }
   int reply_size() const { return size() - prompt_size; }

@@ -121,11 +121,13 @@ void ModelDrafter::close(Cached& cached) {
 }
 
 // Evicts requests that are not in this round. They can be read again later.
-void ModelDrafter::make_room(Cached& cached, int rows) {
+bool ModelDrafter::make_room(Cached& cached, int rows) {
+  const CacheSize needed = runner_.kv().needed(cached.kv, rows);
   for (auto& [key, other] : cached_) {
-    if (runner_.kv().room(cached.kv) >= rows) break;
+    if (runner_.kv().has_room(needed)) break;
     if (&other != &cached && !other.in_round) close(other);
   }
+  return runner_.kv().has_room(needed);
 }
 
 bool ModelDrafter::open(const RequestView& request, Cached& cached, Window window) {
@@ -134,7 +136,8 @@ bool ModelDrafter::open(const RequestView& request, Cached& cached, Window windo
   translate_source(request, window.source, cached.source);
   make_room(cached, window.source);
   const auto tokens = translate(request, head_size(window.start), window.start);
-  return runner_.kv().open(cached.kv, tokens.first(tokens.size() - 1), cached.source);
+  return runner_.kv().open(cached.kv, tokens.first(tokens.size() - 1), cached.source,
+                           window.start == 0 ? request.reuse_points : ReusePoints{});
 }
 
 Drafter::ReadResult ModelDrafter::read(const RequestView& request, int wanted) {
@@ -147,8 +150,7 @@ Drafter::ReadResult ModelDrafter::read(const RequestView& request, int wanted) {
   if ((window != window_of(cached) || !cached.kv.holds_pages()) && !open(request, cached, window)) return result;
 
   const int rows = unread(request, cached);
-  make_room(cached, rows + kRoundRows);
-  if (!runner_.kv().reserve(cached.kv, rows + kRoundRows)) {
+  if (!make_room(cached, rows + kRoundRows)) {
     close(cached);
     return result;
   }
@@ -159,8 +161,8 @@ Drafter::ReadResult ModelDrafter::read(const RequestView& request, int wanted) {
     result.tokens += rows - 1;
     result.context = encoded > 0 ? 0 : window.source + cached.kv.size();
     runner_.read(cached.kv, translate(request, head_size(window.start), window.start).last(rows).first(rows - 1));
-    runner_.kv().reserve(cached.kv, 1 + kRoundRows);
   }
+  if (!runner_.kv().reserve(cached.kv, unread(request, cached) + kRoundRows)) fail("the draft model's cache is full");
   cached.in_round = true;
   cached.guess_of.fill(kNotRun);
   result.ready = true;
@@ -180,7 +182,7 @@ void ModelDrafter::add_rows(Draft& draft, Cached& cached) {
       cached.guess_of[node] = KvCache::kAfterTrunk;
       if (rows == 0) continue;  // a bridged request may have settled nothing since the last round
     } else if (cached.guess_of[guess.parent] != kNotRun && cached.kv.guesses() < kRoundRows &&
-               cached.kv.size() + guess.depth <= context_ && map_.knows(guess.token)) {
+               kv.guess_room(cached.kv) > 0 && cached.kv.size() + guess.depth <= context_ && map_.knows(guess.token)) {
       cached.guess_of[node] =
           kv.add_guess(cached.kv, map_.to_draft(guess.token), cached.guess_of[guess.parent], true, runner_.batch());
     } else {

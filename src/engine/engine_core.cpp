@@ -18,6 +18,10 @@ int guess_number(std::span<const int> guesses, int node) {
   return static_cast<int>(std::find(guesses.begin(), guesses.end(), node) - guesses.begin());
 }
 
+int room_for_guesses(const KvCache& cache, const KvSequence& sequence) {
+  return std::min(cache.room(sequence), cache.guess_room(sequence));
+}
+
 void require_range(const char* field, int value, int most) {
   if (value < 0 || value > most) throw InvalidArgument(field, cat("must be from 0 to ", most, ", not ", value));
 }
@@ -240,9 +244,9 @@ std::span<const int> EngineCore::add_guesses(Sequence& sequence) {
   for (int node = 1; node < tree.size(); ++node) {
     if (tree[node].token < 0 || tree[node].token >= target_.shape().vocab) tree[node].kept = false;
   }
-  // Guesses never preempt another request: those that find no page are dropped.
+  // Guesses never preempt another request: those that find no room are dropped.
   std::span<const int> guesses = tree.kept_in_order();
-  const auto count = std::min<std::size_t>(guesses.size(), cache.room(sequence.kv()));
+  const auto count = std::min<std::size_t>(guesses.size(), room_for_guesses(cache, sequence.kv()));
   for (const int node : guesses.subspan(count)) tree[node].kept = false;
   sequence.speculation().rounds_without_cache_room += count < guesses.size() ? 1 : 0;
   guesses = guesses.first(count);
@@ -257,7 +261,7 @@ std::span<const int> EngineCore::add_guesses(Sequence& sequence) {
 int EngineCore::add_padding(Sequence& sequence) {
   KvCache& cache = target_.kv();
   const std::span<const Token> tokens = sequence.tokens();
-  const int rows = std::min(sequence.speculation().padding_rows, cache.room(sequence.kv()));
+  const int rows = std::min(sequence.speculation().padding_rows, room_for_guesses(cache, sequence.kv()));
   if (rows > 0) cache.reserve(sequence.kv(), rows);
   for (int row = 0; row < rows; ++row) {
     const Token token = tokens[tokens.size() - 1 - row % tokens.size()];

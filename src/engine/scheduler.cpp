@@ -32,14 +32,15 @@ struct PromptsAhead {
 // the cache.
 PromptsAhead admit(std::span<ScheduleEntry> entries, KvCache& cache, int max_rows) {
   int rows = 0;
-  int promised_pages = 0;
+  CacheSize promised;
   PromptsAhead ahead;
   int overtaking_rows = 0;
   int passed_over = 0;
   for (ScheduleEntry& entry : entries) {
     if (!entry.kv->holds_pages()) {
-      const int pages = KvCache::pages_needed(entry.source, entry.unread() + entry.fixed_guesses + 1);
-      if (rows > 0 && pages > cache.pool().available() - promised_pages) break;
+      const std::span<const Token> reusable = entry.tokens.first(entry.reusable);
+      const CacheSize needed = cache.needed(entry.source, entry.unread() + entry.fixed_guesses + 1);
+      if (rows > 0 && !cache.has_room(promised + needed)) break;
       if (rows >= max_rows) {
         if (overtaking_rows >= max_rows || passed_over == kLookAhead) break;
         const int uncached = cache.prefill_rows(entry.tokens, entry.reusable, entry.source, entry.kv->tenant());
@@ -47,8 +48,10 @@ PromptsAhead admit(std::span<ScheduleEntry> entries, KvCache& cache, int max_row
           ++passed_over;
           continue;
         }
+      } else if (ahead.oldest > 0 && cache.unusable_prefix(reusable, entry.source, entry.kv->tenant()) > kReuseSlack) {
+        break;  // the prompt ahead is about to end, and may leave the snapshot that this one lacks
       }
-      if (!cache.open(*entry.kv, entry.tokens.first(entry.reusable), entry.source)) break;
+      if (!cache.open(*entry.kv, reusable, entry.source, entry.reuse_points)) break;
       if (!cache.reserve(*entry.kv, 1) && !entry.kv->holds_pages()) break;
       entry.reused = entry.kv->depth() - entry.kv->unencoded();
     }
@@ -63,7 +66,7 @@ PromptsAhead admit(std::span<ScheduleEntry> entries, KvCache& cache, int max_row
       }
     }
     rows += size + entry.fixed_guesses;
-    promised_pages += entry.unread() / kPageTokens;
+    promised = promised + cache.needed(*entry.kv, entry.unread() / kPageTokens * kPageTokens);
   }
   return ahead;
 }
@@ -102,7 +105,7 @@ int plan_pass(std::span<ScheduleEntry> entries, KvCache& cache, const PassLimits
   const auto grant = [&](ScheduleEntry& entry, int known_rows) {
     const int rows = rows_of(entry, known_rows);
     if (known_rows <= 0 || rows > rows_left) return 0;
-    for (ScheduleEntry* youngest = &entries.back(); !cache.reserve(*entry.kv, rows); --youngest) {
+    for (ScheduleEntry* youngest = &entries.back(); !cache.reserve(*entry.kv, rows, rows - known_rows); --youngest) {
       if (youngest == &entry) return 0;
       if (youngest->granted > 0) rows_left += rows_of(*youngest, youngest->granted);
       youngest->granted = youngest->encoder_rows = 0;
@@ -126,7 +129,7 @@ int plan_pass(std::span<ScheduleEntry> entries, KvCache& cache, const PassLimits
       used += entry.encoder_rows;
       if (entry.encoder_rows < entry.kv->unencoded()) continue;
       const int wanted = entry.unread() - (entry.replying ? 1 : 0);
-      used += grant(entry, std::min({wanted, limits.chunk, rows - used, rows_left}));
+      used += grant(entry, cache.trunk_limit(*entry.kv, std::min({wanted, limits.chunk, rows - used, rows_left})));
     }
     return used;
   };

@@ -15,6 +15,7 @@ struct ScheduleEntry {
   int reusable = 0;               // how many of them may come from the prefix cache
   bool replying = false;          // then its last token is decoded in a pass of its own, with its guesses
   int fixed_guesses = 0;          // rows of a fixed chain, which must come with that token
+  ReusePoints reuse_points{};
 
   int granted = 0;         // rows for known tokens, with their pages reserved
   int encoder_rows = 0;    // to run before the pass; `granted` is 0 unless they finish the source

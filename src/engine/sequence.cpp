@@ -6,6 +6,7 @@
 
 #include "base/fail.h"
 #include "base/out_of_memory.h"
+#include "engine/reuse_points.h"
 #include "sample/logprobs.h"
 
 namespace brinco {
@@ -38,7 +39,8 @@ Sequence::Sequence(Job job, Listener& listener, const Vocabulary& vocabulary, co
                           .max_size = most_tokens_,
                           .prediction = job_.prediction,
                           .tenant = job_.tenant,
-                          .sampler = &sampler_};
+                          .sampler = &sampler_,
+                          .reuse_points = find_reuse_points(parts_.opening, job_.eos, vocabulary)};
   speculator.admit(speculation_, job_.speculation, shape.vocab);
   if (speculation_.speculates) stats().accepted_at.reserve(kMaxGuesses);
 }
@@ -52,7 +54,8 @@ ScheduleEntry Sequence::schedule_entry(int max_guesses) {
           .tokens = decoder_tokens_,
           .reusable = static_cast<int>(scoring ? result_.prompt_logprobs.size() : decoder_tokens_.size() - 1),
           .replying = replying(),
-          .fixed_guesses = speculation_.request.chain > 0 ? speculation_.draft.max_depth : 0};
+          .fixed_guesses = speculation_.request.chain > 0 ? speculation_.draft.max_depth : 0,
+          .reuse_points = speculation_.request.reuse_points};
 }
 
 void Sequence::scheduled(const ScheduleEntry& entry, double now) {

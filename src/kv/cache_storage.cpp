@@ -2,9 +2,13 @@
 
 namespace brinco {
 
-CacheStorage::CacheStorage(Backend& backend, const CacheLayout& layout, int pages)
+CacheStorage::CacheStorage(Backend& backend, const CacheLayout& layout, const CacheSize& size)
     : backend_(backend), layout_(layout), placement_(layout.placement()) {
-  for (const KvShape& shape : placement_.stores) stores_.push_back(backend.allocate_kv(shape, pages));
+  for (const KvShape& shape : placement_.stores) {
+    stores_.push_back(backend.allocate_kv(shape, shape.windowed ? size.window_pages : size.pages));
+  }
+  state_slots_.reserve(size.states);
+  if (layout.has_state()) log_ = backend.allocate(layout.state_floats().log * size.log_rows);
 }
 
 void CacheStorage::write(CacheLayer layer, const Batch& batch, Rows keys, Rows values) {
@@ -25,9 +29,28 @@ void CacheStorage::attend(CacheLayer layer, const Batch& batch, Rows queries, fl
   backend_.attend(queries, batch, attention, *stores_[store], out);
 }
 
-void CacheStorage::copy_slots(std::span<const SlotCopy> copies) {
+StateView CacheStorage::state(CacheLayer layer) const {
+  const CacheLayout::StateFloats before = layout_.state_floats(layer);
+  return {.slots = state_slots_,
+          .state_offset = before.state,
+          .log = log_.get(),
+          .log_offset = before.log,
+          .log_stride = layout_.state_floats().log};
+}
+
+void CacheStorage::copy_slots(std::span<const SlotCopy> copies, bool windowed) {
   if (copies.empty()) return;
-  for (const auto& store : stores_) backend_.copy_kv(copies, *store);
+  for (const auto& store : stores_) {
+    if (store->shape.windowed == windowed) backend_.copy_kv(copies, *store);
+  }
+}
+
+void CacheStorage::add_state_slot() { state_slots_.push_back(backend_.allocate(layout_.state_floats().state)); }
+
+void CacheStorage::copy_state(int from, int to) {
+  const auto floats = static_cast<int>(layout_.state_floats().state);
+  const auto whole = [&](int slot) { return Rows{state_slots_[slot].get(), 1, floats, floats}; };
+  backend_.scale(whole(from), 1, whole(to), Write::kReplace);
 }
 
 }  // namespace brinco

@@ -9,11 +9,11 @@
 
 namespace brinco {
 
-// The memory of a model's cache groups. Mixers reach their keys and values only through this, so they do not know which
-// store or which pages hold a group.
+// The memory of a model's cache groups. Mixers reach their keys, values and states only through this, so they do not
+// know which store or which pages hold a group.
 class CacheStorage {
  public:
-  CacheStorage(Backend& backend, const CacheLayout& layout, int pages);
+  CacheStorage(Backend& backend, const CacheLayout& layout, const CacheSize& size);
 
   const CacheLayout& layout() const { return layout_; }
 
@@ -24,8 +24,15 @@ class CacheStorage {
   void attend(CacheLayer layer, const Batch& batch, Rows queries, float scale, RelativeBias bias, const Buffer* sinks,
               Rows out) const;
 
-  // Copies slots in every group, in the order given.
-  void copy_slots(std::span<const SlotCopy> copies);
+  // The memory of a kState layer, for one pass.
+  StateView state(CacheLayer layer) const;
+
+  // Copies slots in all stores of windows or in all the others, in the order given.
+  void copy_slots(std::span<const SlotCopy> copies, bool windowed = false);
+
+  // A slot of state is allocated when it is first needed. They are numbered in that order.
+  void add_state_slot();
+  void copy_state(int from, int to);
 
   // The backend's store that holds a group.
   KvStore& store(int group) { return *stores_[placement_.groups[group].store]; }
@@ -35,6 +42,8 @@ class CacheStorage {
   CacheLayout layout_;
   CacheLayout::Placement placement_;
   std::vector<std::unique_ptr<KvStore>> stores_;
+  std::vector<std::unique_ptr<Buffer>> state_slots_;
+  std::unique_ptr<Buffer> log_;
 };
 
 }  // namespace brinco

@@ -1,29 +1,22 @@
+// Room, rows and rounds. What concerns the prefix trie is in kv_cache_prefixes.cpp.
 #include "kv/kv_cache.h"
 
 #include <algorithm>
+#include <limits>
 
-#include "base/hash.h"
 #include "batch/token_tree.h"
 
 namespace brinco {
 namespace {
 
-int pages_of(std::span<const Token> source) { return ceil_div(static_cast<int>(source.size()), kPageTokens); }
-
-// The salt separates tenants, and sources that begin alike. It includes the source's exact length, and pages are also
-// matched by their tokens, so a hash collision between two sources can only cause a cache miss.
-std::uint64_t salt_of(std::span<const Token> source, std::uint64_t tenant) {
-  std::uint64_t hash = 0;
-  for (const Token token : source) hash = mix(hash, token);
-  return (hash << 32 | source.size()) ^ tenant;
-}
-
-// The last page is padded, since only full pages have pages after them.
-std::array<Token, kPageTokens> source_page(std::span<const Token> source, int number) {
-  std::array<Token, kPageTokens> tokens{};
-  const auto rest = source.subspan(number * kPageTokens);
-  std::copy_n(rest.begin(), std::min(rest.size(), tokens.size()), tokens.begin());
-  return tokens;
+// The batch must end with the row's segment.
+void add_row(Token token, int position, Batch::Row row, bool output, Batch& batch) {
+  ++batch.segments.back().rows;
+  row.segment = static_cast<int>(batch.segments.size()) - 1;
+  if (output) batch.outputs.push_back(batch.size());
+  batch.tokens.push_back(token);
+  batch.positions.push_back(position);
+  batch.rows.push_back(row);
 }
 
 }  // namespace
@@ -33,133 +26,102 @@ KvSequence::KvSequence(int most_tokens, std::uint64_t tenant) : tenant_(tenant) 
   tokens_.reserve(most_tokens);
   guesses_.reserve(TokenTree::kCapacity);
   pages_.reserve(ceil_div(most_tokens + TokenTree::kCapacity, kPageTokens));
+  window_.pages.reserve(pages_.capacity());
 }
 
-KvCache::KvCache(Backend& backend, const CacheLayout& layout, int pages, int idle_pages)
-    : storage_(backend, layout, pages), pool_(pages, idle_pages) {
+KvCache::KvCache(Backend& backend, const CacheLayout& layout, int pages, int idle_pages, int contexts)
+    : size_(layout.size_for(pages, contexts)),
+      storage_(backend, layout, size_),
+      pool_(pages, idle_pages, [this](int page) {
+        if (windows_) windows_->detach(page);
+        if (states_) states_->detach(page);
+      }) {
+  const auto idle_limit = [&](int size) { return static_cast<int>(std::int64_t{size} * idle_pages / pages); };
+  if (size_.window_pages > 0) windows_.emplace(layout, size_, idle_limit(size_.window_pages));
+  if (size_.states > 0) states_.emplace(storage_, size_, idle_limit(size_.states));
+  matched_pages_.reserve(pages);
   copies_.reserve(TokenTree::kCapacity);
 }
 
-// The page that precedes the sequence's own page `number` in the trie.
-int KvCache::page_before(const KvSequence& sequence, int number) {
-  if (number > 0) return sequence.pages_[number - 1];
-  return sequence.source_pages_.empty() ? PagePool::kNone : sequence.source_pages_.back();
+CacheSize KvCache::needed(std::span<const Token> source, int rows) const {
+  const int pages = ceil_div(rows, kPageTokens);
+  return {.pages = ceil_div(static_cast<int>(source.size()), kPageTokens) + pages,
+          .window_pages = std::min(pages, storage_.layout().window_pages_in_pass()),
+          .states = states_ ? 1 : 0};
 }
 
-// Returns the source's last page if all its pages are cached, and otherwise PagePool::kNone.
-int KvCache::find_source(std::span<const Token> source, std::uint64_t salt) const {
-  PagePool::Match match;
-  for (int number = 0; number < pages_of(source); ++number) {
-    match = pool_.match(match.page, salt, source_page(source, number));
-    if (match.tokens < kPageTokens) return PagePool::kNone;
-  }
-  return match.page;
+CacheSize KvCache::needed(const KvSequence& sequence, int rows) const {
+  const int held = static_cast<int>(sequence.pages_.size());
+  const int pages = std::max(0, ceil_div(sequence.size() + sequence.guesses() + rows, kPageTokens) - held);
+  // The window pages that it holds now may be shared, and then giving them back frees nothing.
+  return {.pages = pages,
+          .window_pages = std::min(pages, storage_.layout().window_pages_in_pass()),
+          .states = states_ && sequence.state_.slot == SequenceState::kNoSlot ? 1 : 0};
 }
 
-int KvCache::pages_needed(std::span<const Token> source, int rows) {
-  return pages_of(source) + ceil_div(rows, kPageTokens);
+bool KvCache::has_room(const CacheSize& size) const {
+  return size.pages <= pool_.available() && (!windows_ || size.window_pages <= windows_->available()) &&
+         (!states_ || size.states <= states_->available());
 }
 
-int KvCache::prefill_rows(std::span<const Token> tokens, int reusable, std::span<const Token> source,
-                          std::uint64_t tenant) const {
-  return static_cast<int>(source.size() + tokens.size()) - cached_prefix(tokens.first(reusable), source, tenant);
-}
-
-int KvCache::cached_prefix(std::span<const Token> tokens, std::span<const Token> source, std::uint64_t tenant) const {
-  const std::uint64_t salt = salt_of(source, tenant);
-  PagePool::Match match{find_source(source, salt)};
-  if (!source.empty() && match.page == PagePool::kNone) return 0;
-  int length = 0;
-  do {
-    match = pool_.match(match.page, salt, tokens.subspan(length));
-    length += match.tokens;
-  } while (match.tokens == kPageTokens);
-  return static_cast<int>(source.size()) + length;
-}
-
-bool KvCache::open(KvSequence& sequence, std::span<const Token> tokens, std::span<const Token> source) {
-  const std::uint64_t salt = salt_of(source, sequence.tenant_);
-  const bool cached = find_source(source, salt) != PagePool::kNone;
-  if (!cached && pages_of(source) > pool_.available()) return false;
-  sequence.salt_ = salt;
-  sequence.source_ = source;
-  sequence.encoded_ = cached ? static_cast<int>(source.size()) : 0;
-  for (int number = 0; number < pages_of(source); ++number) {
-    const int page =
-        cached ? pool_.match(page_before(sequence, 0), salt, source_page(source, number)).page : pool_.acquire();
-    if (cached) pool_.share(page);
-    sequence.source_pages_.push_back(page);
-  }
-
-  int length = 0;
-  PagePool::Match match = pool_.match(page_before(sequence, 0), salt, tokens);
-  for (; match.tokens == kPageTokens; match = pool_.match(match.page, salt, tokens.subspan(length))) {
-    pool_.share(match.page);
-    sequence.pages_.push_back(match.page);
-    length += kPageTokens;
-  }
-  sequence.published_ = length / kPageTokens;
-  if (match.tokens > 0 && pool_.available() > 0) {
-    // A page that will be written to cannot be shared, so copy it. If the pool returns that very page, it is intact.
-    const int page = pool_.acquire();
-    sequence.pages_.push_back(page);
-    copies_.clear();
-    for (int i = 0; i < match.tokens; ++i) copies_.push_back({match.page * kPageTokens + i, page * kPageTokens + i});
-    if (page != match.page) storage_.copy_slots(copies_);
-    length += match.tokens;
-  }
-  sequence.tokens_.assign(tokens.begin(), tokens.begin() + length);
-  sequence.committed_ = length;
-  return true;
-}
-
-void KvCache::commit_source(KvSequence& sequence, int rows) {
-  sequence.encoded_ += rows;
-  if (sequence.unencoded() > 0) return;
-  sequence.encoder_state_.reset();
-  const std::vector<int>& pages = sequence.source_pages_;
-  for (int number = 0; number < std::ssize(pages); ++number) {
-    pool_.publish(pages[number], number == 0 ? PagePool::kNone : pages[number - 1], sequence.salt_,
-                  source_page(sequence.source_, number));
-  }
+int KvCache::longest_for(int sequences, int spare_rows) const {
+  if (states_ && sequences > size_.states) return 0;
+  const auto share_of = [&](int pages) { return std::max(0, pages - ceil_div(spare_rows, kPageTokens)) / sequences; };
+  const bool windows_limit = windows_ && share_of(size_.window_pages) < storage_.layout().window_pages();
+  return share_of(windows_limit ? size_.window_pages : size_.pages) * kPageTokens;
 }
 
 int KvCache::room(const KvSequence& sequence) const {
-  const int pages = static_cast<int>(sequence.pages_.size()) + pool_.available();
-  return pages * kPageTokens - sequence.size() - sequence.guesses();
+  if (!has_room(needed(sequence, 0))) return 0;
+  const int available = windows_ ? std::min(pool_.available(), windows_->available()) : pool_.available();
+  return (static_cast<int>(sequence.pages_.size()) + available) * kPageTokens - sequence.size() - sequence.guesses();
 }
 
-bool KvCache::reserve(KvSequence& sequence, int rows) {
-  if (rows > room(sequence)) return false;
-  const int pages = ceil_div(sequence.size() + sequence.guesses() + rows, kPageTokens);
-  while (std::ssize(sequence.pages_) < pages) sequence.pages_.push_back(pool_.acquire());
+int KvCache::guess_room(const KvSequence& sequence) const {
+  return states_ ? states_->guess_room(sequence.state_) : std::numeric_limits<int>::max();
+}
+
+bool KvCache::reserve(KvSequence& sequence, int rows, int guesses) {
+  if (rows > room(sequence) || guesses > guess_room(sequence)) return false;
+  if (states_ && rows > 0) states_->reserve(sequence.state_, guesses);
+  for (int pages = needed(sequence, rows).pages; pages > 0; --pages) {
+    sequence.pages_.push_back(pool_.acquire());
+    if (windows_) windows_->grow(sequence.window_);
+  }
   return true;
 }
 
-void KvCache::add_row(const KvSequence& sequence, Token token, int position, Batch::Row row, bool output,
-                      Batch& batch) {
+int KvCache::trunk_limit(const KvSequence& sequence, int rows) const {
+  return states_ ? states_->trunk_limit(sequence.state_, sequence.size(), rows) : rows;
+}
+
+Batch::Segment& KvCache::segment_of(KvSequence& sequence, Batch& batch) {
   if (batch.segments.empty() || batch.segments.back().pages.data() != sequence.pages_.data()) {
-    batch.segments.push_back({batch.size(), 0, sequence.pages_, sequence.source()});
+    batch.segments.push_back({.first_row = batch.size(), .source = sequence.source()});
+    if (states_) batch.segments.back().state = states_->begin_step(sequence.state_);
   }
-  batch.segments.back().pages = sequence.pages_;  // reserve() may have added some since its first row
-  ++batch.segments.back().rows;
-  row.segment = static_cast<int>(batch.segments.size()) - 1;
-  if (output) batch.outputs.push_back(batch.size());
-  batch.tokens.push_back(token);
-  batch.positions.push_back(position);
-  batch.rows.push_back(row);
+  // reserve() may have added pages since the segment's first row.
+  Batch::Segment& segment = batch.segments.back();
+  segment.pages = sequence.pages_;
+  segment.window_pages = sequence.window_.pages;
+  return segment;
 }
 
 void KvCache::add_trunk(KvSequence& sequence, std::span<const Token> tokens, int outputs, Batch& batch) {
+  if (tokens.empty()) return;
+  Batch::Segment& segment = segment_of(sequence, batch);
+  if (states_) states_->add_trunk(sequence.state_, sequence.size(), static_cast<int>(tokens.size()), segment.state);
   const int end = sequence.size() + static_cast<int>(tokens.size());
   for (const Token token : tokens) {
     const int position = sequence.size();
-    add_row(sequence, token, position, {.index = position, .direct = position + 1}, end - position <= outputs, batch);
+    add_row(token, position, {.index = position, .direct = position + 1}, end - position <= outputs, batch);
     sequence.tokens_.push_back(token);
   }
 }
 
 int KvCache::add_guess(KvSequence& sequence, Token token, int parent, bool output, Batch& batch) {
+  Batch::Segment& segment = segment_of(sequence, batch);
+  if (states_) states_->add_guess(sequence.state_, parent, segment.state);
   auto& guesses = sequence.guesses_;
   const int number = sequence.guesses();
   guesses.push_back({token, parent, parent == kAfterTrunk ? 0 : guesses[parent].depth + 1});
@@ -172,38 +134,46 @@ int KvCache::add_guess(KvSequence& sequence, Token token, int parent, bool outpu
     --row.direct;
   }
   std::reverse(batch.hops.begin() + row.first_hop, batch.hops.end());
-  add_row(sequence, token, position, row, output, batch);
+  add_row(token, position, row, output, batch);
   return number;
 }
 
-void KvCache::commit(KvSequence& sequence, int last) {
-  const int base = sequence.size();
-  if (last != kAfterTrunk) sequence.tokens_.resize(base + sequence.guesses_[last].depth + 1);
+// Moves the keys and values of the guesses down to `last` to the indices that equal their positions.
+void KvCache::move_accepted(const KvSequence& sequence, int last, bool windowed) {
+  const std::span<const int> pages = windowed ? sequence.window_.pages : sequence.pages_;
   copies_.clear();
   for (int at = last; at != kAfterTrunk; at = sequence.guesses_[at].parent) {
-    const KvSequence::Guess& guess = sequence.guesses_[at];
-    sequence.tokens_[base + guess.depth] = guess.token;
-    if (guess.depth == at) continue;
-    copies_.push_back({slot_in(sequence.pages_, base + at), slot_in(sequence.pages_, base + guess.depth)});
+    const int depth = sequence.guesses_[at].depth;
+    if (depth != at) copies_.push_back({slot_in(pages, sequence.size() + at), slot_in(pages, sequence.size() + depth)});
   }
   // A deep guess may move into a shallow one's old slot, so the shallow ones move first.
   std::reverse(copies_.begin(), copies_.end());
-  storage_.copy_slots(copies_);
-  sequence.committed_ = sequence.size();
-  trim(sequence, sequence.size());
-  while (sequence.published_ < sequence.size() / kPageTokens) publish_next(sequence);
+  storage_.copy_slots(copies_, windowed);
 }
 
-void KvCache::publish_next(KvSequence& sequence) {
-  const int number = sequence.published_++;
-  const int first = number * kPageTokens;
-  pool_.publish(sequence.pages_[number], page_before(sequence, number), sequence.salt_,
-                std::span(sequence.tokens_).subspan(first, std::min(kPageTokens, sequence.size() - first)));
+void KvCache::commit(KvSequence& sequence, int last) {
+  move_accepted(sequence, last, false);
+  if (windows_) move_accepted(sequence, last, true);
+  const int base = sequence.size();
+  if (last != kAfterTrunk) sequence.tokens_.resize(base + sequence.guesses_[last].depth + 1);
+  for (int at = last; at != kAfterTrunk; at = sequence.guesses_[at].parent) {
+    sequence.tokens_[base + sequence.guesses_[at].depth] = sequence.guesses_[at].token;
+  }
+  sequence.committed_ = sequence.size();
+  trim(sequence, sequence.size());
+  while (sequence.published_ < sequence.size() / kPageTokens) publish(sequence, sequence.published_++);
+  if (states_) {
+    // A snapshot is of use only once the keys and values before it can be found too.
+    if (StatePool::snapshot_due(sequence.state_, base) > 0) publish_last_page(sequence);
+    states_->commit(sequence.state_, sequence.path(base), last);
+  }
+  if (windows_) windows_->slide(sequence.window_, sequence.size());
 }
 
 void KvCache::trim(KvSequence& sequence, int tokens) {
   sequence.tokens_.resize(tokens);
   sequence.guesses_.clear();
+  if (windows_) windows_->trim(sequence.window_, ceil_div(tokens, kPageTokens));
   for (; std::ssize(sequence.pages_) > ceil_div(tokens, kPageTokens); sequence.pages_.pop_back()) {
     pool_.release(sequence.pages_.back());
   }
@@ -211,7 +181,8 @@ void KvCache::trim(KvSequence& sequence, int tokens) {
 
 void KvCache::close(KvSequence& sequence) {
   trim(sequence, sequence.committed_);
-  if (sequence.published_ < std::ssize(sequence.pages_)) publish_next(sequence);
+  publish_last_page(sequence);
+  if (states_) states_->close(sequence.state_, sequence.path(sequence.size()));
   trim(sequence, 0);
   sequence.committed_ = sequence.published_ = 0;
   for (; !sequence.source_pages_.empty(); sequence.source_pages_.pop_back()) {
@@ -222,13 +193,24 @@ void KvCache::close(KvSequence& sequence) {
   sequence.encoder_state_.reset();
 }
 
+void KvCache::forget() {
+  pool_.drop_idle();
+  if (states_) states_->drop_snapshots();
+}
+
 void KvCache::check(std::span<const KvSequence* const> sequences) const {
   std::vector<int> holders(pool_.capacity());
+  std::vector<const WindowPages*> windows;
+  std::vector<const SequenceState*> states;
   for (const KvSequence* sequence : sequences) {
     for (const int page : sequence->source_pages_) ++holders[page];
     for (const int page : sequence->pages_) ++holders[page];
+    windows.push_back(&sequence->window_);
+    states.push_back(&sequence->state_);
   }
   pool_.check(holders);
+  if (windows_) windows_->check(windows);
+  if (states_) states_->check(states);
 }
 
 }  // namespace brinco

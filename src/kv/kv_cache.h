@@ -2,6 +2,7 @@
 
 #include <cstdint>
 #include <memory>
+#include <optional>
 #include <span>
 #include <vector>
 
@@ -9,6 +10,9 @@
 #include "batch/batch.h"
 #include "kv/cache_storage.h"
 #include "kv/page_pool.h"
+#include "kv/prefix.h"
+#include "kv/state_pool.h"
+#include "kv/window_pool.h"
 
 namespace brinco {
 
@@ -43,6 +47,9 @@ class KvSequence {
     int depth;  // 0 right after the known tokens
   };
 
+  // Its first `length` tokens, whose full pages must be published.
+  TriePath path(int length) const;
+
   std::span<const Token> source_;
   std::vector<int> source_pages_;
   int encoded_ = 0;  // rows; when all have run, those pages are written and in the prefix trie
@@ -50,8 +57,10 @@ class KvSequence {
   std::vector<Token> tokens_;
   std::vector<Guess> guesses_;
   std::vector<int> pages_;
+  WindowPages window_;
+  SequenceState state_;
   int committed_ = 0;  // tokens whose keys are known to be written
-  int published_ = 0;  // pages that are in the prefix trie
+  int published_ = 0;  // full pages that are in the prefix trie
   std::uint64_t tenant_;
   std::uint64_t salt_ = 0;
 };
@@ -64,19 +73,34 @@ class KvSequence {
 //
 // A source's pages come from the same pool. In the prefix trie they come before the sequence's own, whose keys depend
 // on them. They are reused whole or not at all, since each of their keys depends on every token of the source.
+//
+// Windows and recurrent state have pools of their own, which hang what they cache on the pages of that trie. A prefix
+// can be reused only as far as every pool can resume it (ReusePoints).
 class KvCache {
  public:
   static constexpr int kAfterTrunk = -1;
 
-  // `idle_pages` is as in PagePool.
-  KvCache(Backend& backend, const CacheLayout& layout, int pages, int idle_pages);
+  // `contexts` is as in CacheLayout::size_for, and `idle_pages` as in PagePool. The same share of the other pools may
+  // be idle.
+  KvCache(Backend& backend, const CacheLayout& layout, int pages, int idle_pages, int contexts = 0);
+  KvCache(const KvCache&) = delete;
+  KvCache& operator=(const KvCache&) = delete;
 
   CacheStorage& storage() { return storage_; }
   KvStore& store(int group = 0) { return storage_.store(group); }
   const PagePool& pool() const { return pool_; }
 
-  // The pages that a new sequence takes for its source and `rows` rows, if nothing of it is cached.
-  static int pages_needed(std::span<const Token> source, int rows);
+  // What a new sequence takes at most for its source and `rows` rows, if nothing of it is cached.
+  CacheSize needed(std::span<const Token> source, int rows) const;
+
+  // What an open sequence takes at most, beyond what it holds, to grow by `rows` rows a pass at a time.
+  CacheSize needed(const KvSequence& sequence, int rows) const;
+
+  // Whether that much is free or idle.
+  bool has_room(const CacheSize& size) const;
+
+  // The most tokens that each of that many sequences can grow to in an empty cache, with `spare_rows` left over.
+  int longest_for(int sequences, int spare_rows) const;
 
   // How many rows the encoder and the decoder must run for a new sequence, if open() is given the first `reusable`
   // of its tokens.
@@ -89,9 +113,13 @@ class KvCache {
   // How many tokens of `source` and `tokens` together open() would reuse, given a spare page.
   int cached_prefix(std::span<const Token> tokens, std::span<const Token> source = {}, std::uint64_t tenant = 0) const;
 
+  // How many more of `tokens` the trie holds, which lack their window or state.
+  int unusable_prefix(std::span<const Token> tokens, std::span<const Token> source, std::uint64_t tenant) const;
+
   // Starts an empty sequence with pages for its source, which must stay in place until close(), and with the longest
   // cached prefix of `tokens`. Returns false and changes nothing if the source has no room.
-  bool open(KvSequence& sequence, std::span<const Token> tokens, std::span<const Token> source = {});
+  bool open(KvSequence& sequence, std::span<const Token> tokens, std::span<const Token> source = {},
+            const ReusePoints& points = {});
 
   // Call this after the encoder has run `rows` more rows, by default all that were left. After the last one, other
   // sequences can reuse the source's pages.
@@ -101,10 +129,16 @@ class KvCache {
   // How many more rows reserve() could make room for.
   int room(const KvSequence& sequence) const;
 
-  // Makes room for `rows` more, or returns false and changes nothing.
-  bool reserve(KvSequence& sequence, int rows);
+  // How many more guesses it can add, if it has reserved rows for them.
+  int guess_room(const KvSequence& sequence) const;
 
-  // Adds rows for known tokens. The last `outputs` of them get logits. The sequence must have no guesses.
+  // Makes room for `rows` more, or returns false and changes nothing. The next `guesses` are then sure of guess_room().
+  bool reserve(KvSequence& sequence, int rows, int guesses = 0);
+
+  // How many of the next `rows` known tokens one pass should take. A longer one would miss a reuse point.
+  int trunk_limit(const KvSequence& sequence, int rows) const;
+
+  // Adds the round's rows for known tokens, before any guess. The last `outputs` of them get logits.
   void add_trunk(KvSequence& sequence, std::span<const Token> tokens, int outputs, Batch& batch);
 
   // `parent` is an earlier guess's number or kAfterTrunk. Returns this one's number.
@@ -118,20 +152,30 @@ class KvCache {
   void close(KvSequence& sequence);
 
   // Drops every cached prefix that no sequence holds.
-  void forget() { pool_.drop_idle(); }
+  void forget();
 
-  // Throws unless exactly these sequences account for all held pages.
+  // Throws unless exactly these sequences account for all held pages, slots of state and rows of the log.
   void check(std::span<const KvSequence* const> sequences) const;
 
  private:
-  static int page_before(const KvSequence& sequence, int number);
   int find_source(std::span<const Token> source, std::uint64_t salt) const;
-  static void add_row(const KvSequence& sequence, Token token, int position, Batch::Row row, bool output, Batch& batch);
-  void publish_next(KvSequence& sequence);
+  std::optional<TriePath> match(std::span<const Token> tokens, std::span<const Token> source,
+                                std::uint64_t tenant) const;
+  int resumable(const TriePath& path, bool whole_pages) const;
+  bool resume(KvSequence& sequence, const TriePath& path, int length, const ReusePoints& points);
+  void copy_page(int from, int to, int tokens, bool windowed);
+  void publish(KvSequence& sequence, int number);
+  void publish_last_page(KvSequence& sequence);
+  Batch::Segment& segment_of(KvSequence& sequence, Batch& batch);
+  void move_accepted(const KvSequence& sequence, int last, bool windowed);
   void trim(KvSequence& sequence, int tokens);
 
+  CacheSize size_;
   CacheStorage storage_;
   PagePool pool_;
+  std::optional<WindowPool> windows_;
+  std::optional<StatePool> states_;
+  mutable std::vector<int> matched_pages_;  // of the last match()
   std::vector<SlotCopy> copies_;
 };
 

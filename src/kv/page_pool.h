@@ -2,10 +2,12 @@
 
 #include <array>
 #include <cstdint>
+#include <functional>
 #include <span>
 #include <vector>
 
 #include "batch/batch.h"
+#include "kv/page_list.h"
 
 namespace brinco {
 
@@ -15,15 +17,14 @@ namespace brinco {
 // Whoever holds a page holds the pages before it, and releases them last to first. So the oldest idle page is a leaf.
 class PagePool {
  public:
-  static constexpr int kNone = -1;
-
   struct Match {
-    int page = kNone;
+    int page = kNoPage;
     int tokens = 0;
   };
 
   // With more than `idle_limit` idle pages, the oldest is reused before memory that was never touched.
-  PagePool(int pages, int idle_limit);
+  // `on_evict` is told of each page that leaves the trie.
+  PagePool(int pages, int idle_limit, std::function<void(int page)> on_evict);
 
   int capacity() const { return capacity_; }
   int held() const { return held_; }
@@ -34,8 +35,8 @@ class PagePool {
   void share(int page);
   void release(int page);
 
-  // Records that a held page follows `parent` (kNone for a first page) and holds these tokens, which must stay as
-  // they are. Only full pages may be parents.
+  // Records that a held page follows `parent` (kNoPage for a first page) and holds these tokens, which must stay as
+  // they are. It may be published again with more tokens. Only full pages may be parents.
   void publish(int page, int parent, std::uint64_t salt, std::span<const Token> tokens);
 
   // The page after `parent` that agrees longest with `tokens`.
@@ -48,38 +49,28 @@ class PagePool {
   void check(std::span<const int> holders) const;
 
  private:
-  struct Links {
-    int previous = kNone;
-    int next = kNone;
-  };
-  struct List {
-    int first = kNone;
-    int last = kNone;
-  };
   struct Page {
     int holders = 0;
     int size = 0;  // 0 when not in the trie
-    int parent = kNone;
-    List children;
-    Links sibling;
-    Links idle;
+    int parent = kNoPage;
+    PageList children;
+    PageLinks sibling;
+    PageLinks idle;
     std::uint64_t salt = 0;
     std::array<Token, kPageTokens> tokens{};
   };
 
-  void append(List& list, Links Page::*links, int page);
-  void remove(List& list, Links Page::*links, int page);
-  List& children_of(int parent) { return parent == kNone ? first_pages_ : pages_[parent].children; }
+  PageList& children_of(int parent) { return parent == kNoPage ? first_pages_ : pages_[parent].children; }
   void evict_oldest();
 
   int capacity_;
   int idle_limit_;
   int held_ = 0;
-  int idle_count_ = 0;
+  std::function<void(int)> on_evict_;
   std::vector<Page> pages_;  // only those ever used
   std::vector<int> free_;
-  List first_pages_;
-  List idle_;  // oldest first
+  PageList first_pages_;
+  PageList idle_;  // oldest first
 };
 
 }  // namespace brinco

@@ -20,7 +20,7 @@ Runner::Runner(Backend& backend, const Model& model, const RunnerOptions& option
       model_(model),
       shape_(with_cache_format(model.shape(), options.kv_type)),
       max_rows_(options.max_rows),
-      kv_(backend, shape_.cache, options.pages, options.idle_pages),
+      kv_(backend, shape_.cache, options.pages, options.idle_pages, options.contexts),
       workspace_(backend, shape_, options.max_rows) {
   batch_.tokens.reserve(max_rows_);
   batch_.positions.reserve(max_rows_);
@@ -67,7 +67,7 @@ int Runner::encode(KvSequence& sequence, int most_rows) {
 
 void Runner::read(KvSequence& sequence, std::span<const Token> tokens) {
   while (!tokens.empty()) {
-    const int rows = std::min(static_cast<int>(tokens.size()), max_rows_);
+    const int rows = kv_.trunk_limit(sequence, std::min(static_cast<int>(tokens.size()), max_rows_));
     if (!kv_.reserve(sequence, rows)) fail("the KV cache has no room for ", rows, " more tokens");
     kv_.add_trunk(sequence, tokens.first(rows), 0, batch_);
     run();

@@ -15,6 +15,7 @@ struct RunnerOptions {
   int pages = 0;
   int idle_pages = 0;  // as in PagePool
   int max_rows = 128;  // of one pass
+  int contexts = 0;    // as in CacheLayout::size_for
 };
 
 // A model with the mutable state that running it takes. Fill batch() through kv(), run(), then read logits.

@@ -18,7 +18,7 @@ struct ModelWork {
   double skipped_parameters = 0;    // of those, what a row without logits skips: the head and most of the last layer
   double encoder_parameters = 0;    // for each token of a source, the decoder's keys and values of it included
   double attention_operations = 0;  // multiplies and adds, for each position that one row attends to
-  std::size_t cache_bytes_per_token = 0;  // as CacheLayout::bytes_per_token
+  std::size_t cache_bytes_per_token = 0;  // as CacheLayout::bytes_per_position
   double expert_parameters = 0;           // of row_parameters, those in the experts that the row chooses
   double unchosen_parameters = 0;         // in the experts that a row does not choose
 
@@ -61,7 +61,7 @@ struct ModelShape {
   // Overrides the cache format that the family chose.
   void set_cache_format(DType format) {
     cache.set_format(format);
-    work.cache_bytes_per_token = cache.bytes_per_token();
+    work.cache_bytes_per_token = cache.bytes_per_position();
   }
 };
 

@@ -52,7 +52,7 @@ ModelShape declare_parts(TransformerSpec& spec) {
     shape.start_token = spec.encoder->start_token;
     work.encoder_parameters = encoder.row_parameters + encoder.source_parameters + decoder.source_parameters;
   }
-  work.cache_bytes_per_token = shape.cache.bytes_per_token();
+  work.cache_bytes_per_token = shape.cache.bytes_per_position();
   return shape;
 }
 

@@ -57,6 +57,14 @@ int set_memory(const Description& target, const Description* draft, const Foreca
   engine.device = options.engine.device;
   engine.cache_tokens = static_cast<int>(
       std::clamp<std::int64_t>(options.goal.concurrency * longest, std::max(kMinCacheTokens, engine.context), 1 << 29));
+  // Each request also needs its own windows and state, of which a small cache has few.
+  const auto holds_all_requests = [&] {
+    const MemoryPlan plan = plan_memory(target, draft, engine, kAnyMemory);
+    const CacheLayout& cache = target.shape.cache;
+    const int requests = cache.most_sequences(cache.size_for(plan.pages, plan.contexts), static_cast<int>(longest));
+    return requests >= std::min(options.goal.concurrency, kMaxRows);
+  };
+  while (engine.cache_tokens < 1 << 29 && !holds_all_requests()) engine.cache_tokens += engine.cache_tokens / 8;
   // One more page makes sure that an engine whose --memory is this figure starts.
   const std::uint64_t page = kPageTokens * (target.kv_bytes_per_token + (draft ? draft->kv_bytes_per_token : 0));
   performance.memory_bytes = plan_memory(target, draft, engine, kAnyMemory).total_bytes() + page;

@@ -122,7 +122,7 @@ std::unique_ptr<LoadedCandidate> LoadedTarget::load(const CandidateModel& candid
   options_.on_progress({cat("loading ", candidate.name, " at ", model.run_format)});
   Backend& backend = runtime_->backend();
   const int longest = std::ranges::max_element(texts_, {}, &sim::Text::size)->size();
-  const std::size_t needed = model.weight_bytes + model.kv_bytes_per_token * (kTimingCacheTokens / 2 + longest);
+  const std::size_t needed = model.weight_bytes + model.shape.cache.sequence_bytes(kTimingCacheTokens / 2 + longest);
   if (const std::size_t available = backend.device_memory().value_or(available_memory()); needed > available) {
     fail("it needs ", needed / 1000000, " MB beside the target, and ", available / 1000000, " MB is available");
   }

@@ -16,9 +16,9 @@ Description model_of(int vocab, int context, int encoder_layers = 0) {
                     .vocab = vocab,
                     .context = context,
                     .encoder_layers = encoder_layers,
-                    .largest = {.head_dim = 64}},
-          .weight_bytes = 10 * kMegabyte,
-          .kv_bytes_per_token = 512};
+                    .largest = {.head_dim = 64},
+                    .cache = CacheLayout({1, 2, 64})},
+          .weight_bytes = 10 * kMegabyte};
 }
 
 EngineOptions with_threads(int threads, int cache_tokens = 0) {

@@ -26,7 +26,8 @@ TEST(CacheGroups, GemmaDeclaresItsWindowLayersApart) {
   gemma.shape.layers = 5;
   const CacheLayout cache = shape_without_tensors(gemma.config()).cache;
   EXPECT_THAT(cache.groups(), ElementsAre(group_is(CacheKind::kWindow, 3, 8), group_is(CacheKind::kAllPositions, 2)));
-  EXPECT_EQ(cache.bytes_per_token(), cache.groups()[0].bytes_per_token() + cache.groups()[1].bytes_per_token());
+  EXPECT_EQ(cache.bytes_per_token(), cache.groups()[1].bytes_per_token());
+  EXPECT_EQ(cache.bytes_per_sequence(), cache.groups()[0].bytes_per_token() * 4 * kPageTokens);
   EXPECT_EQ(cache.pages_for_context(2 * kPageTokens), 2);
 }
 
@@ -42,7 +43,7 @@ TEST(CacheGroups, T5sSourceAndEncoderTakeNoMemoryBeyondTheDecodersPages) {
   EXPECT_EQ(shape.work.cache_bytes_per_token, kValuesPerToken * 2);
 }
 
-TEST(CacheGroups, ShareAStoreOnlyIfTheirHeadsAndFormatsMatch) {
+TEST(CacheGroups, ShareAStoreOnlyIfTheirHeadsFormatsAndPagesMatch) {
   CacheLayout cache;
   const CacheGroup full{.kv_heads = 2, .head_dim = 32};
   cache.add_layer(full);
@@ -52,8 +53,8 @@ TEST(CacheGroups, ShareAStoreOnlyIfTheirHeadsAndFormatsMatch) {
   cache.add_layer({.kind = CacheKind::kSource, .kv_heads = 1, .head_dim = 32});
   std::vector<std::pair<int, int>> places;
   for (const auto [store, first_layer] : cache.placement().groups) places.emplace_back(store, first_layer);
-  EXPECT_EQ(places, (decltype(places){{0, 0}, {0, 2}, {1, 0}, {2, 0}}));
-  EXPECT_EQ(cache.bytes_per_token(), 3U * 256 + 512 + 128);
+  EXPECT_EQ(places, (decltype(places){{0, 0}, {1, 0}, {2, 0}, {3, 0}}));
+  EXPECT_EQ(cache.bytes_per_token(), 2U * 256 + 512 + 128);
 }
 
 TEST(ModelWork, CountsT5sCrossAttentionKeysWithTheEncoder) {

@@ -251,8 +251,8 @@ class CpuBackend final : public HostBackend {
     pool_.run(kv.shape.heads, [&](int number, int) {
       const cpu::KvHead head = kv.head(layer * kv.shape.heads + number);
       for (int row = 0; row < batch.size(); ++row) {
-        kernels_.store_kv(head, batch.slot_of(row, batch.rows[row].index), data(keys, row) + number * head.dim,
-                          data(values, row) + number * head.dim);
+        kernels_.store_kv(head, batch.slot_of(row, batch.rows[row].index, kv.shape.windowed),
+                          data(keys, row) + number * head.dim, data(values, row) + number * head.dim);
       }
     });
   }
@@ -293,7 +293,8 @@ class CpuBackend final : public HostBackend {
                    .reach = reach,
                    .sink = sinks == nullptr ? kNoSink : sinks[query_head]};
       }
-      const std::span<const int> pages = attention.over_source ? segment->source.pages : segment->pages;
+      const std::span<const int> pages =
+          attention.over_source ? segment->source.pages : segment->pages_for(kv.shape.windowed);
       kernels_.attend(kv.head(attention.layer * kv.shape.heads + head), pages.data(), list, count, attention.scale,
                       scratch_[thread].attention.as<float>());
     });

@@ -259,7 +259,7 @@ class CudaBackend final : public Backend {
   void store_kv(Rows keys, Rows values, const Batch& batch, int layer, KvStore& store) override {
     if (batch.size() == 0) return;
     const Cache& cache = static_cast<DeviceKv&>(store).cache;
-    device_->launch(StoreKv{view(keys), view(values), batch.size(), send(batch), cache, layer});
+    device_->launch(StoreKv{view(keys), view(values), batch.size(), send(batch, store), cache, layer});
   }
 
   void attend(Rows queries, const Batch& batch, const Attention& attention, const KvStore& store, Rows out) override {
@@ -271,7 +271,7 @@ class CudaBackend final : public Backend {
       positions = std::max(positions, attention.over_source ? source.size() : batch.positions[row] + 1);
     }
     Attend op{.heads = queries.width / store.shape.head_dim,
-              .batch = send(batch),
+              .batch = send(batch, store),
               .cache = static_cast<const DeviceKv&>(store).cache,
               .attention = attention,
               .bias = floats(attention.bias.table),
@@ -313,9 +313,10 @@ class CudaBackend final : public Backend {
     }
   }
 
-  // Uploads the batch only if it has changed, which is once in a pass. A backend is not told when a pass begins.
-  BatchTable send(const Batch& batch) {
-    pack_batch(batch, packed_batch_);
+  // Uploads the batch only if it has changed: once in a pass, and where window layers and others take turns. A backend
+  // is not told when a pass begins.
+  BatchTable send(const Batch& batch, const KvStore& store) {
+    pack_batch(batch, store.shape.windowed, packed_batch_);
     if (packed_batch_ != sent_batch_) {
       sent_batch_.clear();  // in case what follows fails
       table_.grow(packed_batch_.capacity() * sizeof(int));

@@ -82,15 +82,15 @@ int splits_of(const Tiles& weights) {
   return best;
 }
 
-void pack_batch(const Batch& batch, std::vector<int>& table) {
+void pack_batch(const Batch& batch, bool windowed, std::vector<int>& table) {
   table.resize(batch.rows.size() * kRowInts);
   const int hops = append(batch.hops, table);
   for (const Batch::Segment& segment : batch.segments) {
-    const int pages = append(segment.pages, table);
+    const int pages = append(segment.pages_for(windowed), table);
     const int source_pages = append(segment.source.pages, table);
     for (int row = segment.first_row; row < segment.first_row + segment.rows; ++row) {
       const RowEntry entry{.position = batch.positions[row],
-                           .slot = batch.slot_of(row, batch.rows[row].index),
+                           .slot = batch.slot_of(row, batch.rows[row].index, windowed),
                            .direct = batch.rows[row].direct,
                            .hops = hops + batch.rows[row].first_hop,
                            .pages = pages,

@@ -20,7 +20,7 @@ inline constexpr int kMostSplitPanels = 528;
 
 inline constexpr int kRowInts = sizeof(RowEntry) / sizeof(int);
 
-// A RowEntry for each row, and after them the lists. They count from the start of `table`.
-void pack_batch(const Batch& batch, std::vector<int>& table);
+// A RowEntry for each row, and after them the lists. They count from the start of `table`. `windowed` is as in KvShape.
+void pack_batch(const Batch& batch, bool windowed, std::vector<int>& table);
 
 }  // namespace brinco::cuda

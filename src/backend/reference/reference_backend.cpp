@@ -199,7 +199,7 @@ class ReferenceBackend final : public HostBackend {
     const auto& kv = static_cast<const ReferenceKv&>(store);
     const auto round = [&](float value) { return kv.shape.type == DType::kF16 ? from_half(to_half(value)) : value; };
     for (int row = 0; row < batch.size(); ++row) {
-      const int slot = batch.slot_of(row, batch.rows[row].index);
+      const int slot = batch.slot_of(row, batch.rows[row].index, kv.shape.windowed);
       std::transform(data(keys, row), data(keys, row) + keys.width, kv.keys(slot, layer), round);
       std::transform(data(values, row), data(values, row) + values.width, kv.values(slot, layer), round);
     }
@@ -218,7 +218,7 @@ class ReferenceBackend final : public HostBackend {
       const int first = attention.over_source ? 0 : window_start(attention, last);
       const auto slot = [&](int position) {
         return attention.over_source ? slot_in(source.pages, position)
-                                     : batch.slot_of(row, batch.index_of(row, position));
+                                     : batch.slot_of(row, batch.index_of(row, position), kv.shape.windowed);
       };
       std::vector<float> scores(last + 1);
       for (int head = 0; head < heads; ++head) {
