@@ -19,7 +19,7 @@ constexpr std::size_t kMxfp4Block = stored_block(DType::kMXFP4);
 constexpr std::int64_t kMxfp4NibbleBytes = kMxfp4Block / 2;
 
 // The rows and the columns that share one scale.
-using BlockSize = std::array<std::int64_t, 2>;
+using BlockSize = std::array<int, 2>;
 
 // Without one in the config, a scale covers as much as the number of scales implies.
 std::optional<BlockSize> read_block_size(const ConfigValues& config) {
@@ -83,14 +83,10 @@ class Fp8Tensor final : public Tensor {
     if (grid.size() < shape.size()) grid.resize(shape.size(), 1);
     bool fits = grid.size() == shape.size() && std::equal(shape.begin(), shape.end() - 2, grid.begin());
     for (std::size_t side = 0; fits && side < 2; ++side) {
-      const std::int64_t size = shape[shape.size() - 2 + side];
-      const std::int64_t count = grid[shape.size() - 2 + side];
-      const bool as_configured = block && count == (size + (*block)[side] - 1) / (*block)[side];
-      fits = as_configured || (count > 0 && size % count == 0);
-      if (fits)
-        sides_[side] = {.size = static_cast<std::size_t>(size),
-                        .scales = static_cast<std::size_t>(count),
-                        .block = static_cast<std::size_t>(as_configured ? (*block)[side] : size / count)};
+      const std::size_t at = shape.size() - 2 + side;
+      sides_[side] = {.size = static_cast<std::size_t>(shape[at]), .scales = static_cast<std::size_t>(grid[at])};
+      sides_[side].block = block_length(sides_[side], block ? (*block)[side] : 0);
+      fits = sides_[side].block > 0;
     }
     if (!fits)
       refuse("has shape ", shape_text(shape), ", which its scales of ", shape_text(scales.shape), " do not fit");
@@ -128,6 +124,15 @@ class Fp8Tensor final : public Tensor {
     std::size_t scales = 0;
     std::size_t block = 0;
   };
+
+  // How many values share a scale, or 0 if that is unclear. `configured` is 0 if the config does not say. Scales that
+  // disagree with the config might be those of two matrices joined, with a short block in the middle.
+  static std::size_t block_length(const Side& side, std::size_t configured) {
+    if (configured > 0 && side.scales == (side.size + configured - 1) / configured) return configured;
+    if (side.scales == 0 || side.size % side.scales != 0) return 0;
+    const bool clear = configured == 0 || side.scales == 1 || side.scales == side.size || side.size <= configured;
+    return clear ? side.size / side.scales : 0;
+  }
 
   template <typename... Parts>
   [[noreturn]] void refuse(const Parts&... reason) const {
