@@ -18,6 +18,7 @@ Description make_description(const ConfigValues& config, ModelShape shape, const
           .stored_quantised = is_quantised(totals.stored),
           .parameters = totals.parameters,
           .weight_bytes = totals.bytes,
+          .expert_bytes = totals.expert_bytes,
           .kv_type = shape.cache.groups().front().format,
           .kv_bytes_per_token = shape.cache.bytes_per_token()};
 }

@@ -21,6 +21,7 @@ struct Description {
   bool stored_quantised = false;
   std::size_t parameters = 0;
   std::size_t weight_bytes = 0;  // in memory, in the run format
+  std::size_t expert_bytes = 0;  // of those, in experts
   DType kv_type = DType::kF16;
   std::size_t kv_bytes_per_token = 0;  // as CacheLayout::bytes_per_token
   std::vector<Token> timing_text;      // for PassTimer, if the model has experts
@@ -30,8 +31,10 @@ struct Description {
     return parameters - static_cast<std::size_t>(shape.work.unchosen_parameters);
   }
   double active_bytes() const {
-    return static_cast<double>(weight_bytes) *
-           (static_cast<double>(active_parameters()) / static_cast<double>(parameters));
+    const ModelWork& work = shape.work;
+    const double unchosen_share =
+        work.has_experts() ? work.unchosen_parameters / (work.expert_parameters + work.unchosen_parameters) : 0;
+    return static_cast<double>(weight_bytes) - unchosen_share * static_cast<double>(expert_bytes);
   }
 };
 

@@ -17,6 +17,7 @@ struct ModelSize {
   ModelWork work;
   std::size_t parameters = 0;
   std::size_t weight_bytes = 0;  // in memory
+  std::size_t expert_bytes = 0;  // of those, in experts; 0 if they are in the same format as the rest
 
   // The bytes of weights that a pass of `rows` consecutive tokens is expected to read. Only experts make it grow.
   double pass_bytes(int rows = 1) const;

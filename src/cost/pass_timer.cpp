@@ -234,7 +234,7 @@ CostModel measure_costs(Backend& backend, Runner& runner, const WeightTotals& we
   // runs on cold caches, so that count is timed again early.
   constexpr std::array kOrder = {4, kShortPrefill, 8, 1, 16, 6, 2, 12, 24, CostModel::kRows.back()};
 
-  const ModelSize model{runner.shape().work, weights.parameters, weights.bytes};
+  const ModelSize model{runner.shape().work, weights.parameters, weights.bytes, weights.expert_bytes};
   const int source_pages = runner.shape().has_encoder() ? 2 : 0;  // the source's, and one for the start token
   const int cache_rows = (runner.kv().pool().capacity() - source_pages) * kPageTokens;
   const int max_rows = std::min({runner.max_rows(), runner.shape().context, cache_rows});

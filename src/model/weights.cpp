@@ -167,6 +167,7 @@ std::unique_ptr<Buffer> Weights::expert_biases(const std::vector<Part>& parts, i
 
 ExpertLinear Weights::expert_linear(const std::vector<Part>& parts, int experts, int inputs,
                                     const ExpertLayout& layout) {
+  const std::size_t bytes_before = bytes_;
   ExpertLinear linear{.inputs = inputs};
   std::vector<Part> pending;
   std::vector<std::vector<TensorView>> stacks(experts);  // each expert's matrices of the pending parts
@@ -185,6 +186,7 @@ ExpertLinear Weights::expert_linear(const std::vector<Part>& parts, int experts,
     linear.outputs += part.outputs;
   }
   end_piece();
+  expert_bytes_ += bytes_ - bytes_before;
   return linear;
 }
 
@@ -222,7 +224,7 @@ std::unique_ptr<Buffer> Weights::buffer(std::span<const float> values) {
 }
 
 WeightTotals Weights::totals() const {
-  WeightTotals totals{.bytes = bytes_};
+  WeightTotals totals{.bytes = bytes_, .expert_bytes = expert_bytes_};
   std::size_t most = 0;
   for (const auto& [type, count] : parameters_) {
     totals.parameters += count;

@@ -16,8 +16,9 @@ namespace brinco {
 // The totals of all the weights that were asked for.
 struct WeightTotals {
   std::size_t parameters = 0;
-  std::size_t bytes = 0;       // in memory
-  DType stored = DType::kF32;  // the type that most parameters have in the file
+  std::size_t bytes = 0;         // in memory
+  std::size_t expert_bytes = 0;  // of those, in experts
+  DType stored = DType::kF32;    // the type that most parameters have in the file
 };
 
 // How a checkpoint lays out the matrices of its experts.
@@ -89,6 +90,7 @@ class Weights {
   std::optional<DType> format_;
   std::map<DType, std::size_t> parameters_;
   std::size_t bytes_ = 0;
+  std::size_t expert_bytes_ = 0;
   std::optional<DType> assumed_type_;
   std::optional<DType> assumed_scaled_type_;
   std::vector<std::unique_ptr<Tensor>> assumed_tensors_;

@@ -12,7 +12,9 @@
 
 namespace brinco::plan {
 
-inline ModelSize size_of(const Description& model) { return {model.shape.work, model.parameters, model.weight_bytes}; }
+inline ModelSize size_of(const Description& model) {
+  return {model.shape.work, model.parameters, model.weight_bytes, model.expert_bytes};
+}
 
 // A draft model in one weight format, or the target in another.
 struct CandidateModel {

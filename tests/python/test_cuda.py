@@ -8,6 +8,7 @@ from pathlib import Path
 import pytest
 import tiny_models as tm
 from test_gguf import quantised
+from test_scaled_weights import save_pair
 
 from server import Server
 
@@ -65,6 +66,13 @@ def test_k_quants_are_refused_unless_converted(emulated, tmp_path):
     file, _ = quantised("llama", hidden_size=256, intermediate_size=256, num_attention_heads=4, num_hidden_layers=1)
     command = ["generate", "-m", file.write(tmp_path / "a.gguf"), "--raw", "-p", "Hi", *CUDA, "-n", 1]
     assert re.search(r"is stored as i?q\d_\w+, which the CUDA backend cannot run.*--quant", emulated.error(*command))
+    assert len(emulated.lines(*command, "--quant", "q8_0")[0]["tokens"]) == 1
+
+
+def test_fp8_is_refused_unless_converted(emulated, tmp_path):
+    scaled, _ = save_pair(tmp_path, "qwen3", num_hidden_layers=1)
+    command = ["generate", "-m", scaled, "--raw", "-p", "Hi", *CUDA, "-n", 1]
+    assert "is stored as fp8, which the CUDA backend cannot run" in emulated.error(*command)
     assert len(emulated.lines(*command, "--quant", "q8_0")[0]["tokens"]) == 1
 
 

@@ -1,11 +1,13 @@
 """FP8 and MXFP4 weights in safetensors files, against transformers' own dequantisation of them."""
 
+import json
 import math
 import shutil
 
 import pytest
 import tiny_models as tm
 import torch
+from test_check import assert_complete, check
 from transformers.integrations.finegrained_fp8 import Fp8Dequantize, _dequantize_fp8_weight
 from transformers.integrations.mxfp4 import convert_moe_packed_tensors
 from variants import PROMPT, SCORED
@@ -130,11 +132,66 @@ def test_no_weight_is_rounded(brinco, tmp_path, case):
         assert as_stored == exact
 
 
+@pytest.mark.parametrize("case", ["ministral3", "gpt_oss"])
+def test_check_passes(brinco, tmp_path, case):
+    scaled, _ = save_pair(tmp_path, case, max_position_embeddings=256)
+    assert_complete(check(brinco, scaled, "-d", "self"))
+
+
+def test_a_draft_in_mxfp4_is_not_converted(brinco, tmp_path):
+    scaled, plain = save_pair(tmp_path, "gpt_oss")
+    assert brinco.lines("inspect", plain, "-d", scaled)[0]["draft"]["run_format"] == "mxfp4"
+
+
+GPT_OSS_20B = {"model_type": "gpt_oss", "num_hidden_layers": 24, "num_local_experts": 32, "num_attention_heads": 64}
+GPT_OSS_20B |= {"hidden_size": 2880, "intermediate_size": 2880, "vocab_size": 201088}
+MINISTRAL_3B = {"model_type": "ministral3", "num_hidden_layers": 26, "num_attention_heads": 32, "vocab_size": 131072}
+MINISTRAL_3B |= {"hidden_size": 3072, "intermediate_size": 9216, "tie_word_embeddings": True}
+
+
+# Billions of parameters in each format, times its bits: all of them, then those that a token reads.
+@pytest.mark.parametrize(
+    ("config", "held", "read"),
+    [
+        (
+            GPT_OSS_20B | {"quantization_config": {"quant_method": "mxfp4"}},
+            19.11 * 4.25 + 1.80 * 16,
+            2.39 * 4.25 + 1.22 * 16,
+        ),
+        (
+            {"model_type": "mistral3", "text_config": MINISTRAL_3B, "quantization_config": STATIC},
+            3.03 * 8.5 + 0.40 * 16,
+            3.03 * 8.5 + 0.40 * 16,
+        ),
+    ],
+)
+def test_plan_sizes_scaled_weights_from_a_config(brinco, tmp_path, config, held, read):
+    (tmp_path / "config.json").write_text(json.dumps(config))
+    flags = [
+        "--prompts",
+        "-",
+        "-n",
+        8,
+        "--acceptance",
+        0.7,
+        "--bandwidth",
+        100,
+        "--compute",
+        100_000,
+        "--memory",
+        "100GB",
+    ]
+    (plan,) = brinco.lines("plan", "-m", tmp_path, *flags, stdin="Hi")
+    assert 0 < plan["plain"]["memory_bytes"] / 1e9 - held / 8 < 0.4  # the cache and the buffers
+    assert plan["pass_ms"]["1"] == pytest.approx(read * 1e9 / 8 / 100e6, rel=0.03)
+
+
 WEIGHT = "model.layers.0.mlp.up_proj.weight"
 EXPERT = "model.layers.1.mlp.experts.down_proj"
 FAULTS = [
     ("qwen3", WEIGHT + "_scale_inv", None, f"its scales, {WEIGHT}_scale_inv, are missing"),
     ("qwen3", WEIGHT + "_scale_inv", torch.ones(3, 5), "has shape [320, 192], which its scales of [3, 5] do not fit"),
+    ("qwen3", WEIGHT + "_scale_inv", torch.ones(4, 2), "which its scales of [4, 2] do not fit"),
     ("qwen3", WEIGHT + "_scale_inv", torch.ones(0), "which its scales of [0] do not fit"),
     ("qwen3", WEIGHT + "_scale_inv", torch.full((3, 2), math.inf), f"{WEIGHT} has a scale of inf"),
     ("qwen3", WEIGHT + "_scale_inv", torch.ones(3, 2, dtype=torch.uint8), "_scale_inv has dtype U8"),
