@@ -84,6 +84,8 @@ std::string known_draft(const ConfigValues& config) {
       {"granitemoe", 49152, 49160, 1536, "HuggingFaceTB/SmolLM2-135M-Instruct"},
       {"gemma3_text", 262144, 262208, 3840, "google/gemma-3-1b-it"},
       {"gemma3_text", 262144, 262208, 2560, "google/gemma-3-270m-it"},
+      {"gemma4_text", 262144, 262144, 2816, "google/gemma-4-E2B-it"},
+      {"gemma4_unified_text", 262144, 262144, 2816, "google/gemma-4-E2B-it"},
       {"phi3", 32064, 32064, 5120, "microsoft/Phi-3.5-mini-instruct"},
       {"phi3", 32064, 32064, 3072, "HuggingFaceTB/SmolLM2-360M-Instruct"},
       {"phi3", 100352, 200064, 3072, "Qwen/Qwen2.5-0.5B-Instruct"},

@@ -26,15 +26,15 @@ struct Description {
   std::size_t kv_bytes_per_token = 0;  // as CacheLayout::bytes_per_token
   std::vector<Token> timing_text;      // for PassTimer, if the model has experts
 
-  // Both leave out the experts that a token does not choose.
+  // Both leave out the experts that a token does not choose, and per-layer embeddings.
   std::size_t active_parameters() const {
-    return parameters - static_cast<std::size_t>(shape.work.unchosen_parameters);
+    return parameters - static_cast<std::size_t>(shape.work.unchosen_parameters + shape.work.lookup_parameters);
   }
   double active_bytes() const {
     const ModelWork& work = shape.work;
     const double unchosen_share =
         work.has_experts() ? work.unchosen_parameters / (work.expert_parameters + work.unchosen_parameters) : 0;
-    return static_cast<double>(weight_bytes) - unchosen_share * static_cast<double>(expert_bytes);
+    return static_cast<double>(weight_bytes) - work.lookup_bytes - unchosen_share * static_cast<double>(expert_bytes);
   }
 };
 

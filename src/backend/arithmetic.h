@@ -19,6 +19,13 @@ inline constexpr int kSumLanes = 16;
   return lanes[0];
 }
 
+// cap * tanh(x / cap). exp_f32 is never infinite, so neither is the quotient.
+template <typename Float = float, typename Bits = std::uint32_t>
+[[gnu::always_inline]] constexpr Float soft_capped(Float x, float cap) {
+  const Float power = exp_f32<Float, Bits>(x * (2 / cap));
+  return (power - 1.0F) / (power + 1.0F) * cap;
+}
+
 template <typename Float = float, typename Bits = std::uint32_t>
 [[gnu::always_inline]] constexpr Float activation_of(Activation activation, Float x) {
   if (activation == Activation::kRelu) return x < 0.0F ? Float{} : x;

@@ -162,7 +162,7 @@ class Backend {
   // multiply_experts(), each choice counts as a row.
   virtual void expect_rows(int /*rows*/) {}
 
-  // Throws if the backend lacks route(), multiply_experts(), sum_experts() and what only models with experts use:
+  // Throws if the backend lacks route(), the other operations on Routes, and what only models with experts use:
   // gate_clamped() and attention's sinks.
   virtual void require_experts() const {}
 
@@ -183,6 +183,9 @@ class Backend {
   // x times `factor`, rounded before it is added. `out` may be `x`.
   virtual void scale(Rows x, float factor, Rows out, Write write) = 0;
 
+  // x = cap * tanh(x / cap), as soft_capped() in arithmetic.h computes it.
+  virtual void soft_cap(Rows x, float cap) = 0;
+
   // Normalises each run of norm.width columns. Sums run on 16 lanes (arithmetic.h). `out` may be `x`.
   virtual void normalise(const Norm& norm, Rows x, Rows out) = 0;
 
@@ -192,6 +195,9 @@ class Backend {
 
   // Chooses each row's experts by their scores, as route_row() in routing.h does.
   virtual void route(Rows scores, RouterSoftmax softmax, const Routes& routes) = 0;
+
+  // Multiplies the weight of each choice by its expert's entry in `factors`.
+  virtual void scale_routes(const Buffer& factors, const Routes& routes) = 0;
 
   // `out` has a row for each choice: what multiply() gives with that expert's matrix. `x` has a row for each choice
   // too, or one for each row of `routes`, which all its choices read. `biases` is [experts][outputs], or null.

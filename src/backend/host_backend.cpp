@@ -48,6 +48,13 @@ std::span<Candidate> HostBackend::top_k(Rows x, int row, std::span<Candidate> be
   return brinco::top_k(read(x, row), best);
 }
 
+void HostBackend::scale_routes(const Buffer& factors, const Routes& routes) {
+  for (int choice = 0; choice < routes.choices(); ++choice) {
+    float* weights = data(routes.weights, choice / routes.per_row());
+    weights[choice % routes.per_row()] *= data(&factors)[expert_of(routes, choice)];
+  }
+}
+
 void HostBackend::keep_rows(Rows x, std::span<const int> rows) {
   for (int to = 0; to < std::ssize(rows); ++to) {
     if (rows[to] != to) std::copy_n(data(x, rows[to]), x.width, data(x, to));

@@ -13,6 +13,7 @@ class HostBackend : public Backend {
   std::span<Candidate> top_k(Rows x, int row, std::span<Candidate> best) final;
   void keep_rows(Rows x, std::span<const int> rows) final;
   void scale(Rows x, float factor, Rows out, Write write) final;
+  void scale_routes(const Buffer& factors, const Routes& routes) final;
 
  protected:
   // Null for null.

@@ -47,6 +47,11 @@ int ConfigValues::count(const std::string& key, std::optional<int> fallback, int
   return static_cast<int>(value);
 }
 
+bool has_prefix(const ConfigValues& config, const std::string& prefix) {
+  const auto next = config.values.lower_bound(prefix);
+  return next != config.values.end() && next->first.starts_with(prefix);
+}
+
 void ConfigValues::refuse(const std::string& key, const std::string& reason) const {
   // The reason may mention other keys, so every word is translated.
   std::string message;

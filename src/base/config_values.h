@@ -31,4 +31,7 @@ struct ConfigValues {
   [[noreturn]] void refuse(const std::string& key, const std::string& reason) const;
 };
 
+// Whether any key begins with `prefix`, even one whose value is null.
+bool has_prefix(const ConfigValues& config, const std::string& prefix);
+
 }  // namespace brinco

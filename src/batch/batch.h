@@ -3,6 +3,7 @@
 #include <span>
 #include <vector>
 
+#include "batch/token_tree.h"
 #include "brinco/token.h"
 
 namespace brinco {
@@ -90,6 +91,33 @@ struct Batch {
   // The slot in the whole store that holds `index` of the row's sequence.
   int slot_of(int row, int index, bool windowed = false) const {
     return slot_in(segments[rows[row].segment].pages_for(windowed), index);
+  }
+
+  // Drops the rows that need no logits. The others attend to what they did before. A segment may be left empty.
+  void keep_outputs() {
+    for (Segment& segment : segments) segment.first_row = segment.rows = 0;
+    int kept = 0;
+    for (int& output : outputs) {
+      tokens[kept] = tokens[output];
+      positions[kept] = positions[output];
+      rows[kept] = rows[output];
+      Segment& segment = segments[rows[kept].segment];
+      if (segment.rows++ == 0) segment.first_row = kept;
+      output = kept++;
+    }
+    tokens.resize(kept);
+    positions.resize(kept);
+    rows.resize(kept);
+  }
+
+  // Makes room for any pass of up to `most_rows`, so that filling it allocates nothing.
+  void reserve(std::size_t most_rows) {
+    tokens.reserve(most_rows);
+    positions.reserve(most_rows);
+    rows.reserve(most_rows);
+    hops.reserve(most_rows * kMaxGuesses);
+    segments.reserve(most_rows);
+    outputs.reserve(most_rows);
   }
 
   // Makes this a batch for the encoder: `count` tokens of `source`, from `first` on.

@@ -35,12 +35,13 @@ double ModelSize::pass_bytes(int rows) const {
     const double further_independent_rows = std::pow(rows, kRoutingExponent) - 1;
     read += work.unchosen_parameters * (1 - std::pow(missed_by_one, further_independent_rows));
   }
-  if (expert_bytes == 0) return static_cast<double>(weight_bytes) * read / static_cast<double>(parameters);
+  const double matrix_bytes = static_cast<double>(weight_bytes) - work.lookup_bytes;
+  const double matrix_parameters = static_cast<double>(parameters) - work.lookup_parameters;
+  if (expert_bytes == 0) return matrix_bytes * read / matrix_parameters;
   const double in_experts = work.expert_parameters + work.unchosen_parameters;
   const double read_outside = work.row_parameters - work.expert_parameters;
   return static_cast<double>(expert_bytes) * (read - read_outside) / in_experts +
-         static_cast<double>(weight_bytes - expert_bytes) * read_outside /
-             (static_cast<double>(parameters) - in_experts);
+         (matrix_bytes - static_cast<double>(expert_bytes)) * read_outside / (matrix_parameters - in_experts);
 }
 
 CostModel ideal_costs(const ModelSize& model, Hardware hardware) {

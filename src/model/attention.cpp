@@ -32,8 +32,10 @@ void declare_attention(PartNeeds& needs, const AttentionSizes& sizes) {
 // A multiply and an add for each query column, once for the score and once for the value.
 double operations_per_position(const AttentionSizes& sizes) { return 4.0 * sizes.query_width(); }
 
-// `turns` may be narrower than a head. The rest of each head is then left alone.
-void rotate_heads(Backend& backend, Rows heads, int head_dim, Rows turns) {
+// The rope may be narrower than a head. The rest of each head is then left alone.
+void rotate_heads(const ForwardPass& pass, Rows heads, int head_dim, RopeColumns rope) {
+  Backend& backend = pass.backend;
+  const Rows turns = pass.workspace.rope(heads.count).columns(rope.first, rope.width);
   if (turns.width == head_dim) return backend.rotate(heads, turns);
   for (int first = 0; first < heads.width; first += head_dim) backend.rotate(heads.columns(first, turns.width), turns);
 }
@@ -69,14 +71,14 @@ void SelfAttention::store(const ForwardPass& pass, Rows in) const {
   const AttentionSizes& sizes = spec_.sizes;
   const auto [all, queries, keys, values] = projections_in(pass.workspace, sizes, in.count);
   spec_.qkv.apply(pass.backend, in, all, Write::kReplace);
+  if (spec_.keys_as_values) pass.backend.scale(keys, 1, values, Write::kReplace);
+  if (spec_.value_norm) pass.backend.normalise(*spec_.value_norm, values, values);
   if (spec_.query_norm) pass.backend.normalise(*spec_.query_norm, queries, queries);
   if (spec_.key_norm) pass.backend.normalise(*spec_.key_norm, keys, keys);
   if (spec_.rope) {
-    const auto rotate = [&](Rows heads, RopeColumns rope) {
-      rotate_heads(pass.backend, heads, sizes.head_dim, pass.workspace.rope(in.count).columns(rope.first, rope.width));
-    };
-    if (spec_.query_rope) rotate(queries, *spec_.query_rope);
-    rotate(spec_.query_rope ? keys : all.columns(0, sizes.query_width() + sizes.key_width()), *spec_.rope);
+    if (spec_.query_rope) rotate_heads(pass, queries, sizes.head_dim, *spec_.query_rope);
+    const Rows queries_and_keys = all.columns(0, sizes.query_width() + sizes.key_width());
+    rotate_heads(pass, spec_.query_rope ? keys : queries_and_keys, sizes.head_dim, *spec_.rope);
   }
   pass.cache.write(cache_, pass.batch, keys, values);
 }
@@ -87,6 +89,25 @@ Rows SelfAttention::mix(const ForwardPass& pass, Rows in) const {
 }
 
 void SelfAttention::project(const ForwardPass& pass, Rows mixed, Rows out, Write write) const {
+  spec_.output.apply(pass.backend, mixed, out, write);
+}
+
+PartWork SharedAttention::work() const {
+  return {.row_parameters = spec_.query.parameters() + spec_.output.parameters(),
+          .output_parameters = spec_.output.parameters(),
+          .attention_operations = spec_.owner->work().attention_operations};
+}
+
+Rows SharedAttention::mix(const ForwardPass& pass, Rows in) const {
+  const SelfAttention::Spec& shared = spec_.owner->spec_;
+  const Rows queries = projections_in(pass.workspace, shared.sizes, in.count).queries;
+  spec_.query.apply(pass.backend, in, queries, Write::kReplace);
+  pass.backend.normalise(spec_.query_norm, queries, queries);
+  if (shared.rope) rotate_heads(pass, queries, shared.sizes.head_dim, *shared.rope);
+  return attend_to_cache(pass, spec_.owner->cache_, queries, shared.scale, shared.bias.get());
+}
+
+void SharedAttention::project(const ForwardPass& pass, Rows mixed, Rows out, Write write) const {
   spec_.output.apply(pass.backend, mixed, out, write);
 }
 

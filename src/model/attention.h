@@ -38,10 +38,14 @@ class SelfAttention final : public Mixer {
     Linear qkv;                             // queries, then keys, then values
     std::optional<Norm> query_norm;
     std::optional<Norm> key_norm;
+    std::optional<Norm> value_norm;
+    bool keys_as_values = false;  // `qkv` then lacks values, and they are the keys before key_norm and rope
     Linear output;
   };
 
   explicit SelfAttention(Spec spec) : spec_(std::move(spec)) {}
+
+  const AttentionSizes& sizes() const { return spec_.sizes; }
 
   void declare(PartNeeds& needs) override;
   PartWork work() const override;
@@ -50,8 +54,34 @@ class SelfAttention final : public Mixer {
   void project(const ForwardPass& pass, Rows mixed, Rows out, Write write) const override;
 
  private:
+  friend class SharedAttention;
+
   Spec spec_;
   CacheLayer cache_;
+};
+
+// Attention with queries of its own over the keys and values of an earlier layer. It takes no cache, and has that
+// layer's sizes, scale, window and rope.
+class SharedAttention final : public Mixer {
+ public:
+  struct Spec {
+    const SelfAttention* owner = nullptr;  // of the keys and values
+    Linear query;
+    Norm query_norm;
+    Linear output;
+  };
+
+  explicit SharedAttention(Spec spec) : spec_(std::move(spec)) {}
+
+  void declare(PartNeeds& /*needs*/) override {}  // the owner's buffers are enough
+  PartWork work() const override;
+  bool stores() const override { return false; }
+  void store(const ForwardPass& /*pass*/, Rows /*in*/) const override {}
+  Rows mix(const ForwardPass& pass, Rows in) const override;
+  void project(const ForwardPass& pass, Rows mixed, Rows out, Write write) const override;
+
+ private:
+  Spec spec_;
 };
 
 // Attention over every token of the source. In a decoder this is cross-attention, and read_source() gets the encoder's

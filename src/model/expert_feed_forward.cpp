@@ -39,7 +39,11 @@ Routes ExpertFeedForward::route(const ForwardPass& pass, Rows in) const {
 }
 
 void ExpertFeedForward::apply(const ForwardPass& pass, Rows in, Rows out, Write write) const {
-  const Routes routes = route(pass, in);
+  apply_routes(pass, route(pass, in), in, out, write);
+}
+
+void ExpertFeedForward::apply_routes(const ForwardPass& pass, const Routes& routes, Rows in, Rows out,
+                                     Write write) const {
   const int width = spec_.down.inputs;
   const Rows projected = pass.workspace.scratch(kExpertHiddenBuffer, routes.choices(), spec_.up.outputs);
   const Rows hidden = projected.columns(0, width);

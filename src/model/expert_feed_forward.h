@@ -27,11 +27,13 @@ class ExpertFeedForward final : public FeedForward {
   PartWork work() const override;
   void apply(const ForwardPass& pass, Rows in, Rows out, Write write) const override;
 
+  // The two halves of apply(), for a router that has an input of its own. In the second, `out` may be `in`.
+  Routes route(const ForwardPass& pass, Rows in) const;
+  void apply_routes(const ForwardPass& pass, const Routes& routes, Rows in, Rows out, Write write) const;
+
  private:
   // A row's scores, then its experts and their weights.
   int routing_width() const { return spec_.router.outputs + 2 * spec_.experts_per_token; }
-
-  Routes route(const ForwardPass& pass, Rows in) const;
 
   Spec spec_;
 };

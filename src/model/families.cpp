@@ -7,12 +7,26 @@ namespace brinco {
 
 std::span<const Family> families() {
   static constexpr Family kFamilies[] = {
-      {"llama", load_llama},         {"mistral", load_llama},      {"qwen2", load_llama},
-      {"qwen3", load_llama},         {"gpt2", load_gpt2},          {"gemma3_text", load_gemma3},
-      {"gemma3", load_gemma3},       {"phi3", load_phi3},          {"t5", load_t5},
-      {"granite", load_granite},     {"granitemoe", load_granite}, {"qwen3_moe", load_qwen3_moe},
-      {"gpt_oss", load_gpt_oss},     {"mistral3", load_ministral}, {"ministral3", load_ministral},
+      {"llama", load_llama},
+      {"mistral", load_llama},
+      {"qwen2", load_llama},
+      {"qwen3", load_llama},
+      {"gpt2", load_gpt2},
+      {"gemma3_text", load_gemma3},
+      {"gemma3", load_gemma3},
+      {"phi3", load_phi3},
+      {"t5", load_t5},
+      {"granite", load_granite},
+      {"granitemoe", load_granite},
+      {"qwen3_moe", load_qwen3_moe},
+      {"gpt_oss", load_gpt_oss},
+      {"mistral3", load_ministral},
+      {"ministral3", load_ministral},
       {"ministral", load_ministral},
+      {"gemma4", load_gemma4},
+      {"gemma4_text", load_gemma4},
+      {"gemma4_unified", load_gemma4},
+      {"gemma4_unified_text", load_gemma4},
   };
   return kFamilies;
 }

@@ -36,6 +36,7 @@ ConfigValues text_config(const ConfigValues& config);
 
 std::unique_ptr<Model> load_llama(const ConfigValues& config, Weights& weights);
 std::unique_ptr<Model> load_gemma3(const ConfigValues& file, Weights& weights);
+std::unique_ptr<Model> load_gemma4(const ConfigValues& file, Weights& weights);
 std::unique_ptr<Model> load_phi3(const ConfigValues& config, Weights& weights);
 std::unique_ptr<Model> load_granite(const ConfigValues& file, Weights& weights);
 std::unique_ptr<Model> load_qwen3_moe(const ConfigValues& file, Weights& weights);

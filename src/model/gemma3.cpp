@@ -66,10 +66,8 @@ std::unique_ptr<Model> load_gemma3(const ConfigValues& file, Weights& weights) {
     mlp.output_norm = in.rms_norm("post_feedforward_layernorm", sizes.width);
     model.decoder.layers.emplace_back(std::move(mixer), std::move(mlp));
   }
-  model.decoder.final_norm = root.rms_norm("norm", sizes.width);
-  model.load_embeddings(weights, root.prefix + "embed_tokens.weight", text_head_name(root.prefix),
-                        file.flag("tie_word_embeddings", config.flag("tie_word_embeddings", true)));
-  return make_transformer(std::move(model));
+  return root.finish_decoder(std::move(model),
+                             file.flag("tie_word_embeddings", config.flag("tie_word_embeddings", true)));
 }
 
 }  // namespace brinco

@@ -40,8 +40,7 @@ std::unique_ptr<Model> load_gpt_oss(const ConfigValues& file, Weights& weights) 
   const RopeColumns rope_columns = model.ropes.add(rope);
   const bool bias = config.flag("attention_bias", true);
 
-  const TensorScope root{weights, weights.has("norm.weight") ? "" : "model.",
-                         read_epsilon(config, "rms_norm_eps", 1e-5)};
+  const TensorScope root{weights, find_text_root(weights), read_epsilon(config, "rms_norm_eps", 1e-5)};
   for (int i = 0; i < sizes.layers; ++i) {
     const TensorScope in = root.layer(i);
     SelfAttention::Spec attention{.sizes = heads,
@@ -58,10 +57,7 @@ std::unique_ptr<Model> load_gpt_oss(const ConfigValues& file, Weights& weights) 
     mlp.part = std::make_unique<ExpertFeedForward>(std::move(mixture));
     model.decoder.layers.emplace_back(std::move(mixer), std::move(mlp));
   }
-  model.decoder.final_norm = root.rms_norm("norm", sizes.width);
-  model.load_embeddings(weights, root.prefix + "embed_tokens.weight", "lm_head.weight",
-                        config.flag("tie_word_embeddings", false));
-  return make_transformer(std::move(model));
+  return root.finish_decoder(std::move(model), config.flag("tie_word_embeddings", false));
 }
 
 }  // namespace brinco

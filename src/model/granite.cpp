@@ -31,8 +31,7 @@ std::unique_ptr<Model> load_granite(const ConfigValues& file, Weights& weights) 
   const bool bias = config.flag("attention_bias", false);
   const bool has_experts = config.text("model_type") == "granitemoe";
 
-  const TensorScope root{weights, weights.has("norm.weight") ? "" : "model.",
-                         read_epsilon(config, "rms_norm_eps", 1e-6)};
+  const TensorScope root{weights, find_text_root(weights), read_epsilon(config, "rms_norm_eps", 1e-6)};
   for (int i = 0; i < sizes.layers; ++i) {
     const TensorScope in = root.layer(i);
     Sublayer<Mixer> mixer =
@@ -44,11 +43,7 @@ std::unique_ptr<Model> load_granite(const ConfigValues& file, Weights& weights) 
     mixer.output_scale = mlp.output_scale = residual_scale;
     model.decoder.layers.emplace_back(std::move(mixer), std::move(mlp));
   }
-  // The head is linear, so scaling its input scales the logits.
-  model.decoder.final_norm = root.rms_norm("norm", sizes.width, logit_scale);
-  model.load_embeddings(weights, root.prefix + "embed_tokens.weight", "lm_head.weight",
-                        config.flag("tie_word_embeddings", false));
-  return make_transformer(std::move(model));
+  return root.finish_decoder(std::move(model), config.flag("tie_word_embeddings", false), logit_scale);
 }
 
 }  // namespace brinco

@@ -4,6 +4,17 @@
 
 namespace brinco {
 
+PartWork& PartWork::operator+=(const PartWork& other) {
+  row_parameters += other.row_parameters;
+  output_parameters += other.output_parameters;
+  source_parameters += other.source_parameters;
+  attention_operations += other.attention_operations;
+  source_operations += other.source_operations;
+  expert_parameters += other.expert_parameters;
+  unchosen_parameters += other.unchosen_parameters;
+  return *this;
+}
+
 void PartNeeds::scratch(std::initializer_list<int> widths) {
   std::vector<int>& buffers = shape_.workspace.scratch;
   buffers.resize(std::max(buffers.size(), widths.size()));

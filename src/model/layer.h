@@ -20,6 +20,8 @@ struct PartWork {
   double source_operations = 0;     // for each token of the source that a row attends to
   double expert_parameters = 0;     // of row_parameters, those in the experts that the row chooses
   double unchosen_parameters = 0;   // in the experts that a row does not choose
+
+  PartWork& operator+=(const PartWork& other);
 };
 
 // Collects what the parts of a model need into its shape.
@@ -57,9 +59,12 @@ class LayerPart {
 };
 
 // Moves information between positions. A pass calls store(), mix() and project() in that order, with no other part in
-// between. In the last layer it may stop after store(), or give project() only the rows that need logits.
+// between. At the last mixer that stores, it may stop after store(), or go on with only the rows that need logits.
 class Mixer : public LayerPart {
  public:
+  // False if it only reads what other mixers have stored. Its batch may then lack the rows that need no logits.
+  virtual bool stores() const { return true; }
+
   // Writes to the cache what these rows and later ones will read of them.
   virtual void store(const ForwardPass& pass, Rows in) const = 0;
 
@@ -82,23 +87,24 @@ class FeedForward : public LayerPart {
 // A part with the norms around it: residual += output_scale * output_norm(part(input_norm(residual))).
 template <typename Part>
 struct Sublayer {
-  Norm input_norm;
+  std::optional<Norm> input_norm;  // without it the part reads the residual itself
   std::unique_ptr<Part> part;
   std::optional<Norm> output_norm;
   float output_scale = 1;
 
   // Whether the part's last product can add straight to the residual.
-  bool adds_directly() const { return !output_norm && output_scale == 1; }
+  bool adds_directly() const { return input_norm && !output_norm && output_scale == 1; }
 };
 
 struct Layer {
-  Layer(Sublayer<Mixer> mixer, Sublayer<FeedForward> feed_forward_sublayer)
-      : feed_forward(std::move(feed_forward_sublayer)) {
+  Layer(Sublayer<Mixer> mixer, Sublayer<FeedForward> feed_forward) {
     mixers.push_back(std::move(mixer));
+    feed_forwards.push_back(std::move(feed_forward));
   }
 
-  std::vector<Sublayer<Mixer>> mixers;  // run in order; T5's decoder adds a second
-  Sublayer<FeedForward> feed_forward;
+  std::vector<Sublayer<Mixer>> mixers;               // run in order; T5's decoder adds a second
+  std::vector<Sublayer<FeedForward>> feed_forwards;  // then these; per-layer embeddings add a second
+  float residual_scale = 1;                          // multiplies the whole residual at the end
 };
 
 }  // namespace brinco

@@ -23,7 +23,7 @@ int read_llama_window(const ConfigValues& config, const std::string& type, int l
 }  // namespace
 
 std::unique_ptr<Model> load_llama(const ConfigValues& config, Weights& weights) {
-  return load_llama_with(config, weights, {.root = weights.has("norm.weight") ? "" : "model."});
+  return load_llama_with(config, weights, {.root = find_text_root(weights)});
 }
 
 std::unique_ptr<Model> load_llama_with(const ConfigValues& config, Weights& weights, const LlamaOptions& options) {
@@ -54,10 +54,7 @@ std::unique_ptr<Model> load_llama_with(const ConfigValues& config, Weights& weig
     mlp.part = in.llama_mlp(sizes.width, sizes.feed_forward, activation, mlp_bias);
     model.decoder.layers.emplace_back(std::move(mixer), std::move(mlp));
   }
-  model.decoder.final_norm = root.rms_norm("norm", sizes.width);
-  model.load_embeddings(weights, root.prefix + "embed_tokens.weight", options.head,
-                        config.flag("tie_word_embeddings", false));
-  return make_transformer(std::move(model));
+  return root.finish_decoder(std::move(model), config.flag("tie_word_embeddings", false));
 }
 
 }  // namespace brinco

@@ -11,8 +11,7 @@
 namespace brinco {
 
 struct LlamaOptions {
-  std::string root;  // the prefix of the decoder's tensors
-  std::string head = "lm_head.weight";
+  std::string root;                             // the prefix of the decoder's tensors
   std::function<Rope(const Rope&)> query_rope;  // makes the queries' rope from the keys'; empty if they are the same
 };
 

@@ -11,6 +11,15 @@ ConfigValues with_defaults(ConfigValues config, const std::map<std::string, Conf
   return config;
 }
 
+void copy_value(ConfigValues& config, const std::string& key, const std::string& name) {
+  config.values[name] = config.values[key];
+  config.spellings[name] = config.spellings.contains(key) ? config.spellings[key] : key;
+}
+
+int read_count_or_zero(const ConfigValues& config, const std::string& key, int most) {
+  return config.number(key, 0) == 0 ? 0 : config.count(key, {}, most);
+}
+
 Activation read_activation(const ConfigValues& config, const std::string& key, const std::string& fallback) {
   const std::string name = config.text(key, fallback);
   if (name == "silu" || name == "swish") return Activation::kSilu;
@@ -79,9 +88,12 @@ std::string text_head_name(const std::string& root) {
 }
 
 Norm TensorScope::rms_norm(const std::string& name, int width, float scale) const {
-  std::vector<float> weight = weights.values(prefix + name + ".weight", {width});
+  return rms_norm_of(values(name + ".weight", width), scale);
+}
+
+Norm TensorScope::rms_norm_of(std::vector<float> weight, float scale) const {
   for (float& value : weight) value = (value + norm_offset) * scale;
-  return {.weight = weights.buffer(weight), .width = width, .epsilon = epsilon};
+  return {.weight = weights.buffer(weight), .width = static_cast<int>(weight.size()), .epsilon = epsilon};
 }
 
 Linear TensorScope::linear(std::vector<Weights::Part> parts, int inputs, bool bias) const {
@@ -116,6 +128,13 @@ Sublayer<Mixer> TensorScope::llama_attention(SelfAttention::Spec attention, int 
   return mixer;
 }
 
+std::unique_ptr<Model> TensorScope::finish_decoder(TransformerSpec model, bool tied, float logit_scale) const {
+  // The head is linear, so scaling its input scales the logits.
+  model.decoder.final_norm = rms_norm("norm", model.width, logit_scale);
+  model.load_embeddings(weights, prefix + "embed_tokens.weight", text_head_name(prefix), tied);
+  return make_transformer(std::move(model));
+}
+
 ExpertNames TensorScope::usual_expert_names(const std::string& router) const {
   if (has("experts.0.gate_proj.weight")) {
     return {router, {"experts.*.gate_proj.weight", "experts.*.up_proj.weight"}, "experts.*.down_proj.weight"};
@@ -141,8 +160,8 @@ ExpertFeedForward::Spec TensorScope::expert_spec(const ExpertNames& names, const
   return spec;
 }
 
-std::unique_ptr<FeedForward> TensorScope::experts(const ExpertNames& names, const ExpertSizes& sizes,
-                                                  Activation activation, RouterSoftmax softmax) const {
+std::unique_ptr<ExpertFeedForward> TensorScope::experts(const ExpertNames& names, const ExpertSizes& sizes,
+                                                        Activation activation, RouterSoftmax softmax) const {
   ExpertFeedForward::Spec spec = expert_spec(names, sizes);
   spec.softmax = softmax;
   spec.activation = activation;

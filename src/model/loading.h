@@ -23,6 +23,12 @@ inline constexpr int kMaxVocab = 1 << 21;
 // Fills in the keys that the config leaves out. A null stays null.
 ConfigValues with_defaults(ConfigValues config, const std::map<std::string, ConfigValues::Value>& defaults);
 
+// Gives `name` the value of `key`. Errors about it then mention `key`.
+void copy_value(ConfigValues& config, const std::string& key, const std::string& name);
+
+// A whole number from 0 to `most`; 0 if absent.
+int read_count_or_zero(const ConfigValues& config, const std::string& key, int most);
+
 Activation read_activation(const ConfigValues& config, const std::string& key, const std::string& fallback);
 float read_epsilon(const ConfigValues& config, const std::string& key, double fallback);
 float read_multiplier(const ConfigValues& config, const std::string& key, double fallback = 1);
@@ -68,7 +74,7 @@ struct AttentionTensors {
   bool head_norms = false;  // q_norm and k_norm
 };
 
-// Where the multimodal checkpoints of old and new transformers, and the text ones, keep the decoder and its head.
+// The prefix of the decoder's tensors: "model.", or where a multimodal checkpoint or one without a head keeps them.
 std::string find_text_root(const Weights& weights);
 std::string text_head_name(const std::string& root);
 
@@ -84,6 +90,8 @@ struct TensorScope {
 
   // `scale` multiplies the norm's weights.
   Norm rms_norm(const std::string& name, int width, float scale = 1) const;
+  Norm rms_norm_of(std::vector<float> weight, float scale = 1) const;
+  std::vector<float> values(const std::string& name, int count) const { return weights.values(prefix + name, {count}); }
   Linear linear(std::vector<Weights::Part> parts, int inputs, bool bias = false) const;
 
   // A layer's q_proj, k_proj and v_proj, stacked, and its gated MLP, under Llama's names.
@@ -93,6 +101,9 @@ struct TensorScope {
   // Completes `attention` with a layer's self_attn, and puts input_layernorm before it.
   Sublayer<Mixer> llama_attention(SelfAttention::Spec attention, int width, const AttentionTensors& tensors) const;
 
+  // At the decoder's root: adds the final norm, the embedding and the head under Llama's names, and builds the model.
+  std::unique_ptr<Model> finish_decoder(TransformerSpec model, bool tied, float logit_scale = 1) const;
+
   bool has(const std::string& name) const { return weights.has(prefix + name); }
 
   // The names under "experts.", in whichever layout the checkpoint has them.
@@ -100,8 +111,8 @@ struct TensorScope {
 
   // The router is never quantised, since a small error in a score can change the experts that a row gets.
   ExpertFeedForward::Spec expert_spec(const ExpertNames& names, const ExpertSizes& sizes) const;
-  std::unique_ptr<FeedForward> experts(const ExpertNames& names, const ExpertSizes& sizes, Activation activation,
-                                       RouterSoftmax softmax) const;
+  std::unique_ptr<ExpertFeedForward> experts(const ExpertNames& names, const ExpertSizes& sizes, Activation activation,
+                                             RouterSoftmax softmax) const;
 };
 
 }  // namespace brinco

@@ -38,7 +38,6 @@ std::unique_ptr<Model> load_ministral(const ConfigValues& file, Weights& weights
   const bool wrapped = file.text("model_type") == "mistral3";
   const std::string type = wrapped ? file.text("text_config.model_type", "mistral") : file.text("model_type");
   LlamaOptions options{.root = find_text_root(weights)};
-  options.head = text_head_name(options.root);
   if (type == "ministral3") {
     config = with_ministral3_defaults(config);
     read_query_growth(config, options);
@@ -48,7 +47,7 @@ std::unique_ptr<Model> load_ministral(const ConfigValues& file, Weights& weights
   }
   if (wrapped) {
     // Mistral Small 3.1 has a head of its own, and says so nowhere but in its tensors.
-    const bool lacks_head = weights.has(options.root + "norm.weight") && !weights.has(options.head);
+    const bool lacks_head = weights.has(options.root + "norm.weight") && !weights.has(text_head_name(options.root));
     config.values["tie_word_embeddings"] =
         file.flag("tie_word_embeddings", config.flag("tie_word_embeddings", false) || lacks_head);
     config.values[kAskedContext] = file.number(kAskedContext, 0);

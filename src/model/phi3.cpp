@@ -16,8 +16,7 @@ std::unique_ptr<Model> load_phi3(const ConfigValues& config, Weights& weights) {
   const Activation activation = read_activation(config, "hidden_act", "silu");
   const int window = config.has("sliding_window") ? config.count("sliding_window") : 0;
 
-  const TensorScope root{weights, weights.has("norm.weight") ? "" : "model.",
-                         read_epsilon(config, "rms_norm_eps", 1e-5)};
+  const TensorScope root{weights, find_text_root(weights), read_epsilon(config, "rms_norm_eps", 1e-5)};
   for (int i = 0; i < sizes.layers; ++i) {
     const TensorScope in = root.layer(i);
     Sublayer<Mixer> mixer{.input_norm = in.rms_norm("input_layernorm", sizes.width)};
@@ -33,10 +32,7 @@ std::unique_ptr<Model> load_phi3(const ConfigValues& config, Weights& weights) {
     mlp.part = std::make_unique<DenseFeedForward>(std::move(dense));
     model.decoder.layers.emplace_back(std::move(mixer), std::move(mlp));
   }
-  model.decoder.final_norm = root.rms_norm("norm", sizes.width);
-  model.load_embeddings(weights, root.prefix + "embed_tokens.weight", "lm_head.weight",
-                        config.flag("tie_word_embeddings", false));
-  return make_transformer(std::move(model));
+  return root.finish_decoder(std::move(model), config.flag("tie_word_embeddings", false));
 }
 
 }  // namespace brinco

@@ -36,8 +36,7 @@ std::unique_ptr<Model> load_qwen3_moe(const ConfigValues& file, Weights& weights
   const bool slides = config.flag("use_sliding_window", false) && !config.is_null("sliding_window");
   const int window = slides ? config.count("sliding_window", 4096) : 0;
 
-  const TensorScope root{weights, weights.has("norm.weight") ? "" : "model.",
-                         read_epsilon(config, "rms_norm_eps", 1e-6)};
+  const TensorScope root{weights, find_text_root(weights), read_epsilon(config, "rms_norm_eps", 1e-6)};
   for (int i = 0; i < sizes.layers; ++i) {
     const TensorScope in = root.layer(i);
     Sublayer<Mixer> mixer =
@@ -50,10 +49,7 @@ std::unique_ptr<Model> load_qwen3_moe(const ConfigValues& file, Weights& weights
                    : in.llama_mlp(sizes.width, sizes.feed_forward, activation, /*bias=*/false);
     model.decoder.layers.emplace_back(std::move(mixer), std::move(mlp));
   }
-  model.decoder.final_norm = root.rms_norm("norm", sizes.width);
-  model.load_embeddings(weights, root.prefix + "embed_tokens.weight", "lm_head.weight",
-                        config.flag("tie_word_embeddings", false));
-  return make_transformer(std::move(model));
+  return root.finish_decoder(std::move(model), config.flag("tie_word_embeddings", false));
 }
 
 }  // namespace brinco

@@ -20,14 +20,20 @@ class Residual {
     return out;
   }
 
+  Rows normalised(const std::optional<Norm>& norm) const { return norm ? normalised(*norm) : state_; }
+
   // Adds the projection of what the mixer's mix() returned.
   void add(const Sublayer<Mixer>& mixer, Rows mixed) {
     add_update(mixer, [&](Rows out, Write write) { mixer.part->project(pass_, mixed, out, write); });
   }
 
-  void add(const Sublayer<FeedForward>& feed_forward) {
-    const Rows in = normalised(feed_forward.input_norm);
-    add_update(feed_forward, [&](Rows out, Write write) { feed_forward.part->apply(pass_, in, out, write); });
+  // Runs what follows a layer's mixers.
+  void finish_layer(const Layer& layer) {
+    for (const Sublayer<FeedForward>& feed_forward : layer.feed_forwards) {
+      const Rows in = normalised(feed_forward.input_norm);
+      add_update(feed_forward, [&](Rows out, Write write) { feed_forward.part->apply(pass_, in, out, write); });
+    }
+    if (layer.residual_scale != 1) pass_.backend.scale(state_, layer.residual_scale, state_, Write::kReplace);
   }
 
   // Drops all but the listed rows, which ascend.

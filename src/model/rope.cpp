@@ -18,11 +18,6 @@ double positive(const ConfigValues& config, const std::string& key, std::optiona
   return value;
 }
 
-bool has_prefix(const ConfigValues& config, const std::string& prefix) {
-  const auto next = config.values.lower_bound(prefix);
-  return next != config.values.end() && next->first.starts_with(prefix);
-}
-
 }  // namespace
 
 ConfigValues with_default_rope(ConfigValues config, const std::map<std::string, ConfigValues::Value>& usual) {
@@ -38,7 +33,9 @@ Rope::Rope(const ConfigValues& config, int head_dim, int context, const RopeKeys
     return config.has(prefix + inner) ? prefix + inner : outer;
   };
   const std::string share_key = inner_or("partial_rotary_factor", "partial_rotary_factor");
-  const double share = positive(config, share_key, 1);
+  const std::string type_key = prefix + (config.has(prefix + "rope_type") ? "rope_type" : "type");
+  const std::string type = config.text(type_key, "default");
+  const double share = type == "proportional" ? 1 : positive(config, share_key, 1);
   if (share != 1 && !keys.partial) config.refuse(share_key, "other than 1 is not supported");
   const int turned = share <= 1 ? static_cast<int>(head_dim * share) : 0;
   if (turned == 0 || turned % 2 != 0) {
@@ -60,11 +57,11 @@ Rope::Rope(const ConfigValues& config, int head_dim, int context, const RopeKeys
     frequencies_[i] /= static_cast<float>(positive(config, cat("brinco.rope_divisors.", i)));
   }
 
-  const std::string type_key = prefix + (config.has(prefix + "rope_type") ? "rope_type" : "type");
-  const std::string type = config.text(type_key, "default");
   if (type == "linear") {
     const auto factor = static_cast<float>(positive(config, prefix + "factor"));
     for (float& frequency : frequencies_) frequency /= factor;
+  } else if (type == "proportional") {
+    scale_proportional(config, prefix, share_key);
   } else if (type == "llama3") {
     scale_llama3(config, prefix);
   } else if (type == "longrope" || type == "su" || (type == "yarn" && has_prefix(config, prefix + "short_factor."))) {
@@ -75,9 +72,19 @@ Rope::Rope(const ConfigValues& config, int head_dim, int context, const RopeKeys
     // Dynamic scaling starts only past the original context, where it makes a logit depend on the text's length.
     context_ = std::min(context_, config.count(prefix + "original_max_position_embeddings", context_));
   } else if (type != "default") {
-    config.refuse(type_key,
-                  cat("\"", type, "\" is not supported; default, linear, dynamic, llama3, yarn and longrope are"));
+    config.refuse(
+        type_key,
+        cat("\"", type, "\" is not supported; default, linear, proportional, dynamic, llama3, yarn and longrope are"));
   }
+}
+
+// The frequencies are those of the whole head, but only the fastest share of them turn.
+void Rope::scale_proportional(const ConfigValues& config, const std::string& prefix, const std::string& share_key) {
+  const double share = config.number(share_key, 1);
+  if (!(share >= 0 && share <= 1)) config.refuse(share_key, cat("must be from 0 to 1, not ", share));
+  const auto factor = static_cast<float>(positive(config, prefix + "factor", 1));
+  const auto turning = static_cast<std::size_t>(share * static_cast<double>(frequencies_.size()));
+  for (std::size_t i = 0; i < frequencies_.size(); ++i) frequencies_[i] = i < turning ? frequencies_[i] / factor : 0;
 }
 
 // Slow frequencies are divided by the factor, fast ones kept, and those between blended.
@@ -159,7 +166,11 @@ void Rope::fill(int position, std::span<float> turns) const {
 }
 
 RopeColumns RopeSet::add(const Rope& rope) {
-  const RopeColumns columns{width_, rope.width()};
+  RopeColumns columns{0, rope.width()};
+  for (const Rope& earlier : ropes_) {
+    if (earlier == rope) return columns;
+    columns.first += earlier.width();
+  }
   ropes_.push_back(rope);
   width_ += rope.width();
   return columns;

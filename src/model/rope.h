@@ -25,8 +25,8 @@ struct RopeKeys {
 // Adds `usual`, under rope_parameters, to a config that has neither those nor rope_scaling.
 ConfigValues with_default_rope(ConfigValues config, const std::map<std::string, ConfigValues::Value>& usual);
 
-// Rotary position embedding: default, linear, dynamic, llama3, YaRN or LongRoPE. The frequencies depend on the config
-// alone, never on the current length.
+// Rotary position embedding: default, linear, proportional, dynamic, llama3, YaRN or LongRoPE. The frequencies depend
+// on the config alone, never on the current length.
 class Rope {
  public:
   // `context` is max_position_embeddings.
@@ -45,7 +45,10 @@ class Rope {
   // Writes the cosines and then the sines for one position, as Backend::rotate takes them.
   void fill(int position, std::span<float> turns) const;
 
+  bool operator==(const Rope&) const = default;
+
  private:
+  void scale_proportional(const ConfigValues& config, const std::string& prefix, const std::string& share_key);
   void scale_llama3(const ConfigValues& config, const std::string& prefix);
   void scale_yarn(const ConfigValues& config, const std::string& prefix, double theta);
   void scale_long(const ConfigValues& config, const std::string& prefix);
@@ -66,6 +69,7 @@ struct RopeColumns {
 // A model's ropes. Layers share them, so each is computed once in a pass.
 class RopeSet {
  public:
+  // An equal rope that was added before keeps its columns.
   RopeColumns add(const Rope& rope);
 
   int width() const { return width_; }

@@ -3,7 +3,6 @@
 #include <algorithm>
 
 #include "base/fail.h"
-#include "batch/token_tree.h"
 
 namespace brinco {
 namespace {
@@ -22,12 +21,7 @@ Runner::Runner(Backend& backend, const Model& model, const RunnerOptions& option
       max_rows_(options.max_rows),
       kv_(backend, shape_.cache, options.pages, options.idle_pages, options.contexts),
       workspace_(backend, shape_, options.max_rows) {
-  batch_.tokens.reserve(max_rows_);
-  batch_.positions.reserve(max_rows_);
-  batch_.rows.reserve(max_rows_);
-  batch_.hops.reserve(static_cast<std::size_t>(max_rows_) * kMaxGuesses);
-  batch_.segments.reserve(max_rows_);
-  batch_.outputs.reserve(max_rows_);
+  batch_.reserve(max_rows_);
 }
 
 void Runner::run() {

@@ -15,12 +15,14 @@ namespace brinco {
 struct ModelWork {
   double row_parameters = 0;        // for each row of a pass that gets logits, the output head included
   double head_parameters = 0;       // of those, the output head's
-  double skipped_parameters = 0;    // of those, what a row without logits skips: the head and most of the last layer
+  double skipped_parameters = 0;    // of those, what a row without logits skips: all that follows the last cache write
   double encoder_parameters = 0;    // for each token of a source, the decoder's keys and values of it included
   double attention_operations = 0;  // multiplies and adds, for each position that one row attends to
   std::size_t cache_bytes_per_token = 0;  // as CacheLayout::bytes_per_position
   double expert_parameters = 0;           // of row_parameters, those in the experts that the row chooses
   double unchosen_parameters = 0;         // in the experts that a row does not choose
+  double lookup_parameters = 0;           // in per-layer embeddings, of which a token reads only its own row
+  double lookup_bytes = 0;                // their size in memory
 
   bool has_experts() const { return expert_parameters > 0; }
 };
@@ -41,6 +43,7 @@ struct WorkspaceSizes {
   std::vector<int> scratch;  // one entry for each buffer; all parts share them
   int rope = 0;              // the cosines and sines of all ropes
   int branch = 0;            // a part's output, where that cannot be added straight to the residual
+  int layer_inputs = 0;      // what PerLayerEmbedding gives to all the layers
   int product_rows = 1;      // the most rows that a product has for each row of the pass
 };
 

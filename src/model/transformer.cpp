@@ -13,19 +13,39 @@ PartWork declare_stack(LayerStack& stack, PartNeeds& needs, ModelShape& shape) {
   const auto declare = [&](auto& sublayer) {
     sublayer.part->declare(needs);
     if (!sublayer.adds_directly()) shape.workspace.branch = shape.width;
-    const PartWork work = sublayer.part->work();
-    total.row_parameters += work.row_parameters;
-    total.source_parameters += work.source_parameters;
-    total.attention_operations += work.attention_operations;
-    total.source_operations += work.source_operations;
-    total.expert_parameters += work.expert_parameters;
-    total.unchosen_parameters += work.unchosen_parameters;
+    total += sublayer.part->work();
   };
   for (Layer& layer : stack.layers) {
     for (Sublayer<Mixer>& mixer : layer.mixers) declare(mixer);
-    declare(layer.feed_forward);
+    for (Sublayer<FeedForward>& feed_forward : layer.feed_forwards) declare(feed_forward);
   }
   return total;
+}
+
+double feed_forward_parameters(const Layer& layer) {
+  double parameters = 0;
+  for (const Sublayer<FeedForward>& sublayer : layer.feed_forwards) parameters += sublayer.part->work().row_parameters;
+  return parameters;
+}
+
+// The last mixer that stores. After it a row serves only its own logits and taps.
+struct LastStore {
+  const Sublayer<Mixer>* mixer = nullptr;
+  int layer = 0;
+  double later_parameters = 0;  // those that the stack multiplies after that mixer's mix()
+};
+
+LastStore find_last_store(const LayerStack& stack) {
+  LastStore last;
+  for (int number = 0; number < std::ssize(stack.layers); ++number) {
+    for (const Sublayer<Mixer>& mixer : stack.layers[number].mixers) {
+      const PartWork work = mixer.part->work();
+      last.later_parameters += work.row_parameters;
+      if (mixer.part->stores()) last = {&mixer, number, work.output_parameters};
+    }
+    last.later_parameters += feed_forward_parameters(stack.layers[number]);
+  }
+  return last;
 }
 
 ModelShape declare_parts(TransformerSpec& spec) {
@@ -36,16 +56,15 @@ ModelShape declare_parts(TransformerSpec& spec) {
                    .workspace = {.rope = spec.ropes.width()}};
   PartNeeds needs(shape, spec.cache_format);
   const PartWork decoder = declare_stack(spec.decoder, needs, shape);
-  const Layer& last = spec.decoder.layers.back();
   ModelWork& work = shape.work;
   work.head_parameters = static_cast<double>(spec.vocab) * spec.width;
   work.row_parameters = decoder.row_parameters + work.head_parameters;
-  work.skipped_parameters = last.mixers.back().part->work().output_parameters +
-                            last.feed_forward.part->work().row_parameters + work.head_parameters;
+  work.skipped_parameters = find_last_store(spec.decoder).later_parameters + work.head_parameters;
   work.expert_parameters = decoder.expert_parameters;
   work.unchosen_parameters = decoder.unchosen_parameters;
   // A position belongs either to the sequence or to its source, so the two rates do not add up.
   work.attention_operations = std::max(decoder.attention_operations, decoder.source_operations);
+  if (spec.per_layer_embedding) spec.per_layer_embedding->declare(needs, shape);
   if (spec.encoder) {
     const PartWork encoder = declare_stack(spec.encoder->stack, needs, shape);
     shape.encoder_layers = static_cast<int>(spec.encoder->stack.layers.size());
@@ -64,9 +83,19 @@ void write_tap(const ForwardPass& pass, int tap, Rows state) {
   }
 }
 
+// The pass for the parts after the last store, which get only the rows that need logits.
+ForwardPass pass_of_outputs(const ForwardPass& pass) {
+  Workspace& workspace = pass.workspace;
+  for (const Rows kept : {workspace.rope(pass.batch.size()), workspace.layer_inputs(pass.batch.size())}) {
+    if (kept.width > 0) pass.backend.keep_rows(kept, pass.batch.outputs);
+  }
+  return {pass.backend, workspace.outputs_of(pass.batch), pass.cache, workspace};
+}
+
 class Transformer final : public Model {
  public:
-  explicit Transformer(TransformerSpec spec) : spec_(std::move(spec)), shape_(declare_parts(spec_)) {}
+  explicit Transformer(TransformerSpec spec)
+      : spec_(std::move(spec)), shape_(declare_parts(spec_)), last_store_(find_last_store(spec_.decoder)) {}
 
   const ModelShape& shape() const override { return shape_; }
   Rows forward(const ForwardPass& pass) const override;
@@ -79,6 +108,7 @@ class Transformer final : public Model {
 
   TransformerSpec spec_;
   ModelShape shape_;
+  LastStore last_store_;
 };
 
 void Transformer::embed(const ForwardPass& pass, Rows out) const {
@@ -91,38 +121,41 @@ Rows Transformer::forward(const ForwardPass& pass) const {
   const std::vector<Layer>& layers = spec_.decoder.layers;
   const std::span<const int> outputs = pass.batch.outputs;
   const Rows logits = pass.workspace.logits(static_cast<int>(outputs.size()));
-  // After the last mixer a row serves only its own logits and taps. Without such taps, rows that get no logits are
-  // dropped there.
-  const bool taps_last_layer = std::ranges::any_of(
-      pass.workspace.taps(), [&](int tap) { return tap == kFinalStateTap || tap == shape_.layers - 1; });
-  const Sublayer<Mixer>* drop_rows_at = taps_last_layer ? nullptr : &layers.back().mixers.back();
+  // Rows that get no logits are dropped at the last store, unless a later tap needs them.
+  const bool has_late_tap = std::ranges::any_of(
+      pass.workspace.taps(), [&](int tap) { return tap == kFinalStateTap || tap >= last_store_.layer; });
+  const Sublayer<Mixer>* drop_rows_at = has_late_tap ? nullptr : last_store_.mixer;
 
   Residual residual(pass, pass.workspace.residual(pass.batch.size()));
   embed(pass, residual.state());
+  if (spec_.per_layer_embedding) spec_.per_layer_embedding->write_layer_inputs(pass, residual.state());
   spec_.ropes.write_turns(pass);
+  std::optional<ForwardPass> mixers_pass = pass;
   for (int number = 0; number < shape_.layers; ++number) {
     for (const Sublayer<Mixer>& mixer : layers[number].mixers) {
       const Rows in = residual.normalised(mixer.input_norm);
-      mixer.part->store(pass, in);
+      mixer.part->store(*mixers_pass, in);
       if (&mixer == drop_rows_at && outputs.empty()) return logits;
-      Rows mixed = mixer.part->mix(pass, in);
-      if (&mixer == drop_rows_at) {
+      Rows mixed = mixer.part->mix(*mixers_pass, in);
+      if (&mixer == drop_rows_at && logits.count < in.count) {
         residual.keep_rows(outputs);
         pass.backend.keep_rows(mixed, outputs);
         mixed = mixed.top(logits.count);
+        mixers_pass.emplace(pass_of_outputs(pass));
       }
       residual.add(mixer, mixed);
     }
-    residual.add(layers[number].feed_forward);
+    residual.finish_layer(layers[number]);
     write_tap(pass, number, residual.state());
   }
 
   const Rows final_state = residual.normalised(spec_.decoder.final_norm);
   write_tap(pass, kFinalStateTap, final_state);
   if (outputs.empty()) return logits;
-  if (taps_last_layer) pass.backend.keep_rows(final_state, outputs);
+  if (has_late_tap) pass.backend.keep_rows(final_state, outputs);
   const Matrix& head = spec_.head ? *spec_.head : *spec_.embedding;
   pass.backend.multiply(head, nullptr, final_state.top(logits.count), logits, Write::kReplace);
+  if (spec_.logit_cap > 0) pass.backend.soft_cap(logits, spec_.logit_cap);
   return logits;
 }
 
@@ -144,8 +177,7 @@ void Transformer::for_each_encoder_stage(const ForwardPass& pass, int tokens, co
         residual.add(mixer, mixer.part->mix(pass, in));
       });
     }
-    visit(2 * layer.feed_forward.part->work().row_parameters,
-          [&](Residual& residual) { residual.add(layer.feed_forward); });
+    visit(2 * feed_forward_parameters(layer), [&](Residual& residual) { residual.finish_layer(layer); });
   }
   double decoder_parameters = 0;
   for (const Layer& layer : spec_.decoder.layers) {

@@ -7,6 +7,7 @@
 #include <vector>
 
 #include "model/layer.h"
+#include "model/per_layer_embedding.h"
 #include "model/rope.h"
 #include "model/weights.h"
 
@@ -31,16 +32,18 @@ struct TransformerSpec {
   std::unique_ptr<Matrix> embedding;
   float embedding_scale = 1;
   std::unique_ptr<Matrix> position_embedding;  // null for none
+  std::optional<PerLayerEmbedding> per_layer_embedding;
   RopeSet ropes;
   LayerStack decoder;
   std::optional<Encoder> encoder;
   std::unique_ptr<Matrix> head;  // null when tied to the embedding
+  float logit_cap = 0;           // for Backend::soft_cap; 0 for none
 
   // Loads `embedding` and `head`. Tied weights are held once, whichever names they are stored under.
   void load_embeddings(Weights& weights, const std::string& embedding_name, const std::string& head_name, bool tied);
 };
 
-// The model's shape follows from what its parts declare. The decoder must have at least one layer.
+// The model's shape follows from what its parts declare. The decoder's first mixer must store.
 std::unique_ptr<Model> make_transformer(TransformerSpec spec);
 
 }  // namespace brinco

@@ -198,6 +198,15 @@ Linear Weights::transposed_linear(const Part& part, int inputs) {
   return linear;
 }
 
+LookupTable Weights::lookup_table(const Part& part, int inputs) {
+  const Tensor& tensor = require(part.name, {part.outputs, inputs});
+  const int blocks = ceil_div(inputs, kBlock);
+  const bool shrinks = format_ && packed_bytes(*format_, blocks) < packed_bytes(tensor.type, blocks);
+  const std::size_t bytes_before = bytes_;
+  std::unique_ptr<Matrix> matrix = load(tensor, shrinks ? *format_ : tensor.type);
+  return {std::move(matrix), static_cast<double>(values_in(tensor)), bytes_ - bytes_before};
+}
+
 std::unique_ptr<Matrix> Weights::float_matrix(const Part& part, int inputs) {
   const Tensor& tensor = require(part.name, {part.outputs, inputs});
   return load(tensor, tensor.type);

@@ -28,6 +28,12 @@ struct ExpertLayout {
   bool transposed = false;   // matrices are [inputs, outputs], except in MXFP4, whose blocks must run along the inputs
 };
 
+struct LookupTable {
+  std::unique_ptr<Matrix> matrix;
+  double parameters = 0;
+  std::size_t bytes = 0;  // in memory
+};
+
 // Loads named tensors onto a backend, checking each shape. Without a backend it only checks and counts, and returns
 // null matrices and buffers.
 class Weights {
@@ -62,6 +68,9 @@ class Weights {
   // A linear() for each of `experts`. A part's name is whole, and names a tensor of [experts, outputs,
   // inputs]. If it has a "*", it names one of [outputs, inputs] for each expert, whose number replaces the "*".
   ExpertLinear expert_linear(const std::vector<Part>& parts, int experts, int inputs, const ExpertLayout& layout = {});
+
+  // A large table that is only looked up. It is converted only if that makes it smaller.
+  LookupTable lookup_table(const Part& part, int inputs);
 
   // A small table that is never quantised.
   std::unique_ptr<Matrix> float_matrix(const Part& part, int inputs);

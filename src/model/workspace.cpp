@@ -16,6 +16,8 @@ Workspace::Workspace(Backend& backend, const ModelShape& shape, int max_rows) : 
   normalised_ = allocate(max_rows, shape.width);
   branch_ = allocate(max_rows, shape.workspace.branch);
   logits_ = allocate(max_rows, shape.vocab);
+  layer_inputs_ = allocate(max_rows, shape.workspace.layer_inputs);
+  output_batch_.reserve(max_rows);
   if (shape.has_encoder()) encoder_residual_ = allocate(shape.context, shape.width);
   for (const int width : shape.workspace.scratch) scratch_.push_back(allocate(max_rows, width));
   rope_ = allocate(max_rows, shape.workspace.rope);
@@ -29,6 +31,7 @@ std::size_t Workspace::bytes(const ModelShape& shape, int max_rows, int context)
   for (const int width : {shape.width, shape.width, sizes.branch, shape.vocab, sizes.rope, sizes.rope}) {
     floats += padded_stride(width);
   }
+  if (sizes.layer_inputs > 0) floats += padded_stride(sizes.layer_inputs);
   for (const int width : sizes.scratch) floats += padded_stride(width);
   return floats * sizeof(float) * max_rows + encoder_bytes_per_token(shape) * context;
 }
@@ -44,6 +47,12 @@ Rows Workspace::allocate(int rows, int width) {
   const int stride = padded_stride(width);
   buffers_.push_back(backend_.allocate(static_cast<std::size_t>(rows) * stride));
   return {buffers_.back().get(), rows, width, stride};
+}
+
+const Batch& Workspace::outputs_of(const Batch& batch) {
+  output_batch_ = batch;
+  output_batch_.keep_outputs();
+  return output_batch_;
 }
 
 Rows Workspace::scratch(int buffer, int rows, int width) const {

@@ -34,6 +34,12 @@ class Workspace {
   Rows branch(int rows) const { return branch_.top(rows); }
   Rows logits(int rows) const { return logits_.top(rows); }
 
+  // A row for each row of the residual, which lasts for the whole pass. Empty without per-layer embeddings.
+  Rows layer_inputs(int rows) const { return layer_inputs_.top(rows); }
+
+  // A copy of `batch` with only the rows that need logits. It stays valid until the next call.
+  const Batch& outputs_of(const Batch& batch);
+
   // The residual of a source that is encoded in one part, with a row for each token of the model's context. Empty
   // without an encoder.
   Rows encoder_residual() const { return encoder_residual_; }
@@ -64,6 +70,8 @@ class Workspace {
   Rows normalised_;
   Rows branch_;
   Rows logits_;
+  Rows layer_inputs_;
+  Batch output_batch_;
   Rows encoder_residual_;
   std::vector<Rows> scratch_;
   Rows rope_;

@@ -115,8 +115,10 @@ class StandIn::FakeBackend final : public Backend, public Model {
   void embed(const Matrix&, std::span<const int>, Rows, Write) override {}
   void keep_rows(Rows, std::span<const int>) override {}
   void scale(Rows, float, Rows, Write) override {}
+  void soft_cap(Rows, float) override {}
   void normalise(const Norm&, Rows, Rows) override {}
   void multiply(const Matrix&, const Buffer*, Rows, Rows, Write) override {}
+  void scale_routes(const Buffer&, const Routes&) override {}
   void route(Rows, RouterSoftmax, const Routes&) override {}
   void multiply_experts(ExpertMatrices, const Buffer*, const Routes&, Rows, Rows) override {}
   void sum_experts(const Routes&, Rows, Rows, Write) override {}

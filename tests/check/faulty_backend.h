@@ -54,10 +54,12 @@ class FaultyBackend final : public Backend {
   }
   void keep_rows(Rows x, std::span<const int> rows) override { inner_->keep_rows(x, rows); }
   void scale(Rows x, float factor, Rows out, Write how) override { inner_->scale(x, factor, out, how); }
+  void soft_cap(Rows x, float cap) override { inner_->soft_cap(x, cap); }
   void normalise(const Norm& norm, Rows x, Rows out) override { inner_->normalise(norm, x, out); }
   void multiply(const Matrix& weights, const Buffer* bias, Rows x, Rows out, Write how) override {
     inner_->multiply(weights, bias, x, out, how);
   }
+  void scale_routes(const Buffer& factors, const Routes& routes) override { inner_->scale_routes(factors, routes); }
   void route(Rows scores, RouterSoftmax softmax, const Routes& routes) override {
     inner_->route(scores, softmax, routes);
   }

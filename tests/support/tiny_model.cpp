@@ -32,7 +32,8 @@ class RandomStore final : public TensorStore {
     if (shape.back() % stored_block(type) != 0 || (stored_block(type) > 1 && shape.size() == 1)) type = DType::kF32;
     if (stored_block(type) > 1) {
       const auto draw = [&] { return random_.bits(); };
-      tensors_.emplace(name, MemoryTensor::random_blocks(type, std::move(shape), std::sqrt(3.0) * deviation, draw));
+      tensors_.insert_or_assign(name,
+                                MemoryTensor::random_blocks(type, std::move(shape), std::sqrt(3.0) * deviation, draw));
       return;
     }
     std::vector<float> values(shape.front() * (shape.size() > 1 ? shape.back() : 1));
@@ -40,7 +41,7 @@ class RandomStore final : public TensorStore {
       const double draw = random_.uniform() - 0.5 + model_.noise * (noise_.uniform() - 0.5);
       value = static_cast<float>(mean + deviation * std::sqrt(12.0) * draw);
     }
-    tensors_.try_emplace(name, type, std::move(shape), values);
+    tensors_.insert_or_assign(name, MemoryTensor(type, std::move(shape), values));
   }
 
   // One tensor of [experts, outputs, inputs].
@@ -173,6 +174,75 @@ void add_gemma3(const TinyModel& model, ConfigValues& config, RandomStore& store
   }
 }
 
+// Sliding and full layers alternate. The seed picks the options, and the plain "gemma4" also gets experts.
+void add_gemma4(const TinyModel& model, ConfigValues& config, RandomStore& store) {
+  const TinyShape& shape = model.shape;
+  Random random(model.seed);
+  const int full_head_dim = random.one_of({8, 2 * shape.head_dim, 2 * shape.head_dim, shape.heads > 2 ? 72 : 512});
+  const int shared_layers = random.between(shape.layers > 3 ? 1 : 0, std::max(0, shape.layers - 2));
+  const int input_width = model.family.starts_with("gemma4_unified") ? 0 : random.one_of({6, 32});
+  const bool keys_as_values = random.chance(0.5);
+  config.values.insert({{"global_head_dim", 1.0 * full_head_dim},
+                        {"num_global_key_value_heads", 1.0},
+                        {"attention_k_eq_v", keys_as_values},
+                        {"num_kv_shared_layers", 1.0 * shared_layers},
+                        {"use_double_wide_mlp", true},
+                        {"hidden_size_per_layer_input", 1.0 * input_width},
+                        {"vocab_size_per_layer_input", 1.0 * shape.vocab},
+                        {"enable_moe_block", model.has_experts()},
+                        {"final_logit_softcapping", 8.0},
+                        {"tie_word_embeddings", false}});
+  if (input_width > 0) {
+    store.add("model.embed_tokens_per_layer.weight", {shape.vocab, shape.layers * input_width}, 0, 0.3);
+    store.add_linear("model.per_layer_model_projection", shape.layers * input_width, shape.width);
+    store.add_norm("model.per_layer_projection_norm", input_width);
+  }
+  for (int i = 0; i < shape.layers; ++i) {
+    const std::string layer = cat("model.layers.", i, ".");
+    const bool full = i % 2 == 1 || i + 1 == shape.layers;
+    config.values[cat("layer_types.", i)] = full ? "full_attention" : "sliding_attention";
+    const int head_dim = full ? full_head_dim : shape.head_dim;
+    const int key_width = (full && keys_as_values ? 1 : shape.kv_heads) * head_dim;
+    // Scores are not scaled, so trained queries are small.
+    store.add(layer + "self_attn.q_norm.weight", {head_dim}, 1 / std::sqrt(head_dim), 0.02);
+    store.add_norm(layer + "self_attn.k_norm", head_dim);
+    store.add_linear(layer + "self_attn.q_proj", shape.heads * head_dim, shape.width);
+    for (const char* name : {"self_attn.k_proj", "self_attn.v_proj"})
+      store.add_linear(layer + name, key_width, shape.width);
+    store.add_linear(layer + "self_attn.o_proj", shape.width, shape.heads * head_dim);
+    if (i >= shape.layers - shared_layers) {
+      for (const char* name : {"mlp.gate_proj", "mlp.up_proj"})
+        store.add_linear(layer + name, 2 * shape.feed_forward, shape.width);
+      store.add_linear(layer + "mlp.down_proj", shape.width, 2 * shape.feed_forward);
+    }
+    for (const char* name :
+         {"pre_feedforward_layernorm", "pre_feedforward_layernorm_2", "post_feedforward_layernorm",
+          "post_feedforward_layernorm_1", "post_feedforward_layernorm_2", "post_per_layer_input_norm"}) {
+      store.add_norm(layer + name, shape.width);
+    }
+    store.add(layer + "layer_scalar", {1}, 0.7, 0.1);
+    if (input_width == 0) continue;
+    store.add_linear(layer + "per_layer_input_gate", input_width, shape.width);
+    store.add_linear(layer + "per_layer_projection", shape.width, input_width);
+  }
+}
+
+void add_gemma4_experts(const TinyModel& model, ConfigValues& config, RandomStore& store) {
+  const int width = model.shape.width;
+  const int experts = 3 + static_cast<int>(model.seed % 5);
+  const int hidden = 20;
+  config.values.insert(
+      {{"num_experts", 1.0 * experts}, {"top_k_experts", 2.0}, {"moe_intermediate_size", 1.0 * hidden}});
+  for (int i = 0; i < model.shape.layers; ++i) {
+    const std::string layer = cat("model.layers.", i, ".");
+    store.add_linear(layer + "router.proj", experts, width);
+    store.add(layer + "router.scale", {width}, std::sqrt(width), 1);
+    store.add(layer + "router.per_expert_scale", {experts}, 1, 0.3);
+    store.add_experts(layer + "experts.gate_up_proj", experts, 2 * hidden, width);
+    store.add_experts(layer + "experts.down_proj", experts, width, hidden);
+  }
+}
+
 void add_phi3(const TinyModel& model, ConfigValues& config, RandomStore& store) {
   const TinyShape& shape = model.shape;
   config.values["attention_bias"] = config.values["mlp_bias"] = false;
@@ -274,11 +344,13 @@ ConfigValues make_config_and_tensors(const TinyModel& model, RandomStore& store)
     make_llama(model, config, store);
   }
   if (model.family.starts_with("gemma3")) add_gemma3(model, config, store);
+  if (model.family.starts_with("gemma4")) add_gemma4(model, config, store);
   if (model.family == "phi3") add_phi3(model, config, store);
   if (model.family.starts_with("granite")) add_granite(config);
   if (model.family == "ministral3") add_ministral3(config);
   if (model.family == "gpt_oss") add_gpt_oss(model, config, store);
   if (model.family.ends_with("moe")) add_experts(model, config, store);
+  if (model.family == "gemma4") add_gemma4_experts(model, config, store);
   return config;
 }
 
@@ -350,7 +422,7 @@ TinyModel TinyModel::random(std::string_view family, Random& random) {
   TinyModel model;
   model.family = family;
   TinyShape& shape = model.shape;
-  shape.layers = random.between(1, 3);
+  shape.layers = random.between(1, 3) + (family.starts_with("gemma4") ? 2 : 0);  // some share keys and values
   shape.head_dim = random.one_of({6, 16, 32, 40, 64});
   shape.kv_heads = random.between(1, shape.head_dim > 32 ? 1 : 3);
   shape.heads = shape.kv_heads * (family == "gpt2" ? 1 : random.between(1, 3));

@@ -68,7 +68,7 @@ struct TinyModel {
   // Ragged sizes and every option of the family.
   static TinyModel random(std::string_view family, Random& random);
 
-  bool has_experts() const { return family.ends_with("moe") || family == "gpt_oss"; }
+  bool has_experts() const { return family.ends_with("moe") || family == "gpt_oss" || family == "gemma4"; }
 
   ConfigValues config() const;
 

@@ -135,6 +135,15 @@ class CpuBackend final : public HostBackend {
     });
   }
 
+  // One row of logits is enough work for several threads, so rows are cut into pieces.
+  void soft_cap(Rows x, float cap) override {
+    const int pieces = ceil_div(x.width, kFloatsPerTask);
+    each_row(x.count * pieces, std::min(x.width, kFloatsPerTask), [&](int piece) {
+      const int first = piece % pieces * kFloatsPerTask;
+      kernels_.soft_cap(data(x, piece / pieces) + first, std::min(kFloatsPerTask, x.width - first), cap);
+    });
+  }
+
   void normalise(const Norm& norm, Rows x, Rows out) override {
     each_row(x, [&](int row) {
       for (int first = 0; first < x.width; first += norm.width) {

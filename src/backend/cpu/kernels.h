@@ -73,6 +73,7 @@ struct Kernels {
   void (*prepare)(DType type, const float* x, int inputs, int row, int rows, std::byte* prepared);
   void (*multiply)(const Product& product);
 
+  void (*soft_cap)(float* x, int count, float cap);
   void (*normalise)(const Norm& norm, const float* weight, const float* bias, const float* x, float* out);
   void (*activate)(Activation activation, float* x, const float* factor, int count);
   void (*gate_clamped)(ClampedGating gating, float* gates, const float* up, int count);

@@ -10,6 +10,12 @@ namespace brinco::cpu {
 template <typename Isa>
 class RowKernels {
  public:
+  static void soft_cap(float* x, int count, float cap) {
+    each(count, [=]<typename Value, typename Bits>(int i) {
+      store(x + i, soft_capped<Value, Bits>(load<Value>(x + i), cap));
+    });
+  }
+
   static void normalise(const Norm& norm, const float* weight, const float* bias, const float* x, float* out) {
     const int count = norm.width;
     const auto width = static_cast<float>(count);
@@ -83,6 +89,7 @@ consteval Kernels kernels_of(const char* name) {
           MatrixKernels<Isa>::unpack,
           MatrixKernels<Isa>::prepare,
           MatrixKernels<Isa>::multiply,
+          RowKernels<Isa>::soft_cap,
           RowKernels<Isa>::normalise,
           RowKernels<Isa>::activate,
           RowKernels<Isa>::gate_clamped,

@@ -224,6 +224,10 @@ class CudaBackend final : public Backend {
     if (x.count > 0) device_->launch(Scale{view(x), view(out), x.count, x.width, factor, write});
   }
 
+  void soft_cap(Rows x, float cap) override {
+    if (x.count > 0) device_->launch(SoftCap{view(x), x.count, x.width, cap});
+  }
+
   void normalise(const Norm& norm, Rows x, Rows out) override {
     if (x.count == 0) return;
     device_->launch(Normalise{view(x), view(out), x.count, x.width / norm.width, norm.width, floats(norm.weight.get()),
@@ -242,6 +246,7 @@ class CudaBackend final : public Backend {
   }
 
   void require_experts() const override { fail("the CUDA backend cannot run layers of experts; use --device cpu"); }
+  void scale_routes(const Buffer&, const Routes&) override { require_experts(); }
   void route(Rows, RouterSoftmax, const Routes&) override { require_experts(); }
   void multiply_experts(ExpertMatrices, const Buffer*, const Routes&, Rows, Rows) override { require_experts(); }
   void sum_experts(const Routes&, Rows, Rows, Write) override { require_experts(); }

@@ -17,6 +17,7 @@ class Launcher {
 
   void operator()(const Embed& op) { by_column<EmbedKernel>(op, op.rows, op.width); }
   void operator()(const MoveRows& op) { by_column<MoveRowsKernel>(op, 1, op.width); }
+  void operator()(const SoftCap& op) { by_column<SoftCapKernel>(op, op.rows, op.width); }
   void operator()(const Scale& op) { by_column<ScaleKernel>(op, op.rows, op.width); }
   void operator()(const Activate& op) { by_column<ActivateKernel>(op, op.rows, op.width); }
   void operator()(const Rotate& op) { by_column<RotateKernel>(op, op.rows, op.heads * op.half); }

@@ -45,6 +45,13 @@ struct Scale {
   Write write;
 };
 
+struct SoftCap {
+  View x;
+  int rows;
+  int width;
+  float cap;
+};
+
 struct Normalise {
   View x;
   View out;
@@ -127,7 +134,7 @@ struct MergeAttention {
   View out;
 };
 
-using Operation = std::variant<Embed, MoveRows, MoveSlots, Scale, Normalise, Activate, Rotate, StoreKv, Multiply,
-                               Attend, MergeAttention>;
+using Operation = std::variant<Embed, MoveRows, MoveSlots, Scale, SoftCap, Normalise, Activate, Rotate, StoreKv,
+                               Multiply, Attend, MergeAttention>;
 
 }  // namespace brinco::cuda

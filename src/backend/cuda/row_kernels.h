@@ -90,6 +90,14 @@ struct ScaleKernel : ColumnKernel {
   }
 };
 
+struct SoftCapKernel : ColumnKernel {
+  static BRINCO_DEVICE void run(const SoftCap& op, Shared& /*shared*/) {
+    const int row = block_index().y;
+    const int column = column_index();
+    if (column < op.width) store(op.x.row(row) + column, soft_capped(load(op.x.row(row) + column), op.cap));
+  }
+};
+
 struct ActivateKernel : ColumnKernel {
   static BRINCO_DEVICE void run(const Activate& op, Shared& /*shared*/) {
     const int row = block_index().y;

@@ -89,6 +89,12 @@ class ReferenceBackend final : public HostBackend {
     }
   }
 
+  void soft_cap(Rows x, float cap) override {
+    for (int row = 0; row < x.count; ++row) {
+      for (int i = 0; i < x.width; ++i) data(x, row)[i] = soft_capped(data(x, row)[i], cap);
+    }
+  }
+
   void normalise(const Norm& norm, Rows x, Rows out) override {
     const float* weight = data(norm.weight.get());
     const float* bias = data(norm.bias.get());
