@@ -1,16 +1,19 @@
 #!/usr/bin/env python3
-"""Times one pass by its number of tokens, for Brinco and its peers on one GGUF file. The engines take turns.
+"""Times Brinco and its peers on one GGUF file: a pass by its number of tokens, plain decoding, and a long prompt.
 
-Brinco computes logits for every token, as verifying must. llama-bench computes them for the last alone, which favours
-the peers. A figure is the median over rounds of each round's median.
+The engines take turns, and a figure is the median over rounds of each round's median. In a pass Brinco computes logits
+for every token, as verifying must, and llama-bench for the last alone. Only Brinco's decoding includes sampling. Both
+favour the peers. Prompts are random tokens, as in llama-bench.
 """
 
 import argparse
 import json
 import os
+import random
 import statistics
 import sys
 from collections.abc import Callable, Mapping, Sequence
+from dataclasses import dataclass
 from pathlib import Path
 
 from compare import existing, positive
@@ -19,32 +22,57 @@ from results import BenchmarkError
 from settings import BRINCO, IK, LLAMA
 
 TOKENS = (1, 2, 4, 6, 8, 16)
-REPEATS = "5"
+PROMPT = 512
+REPLY = 32
+COLUMNS = (*(f"pass of {tokens}" for tokens in TOKENS), "decoded token", f"prompt of {PROMPT}")
 
-Curve = dict[int, float]  # milliseconds by tokens
-
-
-def brinco_curve(program: Path, model: Path, threads: int) -> Curve:
-    command = [str(program), "bench", "--curve", "--json", "-m", str(model), "-t", str(threads), "--rounds", REPEATS]
-    times = json.loads(call(command).stdout)["pass_ms"]
-    return {tokens: times[str(tokens)] for tokens in TOKENS}
+Times = list[float]  # milliseconds, for each of COLUMNS
 
 
-def peer_curve(folder: Path, flags: Sequence[str], model: Path, threads: int) -> Curve:
-    command = [str(folder / "llama-bench"), "-m", str(model), "-t", str(threads), "-r", REPEATS, "-o", "json", *flags]
-    output = call([*command, "-n", "0", "-p", ",".join(map(str, TOKENS))]).stdout
+@dataclass(frozen=True)
+class Subject:
+    model: Path
+    threads: int
+    repeats: int
+
+    def flags(self) -> list[str]:
+        return ["-m", str(self.model), "-t", str(self.threads)]
+
+
+def brinco_times(program: Path, subject: Subject) -> Times:
+    curve = call([program, "bench", "--curve", "--json", *subject.flags(), "--rounds", str(subject.repeats)]).stdout
+    passes = json.loads(curve)["pass_ms"]
+    vocab = json.loads(call([program, "inspect", "--json", subject.model]).stdout)["vocab"]
+    # The first long prompt warms up, as llama-bench's does.
+    requests = [(PROMPT, 1)] * (1 + subject.repeats) + [(1, 1 + REPLY)] * subject.repeats
+    rng = random.Random(0)
+    lines = [{"prompt": rng.choices(range(vocab), k=prompt), "max_tokens": reply} for prompt, reply in requests]
+    generate = [str(program), "generate", "--json", "--prompts", "-", "--spec", "off", "--ignore-eos", *subject.flags()]
+    replies = call(generate, "\n".join(map(json.dumps, lines))).stdout.splitlines()
+    stats = [json.loads(reply)["stats"] for reply in replies[1:]]
+    prompt = statistics.median(one["first_token_seconds"] for one in stats[: subject.repeats])
+    decoding = statistics.median(one["decode_seconds"] for one in stats[subject.repeats :])
+    return [*(passes[str(tokens)] for tokens in TOKENS), 1000 * decoding / REPLY, 1000 * prompt]
+
+
+def peer_times(folder: Path, flags: Sequence[str], subject: Subject) -> Times:
+    command = [str(folder / "llama-bench"), *subject.flags(), "-r", str(subject.repeats), "-o", "json", *flags]
+    output = call([*command, "-n", str(REPLY), "-p", ",".join(map(str, [*TOKENS, PROMPT]))]).stdout
     # ik_llama.cpp prints remarks among its JSON.
     tests = json.loads("\n".join(line for line in output.splitlines() if not line.startswith("=")))
-    return {test["n_prompt"]: statistics.median(test["samples_ns"]) / 1e6 for test in tests}
+    by_prompt = {test["n_prompt"]: statistics.median(test["samples_ns"]) / 1e6 for test in tests}
+    return [*(by_prompt[tokens] for tokens in TOKENS), by_prompt[0] / REPLY, by_prompt[PROMPT]]
 
 
-def table(rounds: Mapping[str, Sequence[Curve]]) -> str:
-    medians = {name: [statistics.median(one[n] for one in curves) for n in TOKENS] for name, curves in rounds.items()}
-    rows = {name: [f"{ms:.0f}" for ms in times] for name, times in medians.items()}
+def table(rounds: Mapping[str, Sequence[Times]]) -> str:
+    medians = {
+        name: [statistics.median(column) for column in zip(*times, strict=True)] for name, times in rounds.items()
+    }
+    rows = {name: [f"{ms:.1f}" for ms in times] for name, times in medians.items()}
     ours = medians.pop(BRINCO)
     fastest = [min(column) for column in zip(*medians.values(), strict=True)]
     rows["the faster peer over Brinco"] = [f"{peer / ms:.2f}x" for peer, ms in zip(fastest, ours, strict=True)]
-    lines = ["| ms a pass, by tokens | " + " | ".join(map(str, TOKENS)) + " |", "|---" + "|--:" * len(TOKENS) + "|"]
+    lines = ["| ms | " + " | ".join(COLUMNS) + " |", "|---" + "|--:" * len(COLUMNS) + "|"]
     return "\n".join(lines + ["| " + " | ".join([name, *cells]) + " |" for name, cells in rows.items()])
 
 
@@ -57,21 +85,22 @@ def main() -> None:
     add("--ik-llama-cpp", type=existing, metavar="DIR", help="the folder of ik_llama.cpp's llama-bench")
     add("--threads", type=positive, default=len(os.sched_getaffinity(0)), metavar="N", help="default: %(default)s")
     add("--rounds", type=positive, default=3, metavar="N", help="default: %(default)s")
+    add("--repeats", type=positive, default=5, metavar="N", help="in each round; default: %(default)s")
     options = parser.parse_args()
     if not (options.llama_cpp or options.ik_llama_cpp):
         parser.error("no peer to time: give --llama-cpp or --ik-llama-cpp")
-    model, threads = options.gguf, options.threads
-    timers: dict[str, Callable[[], Curve]] = {BRINCO: lambda: brinco_curve(options.brinco, model, threads)}
+    subject = Subject(options.gguf, options.threads, options.repeats)
+    timers: dict[str, Callable[[], Times]] = {BRINCO: lambda: brinco_times(options.brinco, subject)}
     if options.ik_llama_cpp:
-        timers[IK] = lambda: peer_curve(options.ik_llama_cpp, ["-rtr", "1"], model, threads)
+        timers[IK] = lambda: peer_times(options.ik_llama_cpp, ["-rtr", "1"], subject)
     if options.llama_cpp:
-        timers[LLAMA] = lambda: peer_curve(options.llama_cpp, [], model, threads)
-    rounds: dict[str, list[Curve]] = {name: [] for name in timers}
+        timers[LLAMA] = lambda: peer_times(options.llama_cpp, [], subject)
+    rounds: dict[str, list[Times]] = {name: [] for name in timers}
     try:
         for _ in range(options.rounds):
             for name, timer in timers.items():
                 rounds[name].append(timer())
-                print(name, *(f"{ms:.1f}" for ms in rounds[name][-1].values()), file=sys.stderr)
+                print(name, *(f"{ms:.1f}" for ms in rounds[name][-1]), file=sys.stderr)
     except (BenchmarkError, OSError, ValueError) as error:
         sys.exit(f"curves.py: {error}")
     print(table(rounds))

@@ -91,11 +91,11 @@ def test_search_builds_on_the_winners(engine):
 
 
 def test_curves_compare_medians_with_the_faster_peer_at_each_size():
-    flat, steep = dict.fromkeys(curves.TOKENS, 40), {n: 10 * n for n in curves.TOKENS}
-    ours = [dict.fromkeys(curves.TOKENS, ms) for ms in (20, 900, 19)]
+    flat, steep = [40] * 8, [10, 20, 40, 60, 80, 160, 30, 5000]
+    ours = [[ms] * 8 for ms in (20, 900, 19)]
     lines = curves.table({"brinco": ours, "llama.cpp": [steep], "ik_llama.cpp": [flat]}).splitlines()
-    assert lines[2] == "| brinco" + " | 20" * 6 + " |"
-    assert lines[-1].endswith("| 0.50x | 1.00x | 2.00x | 2.00x | 2.00x | 2.00x |")
+    assert lines[2] == "| brinco" + " | 20.0" * 8 + " |"
+    assert lines[-1].endswith("| 0.50x | 1.00x | 2.00x | 2.00x | 2.00x | 2.00x | 1.50x | 2.00x |")
 
 
 def test_settings_from_flags():
