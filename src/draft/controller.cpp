@@ -24,6 +24,10 @@ constexpr double kMaxProbeCredit = 1.25;
 // A probe that takes less than this share of its believed time is followed by one further out.
 constexpr double kCheaperThanBelieved = 0.9;
 
+// Without a draft model, a probe waits until its guesses are expected to repay this share of its rows. In replays of
+// Granite's replies, a lower share lost more to probes, and a higher one was slow to leave a wrong curve.
+constexpr double kRepaidByGuesses = 0.6;
+
 bool may_probe_with(const SpeculationState& state) { return state.speculates && state.draft.max_depth > 0; }
 
 }  // namespace
@@ -94,6 +98,15 @@ double Controller::probe_loss_seconds(int best_rows, int rows) const {
   return std::max(0.0, rows_.gain(best_rows) - rows_.gain(rows)) / rows_.tokens_per_second();
 }
 
+// A draft model makes no guesses while rows seem dear, so for its sake even empty rows are probed. Other drafters guess
+// anyway, and while their guesses are poor the cost of rows decides nothing.
+bool Controller::is_time_to_probe(int best_rows, int rows) const {
+  if (rows < best_rows || std::ranges::any_of(rows_.states(), &SpeculationState::has_draft_model)) return true;
+  const double added_tokens = rows_.expected_tokens(rows) - rows_.expected_tokens(best_rows);
+  const double added_seconds = rows_.seconds(rows) - rows_.seconds(best_rows);
+  return added_tokens >= kRepaidByGuesses * added_seconds * rows_.tokens_per_second();
+}
+
 // The nearest point of the curve on either side of the best choice whose cost is only assumed, if the budgets can bear
 // what it is believed to lose. Otherwise the best choice itself.
 int Controller::probe_rows(int best_rows) const {
@@ -118,7 +131,7 @@ int Controller::probe_rows(int best_rows) const {
       if (point < 0 || point >= CostModel::kPoints) break;
       const int rows = std::clamp(CostModel::kRows[point] - base.rows, 0, std::min(room, rows_.max_rows()));
       if (target_.measured(base.rows + rows)) continue;
-      if (probe_loss_seconds(best_rows, rows) <= budget_seconds) return rows;
+      if (is_time_to_probe(best_rows, rows) && probe_loss_seconds(best_rows, rows) <= budget_seconds) return rows;
       break;
     }
   }

@@ -71,6 +71,7 @@ class Controller {
   void set_prices();
   double speedup() const { return recent_plain_ / recent_spent_; }
   double total_budget(const SpeculationState& state) const;
+  bool is_time_to_probe(int best_rows, int rows) const;
   int probe_rows(int best_rows) const;
   double probe_loss_seconds(int best_rows, int rows) const;
   void credit_savings(SpeculationState& state, std::span<const Token> emitted);

@@ -29,6 +29,7 @@ struct Trial {
   double noise = 0.05;             // of each pass; one in a hundred also stalls
   float wrong_confidence = 0.95F;  // where the rate is 0
   int requests = 1;                // that each client sends in turn
+  int period = 0;                  // if set, each reply repeats itself after this many tokens
   std::function<void(sim::Scenario&)> prepare;
 };
 
@@ -38,6 +39,10 @@ class Process {
   explicit Process(const Trial& trial) : trial_(trial), random_(trial.seed) {
     for (int i = 0; i < trial.clients * trial.requests; ++i) {
       texts_.push_back(sim::invent_text(trial.machine.prompt, trial.reply, 1000 * trial.seed + i));
+      std::vector<Token>& tokens = texts_.back().tokens;
+      for (int at = trial.machine.prompt + trial.period; at < std::ssize(tokens); ++at) {
+        tokens[at] = tokens[at - trial.period];
+      }
     }
     write_guesses();
     sim::Scenario scenario{.texts = texts_,
@@ -318,6 +323,28 @@ TEST_P(Controlled, IsWithinFivePercentOfTheBestFixedChain) {
 
 INSTANTIATE_TEST_SUITE_P(Machines, Controlled, ::testing::ValuesIn(kMachines),
                          [](const auto& test) { return std::string(test.param.name); });
+
+void use_lookup_alone(sim::Scenario& scenario) {
+  scenario.draft.reset();
+  scenario.lookup = true;
+}
+
+TEST(Controller, LookupAloneLosesNothingOnTextThatNeverRepeats) {
+  for (const Machine& machine : kMachines) {
+    const Trial trial{.machine = machine, .reply = 200, .prepare = use_lookup_alone};
+    EXPECT_GE(request_speeds(trial).front(), 0.998) << machine.name;
+  }
+}
+
+TEST(Controller, LookupAloneRecoversFromDearRows) {
+  Trial trial{.machine = kFlat, .reply = 400, .period = 10, .prepare = use_lookup_alone};
+  const double usual = mean(trial, speed_between(128, 384));
+  trial.prepare = [](sim::Scenario& scenario) {
+    use_lookup_alone(scenario);
+    reshape(scenario.target.belief.emplace(scenario.target.costs), linear);
+  };
+  EXPECT_GE(mean(trial, speed_between(128, 384)) / usual, 0.9);
+}
 
 TEST(Controller, ADraftResumesSoonAfterTwoStallsInARow) {
   Machine machine = kFlat;
