@@ -1,6 +1,8 @@
 #include "api/memory_plan.h"
 
-#include <gtest/gtest.h>
+#include <gmock/gmock.h>
+
+#include <utility>
 
 #include "brinco/error.h"
 
@@ -64,6 +66,51 @@ TEST(MemoryPlan, TheContextIsTheLongestWhoseScratchFitsToo) {
   EXPECT_EQ(plan_memory(model, nullptr, options, kPlenty).total_bytes(), plan.total_bytes());
   ++options.context;
   EXPECT_THROW(plan_memory(model, nullptr, options, kPlenty), Error);
+}
+
+// The caches of published models, on weights of no size.
+Description with_cache(int context, int full_layers, CacheGroup other, int other_layers) {
+  Description model = model_of(32'000, context);
+  model.shape.cache = {};
+  for (int i = 0; i < full_layers; ++i)
+    model.shape.cache.add_layer({.kv_heads = other.kv_heads, .head_dim = other.head_dim});
+  for (int i = 0; i < other_layers; ++i) model.shape.cache.add_layer(other);
+  return model;
+}
+Description gemma_3_27b() { return with_cache(131'072, 10, {CacheKind::kWindow, 16, 128, 1024}, 52); }
+Description mistral_7b() { return with_cache(32'768, 0, {CacheKind::kWindow, 8, 128, 4096}, 32); }
+Description qwen_3_5_9b() {
+  const CacheGroup state{
+      .kind = CacheKind::kState, .kv_heads = 4, .head_dim = 256, .state_floats = 548'864, .log_floats = 16'448};
+  return with_cache(262'144, 8, state, 24);
+}
+
+TEST(MemoryPlan, GemmaTakesLittleMoreThanItsFullLayers) {
+  const Description gemma = gemma_3_27b();
+  const CacheLayout& cache = gemma.shape.cache;
+  EXPECT_EQ(cache.bytes_per_position() * 32'768 / kMegabyte, 16'642U) << "if windows kept every position";
+  EXPECT_EQ(cache.bytes_per_token() * 32'768 / kMegabyte, 2684U) << "the full layers";
+  EXPECT_EQ(cache.sequence_bytes(32'768) / kMegabyte, 3161U) << "with the window";
+  EXPECT_EQ(plan_memory(gemma, nullptr, with_threads(4, 32'768), kPlenty).cache_bytes / kMegabyte, 3706U)
+      << "with a second window for reuse, and room for a pass";
+}
+
+TEST(MemoryPlan, WindowsAndStatesStayWithinAnyBudgetOrAreRefused) {
+  for (const Description& model : {gemma_3_27b(), mistral_7b(), qwen_3_5_9b()}) {
+    EngineOptions options = with_threads(4);
+    int context = 0;
+    for (options.memory = 900 * kMegabyte; options.memory < kPlenty / 10; options.memory += options.memory / 2) {
+      const MemoryPlan plan = plan_memory(model, nullptr, options, kPlenty);
+      EXPECT_LE(plan.total_bytes(), options.memory);
+      EXPECT_GE(plan.context, std::exchange(context, plan.context));
+      const CacheSize size = model.shape.cache.size_for(plan.pages, plan.contexts);
+      EXPECT_EQ(plan.cache_bytes, model.shape.cache.bytes(size));
+      EXPECT_GE(model.shape.cache.most_sequences(size, plan.context), plan.contexts);
+    }
+    EXPECT_EQ(context, model.shape.context);
+  }
+  const auto plan_in_500_mb = [] { plan_memory(qwen_3_5_9b(), nullptr, with_threads(4), 500 * kMegabyte); };
+  EXPECT_THAT(plan_in_500_mb, ::testing::ThrowsMessage<Error>(::testing::HasSubstr("a context of 256 tokens 552 MB")));
 }
 
 }  // namespace

@@ -3,6 +3,8 @@ brinco_test(core
           kernels_test.cpp layers_test.cpp load_test.cpp sampling_test.cpp shape_test.cpp structures_test.cpp
   LINK brinco_test_support brinco_cpu)
 
+brinco_test(cache_pools SOURCES cache_pools_test.cpp LINK brinco_test_support brinco_cpu)
+
 # These run on one thread, and would take ThreadSanitizer minutes.
 if(NOT BRINCO_SANITIZE STREQUAL "thread")
   brinco_test(controller

@@ -1,8 +1,10 @@
 // The central promise as a seeded property: however requests arrive, and whatever speculates, batches, caches or runs
 // them, their logits are bit for bit those of the oracle (subjects.h) decoding one token at a time.
 //
-// Usage: exact_test [CASES [FIRST_SEED]]. The digest that it prints is the same on every machine.
+// Usage: exact_test [CASES [FIRST_SEED]]. The digest that it prints is the same on every machine. Seeds from
+// 1000000 on have contexts of several thousand tokens.
 #include <algorithm>
+#include <array>
 #include <bit>
 #include <cstdio>
 #include <deque>
@@ -20,6 +22,9 @@
 namespace brinco::testing {
 namespace {
 
+constexpr std::uint64_t kFirstLongSeed = 1'000'000;
+constexpr int kLongContext = 4096;
+
 struct Arrival {
   Job job;
   int step = 0;
@@ -36,7 +41,7 @@ Job random_job(const std::deque<Arrival>& earlier, const ModelShape& shape, int 
   const int vocab = shape.vocab;
   Job job;
   // Often an earlier conversation, whole or in part, so that cached prefixes come into play.
-  if (!earlier.empty() && random.chance(0.5)) {
+  if (!earlier.empty() && random.chance(context == kLongContext ? 1 : 0.5)) {
     job.prompt = earlier[random.between(0, static_cast<int>(earlier.size()) - 1)].truth;
     job.prompt.resize(
         std::min(random.between(1, 2 * static_cast<int>(job.prompt.size())), static_cast<int>(job.prompt.size())));
@@ -44,6 +49,10 @@ Job random_job(const std::deque<Arrival>& earlier, const ModelShape& shape, int 
   const int alphabet = random.one_of({3, vocab});
   for (int more = random.between(job.prompt.empty() ? 1 : 0, random.one_of({4, 90})); more > 0; --more) {
     job.prompt.push_back(random.between(0, alphabet - 1));
+  }
+  if (context == kLongContext && job.prompt.size() < kLongContext / 2) {
+    job.prompt.resize(random.between(kLongContext / 2, kLongContext), -1);
+    for (Token& token : job.prompt) token = token < 0 ? random.between(0, vocab - 1) : token;
   }
   job.prompt.resize(std::min<std::size_t>(job.prompt.size(), context - 1));
   // An encoder's input is reused only whole.
@@ -72,9 +81,10 @@ Job random_job(const std::deque<Arrival>& earlier, const ModelShape& shape, int 
 }
 
 std::deque<Arrival> random_arrivals(const TinyModel& model, const RigOptions& options, Random& random) {
-  Rig reference(make_oracle(), model, {.context = options.context, .max_rows = 1, .kv = options.kv});
+  Rig reference(make_oracle(), model,
+                {.context = options.context, .pages = options.pages, .max_rows = 1, .kv = options.kv});
   std::deque<Arrival> arrivals;
-  for (int count = random.between(1, 6); count > 0; --count) {
+  for (int count = options.context == kLongContext ? 3 : random.between(1, 6); count > 0; --count) {
     Arrival arrival;
     arrival.job = random_job(arrivals, reference.target().shape(), options.context, random);
     arrival.step = random.between(0, random.one_of({0, 10, 60}));
@@ -102,7 +112,7 @@ bool add_drafters(Rig& rig, const TinyModel& model, const std::deque<Arrival>& a
     draft.shape.vocab += random.one_of({0, 0, -3, 5});
     draft.shape.context = random.one_of({context, context, 32});
     const int least_pages = ceil_div(draft.shape.context + ModelDrafter::kRoundRows, kPageTokens);
-    const int pages = random.one_of({least_pages, 64});
+    const int pages = random.one_of({least_pages, std::max(least_pages, 64)});
     if (bridged) {
       const int step = random.one_of({1, 3, 8});
       rig.add_bridged_draft(draft, step, random.chance(0.5), pages);
@@ -155,20 +165,40 @@ void replay_in_small_parts(Rig& rig, std::deque<Arrival> arrivals, Random& rando
   }
 }
 
+// One family for each mix of cache groups, with few and small heads, since the oracle's attention is slow.
+TinyModel long_context_model(std::uint64_t seed, Random& random) {
+  constexpr std::array kFamilies = {"gemma3_text", "mistral", "llama"};
+  TinyModel model{.family = kFamilies[seed % kFamilies.size()], .window = random.one_of({45, 300, 1024}), .seed = seed};
+  model.shape = {.layers = 2,
+                 .width = 24,
+                 .feed_forward = 20,
+                 .heads = 1,
+                 .kv_heads = 1,
+                 .head_dim = 8,
+                 .vocab = 17,
+                 .context = kLongContext};
+  return model;
+}
+
 void run_case(std::uint64_t seed, std::string& description, Coverage& coverage, std::uint64_t& digest) {
   Random random(seed);
-  const TinyModel model = runnable(TinyModel::random(families()[seed % families().size()].model_type, random));
+  const bool is_long = seed >= kFirstLongSeed;
+  const TinyModel model =
+      runnable(is_long ? long_context_model(seed, random)
+                       : TinyModel::random(families()[seed % families().size()].model_type, random));
   RigOptions options{.context = random.one_of({64, 150, 256}),
                      .max_rows = random.one_of({1, 7, 33, 128, 128}),
                      .chunk = random.one_of({0, 0, 1, 5, 32}),
                      .kv = random.one_of({DType::kF16, DType::kF32}),
                      .row_cost = random.one_of({1e-3, 1e-3, 0.05})};
+  options.contexts = static_cast<int>(seed / families().size() % 3);
+  if (is_long) options = {.context = kLongContext, .chunk = random.one_of({0, 100}), .kv = options.kv, .contexts = 1};
   const bool has_encoder = model.family == "t5";
   options.pages = ceil_div(options.context, kPageTokens) + (has_encoder ? 1 : 0) + random.one_of({0, 1, 3, 50});
   std::deque<Arrival> arrivals = random_arrivals(model, options, random);
 
   const std::string device = random.one_of(subject_names());
-  const int threads = random.between(1, 4);
+  const int threads = is_long ? 16 : random.one_of({1, 1, 1, 2, 2, 2, 3, 3, 3, 4, 4, 4, 7, 16});
   description = cat(model.describe(), " on ", device, " with ", threads, " threads");
   Rig rig(make_subject(device, threads), model, options);
   const bool bridged = add_drafters(rig, model, arrivals, options.context, random);
@@ -181,6 +211,7 @@ void run_case(std::uint64_t seed, std::string& description, Coverage& coverage, 
   }
 
   ++coverage["cases on " + device];
+  const CacheLayout& cache = rig.target().shape().cache;
   const bool keeps_type = model.format.value_or(model.stored) == model.stored;
   coverage["cases with stored blocks"] += is_quantised(model.stored) && keeps_type ? 1 : 0;
   for (const Arrival& arrival : arrivals) {
@@ -195,6 +226,8 @@ void run_case(std::uint64_t seed, std::string& description, Coverage& coverage, 
     coverage["guesses accepted under a constraint"] += arrival.job.constraint ? result.stats.accepted : 0;
     coverage["guesses rejected"] += result.stats.drafted - result.stats.accepted;
     coverage[has_encoder ? "tokens from cached inputs" : "tokens from cached prefixes"] += result.stats.cached_tokens;
+    coverage["tokens resumed within windows"] += cache.window() > 0 ? result.stats.cached_tokens : 0;
+    coverage["preemptions"] += result.stats.preemptions;
     if (has_encoder) coverage["tokens of inputs that a draft read"] += result.stats.draft_read_tokens;
     for (const std::vector<float>& row : arrival.expected.logits) {
       for (const float logit : row) digest = mix(digest, std::bit_cast<std::uint32_t>(logit));

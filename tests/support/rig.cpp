@@ -106,13 +106,14 @@ Rig::Rig(std::unique_ptr<Backend> backend, const TinyModel& model, RigOptions op
     : backend_(std::move(backend)),
       options_(std::move(options)),
       model_(model.load(*backend_)),
-      target_(*backend_, *model_, {options_.kv, options_.pages, options_.pages / 2, options_.max_rows}),
+      target_(*backend_, *model_,
+              {options_.kv, options_.pages, options_.pages / 2, options_.max_rows, options_.contexts}),
       vocabulary_(options_.pieces.empty() ? numbered_pieces(model.shape.vocab) : options_.pieces),
       speculator_(CostModel::linear(1, options_.row_cost), clock_) {}
 
 Runner& Rig::load_draft(const TinyModel& model, int pages) {
   draft_model_ = model.load(*backend_);
-  return draft_.emplace(*backend_, *draft_model_, RunnerOptions{options_.kv, pages, pages / 2, 32});
+  return draft_.emplace(*backend_, *draft_model_, RunnerOptions{options_.kv, pages, pages / 2, 32, options_.contexts});
 }
 
 void Rig::add_draft_model(const TinyModel& model, int pages) {

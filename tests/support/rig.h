@@ -67,6 +67,7 @@ struct RigOptions {
   DType kv = DType::kF16;
   double row_cost = 1e-3;           // in passes; what the controller starts out believing
   std::vector<std::string> pieces;  // empty for "<0>", "<1>" and so on
+  int contexts = 0;                 // as in RunnerOptions
 };
 
 class Rig {
