@@ -84,8 +84,8 @@ std::string known_draft(const ConfigValues& config) {
       {"granitemoe", 49152, 49160, 1536, "HuggingFaceTB/SmolLM2-135M-Instruct"},
       {"gemma3_text", 262144, 262208, 3840, "google/gemma-3-1b-it"},
       {"gemma3_text", 262144, 262208, 2560, "google/gemma-3-270m-it"},
-      {"gemma4_text", 262144, 262144, 2816, "google/gemma-4-E2B-it"},
-      {"gemma4_unified_text", 262144, 262144, 2816, "google/gemma-4-E2B-it"},
+      {"gemma4", 262144, 262144, 3840, "google/gemma-4-E2B-it"},
+      {"gemma4", 262144, 262144, 2560, "google/gemma-3-270m-it"},  // E2B is half the work of E4B or 26B-A4B
       {"phi3", 32064, 32064, 5120, "microsoft/Phi-3.5-mini-instruct"},
       {"phi3", 32064, 32064, 3072, "HuggingFaceTB/SmolLM2-360M-Instruct"},
       {"phi3", 100352, 200064, 3072, "Qwen/Qwen2.5-0.5B-Instruct"},
@@ -100,7 +100,9 @@ std::string known_draft(const ConfigValues& config) {
       {"t5", 32100, 32128, 768, "google/flan-t5-small", "gated-gelu"},
   };
   const ConfigValues sizes = text_config(config);
-  const std::string type = config.text("model_type", "") == "gemma3" ? "gemma3_text" : config.text("model_type", "");
+  std::string type = config.text("model_type", "");
+  if (type == "gemma3") type = "gemma3_text";
+  if (type.starts_with("gemma4")) type = "gemma4";
   const double vocab = sizes.number("vocab_size", type == "gemma3_text" ? 262208 : 0);
   const double width = sizes.number("n_embd", sizes.number("d_model", sizes.number("hidden_size", 0)));
   for (const Series& series : kSeries) {

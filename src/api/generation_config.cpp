@@ -39,7 +39,6 @@ std::vector<GenerationSetting> unsupported_generation_settings() {
           {"forced_bos_token_id"},
           {"forced_eos_token_id"},
           {"exponential_decay_length_penalty"},
-          {"suppress_tokens"},
           {"begin_suppress_tokens"},
           {"token_healing", false},
           {"watermarking_config"},
@@ -52,9 +51,7 @@ std::vector<GenerationSetting> unsupported_generation_settings() {
 bool has_effect(const ConfigValues& config, const GenerationSetting& setting) {
   if (setting.needs_sampling && !config.flag("do_sample", false)) return false;
   if (config.has(setting.name)) return config.values.at(setting.name) != setting.neutral;
-  const std::string items = cat(setting.name, ".");  // of a list or an object
-  const auto next = config.values.lower_bound(items);
-  return next != config.values.end() && next->first.starts_with(items);
+  return has_prefix(config, cat(setting.name, "."));  // the items of a list or an object
 }
 
 int whole_number(const ConfigValues& config, const std::string& key) {
@@ -101,6 +98,10 @@ Sampling read_default_sampling(const ConfigValues& config) {
     } else if (auto* const* number = std::get_if<std::optional<float>*>(&member)) {
       **number = number_in_range(config, option);
     }
+  }
+  for (int i = 0; config.has(cat("suppress_tokens.", i)); ++i) {
+    defaults.sampling.logit_bias[whole_number(config, cat("suppress_tokens.", i))] =
+        -std::numeric_limits<float>::infinity();
   }
   return defaults.sampling;
 }

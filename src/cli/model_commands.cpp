@@ -164,7 +164,10 @@ void inspect(const InspectFlags& flags) {
   if (shape.work.has_experts()) {
     fields["experts"] = shape.largest.experts;
     fields["experts_per_token"] = shape.largest.experts_per_token;
-    fields["active_parameters"] = description.active_parameters();
+  }
+  if (const std::size_t active = description.active_parameters();
+      shape.work.has_experts() || active < description.parameters) {
+    fields["active_parameters"] = active;
   }
   if (const std::string draft = known_draft(checkpoint.config()); !draft.empty()) fields["known_draft"] = draft;
   if (!options.draft.empty()) fields["draft"] = draft_fields(checkpoint, description, context, options);

@@ -10,6 +10,7 @@ brinco_library(gguf
           gguf/tensors.cpp gguf/translation.cpp
           gguf/families/decoder.cpp
           gguf/families/gemma3.cpp
+          gguf/families/gemma4.cpp
           gguf/families/gpt2.cpp
           gguf/families/gpt_oss.cpp
           gguf/families/llama.cpp

@@ -18,6 +18,9 @@ TEST(KnownDraft, GrowsWithTheTarget) {
   EXPECT_EQ(draft_for("gpt_oss", 201088, 2880), "Qwen/Qwen3-0.6B");
   EXPECT_EQ(draft_for("mistral3", 131072, 4096), "Qwen/Qwen3-0.6B");
   EXPECT_EQ(draft_for("ministral3", 131072, 5120), "mistralai/Ministral-3-3B-Instruct-2512");
+  EXPECT_EQ(draft_for("gemma4", 262144, 1536), "");
+  EXPECT_EQ(draft_for("gemma4_text", 262144, 2816), "google/gemma-3-270m-it");
+  EXPECT_EQ(draft_for("gemma4_unified", 262144, 3840), "google/gemma-4-E2B-it");
   EXPECT_EQ(draft_for("granitemoe", 49155, 1024), "");
   EXPECT_EQ(draft_for("granite", 49159, 4096), "ibm-granite/granite-3.1-1b-a400m-instruct");
   EXPECT_EQ(draft_for("qwen3_moe", 151936, 2048), "Qwen/Qwen3-0.6B");

@@ -98,6 +98,7 @@ TEST(Allocation, Rejection) { expect_no_allocation(1, kSampled, {.accept = Accep
 TEST(Allocation, SeveralRequests) { expect_no_allocation(3, kSampled, {}); }
 TEST(Allocation, Bridged) { expect_no_allocation(3, kSampled, {}, "llama", true); }
 TEST(Allocation, WithAnEncoder) { expect_no_allocation(3, kSampled, {}, "t5"); }
+TEST(Allocation, WithPerLayerEmbeddings) { expect_no_allocation(3, kSampled, {}, "gemma4"); }
 TEST(Allocation, WithExperts) { expect_no_allocation(3, kSampled, {}, "qwen3_moe"); }
 
 TEST(Allocation, APassWithTaps) {

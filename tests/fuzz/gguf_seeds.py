@@ -68,6 +68,10 @@ def models():
     yield "gpt-oss", yarn | counts | {".attention.sliding_window": 8, ".rope.freq_base": 1e5}, gpt_oss
     window = {".attention.sliding_window": 8, ".attention.sliding_window_pattern": [True]}
     yield "gemma3", window, qwen3 | vectors(at, "post_attention_norm post_ffw_norm")
+    heads = {".attention.key_length_swa": HEAD, ".attention.sliding_window_pattern": [False]}
+    gemma4 = qwen3 | vectors(at, "post_attention_norm post_ffw_norm")
+    gemma4 |= {"rope_freqs.weight": (HEAD // 2,), f"{at}layer_output_scale.weight": (1,)}
+    yield "gemma4", window | heads | {".attention.head_count_kv": WIDTH // HEAD, ".embedding_length_per_layer_input": 0}, gemma4
     fused = base | {f"{at}attn_qkv.weight": (3 * WIDTH, WIDTH)}
     factors = {f"rope_factors_{length}.weight": (1,) for length in ["short", "long"]}
     yield "phi3", ORIGINAL | {".rope.dimension_count": HEAD}, fused | feed_forward(at, up=2) | factors

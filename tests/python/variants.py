@@ -86,6 +86,7 @@ class Variant:
     shard: str = "1GB"
     flags: tuple = ()
     published_layout: bool = True  # otherwise the tensors are saved as transformers holds them
+    build: object = tm.build
 
 
 TIED = {"tie_word_embeddings": True}
@@ -127,7 +128,7 @@ class FamilyTests:
         def get(name, device="cpu"):
             if name not in folders:
                 variant = cls.variants[name]
-                model = tm.build(variant.family, **variant.config).to(variant.dtype)
+                model = variant.build(variant.family, **variant.config).to(variant.dtype)
                 options = {"max_shard_size": variant.shard, "save_original_format": variant.published_layout}
                 folder = tm.save(tmp_path_factory.mktemp(name), model, **options)
                 tm.edit_json(folder / "config.json", variant.drop, **variant.spelling)

@@ -18,6 +18,7 @@ struct Architecture {
   void (*translate)(Translation&);
   bool has_experts = false;
   bool has_multipliers = false;
+  bool caps_logits = false;
 };
 
 constexpr Architecture kArchitectures[] = {
@@ -25,6 +26,12 @@ constexpr Architecture kArchitectures[] = {
     {"qwen2", "qwen2", "hidden_size", translate_qwen2},
     {"qwen3", "qwen3", "hidden_size", translate_qwen3},
     {"gemma3", "gemma3_text", "hidden_size", translate_gemma3},
+    {.name = "gemma4",
+     .model_type = "gemma4_text",
+     .hidden_size_key = "hidden_size",
+     .translate = translate_gemma4,
+     .has_experts = true,
+     .caps_logits = true},
     {"phi3", "phi3", "hidden_size", translate_phi3},
     {"gpt2", "gpt2", "n_embd", translate_gpt2},
     {"t5", "t5", "d_model", translate_t5},
@@ -46,8 +53,8 @@ const Architecture* find_architecture(const Metadata& metadata) {
 // Related models reuse these architectures' names, with extra settings that change the arithmetic.
 void refuse_unsupported_settings(const Translation& t, const Architecture& architecture) {
   if (!architecture.has_experts) t.require_value("expert_count", 0);
-  for (const char* key :
-       {"attn_logit_softcapping", "final_logit_softcapping", "attention.clamp_kqv", "attention.max_alibi_bias"}) {
+  if (!architecture.caps_logits) t.require_value("final_logit_softcapping", 0);
+  for (const char* key : {"attn_logit_softcapping", "attention.clamp_kqv", "attention.max_alibi_bias"}) {
     t.require_value(key, 0);
   }
   if (!architecture.has_multipliers) {
@@ -92,9 +99,8 @@ std::unique_ptr<TensorStore> translate(const Metadata& metadata, Tensors tensors
   const Architecture& architecture = *find_architecture(metadata);
   refuse_unsupported_settings(t, architecture);
   // These keys are required, so that a family's default never silently replaces one.
-  for (const char* key : {"context_length", "embedding_length", "feed_forward_length", "attention.head_count"}) {
-    t.count(key);
-  }
+  for (const char* key : {"context_length", "embedding_length", "attention.head_count"}) t.count(key);
+  if (const char* key = "feed_forward_length"; !metadata.lists.contains(t.full_key(key))) t.count(key);
   architecture.translate(t);
   return t.finish();
 }

@@ -47,9 +47,6 @@ class Reader {
       metadata_.refuse(kModel,
                        cat('"', escaped(model), "\" is not supported; gpt2, gemma4, whitespace, llama and t5 are"));
     }
-    if (const char* key = "tokenizer.ggml.suppress_tokens"; metadata_.has(key) && !metadata_.numbers(key).empty()) {
-      metadata_.refuse(key, "is not supported");
-    }
     read_pieces();
     // If the file gives no ids, use the defaults of SentencePiece and of T5.
     const std::optional<Token> bos = read_role("bos", model == "llama" ? 1 : -1);

@@ -14,6 +14,7 @@ void translate_qwen3_moe(Translation& t);
 void translate_mistral3(Translation& t);
 void translate_gpt_oss(Translation& t);
 void translate_gemma3(Translation& t);
+void translate_gemma4(Translation& t);
 void translate_phi3(Translation& t);
 void translate_gpt2(Translation& t);
 void translate_t5(Translation& t);
