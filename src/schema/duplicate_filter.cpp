@@ -50,6 +50,28 @@ bool wants_distinct(const DuplicateFilter::Container& container) {
   return container.is_object ? container.key == 0 : container.unique_items;
 }
 
+class FilteredSink final : public JsonSink {
+ public:
+  FilteredSink(DuplicateFilter& filter, const Matcher& matcher, DuplicateFilter::Cursor& cursor, State state)
+      : filter_(filter), matcher_(matcher), cursor_(cursor), state_(state) {}
+
+  bool put(std::string_view json) override {
+    state_ = filter_.step(cursor_, state_, json);
+    return state_ != kDead;
+  }
+  bool takes(std::string_view json) override {
+    DuplicateFilter::Cursor copy = cursor_;
+    return filter_.step(copy, state_, json) != kDead;
+  }
+  Position position() const override { return matcher_.position(state_); }
+
+ private:
+  DuplicateFilter& filter_;
+  const Matcher& matcher_;
+  DuplicateFilter::Cursor& cursor_;
+  State state_;
+};
+
 }  // namespace
 
 DuplicateFilter::DuplicateFilter(Matcher& matcher) : matcher_(matcher) {
@@ -61,11 +83,20 @@ DuplicateFilter::DuplicateFilter(Matcher& matcher) : matcher_(matcher) {
 
 State DuplicateFilter::step(Cursor& cursor, State state, std::string_view bytes) {
   if (!needed()) return matcher_.step(state, bytes);
+  const auto in_notation = [&] { return matcher_.position(state).phase == Phase::kNotation; };
   for (std::size_t at = 0; at < bytes.size() && state != kDead; ++at) {
-    state = step_byte(cursor, state, static_cast<unsigned char>(bytes[at]));
+    const auto byte = static_cast<unsigned char>(bytes[at]);
+    state = in_notation() ? step_notation(cursor, state, byte) : step_byte(cursor, state, byte);
   }
   int visits_left = kMaxVisits;
-  return state != kDead && can_differ(cursor, state, visits_left) ? state : kDead;
+  return state != kDead && (in_notation() || can_differ(cursor, state, visits_left)) ? state : kDead;
+}
+
+// The filter reads the JSON that the byte stands for.
+State DuplicateFilter::step_notation(Cursor& cursor, State state, unsigned char byte) {
+  const State after = matcher_.step(state, byte);
+  FilteredSink json(*this, matcher_, cursor, matcher_.position(state).parent);
+  return after != kDead && matcher_.translate(state, byte, json) ? after : kDead;
 }
 
 bool DuplicateFilter::is_distinct(const Cursor& cursor) {

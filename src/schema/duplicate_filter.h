@@ -72,6 +72,7 @@ class DuplicateFilter {
     int item;  // the first item or key that had this hash
   };
 
+  State step_notation(Cursor& cursor, State state, unsigned char byte);
   State step_byte(Cursor& cursor, State state, unsigned char byte);
   bool read_byte(Cursor& cursor, State after, unsigned char byte);
   bool read_string_byte(Cursor& cursor, unsigned char byte);

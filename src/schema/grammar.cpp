@@ -9,6 +9,7 @@ namespace {
 
 void check_limits(const ReplyRules& reply) {
   constexpr std::size_t kMaxTriggerBytes = 64 << 10;
+  constexpr std::size_t kMaxOtherOpenBytes = 1 << 20;
   if (reply.after.size() > kMaxMarkerBytes) {
     throw InvalidArgument("json_after", cat("it has over ", kMaxMarkerBytes, " bytes"));
   }
@@ -18,11 +19,14 @@ void check_limits(const ReplyRules& reply) {
   }
   std::size_t schema_bytes = reply.schema.size();
   std::size_t trigger_bytes = 0;
+  std::size_t other_open_bytes = 0;
   for (const Trigger& trigger : reply.triggers) {
     if (trigger.open.empty()) refuse("#", "a trigger is empty");
     schema_bytes += trigger.schema.size();
     trigger_bytes += trigger.open.size() + trigger.close.size();
+    for (const std::string& open : trigger.other_opens) other_open_bytes += open.size();
   }
+  if (other_open_bytes > kMaxOtherOpenBytes) refuse("#", "the triggers have over ", kMaxOtherOpenBytes, " bytes");
   if (trigger_bytes > kMaxTriggerBytes) refuse("#", "the triggers have over ", kMaxTriggerBytes, " bytes");
   if (schema_bytes > kMaxSchemaBytes)
     throw InvalidArgument("json_schema", cat("it has over ", kMaxSchemaBytes, " bytes"));
@@ -36,10 +40,8 @@ Grammar compile(const ReplyRules& reply) {
   Budget budget;
   Notes notes;
   std::deque<std::deque<Rule>> documents;
-  std::vector<std::string> openings;
   for (const Trigger& trigger : reply.triggers) {
     documents.push_back(read_rules(trigger.schema, trigger.name, budget, notes));
-    openings.push_back(trigger.open);
   }
   if (has_untriggered_value) documents.push_back(read_rules(reply.schema, "", budget, notes));
   Rules roots;
@@ -53,8 +55,18 @@ Grammar compile(const ReplyRules& reply) {
   Grammar grammar = compile_rules(roots, has_conditions, budget, notes);
   grammar.note = notes.line();
   grammar.compile_steps = budget.spent();
-  for (std::size_t i = 0; i < reply.triggers.size(); ++i) grammar.roots[i].close = reply.triggers[i].close;
+  std::vector<std::string> openings;
+  for (int root = 0; root < std::ssize(reply.triggers); ++root) {
+    const Trigger& trigger = reply.triggers[root];
+    grammar.roots[root].close = trigger.close;
+    grammar.roots[root].notation = trigger.notation;
+    openings.push_back(trigger.open);
+    openings.insert(openings.end(), trigger.other_opens.begin(), trigger.other_opens.end());
+    grammar.triggered_roots.resize(openings.size(), root);
+  }
   if (has_untriggered_value) grammar.untriggered_root = static_cast<int>(reply.triggers.size());
+  grammar.before = reply.before;
+  grammar.resume = reply.resume;
   grammar.after = MarkerTrie(std::vector{reply.after});
   grammar.triggers = MarkerTrie(openings);
   grammar.free_text = reply.free_text && reply.schema.empty();

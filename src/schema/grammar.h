@@ -74,6 +74,7 @@ struct Grammar {
   struct Root {
     int choice = 0;
     std::string close{};
+    Notation notation = Notation::kJson;
   };
 
   std::vector<Shape> shapes;
@@ -81,8 +82,11 @@ struct Grammar {
   std::vector<Root> roots;
   int untriggered_root = -1;
 
+  std::string before;
   MarkerTrie after;
+  std::string resume;
   MarkerTrie triggers;
+  std::vector<int> triggered_roots;  // by the index of the marker in `triggers`
   bool free_text = false;
   bool required = false;
   bool single = false;

@@ -168,13 +168,21 @@ class JsonConstraint final : public Constraint {
     }
   }
 
+  bool takes_special_tokens(State state) const {
+    const Phase phase = matcher_.position(state).phase;
+    return phase < Phase::kRoot || phase == Phase::kNotation;
+  }
+
   // Without a cursor, uniqueItems is ignored.
   State step_token(State state, Token token, DuplicateFilter::Cursor* cursor) {
     if (state == kDead || token < 0 || token >= shared_->width) return kDead;
     if (is_eos(token)) return matcher_.complete(state) ? state : kDead;
     const std::string_view bytes = bytes_of(token);
-    if (bytes.empty() && matcher_.position(state).phase < Phase::kRoot) {
-      return matcher_.step_special(state, shared_->codec.text(token));
+    if (bytes.empty() && takes_special_tokens(state)) {
+      const std::string_view spelling = shared_->codec.text(token);
+      const State next = matcher_.step_special(state, spelling);
+      const bool in_value = matcher_.position(state).phase == Phase::kNotation;
+      return next != kDead && in_value && cursor != nullptr ? duplicates_.step(*cursor, state, spelling) : next;
     }
     const bool too_long = bytes.size() > TokenIndex::kLongestToken && matcher_.position(state).phase >= Phase::kRoot;
     if (bytes.empty() || too_long) return kDead;
@@ -207,9 +215,10 @@ class JsonConstraint final : public Constraint {
     const DuplicateFilter::Cursor& cursor = cursors_.back();
     const TokenIndex& index = shared_->index;
     std::array<bool, 0x100> safe_start{};
-    if (cursor.in_unique_array() && matcher_.position(states_.back()).phase == Phase::kString) {
+    const State json = matcher_.json_string_state(states_.back());
+    if (cursor.in_unique_array() && matcher_.position(json).phase == Phase::kString) {
       for (int byte = ' '; byte < 0x80; ++byte) {
-        safe_start[byte] = duplicates_.makes_distinct(cursor, states_.back(), static_cast<unsigned char>(byte));
+        safe_start[byte] = duplicates_.makes_distinct(cursor, json, static_cast<unsigned char>(byte));
       }
       std::fill(safe_start.begin() + 0x80, safe_start.end(), duplicates_.is_distinct(cursor));
     }
@@ -238,7 +247,7 @@ class JsonConstraint final : public Constraint {
     } else {
       walk_trie(index.all(), mask);
     }
-    if (matcher_.position(states_.back()).phase < Phase::kRoot) {
+    if (takes_special_tokens(states_.back())) {
       for (const Token token : index.others()) mask.set(token, matcher_allows(token));
     }
     for (const Token token : eos_) {

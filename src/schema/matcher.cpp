@@ -52,7 +52,8 @@ bool Matcher::starts_unique_array(State state) const {
 
 bool Matcher::complete(State state) const {
   const Position& here = position(state);
-  if (here.phase == Phase::kOpening) return here.parent != kDead && complete(here.parent);
+  if (here.phase == Phase::kOpening || here.phase == Phase::kBefore)
+    return here.parent != kDead && complete(here.parent);
   if (here.phase < Phase::kRoot) return text_is_complete(here);
   if (here.phase != Phase::kNumber || here.depth > 0) return here.phase == Phase::kDone;
   if (!grammar_.roots[root_of(here.parent)].close.empty()) return false;
@@ -69,6 +70,7 @@ bool Matcher::ended(State state) {
 }
 
 Matcher::FreeRun Matcher::free_run(State state) const {
+  state = json_string_state(state);
   FreeRun run{.exact = position(state).phase == Phase::kString};
   if (!run.exact) return run;
   for (const Hypothesis& hypothesis : table_.hypotheses(state)) {
@@ -101,6 +103,8 @@ State Matcher::follow(State state, unsigned char byte) {
   switch (here.phase) {
     case Phase::kPreamble:
     case Phase::kFreeText: return follow_free_text(here, byte);
+    case Phase::kBefore: return follow_before(here, byte);
+    case Phase::kResuming: return follow_resuming(here, byte);
     case Phase::kGap:
     case Phase::kOpening: return follow_opening(here, byte);
     case Phase::kClosing: return follow_closing(state, here, byte);
@@ -111,6 +115,7 @@ State Matcher::follow(State state, unsigned char byte) {
     case Phase::kEscape: return follow_escape(state, here, byte);
     case Phase::kHex:
     case Phase::kLowHalf: return follow_hex(state, here, byte);
+    case Phase::kNotation: return follow_notation(state, here, byte);
     case Phase::kDone: return kDead;
     default:
       if (byte == ' ' || byte == '\n' || byte == '\t') return follow_space(state, here, byte);

@@ -10,6 +10,7 @@
 #include <vector>
 
 #include "schema/grammar.h"
+#include "schema/notation.h"
 #include "schema/states.h"
 
 namespace brinco::schema {
@@ -34,7 +35,8 @@ class Matcher {
   // Unlike the overload above, this accepts kDead as `state`.
   State step(State state, std::string_view bytes);
 
-  // The same for a special token, whose spelling may be part of free text or a marker, but never of a value.
+  // The same for a special token, whose spelling may be part of free text or a marker, but of a value only as
+  // the quote of its notation.
   State step_special(State state, std::string_view spelling);
 
   const Position& position(State state) const { return table_.position(state); }
@@ -42,6 +44,13 @@ class Matcher {
   // Within a trigger, the state of the value that the text could be instead, or kDead. Just before an outermost value,
   // kDead. Otherwise the state itself.
   State value_state(State state) const;
+
+  // In the phase kNotation: gives `json` what the byte stands for. The sink must start at the state's parent.
+  bool translate(State state, unsigned char byte, JsonSink& json) const;
+
+  // Within a string of another notation, where plain text stands for itself, the state of the JSON string. Otherwise
+  // the state itself.
+  State json_string_state(State state) const;
 
   // Whether the state is at the start of an array whose items must be unique under at least one hypothesis.
   bool starts_unique_array(State state) const;
@@ -90,9 +99,18 @@ class Matcher {
   State end_root(int root);
   bool text_is_complete(const Position& position) const;
   State follow_free_text(Position position, unsigned char byte);
+  State follow_before(Position position, unsigned char byte);
+  State follow_resuming(Position position, unsigned char byte);
   State follow_opening(Position position, unsigned char byte);
   State follow_closing(State state, Position position, unsigned char byte);
   int root_of(State state) const { return table_.hypotheses(state)[0].at; }
+  bool may_be_in_value(State state) const;
+
+  // Defined in matcher_notation.cpp.
+  State begin_root(int root);
+  State notation_state(State json, const Translation& translation, int root);
+  State follow_notation(State state, Position position, unsigned char byte);
+  Notation notation_of(State state) const { return grammar_.roots[root_of(state)].notation; }
 
   State follow(State state, unsigned char byte);
   State follow_space(State state, Position position, unsigned char byte);

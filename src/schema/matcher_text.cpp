@@ -15,7 +15,11 @@ State Matcher::text_state(const Position& position, int root) {
   return table_.intern(position, std::array{Hypothesis{.at = root}});
 }
 
-State Matcher::start() { return grammar_.after.empty() ? begin_body(false) : text_state({.phase = Phase::kPreamble}); }
+State Matcher::start() {
+  if (grammar_.after.empty()) return begin_body(false);
+  if (grammar_.before.empty()) return text_state({.phase = Phase::kPreamble});
+  return text_state({.parent = begin_body(false), .phase = Phase::kBefore});
+}
 
 // The state after the preamble, or after a triggered value.
 State Matcher::begin_body(bool triggered) {
@@ -41,10 +45,26 @@ State Matcher::follow_free_text(Position position, unsigned char byte) {
   const MarkerTrie& markers = in_preamble ? grammar_.after : grammar_.triggers;
   const int node = markers.search(static_cast<int>(position.code), byte);
   if (const int marker = markers.found(node); marker != MarkerTrie::kNone) {
-    return in_preamble ? begin_body(false) : text_state({}, marker);
+    if (!in_preamble) return begin_root(grammar_.triggered_roots[marker]);
+    return grammar_.resume.empty() ? begin_body(false) : text_state({.phase = Phase::kResuming});
   }
   position.code = node;
   return text_state(position);
+}
+
+// While the text may still be the marker, `parent` follows the reply that does without it.
+State Matcher::follow_before(Position position, unsigned char byte) {
+  if (position.parent != kDead) position.parent = step(position.parent, byte);
+  if (grammar_.before[position.code] == static_cast<char>(byte)) {
+    return text_state(++position.code == grammar_.before.size() ? Position{.phase = Phase::kPreamble} : position);
+  }
+  const bool is_leading_space = position.code == 0 && is_blank(byte) && position.parent != kDead;
+  return is_leading_space ? text_state(position) : position.parent;
+}
+
+State Matcher::follow_resuming(Position position, unsigned char byte) {
+  if (grammar_.resume[position.code] != static_cast<char>(byte)) return kDead;
+  return ++position.code == grammar_.resume.size() ? begin_body(false) : text_state(position);
 }
 
 // Text such as "[" may begin both a trigger and an untriggered value. While it does, `parent` follows the value.
@@ -58,7 +78,9 @@ State Matcher::follow_opening(Position position, unsigned char byte) {
   }
   if (as_value != kDead) as_value = follow(as_value, byte);
   if (node == MarkerTrie::kNone) return as_value;
-  if (const int marker = grammar_.triggers.found(node); marker != MarkerTrie::kNone) return text_state({}, marker);
+  if (const int marker = grammar_.triggers.found(node); marker != MarkerTrie::kNone) {
+    return begin_root(grammar_.triggered_roots[marker]);
+  }
   return text_state({.parent = as_value, .phase = Phase::kOpening, .code = static_cast<char32_t>(node)});
 }
 
@@ -76,19 +98,28 @@ State Matcher::follow_closing(State state, Position position, unsigned char byte
 
 State Matcher::value_state(State state) const {
   const Position& here = position(state);
+  if (here.phase == Phase::kBefore) return here.parent == kDead ? kDead : value_state(here.parent);
   if (here.phase == Phase::kOpening) return here.parent;
   return here.phase == Phase::kRoot ? kDead : state;
 }
 
+// After a special token that began outside any value. If it ended a trigger, the value has no text yet.
+bool Matcher::may_be_in_value(State state) const {
+  const Position& here = position(state);
+  if (here.parent == kDead || here.phase == Phase::kNotation) return false;
+  return here.phase != Phase::kBefore || may_be_in_value(here.parent);
+}
+
 State Matcher::step_special(State state, std::string_view spelling) {
+  if (position(state).phase == Phase::kNotation) {
+    return !spelling.empty() && spelling == special_quote(notation_of(state)) ? step(state, spelling) : kDead;
+  }
   for (const char byte : spelling) {
     if (state == kDead || position(state).phase >= Phase::kRoot) return kDead;
     state = step(state, static_cast<unsigned char>(byte));
   }
   if (state == kDead) return kDead;
-  const Position& end = position(state);
-  const bool may_be_in_value = end.parent != kDead;
-  return may_be_in_value || (spelling.empty() && end.phase > Phase::kFreeText) ? kDead : state;
+  return may_be_in_value(state) || (spelling.empty() && position(state).phase > Phase::kFreeText) ? kDead : state;
 }
 
 }  // namespace brinco::schema

@@ -15,6 +15,8 @@ inline constexpr State kDead = -1;
 enum class Phase : std::uint8_t {
   kPreamble,  // free text, until ReplyRules::after
   kFreeText,  // free text, until a trigger
+  kBefore,    // at the start of a reply that may open with ReplyRules::before
+  kResuming,  // within ReplyRules::resume
   kGap,       // white space, before a trigger or an untriggered value
   kOpening,   // inside a trigger that follows a gap
   kClosing,   // the text that must follow a triggered value
@@ -32,8 +34,9 @@ enum class Phase : std::uint8_t {
   kString,
   kCharacter,  // inside a multi-byte character
   kEscape,
-  kHex,      // the digits of \u
-  kLowHalf,  // the escape that must follow a high surrogate
+  kHex,       // the digits of \u
+  kLowHalf,   // the escape that must follow a high surrogate
+  kNotation,  // within a value that is not spelled as JSON
   kDone,
 };
 

@@ -59,7 +59,8 @@ TokenIndex::TokenIndex(const Vocabulary& vocabulary, int width, std::span<const 
     const std::string_view bytes = vocabulary.bytes(token);
     with_comma_.set(token, bytes.find(',') != bytes.npos);
     const auto characters = static_cast<int>(count_characters(bytes));
-    if (characters > kLongestPlain || bytes.find('\\') != bytes.npos || matcher.step(inside, bytes) != inside) {
+    if (characters > kLongestPlain || bytes.find_first_of("\\'<") != bytes.npos ||
+        matcher.step(inside, bytes) != inside) {
       not_plain.push_back(token);
     } else {
       for (auto max = characters; max <= kLongestPlain; ++max) plain_[max].set(token, true);

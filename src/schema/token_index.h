@@ -25,7 +25,8 @@ class TokenIndex {
   // Longer tokens are never legal within JSON.
   static constexpr int kLongestToken = 1024;
 
-  // A token is plain if it has at most this many complete characters, none of which needs an escape in a JSON string.
+  // A token is plain if it has at most this many complete characters, none of which needs an escape in a JSON string
+  // or may end a string in another notation.
   static constexpr int kLongestPlain = 24;
 
   // `sorted` holds the ids below `width`, sorted by their bytes. Ids without bytes may be anywhere in it, or absent.

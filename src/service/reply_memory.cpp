@@ -33,7 +33,10 @@ constexpr std::uint64_t kPenaltyBytes = 5;  // a count and a flag
 std::uint64_t grammar_bytes(const Request& request) {
   std::uint64_t text = request.json_schema.size();
   if (request.prepared) {
-    for (const schema::Trigger& trigger : request.prepared->calls.triggers) text += trigger.schema.size();
+    for (const schema::Trigger& trigger : request.prepared->calls.triggers) {
+      text += trigger.schema.size();
+      for (const std::string& open : trigger.other_opens) text += open.size();
+    }
   }
   return text * kGrammarBytesPerByte;
 }

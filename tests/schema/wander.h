@@ -11,11 +11,13 @@
 
 namespace brinco::testing {
 
+// With uniform sampling, strings would rarely end and escapes would be rare.
+inline constexpr std::string_view kBoostedJsonBytes = "\"\"\"]},\\udD09";
+
 // Returns a complete value, or nothing if it grew past `max_bytes`. Throws std::logic_error if no byte is legal.
-inline std::optional<std::string> generate_random_value(schema::Matcher& matcher, Random& random,
-                                                        std::size_t max_bytes) {
-  // These bytes get extra weight. With uniform sampling, strings would rarely end and escapes would be rare.
-  constexpr std::string_view kBoostedBytes = "\"\"\"]},\\udD09";
+// `likely_texts` are often written whole, where they are legal.
+inline std::optional<std::string> generate_random_value(schema::Matcher& matcher, Random& random, std::size_t max_bytes,
+                                                        const std::vector<std::string>& likely_texts = {}) {
   schema::DuplicateFilter filter(matcher);
   schema::DuplicateFilter::Cursor cursor;
   std::string text;
@@ -30,9 +32,17 @@ inline std::optional<std::string> generate_random_value(schema::Matcher& matcher
       schema::DuplicateFilter::Cursor copy = cursor;
       return filter.step(copy, state, {&byte, 1}) != schema::kDead;
     };
+    if (!likely_texts.empty() && random.chance(0.5)) {
+      const std::string likely = random.one_of(likely_texts);
+      schema::DuplicateFilter::Cursor copy = cursor;
+      if (filter.step(copy, state, likely) == schema::kDead) continue;
+      text += likely;
+      state = filter.step(cursor, state, likely);
+      continue;
+    }
     legal.clear();
     boosted.clear();
-    for (const char byte : kBoostedBytes) {
+    for (const char byte : kBoostedJsonBytes) {
       if (is_legal(byte)) boosted.push_back(byte);
     }
     for (int byte = 0; byte < 0x100; ++byte) {
