@@ -43,7 +43,7 @@ using Prompt = std::variant<std::string, std::vector<Message>, std::vector<Token
 
 // Applied in this order: bias, penalties, the JSON schema, temperature, top-k, top-p, min-p. A field left unset comes
 // from the model's generation_config.json if that sets do_sample, and is otherwise neutral; the temperature is then 0.
-// That file's repetition_penalty applies either way.
+// That file's repetition_penalty applies either way, and its suppress_tokens are banned unless logit_bias names them.
 struct Sampling {
   std::optional<float> temperature;         // 0 is greedy
   std::optional<int> top_k;                 // 0 keeps all

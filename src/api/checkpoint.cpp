@@ -1,6 +1,7 @@
 #include "api/checkpoint.h"
 
 #include <algorithm>
+#include <limits>
 #include <nlohmann/json.hpp>
 #include <optional>
 
@@ -148,6 +149,7 @@ void Checkpoint::Parts::open_gguf(Need need, const std::optional<TemplateFile>& 
   eos = std::move(inside.eos);
   notices = std::move(inside.notices);
   read_generation(model.generation);
+  for (const Token id : inside.suppressed) sampling.logit_bias[id] = -std::numeric_limits<float>::infinity();
   chat_template = given ? ChatTemplate(given->source, given->name, inside.by_role)
                         : read_chat_template(model.metadata, inside.by_role);
   chat_bos = inside.bos;  // llama.cpp adds it, so some publishers take it out of the template.
@@ -168,6 +170,11 @@ Checkpoint::Checkpoint(const std::string& name, Need need, const HubCallbacks& c
   }
   if (parts.chat_template) parts.add_eos(find_end_of_turn(*parts.chat_template, *parts.tokenizer));
   for (const Token id : text::infill_end_tokens(*parts.tokenizer)) parts.add_eos(id);
+  for (const Token id : text::call_end_tokens(*parts.tokenizer)) parts.add_eos(id);
+  std::erase_if(parts.eos, [&](Token id) { return text::ends_only_a_message(*parts.tokenizer, id); });
+  // As in transformers, suppressing an id that has no token does nothing.
+  std::erase_if(parts.sampling.logit_bias,
+                [&](const auto& ban) { return ban.first < 0 || ban.first >= parts.tokenizer->size(); });
   parts.note_ignored_rope_settings();
 }
 

@@ -240,18 +240,15 @@ Job Runtime::make_job(const Request& given) const {
   job.prompt = std::get<std::vector<Token>>(std::move(request.prompt));
   job.prediction = checkpoint_.encode_fragment(request.speculation.prediction);
   job.sampling = SamplerSettings().with(checkpoint_.default_sampling()).with(request.sampling);
-  // The model's suppressed tokens, unless the request has a bias for them. transformers ignores ids that do not exist.
-  for (const auto& [token, bias] : checkpoint_.default_sampling().logit_bias) {
-    if (token >= 0 && token < target_.description.shape.vocab) job.sampling.logit_bias.try_emplace(token, bias);
-  }
   // A drawn seed has 32 bits, which every JSON reader gives back exactly.
   if (!request.sampling.seed) job.sampling.seed = std::random_device()();
   job.speculation = request.speculation;
   job.max_tokens = request.max_tokens;
   job.stop = request.stop;
+  if (request.prepared) job.markers = request.prepared->markers;
   if (request.prepared && request.prepared->reasoning) {
-    const auto [open, close] = request.prepared->reasoning.value();
-    job.reasoning = {std::string(open), std::string(close), request.prepared->reasoning_opened};
+    const chat::ReasoningMarkers& markers = request.prepared->reasoning.value();
+    job.reasoning = {std::string(markers.open), std::string(markers.close), request.prepared->reasoning_opened};
   }
   if (!request.ignore_eos) job.eos = checkpoint_.eos();
   job.logprobs = request.logprobs;

@@ -31,18 +31,6 @@ std::optional<std::string> parse_json_string(std::string_view json) {
   return value.is_string() ? std::optional(value.get<std::string>()) : std::nullopt;
 }
 
-std::string parameter_json(std::string_view value, ParameterType type) {
-  // Inside a list, a bare word such as Python's True is read as a value.
-  const std::string_view trimmed = without_trailing_space(value.substr(leading_space(value)));
-  const std::string list = cat('[', trimmed, ']');
-  const LenientValue read = read_lenient_json(list);
-  const Json parsed = read.size == list.size() ? try_parse(read.json) : Json();
-  if (parsed.size() == 1 && (type == ParameterType::kJson || parsed[0].is_null())) {
-    return read.json.substr(1, read.json.size() - 2);
-  }
-  return cat('"', json_escaped(value), '"');
-}
-
 std::string mend_arguments(const std::string& arguments) {
   constexpr int kLevelsAroundArguments = 6;  // messages, a message, its calls, a call, its function, and one to spare
   const std::string_view text = std::string_view(arguments).substr(leading_space(arguments));
@@ -52,11 +40,19 @@ std::string mend_arguments(const std::string& arguments) {
   if (value.is_null()) {
     const LenientValue read = read_lenient_json(text);
     if (read.state != LenientValue::State::kBroken && (read.size == text.size() || !read.closing.empty())) {
-      value = try_parse(read.json + read.closing);
+      value = try_parse(read.json + std::string(read.closing.rbegin(), read.closing.rend()));
     }
   }
   if (value.is_object() && fit_for_template(value, kMaxJsonDepth - kLevelsAroundArguments)) return value.dump();
   return cat(R"({"arguments": ")", json_escaped(arguments), "\"}");
+}
+
+void supply_description(std::string& tool) {
+  Json parsed = try_parse(tool);
+  Json& function = has_value(parsed, "function") ? parsed["function"] : parsed;
+  if (!function.is_object() || has_value(function, "description")) return;
+  function["description"] = "";
+  tool = parsed.dump();
 }
 
 void quote_huge_integers(std::string& json) {

@@ -5,19 +5,17 @@
 #include <string>
 #include <string_view>
 
-#include "chat/tools.h"
-
 namespace brinco::chat {
 
 bool is_json_object(std::string_view text);
 std::optional<std::string> parse_json_string(std::string_view json);
 
-// The JSON of a parameter's value that was written without quotes. The type is not kString.
-std::string parameter_json(std::string_view value, ParameterType type);
-
 // The arguments of an earlier call as an object that a template can print. Arguments that were cut off are closed, and
 // anything else that is not an object is kept under the key "arguments".
 std::string mend_arguments(const std::string& arguments);
+
+// Gives a tool that has no description an empty one.
+void supply_description(std::string& tool);
 
 // Turns the integers that a template cannot hold into strings, such as the maximum in the schema of a uint64.
 void quote_huge_integers(std::string& json);

@@ -16,8 +16,9 @@ enum class CallDemand {
 };
 
 // The rules that make calls meet their functions' parameters, in the form that the model was trained on. They have no
-// triggers if nothing is constrained. With `single`, the reply may make only one call.
-schema::ReplyRules call_rules(const CallForm& form, std::span<const Function> functions, CallDemand demand,
+// triggers if nothing is constrained. With `single`, the reply may make only one call. Throws InvalidArgument for a
+// parameter that the form cannot spell.
+schema::ReplyRules call_rules(const Dialect& dialect, std::span<const Function> functions, CallDemand demand,
                               bool single);
 
 }  // namespace brinco::chat

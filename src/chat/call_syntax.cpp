@@ -1,18 +1,17 @@
 #include "chat/call_syntax.h"
 
 #include <algorithm>
+#include <array>
 #include <utility>
 
 #include "base/fail.h"
 #include "chat/arguments.h"
 #include "chat/lenient_json.h"
+#include "chat/markers.h"
 #include "chat/whitespace.h"
 
 namespace brinco::chat {
 namespace {
-
-constexpr std::string_view kParameterOpen = "<parameter=";
-constexpr std::string_view kParameterClose = "</parameter>";
 
 // Removes the first word from a marker and returns it. Words are separated by whitespace.
 std::string_view take_word(std::string_view& marker) {
@@ -27,8 +26,8 @@ std::string_view take_word(std::string_view& marker) {
 // depend on how the text was split.
 class CallReader {
  public:
-  CallReader(std::string_view text, const CallForm& form, const CallContext& context)
-      : text_(text), rest_(text), form_(form), context_(context) {}
+  CallReader(std::string_view text, const CallForm& form, const CallContext& context, ReadValues& values)
+      : text_(text), rest_(text), form_(form), context_(context), values_(values) {}
 
   CallMatch read() && {
     if (form_.only_before_content && context_.after_call) take(";");
@@ -36,7 +35,10 @@ class CallReader {
     if (whole) keep_calls();
     match_.undecided = reached_end_ && !context_.last;
     // A list that was cut off keeps its whole calls. One that goes on with something else was not a list of calls.
-    if (match_.undecided || !(whole || reached_end_)) match_.calls.clear();
+    if (match_.undecided || !(whole || reached_end_)) whole_calls_ = 0;
+    for (const auto& [name, arguments] : std::span(match_.begun).first(whole_calls_)) {
+      match_.calls.push_back({std::string(name), std::string(arguments)});
+    }
     if (!whole && reached_end_) match_.begun_size = text_.size();
     return std::move(match_);
   }
@@ -66,12 +68,12 @@ class CallReader {
   }
 
   void keep_calls() {
-    match_.calls = match_.begun;
+    whole_calls_ = match_.begun.size();
     match_.size = match_.begun_size = position();
   }
 
   // Models omit a closing marker, or its first part, at the end of the reply and before another call. Clients also use
-  // it as a stop string.
+  // it as a stop string. A list needs none, and Granite writes none.
   bool take_close() {
     std::string_view close = form_.close;
     std::string_view open = form_.open;
@@ -88,13 +90,16 @@ class CallReader {
     }
     // Models that omit the opening <tool_call> still close it.
     if (closed && form_.open == "<function=") take("</tool_call>");
-    return closed || peek(take_word(open));
+    return closed || form_.body == CallForm::Body::kList || peek(take_word(open));
   }
 
   bool read_body() {
     if (form_.body == CallForm::Body::kNamed) return read_named_call();
-    if (!take("[")) return read_object_call();
-    while (read_object_call()) {
+    const auto read_call = [&] {
+      return form_.body == CallForm::Body::kNamedList && !peek("{") ? read_named_call() : read_object_call();
+    };
+    if (!take("[")) return read_call();
+    while (read_call()) {
       keep_calls();
       const bool more = take(",");
       if (take("]")) return true;
@@ -103,28 +108,34 @@ class CallReader {
     return false;
   }
 
-  // Consumes a JSON value. If it is not whole, `json` gets its beginning.
-  bool take_json(std::string& json) {
+  // Consumes the arguments of `function` in a syntax or, without these, a JSON value, as far as it goes.
+  const ReadValue& take_value(const ArgumentSyntax* syntax = nullptr, const Function* function = nullptr) {
+    using State = LenientValue::State;
     rest_.remove_prefix(leading_space(rest_));
-    LenientValue value = read_lenient_json(rest_);
-    rest_.remove_prefix(value.size);
-    json = std::move(value.json);
-    if (value.state == LenientValue::State::kUnfinished) reached_end_ = true;
-    return value.state == LenientValue::State::kWhole;
+    ReadValue& value = values_[{position(), syntax}];
+    if (value.read.state == State::kUnfinished) {
+      syntax == nullptr ? read_lenient_json(rest_, value.read) : syntax->read(rest_, *function, value.read);
+      if (value.read.state == State::kWhole) {
+        if (value.read.json.starts_with('"')) value.text = parse_json_string(value.read.json);
+        value.is_object = is_json_object(value.text ? *value.text : value.read.json);
+      }
+    }
+    rest_.remove_prefix(value.read.size);
+    if (value.read.state == State::kUnfinished) reached_end_ = true;
+    return value;
   }
 
-  bool take_string(std::string& text) {
-    std::string json;
-    if (!(peek("\"") || peek("'")) || !take_json(json)) return false;
-    const std::optional<std::string> parsed = parse_json_string(json);
-    text = parsed.value_or("");
-    return parsed.has_value();
+  // Returns null unless a whole string comes next.
+  const ReadValue* take_string() {
+    if (!peek("\"") && !peek("'")) return nullptr;
+    const ReadValue& value = take_value();
+    return value.text ? &value : nullptr;
   }
 
   bool take_key(std::string_view key) { return (take(cat('"', key, '"')) || take(cat('\'', key, '\''))) && take(":"); }
 
-  void begin(const std::string& name, std::string arguments) {
-    match_.begun.push_back({name, std::move(arguments)});
+  void begin(const Function& function, std::string_view arguments) {
+    match_.begun.push_back({function.name, arguments});
     match_.begun_size = position();
   }
 
@@ -133,18 +144,23 @@ class CallReader {
   bool read_object_call() {
     if (!take("{")) return false;
     const bool doubled = take("{");  // Qwen2.5's template shows a call with doubled braces.
-    std::string name, arguments, ignored;
+    const Function* function = nullptr;
+    const ReadValue* arguments = nullptr;
     bool begun = false;
     do {
-      if (name.empty() && take_key("name")) {
-        if (!take_string(name) || find_function(context_.functions, name) == nullptr) return false;
-      } else if (arguments.empty() && (take_key("arguments") || take_key("parameters"))) {
+      if (function == nullptr && take_key("name")) {
+        const ReadValue* name = take_string();
+        function = name == nullptr ? nullptr : find_function(context_.functions, *name->text);
+        if (function == nullptr) return false;
+      } else if (arguments == nullptr && (take_key("arguments") || take_key("parameters"))) {
+        if (take("null")) continue;
         const bool is_object = peek("{");
-        const bool whole = is_object ? take_json(arguments) : take("null") || take_string(arguments);
-        begun = is_object && !name.empty();
-        if (begun) begin(name, arguments);
-        if (!whole) return false;
-      } else if (!((take_key("type") || take_key("id")) && take_string(ignored))) {
+        arguments = is_object ? &take_value() : take_string();
+        begun = is_object && function != nullptr;
+        if (begun) begin(*function, arguments->read.json);
+        if (arguments == nullptr || arguments->read.state != LenientValue::State::kWhole) return false;
+        if (arguments->text == "") arguments = nullptr;
+      } else if (!((take_key("type") || take_key("id")) && take_string() != nullptr)) {
         break;
       }
     } while (take(","));
@@ -152,9 +168,12 @@ class CallReader {
     const bool delimited = begun && !form_.close.empty() && (peek(form_.close.substr(leading_space(form_.close))));
     if (!delimited && !take("}")) return false;
     if (doubled) take("}");
-    if (arguments.empty()) arguments = "{}";
-    if (name.empty() || waiting() || !is_json_object(arguments)) return false;
-    if (!begun) begin(name, arguments);
+    if (function == nullptr || waiting() || (arguments != nullptr && !arguments->is_object)) return false;
+    if (arguments == nullptr) {
+      begin(*function, "{}");
+    } else if (!begun) {
+      begin(*function, arguments->text ? *arguments->text : arguments->read.json);
+    }
     return true;
   }
 
@@ -168,7 +187,9 @@ class CallReader {
       if (!form_.id_open.empty() && take(form_.id_open)) {
         rest_.remove_prefix(std::min(rest_.find_first_of("[{ \n"), rest_.size()));
       }
-      if (take_marker(form_.name_close) || peek("{")) return &function;
+      if (form_.name_close.empty() ? peek(form_.syntax->first) : take_marker(form_.name_close) || peek("{")) {
+        return &function;
+      }
     }
     return nullptr;
   }
@@ -176,74 +197,32 @@ class CallReader {
   bool read_named_call() {
     const Function* function = take_name();
     if (function == nullptr) return false;
-    std::string arguments;
-    bool whole = false;
-    if (peek("{")) {
-      whole = take_json(arguments);
-    } else if (!form_.close.empty() && (peek(kParameterOpen) || peek("</"))) {
-      whole = read_parameters(*function, arguments);
-    } else {
-      return false;
+    for (const ArgumentSyntax* syntax : {form_.syntax, form_.other_syntax}) {
+      if (syntax == nullptr || waiting()) break;
+      const ReadValue& arguments = take_value(syntax, function);
+      if (arguments.read.json.empty()) continue;
+      begin(*function, arguments.read.json);
+      return arguments.is_object;
     }
-    begin(function->name, arguments);
-    return whole && is_json_object(arguments);
-  }
-
-  // Writes <parameter=KEY>VALUE</parameter> elements as a JSON object.
-  bool read_parameters(const Function& function, std::string& json) {
-    json = "{";
-    while (take(kParameterOpen)) {
-      const std::size_t end = rest_.find_first_of(">\n");
-      if (end == std::string_view::npos) reached_end_ = true;
-      if (end == std::string_view::npos || rest_[end] != '>') return false;
-      const std::string key(rest_.substr(0, end));
-      rest_.remove_prefix(end + 1);
-      json += cat(json.size() > 1 ? ", \"" : "\"", json_escaped(key), "\": ");
-      if (!read_parameter_value(function.type_of(key), json)) return false;
-    }
-    if (!peek("</")) return false;
-    json += '}';
-    return true;
-  }
-
-  // A line break on each side of the value belongs to the tags. A missing </parameter> is made up for by the next tag
-  // that starts a line.
-  bool read_parameter_value(ParameterType type, std::string& json) {
-    constexpr std::string_view kEnds[] = {"\n</parameter>", kParameterClose, "\n<parameter=", "\n</function>"};
-    std::size_t end = 0;
-    bool whole = false;
-    for (; (end = rest_.find_first_of("\n<", end)) != std::string_view::npos; ++end) {
-      const std::string_view next = rest_.substr(end);
-      whole = std::ranges::any_of(kEnds, [&](std::string_view tag) { return next.starts_with(tag); });
-      if (whole || std::ranges::any_of(kEnds, [&](std::string_view tag) { return tag.starts_with(next); })) break;
-    }
-    std::string_view value = rest_.substr(0, end);
-    rest_.remove_prefix(value.size());
-    if (value.starts_with('\n')) value.remove_prefix(1);
-    if (type == ParameterType::kString) json += cat('"', json_escaped(value), whole ? "\"" : "");
-    if (!whole) {
-      reached_end_ = true;
-      return false;
-    }
-    if (type != ParameterType::kString) json += parameter_json(value, type);
-    take(kParameterClose);
-    return true;
+    return false;
   }
 
   std::string_view text_;
   std::string_view rest_;
   const CallForm& form_;
   const CallContext& context_;
+  ReadValues& values_;
   CallMatch match_;
+  std::size_t whole_calls_ = 0;
   bool reached_end_ = false;
 };
 
 }  // namespace
 
-CallMatch match_calls(std::string_view text, const CallContext& context) {
+CallMatch match_calls(std::string_view text, const CallContext& context, ReadValues& values) {
   for (const Dialect& dialect : dialects()) {
     if (dialect.calls.only_before_content && context.after_content) continue;
-    CallMatch match = CallReader(text, dialect.calls, context).read();
+    CallMatch match = CallReader(text, dialect.calls, context, values).read();
     if (match.undecided || !match.begun.empty()) return match;
   }
   return {};
@@ -264,12 +243,8 @@ bool is_call_marker(std::string_view piece) {
   return std::ranges::any_of(dialects(), [&](const Dialect& dialect) {
     const CallForm& form = dialect.calls;
     if (form.only_before_content) return false;  // It is recognised without its special token.
-    for (std::string_view marker : {form.open, form.close, form.name_close, form.id_open}) {
-      for (std::string_view word = take_word(marker); !word.empty(); word = take_word(marker)) {
-        if (word == piece) return true;
-      }
-    }
-    return false;
+    const std::array markers = {form.open, form.close, form.name_close, form.id_open, form.syntax->quote};
+    return std::ranges::any_of(markers, [&](std::string_view one) { return holds_token(one, piece); });
   });
 }
 

@@ -7,6 +7,8 @@
 
 #include "base/fail.h"
 #include "chat/call_rules.h"
+#include "chat/harmony.h"
+#include "chat/markers.h"
 #include "chat/random_id.h"
 #include "chat/reply_reader.h"
 #include "chat/tools.h"
@@ -25,12 +27,13 @@ bool requires_call(const Request& request) {
 }
 
 // Without a tool choice, a schema leaves no room for calls.
-schema::ReplyRules rules_for_calls(const Request& request, const CallForm& form, std::span<const Function> functions,
+schema::ReplyRules rules_for_calls(const Request& request, const Dialect& dialect, std::span<const Function> functions,
                                    bool single) {
-  if (requires_call(request)) return call_rules(form, functions, CallDemand::kRequired, single);
+  if (requires_call(request)) return call_rules(dialect, functions, CallDemand::kRequired, single);
   if (!request.guided_choice.empty()) return {};
-  if (request.json_schema.empty()) return call_rules(form, functions, CallDemand::kOptional, single);
-  return request.tool_choice ? call_rules(form, functions, CallDemand::kInsteadOfSchema, single) : schema::ReplyRules();
+  if (request.json_schema.empty()) return call_rules(dialect, functions, CallDemand::kOptional, single);
+  return request.tool_choice ? call_rules(dialect, functions, CallDemand::kInsteadOfSchema, single)
+                             : schema::ReplyRules();
 }
 
 // A client that stops at the end of the reasoning wants only the reasoning.
@@ -39,10 +42,12 @@ bool stops_at(const Request& request, std::string_view marker) {
                              [&](const std::string& stop) { return stop.find(marker) != std::string::npos; });
 }
 
-bool is_on(const Chat& chat, std::string_view variable) {
+bool has_setting(const Chat& chat, std::string_view variable, std::string_view json) {
   const auto found = chat.variables.find(std::string(variable));
-  return found != chat.variables.end() && found->second == "true";
+  return found != chat.variables.end() && found->second == json;
 }
+
+bool is_on(const Chat& chat, std::string_view variable) { return has_setting(chat, variable, "true"); }
 
 // Whether the reply continues a message that breaks off inside its reasoning.
 bool continues_reasoning(const Chat& chat, const ReasoningMarkers& markers) {
@@ -75,6 +80,13 @@ std::optional<schema::ReplyRules> reply_rules(const Request& request) {
   schema::ReplyRules rules = request.prepared ? request.prepared->calls : schema::ReplyRules();
   rules.schema = request.json_schema;
   rules.after = request.json_after;
+  if (!rules.schema.empty() && request.prepared && !request.prepared->answer_opens.empty()) {
+    const std::vector<std::string>& opens = request.prepared->answer_opens;
+    rules.triggers.push_back(
+        {.open = opens[0], .schema = std::exchange(rules.schema, ""), .other_opens = {opens.begin() + 1, opens.end()}});
+    rules.free_text = false;
+    rules.single = true;
+  }
   if (has_json_rules(request)) return rules;
   if (!rules.after.empty() && request.guided_choice.empty())
     throw InvalidArgument("json_after", "it needs a JSON schema");
@@ -101,9 +113,10 @@ const ChatModel::Profile& ChatModel::profile() const {
     for (Token token = 0; token < vocabulary.size(); ++token) {
       const std::string_view piece = vocabulary.piece(token);
       if (!vocabulary.bytes(token).empty()) continue;
-      if (piece == markers.open || piece == markers.close || is_call_marker(piece)) {
-        profile_.hidden_markers[token] = piece;
-      }
+      const bool is_marker = profile_.dialect.harmony
+                                 ? harmony::is_marker(piece)
+                                 : holds_token(markers.open, piece) || piece == markers.close || is_call_marker(piece);
+      if (is_marker) profile_.hidden_markers[token] = piece;
     }
   });
   return profile_;
@@ -122,34 +135,74 @@ PreparedRequest ChatModel::prepare(Request request) const {
 
   const Profile& model = profile();
   const ReasoningMarkers& markers = model.dialect.reasoning;
-  ReplyFormat format{
-      .reasoning = chat != nullptr && request.parse_reasoning,
-      .reasoning_opened = ends_with(prompt, markers.open) || (chat && continues_reasoning(*chat, markers)),
-      .single_call = !request.parallel_tool_calls || !choice.function.empty(),
-      .markers = markers};
+  const bool is_harmony = chat != nullptr && model.dialect.harmony;
+  ReplyFormat format{.reasoning = chat != nullptr && request.parse_reasoning,
+                     .reasoning_opened = ends_with(prompt, markers.open) ||
+                                         (chat != nullptr && !is_harmony && continues_reasoning(*chat, markers)),
+                     .single_call = !request.parallel_tool_calls || !choice.function.empty(),
+                     .markers = markers,
+                     .harmony = is_harmony,
+                     .keeps_markers = chat != nullptr && !request.parse_reasoning};
   if (chat != nullptr) {
-    Request::Prepared prepared{.calls = rules_for_calls(request, model.dialect.calls, functions, format.single_call),
+    Request::Prepared prepared{.calls = rules_for_calls(request, model.dialect, functions, format.single_call),
                                .reasoning_opened = format.reasoning_opened};
-    if (format.reasoning && !stops_at(request, markers.close)) prepared.reasoning = markers;
+    if (format.reasoning && !stops_at(request, markers.close)) {
+      // In Harmony, stop strings also wait for the end of the next header.
+      prepared.reasoning = {markers.open, is_harmony ? harmony::kHeaderEnd : markers.close};
+    }
     if (requires_call(request)) {  // which replaces any other form of reply
       request.json_schema.clear();
       request.guided_choice.clear();
     }
+    for (Function& function : functions) {
+      function.constrained = !prepared.calls.triggers.empty() && (function.strict || !prepared.calls.free_text);
+    }
+    for (const auto& [token, spelling] : model.hidden_markers) prepared.markers.push_back(token);
+    place_constraint(request, prepared, prompt);
     request.prepared = std::make_shared<Request::Prepared>(std::move(prepared));
-  }
-  if (!functions.empty()) format.functions = std::make_shared<std::vector<Function>>(std::move(functions));
-
-  // A model that is going to reason does so freely, and is constrained afterwards. That is the case if the prompt
-  // opens the reasoning, or asks a reasoning model for it and leaves the opening marker to the model.
-  const bool opens_its_own = chat != nullptr && model.has_reasoning_token &&
-                             is_on(*chat, model.dialect.thinking_variable) && !is_on(*chat, kContinueVariable) &&
-                             !ends_with(prompt, markers.close);
-  const bool constrained = has_json_rules(request) || !request.guided_choice.empty();
-  if ((format.reasoning_opened || opens_its_own) && constrained && request.json_after.empty()) {
+  } else if (format.reasoning_opened && request.json_after.empty()) {
     request.json_after = markers.close;
   }
+  if (!functions.empty()) format.functions = std::make_shared<std::vector<Function>>(std::move(functions));
+  if (!request.json_after.empty()) format.markers.interrupt = {};  // Such a call would escape the constraint.
   request.prompt = std::move(prompt);
   return with_reader(std::move(request), format, model.hidden_markers);
+}
+
+// A model reasons freely, and is constrained afterwards. It is going to reason if the prompt opens the reasoning, or
+// asks a reasoning model for it and leaves the opening marker to the model. Some families decide for themselves.
+void ChatModel::place_constraint(Request& request, Request::Prepared& prepared, std::span<const Token> prompt) const {
+  const bool has_choices = !request.guided_choice.empty();
+  const bool fills_reply = has_choices || !request.json_schema.empty() || !prepared.calls.free_text;
+  if (!request.json_after.empty() || (!fills_reply && prepared.calls.triggers.empty())) return;
+
+  const Chat& chat = std::get<Chat>(request.prompt);
+  const Dialect& dialect = profile().dialect;
+  const ReasoningMarkers& markers = dialect.reasoning;
+  const bool can_open = dialect.harmony ? ends_with(prompt, harmony::kReplyStart)
+                                        : profile().has_reasoning_token && !is_on(chat, kContinueVariable) &&
+                                              !has_setting(chat, dialect.thinking_variable, "false") &&
+                                              !ends_with(prompt, markers.close);
+  if (!can_open && !prepared.reasoning_opened) return;
+  if (dialect.harmony) {
+    if (has_choices) {
+      request.json_after = harmony::kFinal;
+      return;
+    }
+    prepared.calls.resume = harmony::kReplyStart;
+    prepared.answer_opens = {std::string(harmony::kFinal), std::string(harmony::kFinalJson)};
+  }
+  // Models that never reason may still have the tokens, so the template or the request must speak of it.
+  const TemplateTraits& traits = profile().traits;
+  const bool is_asked = is_on(chat, dialect.thinking_variable);
+  const bool reasons = is_asked || traits.prints_reasoning || traits.sample.find(markers.close) != std::string::npos;
+  if (markers.optional && reasons && !prepared.reasoning_opened && !has_choices) {
+    if (!fills_reply) return;
+    prepared.calls.before = markers.open;
+    request.json_after = markers.close;
+  } else if (prepared.reasoning_opened || is_asked) {
+    request.json_after = markers.close;
+  }
 }
 
 std::vector<Token> ChatModel::encode(const Prompt& prompt) const {
@@ -168,7 +221,10 @@ std::string ChatModel::render_chat(Chat chat, const std::optional<ToolChoice>& c
   const Profile& model = profile();
   clean_chat(chat);
   if (escaped_) {
-    for (Message& message : chat.messages) escaped_->break_up(message, separator, model.hidden_markers);
+    // Harmony's markers would let a message pose as another's.
+    const std::map<Token, std::string> kept =
+        model.dialect.harmony ? std::map<Token, std::string>() : model.hidden_markers;
+    for (Message& message : chat.messages) escaped_->break_up(message, separator, kept);
   }
   if (choice && !model.traits.prints_tools) {
     if (choice->mode == Mode::kNone) chat.tools.clear();
@@ -190,7 +246,7 @@ std::string ChatModel::render_chat(Chat chat, const std::optional<ToolChoice>& c
 
 std::string ChatModel::render_fitted(Chat chat) const {
   if (is_on(chat, kContinueVariable)) return render_continued(std::move(chat));
-  fit_history(chat, profile().traits, profile().dialect.calls);
+  fit_history(chat, profile().traits, profile().dialect);
   return text_.render(chat);
 }
 
@@ -205,7 +261,7 @@ std::string ChatModel::render_continued(Chat chat) const {
   const std::string end = unique_word();
   chat.messages.back().content += end + ' ';
   chat.variables["add_generation_prompt"] = "false";
-  fit_history(chat, profile().traits, profile().dialect.calls);
+  fit_history(chat, profile().traits, profile().dialect);
   const std::string text = text_.render(chat);
   const std::size_t at = text.rfind(end);
   if (at == std::string::npos) {
@@ -219,7 +275,7 @@ std::string ChatModel::render_continued(Chat chat) const {
 
 // Ignores whitespace at the end of the prompt.
 bool ChatModel::ends_with(std::span<const Token> prompt, std::string_view marker) const {
-  constexpr std::size_t kTailTokens = 16;  // room for a marker spelled a byte at a time, and a few line breaks
+  constexpr std::size_t kTailTokens = 32;  // room for a marker spelled a byte at a time, and a few line breaks
   const Vocabulary& vocabulary = text_.vocabulary;
   std::string tail;
   for (const Token token : prompt.last(std::min(prompt.size(), kTailTokens))) {

@@ -23,7 +23,9 @@ struct Request::Prepared {
   schema::ReplyRules calls;  // without `schema` and `after`, which stay in the request
   // Stop strings do not apply between these markers. Unset if they apply everywhere.
   std::optional<chat::ReasoningMarkers> reasoning;
-  bool reasoning_opened = false;  // by the prompt
+  bool reasoning_opened = false;            // by the prompt
+  std::vector<Token> markers{};             // the special tokens that the reader turns into text
+  std::vector<std::string> answer_opens{};  // if there are any, one must come before a value of the request's schema
 };
 
 namespace chat {
@@ -73,6 +75,7 @@ class ChatModel {
   std::string render_chat(Chat chat, const std::optional<ToolChoice>& choice, const std::string& separator) const;
   std::string render_fitted(Chat chat) const;
   std::string render_continued(Chat chat) const;
+  void place_constraint(Request& request, Request::Prepared& prepared, std::span<const Token> prompt) const;
   bool ends_with(std::span<const Token> prompt, std::string_view marker) const;
 
   ModelText text_;

@@ -3,6 +3,7 @@
 #include <algorithm>
 
 #include "base/fail.h"
+#include "chat/harmony.h"
 #include "chat/lenient_json.h"
 #include "chat/whitespace.h"
 
@@ -11,7 +12,8 @@ namespace {
 
 using Body = CallForm::Body;
 
-constexpr ReasoningMarkers kMistralReasoning{"[THINK]", "[/THINK]"};
+constexpr ReasoningMarkers kMistralReasoning{
+    .open = "[THINK]", .close = "[/THINK]", .optional = true, .in_content = true};
 
 constexpr Dialect kDialects[] = {
     {"Hermes, Qwen, SmolLM", {.open = "<tool_call>\n", .close = "\n</tool_call>"}},
@@ -19,7 +21,9 @@ constexpr Dialect kDialects[] = {
      {.open = "<tool_call>\n<function=",
       .body = Body::kNamed,
       .close = "\n</function>\n</tool_call>",
-      .name_close = ">\n"}},
+      .name_close = ">\n",
+      .syntax = &kXmlArguments,
+      .other_syntax = &kJsonArguments}},
     {"Mistral from Small 3.2",
      {.open = "[TOOL_CALLS]", .body = Body::kNamed, .name_close = "[ARGS]", .id_open = "[CALL_ID]"},
      kMistralReasoning,
@@ -27,8 +31,28 @@ constexpr Dialect kDialects[] = {
     {"Mistral up to Small 3.1", {.open = "[TOOL_CALLS]", .body = Body::kList}, kMistralReasoning, "[TOOL_CALLS]"},
     {"Phi-4-mini", {.open = "<|tool_call|>", .body = Body::kList, .close = "<|/tool_call|>"}, {}, "<|/tool_call|>"},
     {"Granite 3", {.open = "<|tool_call|>", .body = Body::kList}, {}, "<|tool_call|>"},
+    {"Gemma 4",
+     {.open = "<|tool_call>call:", .body = Body::kNamed, .close = "<tool_call|>", .syntax = &kGemmaArguments},
+     {.open = "<|channel>thought", .close = "<channel|>", .interrupt = "<|tool_call>", .optional = true},
+     "<|tool_call>"},
+    {"LFM2",
+     {.open = "<|tool_call_start|>",
+      .body = Body::kNamedList,
+      .close = "<|tool_call_end|>",
+      .syntax = &kPythonArguments},
+     {.optional = true},
+     "<|tool_call_start|>"},
+    {.name = "gpt-oss",
+     .calls = {.open = harmony::kCallOpen, .body = Body::kNamed, .name_close = harmony::kCallNameClose},
+     .reasoning = {.open = harmony::kAnalysis, .close = harmony::kMessageEnd, .optional = true},
+     .token = "<|constrain|>",
+     .harmony = true},
     {"Llama 3.1, custom tools",
-     {.open = "<function=", .body = Body::kNamed, .close = "</function>", .name_close = ">"}},
+     {.open = "<function=",
+      .body = Body::kNamed,
+      .close = "</function>",
+      .name_close = ">",
+      .other_syntax = &kXmlArguments}},
     {"Llama 3", {.arguments_key = "parameters", .only_before_content = true}},
     {"Llama 3, tagged", {.open = "<|python_tag|>", .arguments_key = "parameters", .only_before_content = true}},
     {"Phi-4-mini, prompted", {.open = "functools", .body = Body::kList, .only_before_content = true}},
@@ -62,7 +86,10 @@ Dialect choose_dialect(std::string_view sample, std::string_view function,
   }
   Dialect chosen = row == std::end(kDialects) ? kDialects[0] : *row;
 
+  if (chosen.harmony) return chosen;
+
   const auto trained = [&](const Dialect& one) {
+    if (one.harmony) return false;  // Phi's <|end|> ends a turn.
     return has_token(one.reasoning.close) || sample.find(one.reasoning.close) != std::string_view::npos;
   };
   if (!trained(chosen)) {
@@ -74,13 +101,30 @@ Dialect choose_dialect(std::string_view sample, std::string_view function,
 
 std::string call_prefix(const CallForm& form, std::string_view function) {
   if (form.body == Body::kNamed) return cat(form.open, function, form.name_close);
+  if (form.body == Body::kNamedList) return cat(form.open, '[', function);
   return cat(form.open, form.body == Body::kList ? "[" : "", R"({"name": ")", json_escaped(function), R"(", ")",
              form.arguments_key, R"(": )");
 }
 
 std::string call_suffix(const CallForm& form) {
   if (form.body == Body::kNamed) return std::string(form.close);
+  if (form.body == Body::kNamedList) return cat(']', form.close);
   return cat(form.body == Body::kList ? "}]" : "}", form.close);
+}
+
+std::string write_calls(const CallForm& form, std::span<const ToolCall> calls) {
+  std::string text;
+  for (const ToolCall& call : calls) {
+    if (text.empty()) {
+      text = call_prefix(form, call.name);
+    } else if (form.body == Body::kNamedList) {
+      text += ", " + call.name;
+    } else {
+      text += cat(call_suffix(form), '\n', call_prefix(form, call.name));
+    }
+    text += form.syntax->write(call.arguments);
+  }
+  return text.empty() ? text : text + call_suffix(form);
 }
 
 }  // namespace brinco::chat

@@ -2,12 +2,14 @@
 
 #include <algorithm>
 #include <deque>
+#include <iterator>
 #include <optional>
 #include <utility>
 
 #include "base/fail.h"
 #include "base/hash.h"
 #include "chat/arguments.h"
+#include "chat/harmony.h"
 
 namespace brinco::chat {
 namespace {
@@ -23,10 +25,12 @@ void append_paragraph(std::string& text, const std::string& more, const char* se
 
 void inline_calls(Messages& messages, const CallForm& form) {
   for (Message& message : messages) {
-    for (const ToolCall& call : std::exchange(message.tool_calls, {})) {
-      append_paragraph(message.content, call_prefix(form, call.name) + call.arguments + call_suffix(form), "\n");
-    }
+    append_paragraph(message.content, write_calls(form, std::exchange(message.tool_calls, {})), "\n");
   }
+}
+
+Message result_as_text(const Message& result) {
+  return {"user", "<tool_response>\n" + result.content + "\n</tool_response>"};
 }
 
 // Consecutive results share a message.
@@ -34,13 +38,52 @@ void inline_results(Messages& messages) {
   bool after_result = false;
   for (Message& message : std::exchange(messages, {})) {
     const bool result = is_result(message);
-    if (result) message = {"user", "<tool_response>\n" + message.content + "\n</tool_response>"};
+    if (result) message = result_as_text(message);
     if (result && after_result) {
       append_paragraph(messages.back().content, message.content, "\n");
     } else {
       messages.push_back(std::move(message));
     }
     after_result = result;
+  }
+}
+
+// A result that answers no call of the message before it becomes the user's text, after the other results.
+void pair_results(Messages& messages) {
+  std::vector<std::string> unanswered;
+  Messages unpaired;
+  const auto add_unpaired = [&] { std::ranges::move(std::exchange(unpaired, {}), std::back_inserter(messages)); };
+  for (Message& message : std::exchange(messages, {})) {
+    if (is_result(message)) {
+      const auto id = std::ranges::find_if(unanswered, [&](const std::string& one) {
+        return one == message.tool_call_id || one.empty() || message.tool_call_id.empty();
+      });
+      if (id == unanswered.end()) {
+        unpaired.push_back(result_as_text(message));
+        continue;
+      }
+      message.tool_call_id = *id;
+      unanswered.erase(id);
+    } else {
+      add_unpaired();
+      unanswered.clear();
+      for (const ToolCall& call : message.tool_calls) unanswered.push_back(call.id);
+    }
+    messages.push_back(std::move(message));
+  }
+  add_unpaired();
+}
+
+void move_text_of_calls_to_reasoning(Messages& messages) {
+  for (Message& message : messages) {
+    if (!message.tool_calls.empty()) append_paragraph(message.reasoning_content, std::exchange(message.content, ""));
+  }
+}
+
+void move_reasoning_to_content(Messages& messages, const ReasoningMarkers& markers) {
+  for (Message& message : messages) {
+    if (message.reasoning_content.empty()) continue;
+    message.content.insert(0, cat(markers.open, std::exchange(message.reasoning_content, ""), markers.close));
   }
 }
 
@@ -165,18 +208,29 @@ void inline_tools(Chat& chat, const CallForm& form) {
   if (chat.tools.empty() || chat.messages.empty()) return;
   std::string guide = "These tools are at hand, one a line:\n<tools>\n";
   for (const std::string& tool : std::exchange(chat.tools, {})) guide += tool + "\n";
-  std::string example = call_prefix(form, "<its name>") + "<a JSON object>" + call_suffix(form);
+  const std::string arguments =
+      form.syntax == &kJsonArguments ? "<a JSON object>" : form.syntax->write(R"({"<parameter>": "<its value>"})");
+  std::string example = call_prefix(form, "<its name>") + arguments + call_suffix(form);
   if (const std::size_t at = example.find("\"<its name>\""); at != std::string::npos) {
     example.replace(at, std::string_view("\"<its name>\"").size(), "<its name>");
   }
   chat.messages.front().content.insert(0, cat(guide, "</tools>\nTo use one, write:\n", example, "\n\n"));
 }
 
-void fit_history(Chat& chat, const TemplateTraits& traits, const CallForm& form) {
+void fit_history(Chat& chat, const TemplateTraits& traits, const Dialect& dialect) {
   Messages& messages = chat.messages;
   if (messages.empty()) return;
-  if (!traits.prints_calls) inline_calls(messages, form);
+  if (dialect.harmony) harmony::fit_chat(chat);
+  if (!traits.takes_tool_without_description) std::ranges::for_each(chat.tools, supply_description);
+  if (!traits.prints_calls) inline_calls(messages, dialect.calls);
   if (!traits.prints_results) inline_results(messages);
+  if (!traits.takes_result_without_call) pair_results(messages);
+  const ReasoningMarkers& markers = dialect.reasoning;
+  if (traits.prints_reasoning) {
+    if (!traits.takes_text_with_call) move_text_of_calls_to_reasoning(messages);
+  } else if (markers.in_content && traits.sample.find(markers.close) != std::string::npos) {
+    move_reasoning_to_content(messages, markers);
+  }
   if (!traits.takes_empty_assistant) {
     std::erase_if(messages, [](const Message& one) {
       return one.role == "assistant" && one.content.empty() && one.tool_calls.empty();

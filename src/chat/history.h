@@ -15,6 +15,6 @@ void clean_chat(Chat& chat);
 void inline_tools(Chat& chat, const CallForm& form);
 
 // Changes only what the template would refuse or drop.
-void fit_history(Chat& chat, const TemplateTraits& traits, const CallForm& form);
+void fit_history(Chat& chat, const TemplateTraits& traits, const Dialect& dialect);
 
 }  // namespace brinco::chat

@@ -2,30 +2,49 @@
 
 #include <utility>
 
+#include "chat/markers.h"
 #include "chat/random_id.h"
 #include "chat/whitespace.h"
 
 namespace brinco::chat {
 
 ReplyParser::ReplyParser(ReplyFormat format)
-    : format_(std::move(format)), stage_(format_.reasoning ? Stage::kOpening : Stage::kAnswer) {
-  if (format_.reasoning && format_.reasoning_opened) pending_ = format_.markers.open;
+    : format_(std::move(format)), stage_(format_.reasoning && !format_.harmony ? Stage::kOpening : Stage::kAnswer) {
+  if (format_.harmony) messages_.emplace(!format_.reasoning, format_.reasoning_opened);
+  if (stage_ == Stage::kOpening && format_.reasoning_opened) pending_ = format_.markers.open;
 }
 
 bool ReplyParser::expects(std::string_view marker) const {
-  if (marker == format_.markers.open) return stage_ == Stage::kOpening && !format_.reasoning_opened;
-  if (marker == format_.markers.close)
-    return stage_ == Stage::kReasoning || (stage_ == Stage::kOpening && format_.reasoning_opened);
+  if (messages_) return harmony::is_marker(marker);
+  if (holds_token(format_.markers.open, marker)) {
+    return format_.keeps_markers || (stage_ == Stage::kOpening && !format_.reasoning_opened);
+  }
+  if (marker == format_.markers.close) {
+    return format_.keeps_markers || stage_ == Stage::kReasoning ||
+           (stage_ == Stage::kOpening && format_.reasoning_opened);
+  }
   return format_.functions && is_call_marker(marker);
 }
 
 Reply ReplyParser::push(std::string_view text, bool last) {
   Reply reply;
-  pending_ += text;
+  if (messages_) {
+    read_messages(text, last, reply);
+  } else {
+    pending_ += text;
+  }
   if (stage_ == Stage::kOpening) read_opening(last);
   if (stage_ == Stage::kReasoning) read_reasoning(last, reply);
   if (stage_ == Stage::kAnswer) read_answer(last, reply);
   return reply;
+}
+
+void ReplyParser::read_messages(std::string_view text, bool last, Reply& reply) {
+  for (const harmony::MessageReader::Piece& piece : messages_->read(text, last)) {
+    if (ended()) return;
+    (piece.is_reasoning ? reply.reasoning : pending_) += piece.text;
+    if (piece.ends_message) read_answer(true, reply);
+  }
 }
 
 void ReplyParser::read_opening(bool last) {
@@ -44,17 +63,13 @@ void ReplyParser::read_reasoning(bool last, Reply& reply) {
   if (skip_space_) pending_.erase(0, leading_space(pending_));
   if (pending_.empty()) return;
   const std::string_view text = pending_;
-  const std::size_t close = text.find(format_.markers.close);
-  std::size_t end = close;
-  if (close == std::string_view::npos && !last) {
-    // Hold back what may be the start of the closing marker.
-    const std::size_t start = text.rfind(format_.markers.close.front());
-    if (start != std::string_view::npos && format_.markers.close.starts_with(text.substr(start))) end = start;
-  }
-  reply.reasoning = without_trailing_space(text.substr(0, end));
-  skip_space_ = close != std::string_view::npos;
+  const ReasoningMarkers& markers = format_.markers;
+  const FoundMarker end = find_marker(text, {markers.close, format_.functions ? markers.interrupt : ""});
+  skip_space_ = !end.marker.empty();
+  reply.reasoning = without_trailing_space(last && !skip_space_ ? text : text.substr(0, end.at));
   if (skip_space_) stage_ = Stage::kAnswer;
-  pending_.erase(0, skip_space_ ? close + format_.markers.close.size() : reply.reasoning.size());
+  const std::size_t marker_size = end.marker == markers.close ? markers.close.size() : 0;
+  pending_.erase(0, skip_space_ ? end.at + marker_size : reply.reasoning.size());
 }
 
 void ReplyParser::add_content(std::string_view text, Reply& reply) {
@@ -64,7 +79,7 @@ void ReplyParser::add_content(std::string_view text, Reply& reply) {
   skip_space_ = false;
 }
 
-void ReplyParser::add_deltas(const std::vector<ToolCall>& begun, Reply& reply) {
+void ReplyParser::add_deltas(const std::vector<CallMatch::Begun>& begun, Reply& reply) {
   for (std::size_t i = 0; i < begun.size(); ++i) {
     ToolCallDelta delta{.index = earlier_calls_ + static_cast<int>(i)};
     if (i == begun_.size()) {
@@ -97,10 +112,11 @@ void ReplyParser::read_answer(bool last, Reply& reply) {
     text.remove_prefix(leading_space(text));
     if (text.empty()) break;
     if (format_.functions) {
-      CallMatch match = match_calls(text, {*format_.functions, has_content_, has_call_, last});
+      CallMatch match = match_calls(text, {*format_.functions, has_content_, has_call_, last}, values_);
       if (format_.single_call && match.begun.size() > 1) match.begun.resize(1);
       if (streams_calls_) add_deltas(match.begun, reply);
       if (match.undecided) break;
+      values_.clear();
       if (const std::size_t size = add_calls(std::move(match), reply); size > 0) {
         text.remove_prefix(size);
         continue;
@@ -110,7 +126,7 @@ void ReplyParser::read_answer(bool last, Reply& reply) {
     add_content(plain, reply);
     text.remove_prefix(plain.size());
   }
-  pending_ = ended() ? "" : std::string(text);
+  pending_.erase(0, pending_.size() - (ended() ? 0 : text.size()));
   if ((last || !format_.functions) && !skip_space_) reply.content += std::exchange(held_space_, "");
 }
 

@@ -2,12 +2,14 @@
 #pragma once
 
 #include <memory>
+#include <optional>
 #include <string>
 #include <string_view>
 #include <vector>
 
 #include "brinco/reply.h"
 #include "chat/call_syntax.h"
+#include "chat/harmony.h"
 
 namespace brinco::chat {
 
@@ -18,6 +20,8 @@ struct ReplyFormat {
   std::shared_ptr<const std::vector<Function>> functions{};  // those that it may call; null for none
   bool single_call = false;                                  // it ends with its first call
   ReasoningMarkers markers{};
+  bool harmony = false;        // it is a series of messages
+  bool keeps_markers = false;  // without `reasoning`, those that are special tokens are content too
 };
 
 // The result is the same however the text is split. A call is held back until it is complete, and anything that is not
@@ -35,7 +39,9 @@ class ReplyParser {
   // Whether this marker would have a meaning if it came next.
   bool expects(std::string_view marker) const;
 
-  bool reasoning() const { return stage_ == Stage::kReasoning; }
+  bool reasoning() const {
+    return format_.reasoning && (messages_ ? messages_->in_analysis() : stage_ == Stage::kReasoning);
+  }
 
   // Whether the one call that the format allows has been made. Further text is ignored.
   bool ended() const { return format_.single_call && has_call_; }
@@ -43,18 +49,21 @@ class ReplyParser {
  private:
   enum class Stage { kOpening, kReasoning, kAnswer };
 
+  void read_messages(std::string_view text, bool last, Reply& reply);
   void read_opening(bool last);
   void read_reasoning(bool last, Reply& reply);
   void read_answer(bool last, Reply& reply);
-  void add_deltas(const std::vector<ToolCall>& begun, Reply& reply);
+  void add_deltas(const std::vector<CallMatch::Begun>& begun, Reply& reply);
   std::size_t add_calls(CallMatch match, Reply& reply);
   void add_content(std::string_view text, Reply& reply);
 
   ReplyFormat format_;
   Stage stage_;
-  std::string pending_;      // text that has not been classified yet
-  std::string held_space_;   // whitespace that becomes content unless only calls follow it
-  bool skip_space_ = false;  // right after a marker or a call
+  std::optional<harmony::MessageReader> messages_;  // takes the reasoning out before the other stages
+  std::string pending_;                             // text that has not been classified yet
+  ReadValues values_;                               // of the call that may start pending_
+  std::string held_space_;                          // whitespace that becomes content unless only calls follow it
+  bool skip_space_ = false;                         // right after a marker or a call
   bool has_content_ = false;
   bool has_call_ = false;
   bool streams_calls_ = false;

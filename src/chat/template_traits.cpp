@@ -8,9 +8,11 @@
 namespace brinco::chat {
 
 TemplateTraits probe_template(const std::function<std::string(const Chat&)>& render) {
-  const std::vector<std::string> tools = {
-      cat(R"({"type": "function", "function": {"name": ")", kProbeFunction, R"(", "description": "A probe.",
-          "parameters": {"type": "object", "properties": {}, "required": []}}})")};
+  const auto tool_with = [](std::string_view description) {
+    return cat(R"({"type": "function", "function": {"name": ")", kProbeFunction, "\", ", description,
+               R"("parameters": {"type": "object", "properties": {}, "required": []}}})");
+  };
+  std::vector<std::string> tools = {tool_with(R"("description": "A probe.", )")};
   const auto text = [&](const std::vector<Message>& messages) -> std::optional<std::string> {
     try {
       return render({messages, tools});
@@ -22,7 +24,7 @@ TemplateTraits probe_template(const std::function<std::string(const Chat&)>& ren
   const auto prints = [&](const std::vector<Message>& messages, const char* word) {
     return text(messages).value_or("").find(word) != std::string::npos;
   };
-  const Message system{"system", "Be brief."}, user{"user", "Hello"}, answer{"assistant", "Hi"};
+  const Message system{"system", "brinco_system"}, user{"user", "Hello"}, answer{"assistant", "Hi"};
   const auto calling = [](const std::string& id) {
     return Message{"assistant", "", "", {{kProbeFunction, R"({"key": "brinco_argument"})", id}}};
   };
@@ -43,13 +45,22 @@ TemplateTraits probe_template(const std::function<std::string(const Chat&)>& ren
     traits.takes_parallel_calls = prints({user, both, result_of("b12345678"), result}, "brinco_argument");
     traits.takes_call_first = prints({call, result, answer, user}, "brinco_argument");
     traits.takes_user_after_result = takes({user, call, result, user});
+    traits.takes_result_without_call = prints({user, result}, "brinco_result");
+    Message reasoned = call;
+    reasoned.reasoning_content = "brinco_reasoning";
+    traits.prints_reasoning = prints({user, reasoned, result}, "brinco_reasoning");
+    reasoned.content = "brinco_text";
+    const std::string with_text = text({user, reasoned, result}).value_or("");
+    traits.takes_text_with_call = with_text.find("brinco_text") < with_text.find("brinco_result");
   }
   traits.takes_system = takes({system, user});
-  traits.takes_late_system = takes({system, system, user}) && takes({user, answer, system, user});
+  traits.takes_late_system = takes({system, system, user}) && prints({user, answer, system, user}, "brinco_system");
   traits.takes_repeated_roles = takes({user, user}) && takes({user, answer, answer, user});
   traits.takes_assistant_first = takes({answer, user});
   traits.takes_empty_assistant = takes({user, {"assistant", ""}, user});
   traits.takes_no_user = takes({system});
+  tools = {tool_with("")};
+  traits.takes_tool_without_description = takes({user});
   return traits;
 }
 

@@ -25,6 +25,10 @@ struct TemplateTraits {
   bool takes_call_first = true;  // with tools, Llama 3 takes any first message for the user's
   bool takes_empty_assistant = true;
   bool takes_no_user = true;
+  bool takes_text_with_call = true;  // gpt-oss refuses it beside reasoning, and Gemma 4 puts it after the result
+  bool takes_result_without_call = true;
+  bool takes_tool_without_description = true;
+  bool prints_reasoning = false;  // of a message with a call
   std::string sample;  // a conversation with a call of kProbeFunction, or as much of it as the template prints
 };
 

@@ -2,7 +2,6 @@
 
 #include <algorithm>
 #include <iterator>
-#include <set>
 
 #include "base/fail.h"
 #include "chat/json.h"
@@ -28,38 +27,48 @@ std::vector<const Json*> parts_of(const Json& schema, const Json& root) {
   return parts;
 }
 
+constexpr std::size_t kMaxSchemas = 32;  // references may form a cycle
+
 // The types that a schema names, itself or in its parts.
-std::set<std::string> types_of(const Json& schema, const Json& root) {
-  constexpr std::size_t kMaxSchemas = 32;  // references may form a cycle
-  std::set<std::string> types;
+TypeNames named_types(const Json& schema, const Json& root) {
+  TypeNames types;
   std::vector<const Json*> schemas = {&schema};
   for (std::size_t i = 0; i < std::min(schemas.size(), kMaxSchemas); ++i) {
     const Json& one = *schemas[i];
-    if (has_value(one, "type")) {
-      for (const Json& type : one["type"]) types.insert(type.is_string() ? type.get<std::string>() : "");
-    } else if (has_value(one, "enum")) {
+    if (has_value(one, "nullable") && one["nullable"] == true) types.insert("null");
+    if (has_value(one, "enum")) {
       for (const Json& value : one["enum"]) types.insert(value.type_name());
     } else if (one.contains("const")) {
       types.insert(one["const"].type_name());
+    } else if (has_value(one, "type")) {
+      for (const Json& type : one["type"]) types.insert(type.is_string() ? type.get<std::string>() : "");
     } else {
       std::ranges::copy(parts_of(one, root), std::back_inserter(schemas));
     }
   }
+  if (types.erase("integer") > 0) types.insert("number");
   return types;
 }
 
-ParameterType parameter_type(const Json& schema, const Json& root) {
-  std::set<std::string> types = types_of(schema, root);
-  const bool nullable = types.erase("null") > 0;
-  if (types.erase("string") == 0 || !types.empty()) return ParameterType::kJson;
-  return nullable ? ParameterType::kStringOrNull : ParameterType::kString;
+void read_parameter_types(const Json& parameters, Function& function) {
+  std::vector<const Json*> schemas = {&parameters};
+  for (std::size_t i = 0; i < std::min(schemas.size(), kMaxSchemas); ++i) {
+    const Json& one = *schemas[i];
+    std::ranges::copy(parts_of(one, parameters), std::back_inserter(schemas));
+    if (has_value(one, "additionalProperties")) {
+      function.other_types.merge(named_types(one["additionalProperties"], parameters));
+    }
+    if (!has_value(one, "properties")) continue;
+    for (const auto& [key, schema] : one["properties"].items())
+      function.types[key].merge(named_types(schema, parameters));
+  }
 }
 
 }  // namespace
 
-ParameterType Function::type_of(const std::string& parameter) const {
+const TypeNames& Function::types_of(const std::string& parameter) const {
   const auto found = types.find(parameter);
-  return found == types.end() ? ParameterType::kJson : found->second;
+  return found == types.end() ? other_types : found->second;
 }
 
 std::vector<Function> read_functions(const std::vector<std::string>& tools) {
@@ -75,10 +84,7 @@ std::vector<Function> read_functions(const std::vector<std::string>& tools) {
     if (!has_value(given, "parameters") || !given["parameters"].is_object()) continue;
     const Json& parameters = given["parameters"];
     function.parameters = parameters.dump();
-    if (!has_value(parameters, "properties")) continue;
-    for (const auto& [key, schema] : parameters["properties"].items()) {
-      function.types[key] = parameter_type(schema, parameters);
-    }
+    read_parameter_types(parameters, function);
   }
   return functions;
 }

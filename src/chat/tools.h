@@ -2,6 +2,7 @@
 #pragma once
 
 #include <map>
+#include <set>
 #include <span>
 #include <string>
 #include <string_view>
@@ -11,20 +12,18 @@
 
 namespace brinco::chat {
 
-// How to read a parameter whose value is written without quotes.
-enum class ParameterType {
-  kString,
-  kStringOrNull,
-  kJson,  // JSON if it can be read as such, and otherwise a string
-};
+// As in JSON Schema, but an integer is a "number". Empty if any type may come.
+using TypeNames = std::set<std::string>;
 
 struct Function {
   std::string name;
   std::string parameters{};  // a JSON schema, or empty for none
   bool strict = false;
-  std::map<std::string, ParameterType> types{};
+  bool constrained = false;  // the reply's calls of it are made to meet the schema
+  std::map<std::string, TypeNames> types{};
+  TypeNames other_types{};  // of the parameters that are not in `types`
 
-  ParameterType type_of(const std::string& parameter) const;
+  const TypeNames& types_of(const std::string& parameter) const;
 };
 
 // The functions in Chat::tools, each given bare or under "function". A tool without a name cannot be called, and is

@@ -107,7 +107,8 @@ class Conversation {
   void answer(Stream& stream, const Interrupts& interrupts) {
     {
       const Interrupts::Canceller canceller(interrupts, stream);
-      history_.messages.push_back({"assistant", printer_.show(stream, request_).text});
+      history_.messages.push_back(
+          {"assistant", printer_.show(stream, text_reader(engine_, request_.prompt), request_)});
     }
     printer_.summarise();
   }

@@ -1,5 +1,6 @@
 #include <deque>
 #include <exception>
+#include <utility>
 
 #include "cli/commands.h"
 #include "cli/console.h"
@@ -25,7 +26,7 @@ void answer_all(const GenerateFlags& flags, const std::vector<PromptEntry>& entr
   Engine engine = load_engine(flags.run.engine);
   const bool noted_input = note_unread_input();
   ReplyPrinter printer(flags.run, flags.show_drafts, engine.context());
-  std::deque<Stream> running;
+  std::deque<std::pair<Stream, ReplyReader>> running;
   std::exception_ptr refusal;  // thrown after the replies before it, so that --parallel does not change the output
   for (std::size_t shown = 0; shown < entries.size(); ++shown) {
     while (!refusal && std::ssize(running) < flags.parallel && shown + running.size() < entries.size()) {
@@ -34,14 +35,16 @@ void answer_all(const GenerateFlags& flags, const std::vector<PromptEntry>& entr
         Request request = with_line_options(defaults, entry);
         request.prompt = builder.build(entry, engine.has_chat_template());
         if (&entry == &entries.front()) note_ignored_settings(request, engine);
-        running.push_back(submit(engine, request, entry));
+        Stream stream = submit(engine, request, entry);
+        running.emplace_back(std::move(stream), text_reader(engine, request.prompt));
       } catch (const Error&) {
         refusal = std::current_exception();
       }
     }
     if (running.empty()) std::rethrow_exception(refusal);
     if (shown > 0 && !flags.run.json) print("\n");
-    printer.show(running.front(), with_line_options(defaults, entries[shown]), entries[shown].category);
+    auto& [stream, reader] = running.front();
+    printer.show(stream, std::move(reader), with_line_options(defaults, entries[shown]), entries[shown].category);
     running.pop_front();
   }
   printer.summarise();

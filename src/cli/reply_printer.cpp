@@ -2,6 +2,7 @@
 
 #include <fmt/core.h>
 
+#include <algorithm>
 #include <utility>
 
 #include "cli/console.h"
@@ -52,28 +53,46 @@ ReplyPrinter::ReplyPrinter(const RunFlags& flags, bool show_drafts, int context)
   if (show_drafts && !colour_) note("--show-drafts has no effect with --json, with NO_COLOR or without a terminal.");
 }
 
-Result ReplyPrinter::stream_text(Stream& stream) {
-  if (std::exchange(legend_due_, false)) print_legend(flags_);
-  std::size_t shown = 0;
-  while (const std::optional<Chunk> chunk = stream.next()) {
-    if (colour_) {
-      print(coloured(chunk->text, chunk->guessed_by));
-    } else {
-      print_untrusted(chunk->text);
-    }
-    shown += chunk->text.size();
-  }
-  Result result = stream.result();
-  if (shown < result.text.size()) print_untrusted(result.text.substr(shown));  // held back when it was cancelled
-  print("\n");
-  print_logprobs("prompt", result.prompt_logprobs);
-  print_logprobs("reply", result.logprobs);
-  return result;
+ReplyReader text_reader(const Engine& engine, const Prompt& prompt) {
+  const ToolChoice no_calls{ToolChoice::Mode::kNone};
+  return engine.prepare({.prompt = prompt, .tool_choice = no_calls, .parse_reasoning = false}).reader;
 }
 
-Result ReplyPrinter::show(Stream& stream, const Request& request, const std::string& category) {
-  Result result = flags_.json ? stream.result() : stream_text(stream);
-  if (flags_.json) print_result_json(result, request, category);
+// Returns the text that it showed, or would have shown without --json.
+std::string ReplyPrinter::stream_text(Stream& stream, ReplyReader& reader) {
+  if (std::exchange(legend_due_, false)) print_legend(flags_);
+  std::string shown;
+  const auto add = [&](const std::string& text, GuessedBy by) {
+    shown += text;
+    if (colour_) {
+      print(coloured(text, by));
+    } else if (!flags_.json) {
+      print_untrusted(text);
+    }
+  };
+  std::size_t size = 0;
+  while (const std::optional<Chunk> chunk = stream.next()) {
+    add(reader.read(*chunk).content, chunk->guessed_by);
+    size += chunk->text.size();
+  }
+  const std::string whole = stream.result().text;
+  const Chunk held_back{.token = -1, .text = whole.substr(std::min(size, whole.size()))};  // when it was cancelled
+  add(reader.read(held_back).content, {});
+  add(reader.finish().content, {});
+  return shown;
+}
+
+std::string ReplyPrinter::show(Stream& stream, ReplyReader reader, const Request& request,
+                               const std::string& category) {
+  std::string text = stream_text(stream, reader);
+  const Result result = stream.result();
+  if (flags_.json) {
+    print_result_json(result, request, category);
+  } else {
+    print("\n");
+    print_logprobs("prompt", result.prompt_logprobs);
+    print_logprobs("reply", result.logprobs);
+  }
 
   if (!result.fallback.empty() && result.fallback != std::exchange(last_fallback_, result.fallback)) {
     note(result.fallback);
@@ -91,7 +110,7 @@ Result ReplyPrinter::show(Stream& stream, const Request& request, const std::str
   totals_.rounds += result.stats.rounds;
   totals_.first_token_seconds += result.stats.first_token_seconds;
   totals_.decode_seconds += result.stats.decode_seconds;
-  return result;
+  return text;
 }
 
 void ReplyPrinter::summarise() {

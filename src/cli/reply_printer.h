@@ -4,9 +4,13 @@
 #include <cstdint>
 #include <string>
 
+#include "brinco/engine.h"
 #include "cli/options.h"
 
 namespace brinco::cli {
+
+// Leaves a reply to this prompt as text, with the markers of its reasoning and without the headers of gpt-oss's answer.
+ReplyReader text_reader(const Engine& engine, const Prompt& prompt);
 
 class ReplyPrinter {
  public:
@@ -14,7 +18,8 @@ class ReplyPrinter {
   ReplyPrinter(const RunFlags& flags, bool show_drafts, int context);
 
   // Prints the reply to `request`, as streamed text or as one JSON line, and notes on standard error what limited it.
-  Result show(Stream& stream, const Request& request, const std::string& category = "");
+  // Returns the text that `reader` makes of it.
+  std::string show(Stream& stream, ReplyReader reader, const Request& request, const std::string& category = "");
 
   // Prints tokens a second and tokens a pass on standard error, for the replies since the last call.
   void summarise();
@@ -29,7 +34,7 @@ class ReplyPrinter {
     double decode_seconds = 0;
   };
 
-  Result stream_text(Stream& stream);
+  std::string stream_text(Stream& stream, ReplyReader& reader);
 
   const RunFlags& flags_;
   int context_;

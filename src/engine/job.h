@@ -28,6 +28,7 @@ struct Job {
   ConstraintMaker constraint{};  // if the reply has one
   std::string note{};            // for Result::fallback
   ReasoningSpan reasoning{};     // in which `stop` does not apply
+  std::vector<Token> markers{};  // special tokens that structure the reply, so no text is held back past them
 };
 
 // Like a Chunk, but its text and logprobs are valid only during the listener's call.

@@ -13,7 +13,7 @@ class ReasoningSpan {
   // For a reply without reasoning.
   ReasoningSpan() = default;
 
-  // Neither marker may be empty or hold its first byte twice. With `opened`, the reply starts after `open`.
+  // Neither marker may be empty, nor `close` hold its first byte twice. With `opened`, the reply starts after `open`.
   ReasoningSpan(std::string open, std::string close, bool opened)
       : open_(std::move(open)), close_(std::move(close)), stage_(opened ? Stage::kInside : Stage::kBefore) {}
 

@@ -132,11 +132,13 @@ void Sequence::emit(Token token, std::span<const float> logits, GuessedBy guesse
   const bool full = std::ssize(tokens_) == most_tokens_;
   const bool known = token < vocabulary_.size();
   std::string_view bytes = known && !eos ? vocabulary_.bytes(token) : "";
-  if (known && vocabulary_.bytes(token).empty()) text_.push_special(vocabulary_.piece(token));
+  const bool special = known && vocabulary_.bytes(token).empty();
+  const bool in_stop = special && text_.push_special(vocabulary_.piece(token));
+  const bool parts_text = special && !in_stop && std::ranges::count(job_.markers, token) > 0;
   // A word's token carries the space before it, which the first word of a text does not have.
   if (!bytes.empty() && std::exchange(starts_text_, false) && bytes[0] == ' ') bytes.remove_prefix(1);
-  listener_.on_token({token, text_.push(bytes, ended || full), guessed_by, stats().rounds, now - job_.submitted,
-                      job_.logprobs ? &result_.logprobs.back() : nullptr});
+  listener_.on_token({token, text_.push(bytes, ended || full || parts_text), guessed_by, stats().rounds,
+                      now - job_.submitted, job_.logprobs ? &result_.logprobs.back() : nullptr});
   if (ended || text_.stopped()) return finish(FinishReason::kStop);
   if (full) finish(FinishReason::kLength);
 }

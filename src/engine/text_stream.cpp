@@ -27,9 +27,11 @@ void TextStream::decode(unsigned char byte) {
   character_.clear();
 }
 
-void TextStream::push_special(std::string_view piece) {
+bool TextStream::push_special(std::string_view piece) {
   const auto spells_it = [&](const std::string& stop) { return stop.find(piece) != std::string::npos; };
-  if (!piece.empty() && std::ranges::any_of(active_stops(), spells_it)) specials_.push_back({text_.size(), piece});
+  if (piece.empty() || std::ranges::none_of(active_stops(), spells_it)) return false;
+  specials_.push_back({text_.size(), piece});
+  return true;
 }
 
 // Returns the next special token or byte, and moves past it. Empty at the end.

@@ -17,8 +17,8 @@ class TextStream {
   std::string_view push(std::string_view bytes, bool last);
 
   // Notes a special token, which adds no text but which a stop string may spell. Call push() next. `piece` must outlive
-  // this.
-  void push_special(std::string_view piece);
+  // this. Returns whether a stop string does spell it.
+  bool push_special(std::string_view piece);
 
   // Whether a stop string has appeared. The text ends before it.
   bool stopped() const { return stopped_; }

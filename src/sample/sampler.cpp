@@ -48,6 +48,8 @@ void require_in_range(bool holds, const char* field, const char* range, float va
 }  // namespace
 
 SamplerSettings SamplerSettings::with(const Sampling& asked) const {
+  std::map<Token, float> biases = asked.logit_bias;
+  biases.insert(logit_bias.begin(), logit_bias.end());
   return {.temperature = asked.temperature.value_or(temperature),
           .top_k = asked.top_k.value_or(top_k),
           .top_p = asked.top_p.value_or(top_p),
@@ -55,7 +57,7 @@ SamplerSettings SamplerSettings::with(const Sampling& asked) const {
           .repetition_penalty = asked.repetition_penalty.value_or(repetition_penalty),
           .presence_penalty = asked.presence_penalty,
           .frequency_penalty = asked.frequency_penalty,
-          .logit_bias = asked.logit_bias,
+          .logit_bias = std::move(biases),
           .seed = asked.seed.value_or(seed)};
 }
 

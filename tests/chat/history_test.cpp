@@ -72,7 +72,8 @@ std::vector<nlohmann::json> arguments_in(std::string_view text) {
   const std::vector<Function> functions = read_functions(kTools);
   std::vector<nlohmann::json> found;
   while (!text.empty()) {
-    const CallMatch match = match_calls(text, {.functions = functions, .last = true});
+    ReadValues values;
+    const CallMatch match = match_calls(text, {.functions = functions, .last = true}, values);
     for (const ToolCall& call : match.calls) found.push_back(nlohmann::json::parse(call.arguments));
     text.remove_prefix(match.calls.empty() ? 1 : match.size);
   }
@@ -85,7 +86,7 @@ Message returned_calls(const TemplateModel& toy, std::span<const std::string> ca
   ReplyReader reader = toy.model.prepare({.prompt = Chat{{{"user", "Hi"}}, kTools}, .parse_reasoning = false}).reader;
   Reply reply;
   for (const std::string& arguments : calls) {
-    reply.append(reader.read({0, call_prefix(form, "weather") + arguments + call_suffix(form)}));
+    reply.append(reader.read({0, write_calls(form, std::vector<ToolCall>{{"weather", arguments}})}));
   }
   reply.append(reader.finish());
   return {"assistant", reply.content, "", reply.tool_calls};
@@ -231,6 +232,10 @@ TEST(History, AReplyCanBeSentBackThroughRealTemplates) {
                                                                     {"meta-llama", ""},
                                                                     {"istral", "[TOOL_CALLS]"},
                                                                     {"gemma-2", "<tool_call>\n"},
+                                                                    {"-gemma-4-", "<|tool_call>call:"},
+                                                                    {"gpt-oss", "<|start|>assistant to=functions."},
+                                                                    {"LFM2.5-8B", "<|tool_call_start|>"},
+                                                                    {"granite-4", "<tool_call>\n"},
                                                                     {"Phi-", "<tool_call>\n"},
                                                                     {"SmolLM", "<tool_call>\n"},
                                                                     {"R1-Distill", "<tool_call>\n"}};

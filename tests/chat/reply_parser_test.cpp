@@ -3,8 +3,10 @@
 #include <gtest/gtest.h>
 
 #include <algorithm>
+#include <nlohmann/json.hpp>
 #include <random>
 
+#include "base/fail.h"
 #include "engine/reasoning_span.h"
 
 namespace brinco::chat {
@@ -96,9 +98,79 @@ TEST(ReplyParser, FindsTwoCallsInEveryForm) {
 }
 
 TEST(ReplyParser, ReadsWhatEveryRowOfTheTableWrites) {
+  const std::string arguments = R"({"city": "a \"b\" \\ }\n'c' é <", "days": 2, "x": [1.5, {"n": null, "y": true}]})";
   for (const Dialect& dialect : dialects()) {
-    expect_calls(call_prefix(dialect.calls, "weather") + kParis + call_suffix(dialect.calls), "||weather" + kParis);
+    const std::string text = write_calls(dialect.calls, std::vector<ToolCall>{{"weather", arguments}, {"time", "{}"}});
+    const std::vector<ToolCall> calls = ReplyParser(kTools).push(text, true).tool_calls;
+    ASSERT_EQ(calls.size(), 2) << text;
+    EXPECT_EQ(nlohmann::json::parse(calls[0].arguments), nlohmann::json::parse(arguments));
+    expect_calls(text, "||weather" + calls[0].arguments + "time{}");
   }
+}
+
+// What has been read is overwritten, so reading it again would show.
+TEST(ReplyParser, ReadsEachByteOfALongCallOnce) {
+  constexpr std::size_t kSize = 1000, kLookahead = 20;
+  const ToolCall call{"weather", cat(R"({"city": ")", std::string(kSize, '#'), "\"}")};
+  for (const Dialect& dialect : dialects()) {
+    std::string text = write_calls(dialect.calls, {&call, 1});
+    const std::size_t start = text.find('#');
+    ReadValues values;
+    for (std::size_t size = start + kLookahead; size < start + kSize; ++size) {
+      ASSERT_TRUE(match_calls(std::string_view(text).substr(0, size), {*kTools.functions}, values).undecided);
+      text[size - kLookahead] = '!';
+    }
+    const CallMatch match = match_calls(text, {.functions = *kTools.functions, .last = true}, values);
+    ASSERT_EQ(match.calls.size(), 1) << dialect.name;
+    EXPECT_EQ(nlohmann::json::parse(match.calls[0].arguments), nlohmann::json::parse(call.arguments));
+  }
+}
+
+ReplyFormat format_of(std::string_view family) {
+  const Dialect& dialect = *std::ranges::find(dialects(), family, &Dialect::name);
+  return {.functions = kTools.functions, .markers = dialect.reasoning, .harmony = dialect.harmony};
+}
+
+TEST(ReplyParser, ReadsGemmasThoughtsAndCalls) {
+  const std::string call =
+      R"(<|tool_call>call:weather{city:<|"|>a\n<|"|>,my key:{<|"|>b<|"|>:None,"c":'d'}}<tool_call|>)";
+  const std::string parsed = R"(weather{"city":"a\\n","my key":{"b":null,"c":"d"}})";
+  expect_parts(format_of("Gemma 4"), "<|channel>thought\nHm.\n<channel|>So." + call + call,
+               "Hm.|So.|" + parsed + parsed);
+  expect_parts(format_of("Gemma 4"), "<|channel>thought\nHm." + call, "Hm.||" + parsed);
+  expect_parts(format_of("Gemma 4"), "<|channel>thought\n<channel|>Hi", "|Hi|");
+}
+
+TEST(ReplyParser, ReadsPythonCalls) {
+  expect_calls(R"(<|tool_call_start|>[weather(city='it's', x = [True, 'a'],), time()]<|tool_call_end|>Looking.)",
+               R"(|Looking.|weather{"city": "it's", "x":  [true, "a"]}time{})");
+  expect_calls("<|tool_call_start|>[" + kWeather + "," + kTime + "]<|tool_call_end|>", "||" + kBoth);
+  const std::string positional = "<|tool_call_start|>[weather('Oslo')]<|tool_call_end|>";
+  expect_parts(kTools, positional, "|" + positional + "|");
+}
+
+TEST(ReplyParser, ReadsHarmonysMessages) {
+  ReplyFormat format = format_of("gpt-oss");
+  const std::string analysis = "<|channel|>analysis<|message|>Hm <|.<|end|>", next = "<|start|>assistant";
+  const std::string answer = "<|channel|>final<|message|>Hi to=you <";
+  expect_parts(format, analysis + next + answer, "Hm <|.|Hi to=you <|");
+  expect_parts(format, analysis + next + analysis + next + "<|channel|>fin", "Hm <|.\n\nHm <|.||");
+  expect_parts(format, "<|channel|>commentary<|message|>So.<|end|>" + next + answer, "|So.\n\nHi to=you <|");
+  expect_parts(format, "<|channel|>commentary to=assistant<|channel|>final <|constrain|>json<|message|>{}", "|{}|");
+  expect_parts(format, " to be <|", "| to be <||");
+  const std::string arguments = R"({"city": "\"<|end|>"})";
+  for (const char* header : {"<|channel|>commentary to=functions.weather <|constrain|>json<|message|>",
+                             "<|channel|>analysis to=functions.weather<|message|>",
+                             " to=functions.weather<|channel|>commentary json<|message|>"}) {
+    const std::string reply =
+        cat(analysis, next, "<|channel|>commentary<|message|>So.<|end|>", next, header, arguments);
+    expect_parts(format, reply, "Hm <|.|So.|weather" + arguments);
+    EXPECT_EQ(parse_streamed(format, bytes_of(reply)), "Hm <|.|So.|weather" + arguments);
+  }
+  const std::string built_in = "<|channel|>analysis to=python code<|message|>print(1)";
+  expect_parts(format, built_in, "|" + built_in + "|");
+  format.reasoning = false;
+  expect_parts(format, analysis + next + answer, "|" + analysis + "Hi to=you <|");
 }
 
 TEST(ReplyParser, TypesXmlParametersByTheirSchemas) {
@@ -166,6 +238,7 @@ TEST(ReplyParser, KeepsTextAroundCalls) {
   expect_parts(kTools, " If a < b,\n\n" + tagged(kWeather) + "\n" + tagged(kTime) + " then c. ",
                "| If a < b,\n\nthen c. |" + kBoth);
   expect_parts(kTools, "Looking.\n" + tagged(kTime) + "\n", "|Looking.|time{}");
+  expect_parts(kTools, "<|tool_call|>[" + kTime + "] Wait.", "|Wait.|time{}");
 }
 
 TEST(ReplyParser, ReadsOtherSpellingsOfArguments) {
@@ -214,6 +287,30 @@ TEST(ReplyParser, HoldsBackOnlyWhatItMust) {
   EXPECT_EQ(parser.push(R"(think>{"answer": <tool)", false).content, R"({"answer":)");
   EXPECT_EQ(parser.push("s>", false).content, " <tools>");
   EXPECT_EQ(parser.push(tagged(kTime), false).tool_calls.size(), 1U);
+}
+
+TEST(ReplyParser, GivesTheSameForAnySplitInEachFamily) {
+  // clang-format off
+  const std::pair<std::string_view, std::vector<std::string>> families[] = {
+      {"gpt-oss", {"<|channel|>", "<|message|>", "<|channel|>analysis<|message|>", "<|end|>", "<|start|>assistant",
+                   " to=functions.time<|message|>", "final", "{}", R"({"a": ")", "\"}", "\\", " ", "<", "t"}},
+      {"Gemma 4", {"<|channel>thought", "<channel|>", "<|tool_call>call:time{", "}<tool_call|>", "<|\"|>", "a:", "1",
+                   ",", "{", "}", "[", "]", "<", " ", "'"}},
+      {"LFM2", {"<|tool_call_start|>[time(", ")]<|tool_call_end|>", "), time(", "a=", "'", "\"", "1", ",", " ", ")", "[",
+                "]", "\\"}},
+      {"Qwen3-Coder, Qwen3.5", {"<tool_call>\n<function=weather>", "</function>", "</tool_call>", "<parameter=city>",
+                                "<parameter=days>", "</parameter>", "\n", "1", "<", "{}"}}};
+  // clang-format on
+  std::mt19937 random(1);
+  for (const auto& [family, words] : families) {
+    const ReplyFormat form = format_of(family);
+    for (int trial = 0; trial < 2000; ++trial) {
+      std::string text = words[random() % 3];
+      for (auto count = random() % 9; count > 0; --count) text += words[random() % words.size()];
+      ASSERT_EQ(parse(form, bytes_of(text)), parse(form, {text})) << text;
+      ASSERT_EQ(parse_streamed(form, bytes_of(text)), parse_streamed(form, {text})) << text;
+    }
+  }
 }
 
 TEST(ReplyParser, GivesTheSameForAnySplitOfAnyText) {

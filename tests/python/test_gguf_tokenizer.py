@@ -214,6 +214,7 @@ SOUND = {"model": "gpt2", "pre": "gpt-2", "tokens": ["a", "b", "ab"], "token_typ
         ({"eos_token_id": 3}, "tokenizer.ggml.eos_token_id is 3, and no token has that id"),
         ({"eos_token_ids": [1, 3]}, "tokenizer.ggml.eos_token_ids holds 3, and no token has that id"),
         ({"add_bos_token": 1, "bos_token_id": 0}, "tokenizer.ggml.add_bos_token must be true or false"),
+        ({"suppress_tokens": [-5]}, "tokenizer.ggml.suppress_tokens holds -5"),
         ({"model": "llama"}, "tokenizer.ggml.scores is missing"),
         ({"model": "t5", "scores": [0.0] * 3, "precompiled_charsmap": b"\xff" * 9}, "its tokenizer: "),
     ],

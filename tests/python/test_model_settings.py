@@ -48,6 +48,15 @@ def test_other_generation_settings_are_named(brinco, tiny_copy):
     assert f"generation_config.json: these settings are not applied: {names}\n" in notices(brinco, tiny_copy)
 
 
+def test_suppressed_tokens_are_never_written(brinco, tiny_copy, tmp_path):
+    model = tm.oracle(tiny_copy)
+    banned = brinco.generate(tiny_copy, PROMPT, *GREEDY)["tokens"]
+    expected = tm.greedy(model, PROMPT, len(banned), suppress_tokens=banned)
+    tm.edit_json(tiny_copy / "generation_config.json", suppress_tokens=[*banned, 10**6])
+    file = from_model(model).changed({"tokenizer.ggml.suppress_tokens": banned}).write(tmp_path / "a.gguf")
+    assert [brinco.generate(path, PROMPT, *GREEDY)["tokens"] for path in (tiny_copy, file)] == [expected] * 2
+
+
 def test_dynamic_rope_keeps_to_the_original_context(brinco, tmp_path):
     folder = tm.save(tmp_path, tm.build(**rope("dynamic", factor=4.0)))
     assert tm.errors(tm.oracle(folder), brinco.generate(folder, tm.random_ids(250), *SCORED)).max() < tm.TOLERANCE

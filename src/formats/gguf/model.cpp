@@ -42,10 +42,6 @@ ConfigValues read_generation(const Metadata& metadata) {
   const std::size_t penalty_settings = generation.has("repetition_penalty") ? 1 : 0;
   const bool do_sample = generation.values.size() > penalty_settings;
   generation.values["do_sample"] = do_sample;
-  if (const char* key = "tokenizer.ggml.suppress_tokens"; metadata.has(key)) {
-    const std::vector<float> ids = metadata.numbers(key);
-    for (std::size_t i = 0; i < ids.size(); ++i) generation.values[cat("suppress_tokens.", i)] = double{ids[i]};
-  }
   return generation;
 }
 

@@ -32,6 +32,18 @@ bool is_end_spelling(std::string_view piece, bool special) {
          (special && std::ranges::count(kEndSpellingsIfSpecial, piece) > 0);
 }
 
+bool ends_only_a_message(const Tokenizer& tokenizer, Token token) {
+  return tokenizer.find("<|end|>") == token && tokenizer.find("<|return|>");
+}
+
+std::vector<Token> call_end_tokens(const Tokenizer& tokenizer) {
+  std::vector<Token> ids;
+  for (const std::string_view piece : {"<|call|>", "<|return|>", "<|tool_response>"}) {
+    if (const std::optional<Token> id = tokenizer.find(piece)) ids.push_back(*id);
+  }
+  return ids;
+}
+
 std::vector<Token> infill_end_tokens(const Tokenizer& tokenizer) {
   std::vector<Token> ids;
   const auto is_token = [&](std::string_view piece) { return tokenizer.find(piece).has_value(); };

@@ -52,6 +52,7 @@ class Reader {
     const std::optional<Token> bos = read_role("bos", model == "llama" ? 1 : -1);
     const std::optional<Token> eos = read_role("eos", model == "llama" ? 2 : (model == "t5" ? 1 : -1));
     read_end_tokens(eos);
+    result_.suppressed = read_ids("tokenizer.ggml.suppress_tokens", pieces_.size());
     for (const auto& [stored, role] : {std::pair("unknown", "unk_token"), std::pair("padding", "pad_token")}) {
       // Only chat templates use these, so an invalid id is ignored. Some files have a padding id past the vocabulary.
       const double id = metadata_.number(cat("tokenizer.ggml.", stored, "_token_id"), -1);
@@ -138,6 +139,18 @@ class Reader {
     return static_cast<Token>(id);
   }
 
+  std::vector<Token> read_ids(const char* key, std::size_t most) const {
+    if (!metadata_.has(key)) return {};
+    const std::vector<float> numbers = metadata_.numbers(key);
+    if (numbers.size() > most) metadata_.refuse(key, cat("has more than ", most, " items"));
+    std::vector<Token> ids;
+    for (const float id : numbers) {
+      if (!is_token(id)) metadata_.refuse(key, cat("holds ", id, ", and no token has that id"));
+      ids.push_back(static_cast<Token>(id));
+    }
+    return ids;
+  }
+
   // Reads the token of a role and marks it as a control token, which old converters failed to do.
   std::optional<Token> read_role(const char* role, Token fallback) {
     const std::optional<Token> id = read_id(role, fallback);
@@ -160,14 +173,7 @@ class Reader {
       make_control(*id);
     };
     for (const std::optional<Token> id : {eos, read_id("eot", -1), read_id("eom", -1)}) add(id);
-    if (const char* key = "tokenizer.ggml.eos_token_ids"; metadata_.has(key)) {  // Ollama's
-      const std::vector<float> ids = metadata_.numbers(key);
-      if (ids.size() > kMaxListedEnds) metadata_.refuse(key, cat("has more than ", kMaxListedEnds, " items"));
-      for (const float id : ids) {
-        if (!is_token(id)) metadata_.refuse(key, cat("holds ", id, ", and no token has that id"));
-        add(static_cast<Token>(id));
-      }
-    }
+    for (const Token id : read_ids("tokenizer.ggml.eos_token_ids", kMaxListedEnds)) add(id);  // Ollama's
     for (const char* role : {"fim_pad", "fim_rep", "fim_sep"}) add(read_id(role, -1));
 
     // Where other tokens end the reply, as in gpt-oss, <|end|> closes only one message of it.
