@@ -116,6 +116,56 @@ class GptOss(Qwen3Moe):
         yield "attn_sinks.weight", (self.heads,), Type.F32
 
 
+@dataclass(frozen=True)
+class Qwen35(Llama):
+    """Every fourth layer has attention, and the others Gated DeltaNet with heads of `state_size`."""
+
+    vocab: int = 248_320
+    key_heads: int = 16
+    value_heads: int = 32
+    state_size: int = 128
+
+    architecture = "qwen35"
+
+    def add_keys(self, writer: gguf.GGUFWriter) -> None:
+        super().add_keys(writer)
+        writer.add_rope_dimension_count(self.head_dim // 4)
+        writer.add_rope_dimension_sections([11, 11, 10, 0])
+        writer.add_full_attention_interval(4)
+        writer.add_ssm_conv_kernel(4)
+        writer.add_ssm_state_size(self.state_size)
+        writer.add_ssm_group_count(self.key_heads)
+        writer.add_ssm_time_step_rank(self.value_heads)
+        writer.add_ssm_inner_size(self.value_heads * self.state_size)
+
+    def mixer(self, layer: int) -> Tensors:
+        if layer % 4 != 3:
+            yield from self.delta_net(layer)
+            return
+        for name, sizes, kind in super().mixer(layer):
+            yield name, (2 * sizes[0], self.width) if name == "attn_q.weight" else sizes, kind  # with its gate
+        yield "attn_q_norm.weight", (self.head_dim,), Type.F32
+        yield "attn_k_norm.weight", (self.head_dim,), Type.F32
+
+    def delta_net(self, layer: int) -> Tensors:
+        values = self.value_heads * self.state_size
+        channels = 2 * self.key_heads * self.state_size + values
+        yield "attn_norm.weight", (self.width,), Type.F32
+        yield "attn_qkv.weight", (channels, self.width), self.mixed_type(layer)
+        yield "attn_gate.weight", (values, self.width), Type.Q4_K
+        yield "ssm_beta.weight", (self.value_heads, self.width), Type.Q4_K
+        yield "ssm_alpha.weight", (self.value_heads, self.width), Type.Q4_K
+        yield "ssm_conv1d.weight", (channels, 4), Type.F32
+        yield "ssm_dt.bias", (self.value_heads,), Type.F32
+        yield "ssm_a", (self.value_heads,), Type.F32
+        yield "ssm_norm.weight", (self.state_size,), Type.F32
+        yield "ssm_out.weight", (self.width, values), Type.Q4_K
+
+    def mlp(self, layer: int) -> Tensors:
+        for name, sizes, kind in super().mlp(layer):
+            yield name.replace("ffn_norm", "post_attention_norm"), sizes, kind
+
+
 SHAPES = {
     "8b": Llama(32, 4096, 14336, 32, 8, 128),
     "1b": Llama(16, 2048, 8192, 32, 8, 64, tied=True),
@@ -124,4 +174,7 @@ SHAPES = {
     "gpt-oss-20b": GptOss(24, 2880, 2880, 64, 8, 64, vocab=201_088, experts=32, experts_per_token=4),
     "tiny-gpt-oss": GptOss(2, 96, 96, 4, 2, 64, vocab=1024, experts=8, experts_per_token=2),
     "tiny-experts": Qwen3Moe(2, 256, 256, 4, 2, 128, vocab=1024, experts=8, experts_per_token=2),
+    "qwen3.5-9b": Qwen35(32, 4096, 12288, 16, 4, 256),
+    "qwen3.5-0.8b": Qwen35(24, 1024, 3584, 8, 2, 256, tied=True, value_heads=16),
+    "tiny-hybrid": Qwen35(4, 256, 512, 2, 1, 256, vocab=1024, key_heads=1, value_heads=2),
 }

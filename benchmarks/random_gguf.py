@@ -24,6 +24,9 @@ TYPES = ["Q8_0", "Q4_0", "Q5_0", "Q2_K", "Q3_K", "Q4_K", "Q5_K", "Q6_K"]
 TYPES += ["IQ2_XXS", "IQ2_XS", "IQ2_S", "IQ3_XXS", "IQ3_S", "IQ4_NL", "IQ4_XS", "MXFP4"]
 SCALE_PLACES = {Type.Q2_K: 80, Type.Q3_K: 108, Type.Q6_K: 208}  # in a block; otherwise at its start
 MIDDLE_LEVELS = {Type.Q2_K: 1.5, Type.Q4_K: 7.5, Type.Q5_K: 15.5}  # of the types whose scale a minimum follows
+# By the end of a tensor's name. A large bias would send every token to the same experts, and a decay rate that is not
+# negative would let a recurrent state grow without bound.
+CONSTANTS = {"bias": 0.0, "ssm_a": -0.1}
 
 
 def set_scales(blocks: NDArray[np.uint8], kind: Type, scale: float) -> None:
@@ -85,8 +88,9 @@ def write(path: Path, shape: Llama, only: Type | None) -> None:
     writer.write_ti_data_to_file()
     rng = np.random.default_rng(0)
     for name, sizes, kind in listed:  # one at a time, so that memory holds only the largest
-        is_bias = name.endswith(".bias")  # a large one would send every token to the same experts
-        writer.write_tensor_data(np.zeros(sizes, np.float32) if is_bias else random_tensor(sizes, kind, rng))
+        constant = CONSTANTS.get(name.rsplit(".", 1)[1])
+        data = random_tensor(sizes, kind, rng) if constant is None else np.full(sizes, constant, np.float32)
+        writer.write_tensor_data(data)
     writer.close()
 
 

@@ -60,6 +60,7 @@ Description describe_config(const ConfigValues& config, const std::string& quant
 }
 
 void require_operations(const Backend& backend, const Description& model) {
+  if (model.shape.cache.has_state()) backend.require_recurrence();
   if (model.shape.work.has_experts()) backend.require_experts();
 }
 
@@ -80,12 +81,18 @@ std::string known_draft(const ConfigValues& config) {
       {"qwen2", 151936, 152064, 1536, "Qwen/Qwen2.5-0.5B-Instruct"},
       {"qwen3", 151936, 151936, 2048, "Qwen/Qwen3-0.6B"},
       {"qwen3_moe", 151936, 151936, 2048, "Qwen/Qwen3-0.6B"},
+      {"qwen3_next", 151936, 151936, 2048, "Qwen/Qwen3-0.6B"},
+      {"qwen3_5_text", 248320, 248320, 2560, "Qwen/Qwen3.5-0.8B"},
+      {"qwen3_5_moe_text", 248320, 248320, 2048, "Qwen/Qwen3.5-0.8B"},
+      {"lfm2", 65536, 65536, 2048, "LiquidAI/LFM2-350M"},
+      {"lfm2_moe", 65536, 65536, 2048, "LiquidAI/LFM2-350M"},
       {"granite", 49152, 49160, 2048, "ibm-granite/granite-3.1-1b-a400m-instruct"},
       {"granitemoe", 49152, 49160, 1536, "HuggingFaceTB/SmolLM2-135M-Instruct"},
       {"gemma3_text", 262144, 262208, 3840, "google/gemma-3-1b-it"},
       {"gemma3_text", 262144, 262208, 2560, "google/gemma-3-270m-it"},
-      {"gemma4", 262144, 262144, 3840, "google/gemma-4-E2B-it"},
-      {"gemma4", 262144, 262144, 2560, "google/gemma-3-270m-it"},  // E2B is half the work of E4B or 26B-A4B
+      {"gemma4_unified_text", 262144, 262144, 3840, "google/gemma-4-E2B-it"},
+      {"gemma4_text", 262144, 262144, 3840, "google/gemma-4-E2B-it"},
+      {"gemma4_text", 262144, 262144, 2560, "google/gemma-3-270m-it"},  // E2B is half the work of E4B or 26B-A4B
       {"phi3", 32064, 32064, 5120, "microsoft/Phi-3.5-mini-instruct"},
       {"phi3", 32064, 32064, 3072, "HuggingFaceTB/SmolLM2-360M-Instruct"},
       {"phi3", 100352, 200064, 3072, "Qwen/Qwen2.5-0.5B-Instruct"},
@@ -100,14 +107,14 @@ std::string known_draft(const ConfigValues& config) {
       {"t5", 32100, 32128, 768, "google/flan-t5-small", "gated-gelu"},
   };
   const ConfigValues sizes = text_config(config);
-  std::string type = config.text("model_type", "");
-  if (type == "gemma3") type = "gemma3_text";
-  if (type.starts_with("gemma4")) type = "gemma4";
-  const double vocab = sizes.number("vocab_size", type == "gemma3_text" ? 262208 : 0);
+  const std::string type = config.text("model_type", "");
+  const double vocab = sizes.number("vocab_size", type.starts_with("gemma3") ? 262208 : 0);
   const double width = sizes.number("n_embd", sizes.number("d_model", sizes.number("hidden_size", 0)));
   for (const Series& series : kSeries) {
-    if (type == series.model_type && vocab >= series.least_vocab && vocab <= series.most_vocab &&
-        width >= series.least_width && config.text("feed_forward_proj", "relu") == series.feed_forward) {
+    // A multimodal wrapper has the draft of its text model.
+    const bool same_type = type == series.model_type || type + "_text" == series.model_type;
+    if (same_type && vocab >= series.least_vocab && vocab <= series.most_vocab && width >= series.least_width &&
+        config.text("feed_forward_proj", "relu") == series.feed_forward) {
       return series.draft;
     }
   }

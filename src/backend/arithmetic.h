@@ -29,6 +29,8 @@ template <typename Float = float, typename Bits = std::uint32_t>
 template <typename Float = float, typename Bits = std::uint32_t>
 [[gnu::always_inline]] constexpr Float activation_of(Activation activation, Float x) {
   if (activation == Activation::kRelu) return x < 0.0F ? Float{} : x;
+  if (activation == Activation::kIdentity) return x;
+  if (activation == Activation::kSigmoid) return 1.0F / (exp_f32<Float, Bits>(-x) + 1.0F);
   // In GELU, (1 + tanh u) / 2 is the logistic function of 2u. The last constant is 2 * sqrt(2 / pi).
   const Float argument = activation == Activation::kSilu ? x : (x * x * x * 0.044715F + x) * 1.5957691216F;
   return x / (exp_f32<Float, Bits>(-argument) + 1.0F);

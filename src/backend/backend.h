@@ -88,7 +88,7 @@ struct StateView {
 
 enum class Write { kReplace, kAdd };
 
-enum class Activation { kSilu, kGeluTanh, kRelu };
+enum class Activation { kSilu, kGeluTanh, kRelu, kSigmoid, kIdentity };
 
 // gpt-oss's gating: g * sigmoid(alpha * g) * (u + 1). The gate g is first cut to at most `limit`, and u to within it.
 struct ClampedGating {
@@ -135,8 +135,21 @@ struct Routes {
 // Which of the router's scores the softmax runs over. Only over the chosen ones do a row's weights add up to 1.
 enum class RouterSoftmax { kOverChosen, kOverAll };
 
+// A router that weighs each expert by the sigmoid of its score.
+struct SigmoidRouter {
+  std::unique_ptr<Buffer>
+      bias;                // added to the sigmoids for the choice of experts, but not for their weights; may be null
+  bool normalises = true;  // whether a row's weights are divided by their total
+  float scale = 1;         // then multiplies them
+};
+
 // One matrix for each expert, all of one shape.
 using ExpertMatrices = std::span<const std::unique_ptr<Matrix>>;
+
+// In recurrence.h.
+struct Convolution;
+struct DeltaRule;
+struct DeltaInputs;
 
 class Backend {
  public:
@@ -165,6 +178,9 @@ class Backend {
   // Throws if the backend lacks route(), the other operations on Routes, and what only models with experts use:
   // gate_clamped() and attention's sinks.
   virtual void require_experts() const {}
+
+  // Throws if the backend lacks convolve() and run_delta_rule().
+  virtual void require_recurrence() const {}
 
   virtual void write(std::span<const float> values, Buffer& to) = 0;
 
@@ -196,6 +212,9 @@ class Backend {
   // Chooses each row's experts by their scores, as route_row() in routing.h does.
   virtual void route(Rows scores, RouterSoftmax softmax, const Routes& routes) = 0;
 
+  // The same by route_row_by_sigmoid().
+  virtual void route_by_sigmoid(Rows scores, const SigmoidRouter& router, const Routes& routes) = 0;
+
   // Multiplies the weight of each choice by its expert's entry in `factors`.
   virtual void scale_routes(const Buffer& factors, const Routes& routes) = 0;
 
@@ -223,6 +242,13 @@ class Backend {
   // then takes its bias; the softmax's total runs on 16 lanes by position, then takes the sink; values are summed in
   // ascending position, then divided.
   virtual void attend(Rows queries, const Batch& batch, const Attention& attention, const KvStore& store, Rows out) = 0;
+
+  // Each gives a result for every row of the batch, and moves the segments' states on as StateStep says. recurrence.h
+  // has the formulas. `out` must not overlap an input.
+  virtual void convolve(const Convolution& convolution, Rows x, const Batch& batch, const StateView& state,
+                        Rows out) = 0;
+  virtual void run_delta_rule(const DeltaRule& rule, const DeltaInputs& inputs, const Batch& batch,
+                              const StateView& state, Rows out) = 0;
 
   // Copies slots in every layer. The copies take effect in the order given.
   virtual void copy_kv(std::span<const SlotCopy> copies, KvStore& store) = 0;

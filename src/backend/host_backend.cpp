@@ -3,6 +3,7 @@
 #include <algorithm>
 #include <new>
 
+#include "backend/routing.h"
 #include "base/system.h"
 
 namespace brinco {
@@ -66,6 +67,13 @@ void HostBackend::scale(Rows x, float factor, Rows out, Write write) {
     const float* from = data(x, row);
     float* to = data(out, row);
     for (int i = 0; i < x.width; ++i) to[i] = write == Write::kAdd ? to[i] + from[i] * factor : from[i] * factor;
+  }
+}
+
+void HostBackend::route_by_sigmoid(Rows scores, const SigmoidRouter& router, const Routes& routes) {
+  for (int row = 0; row < scores.count; ++row) {
+    route_row_by_sigmoid(read(scores, row), router, data(router.bias.get()),
+                         std::span(data(routes.experts, row), routes.per_row()), data(routes.weights, row));
   }
 }
 

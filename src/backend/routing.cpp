@@ -3,7 +3,7 @@
 #include <algorithm>
 #include <array>
 
-#include "base/math.h"
+#include "backend/arithmetic.h"
 
 namespace brinco {
 
@@ -31,6 +31,24 @@ void route_row(std::span<const float> scores, RouterSoftmax softmax, std::span<f
     weights[filled++] = weight;
   }
   for (int i = 0; i < filled; ++i) weights[i] /= total;
+}
+
+void route_row_by_sigmoid(std::span<const float> scores, const SigmoidRouter& router, const float* bias,
+                          std::span<float> experts, float* weights) {
+  const auto sigmoid = [&](std::size_t id) { return activation_of(Activation::kSigmoid, scores[id]); };
+  std::array<float, kMaxExperts> ranked{};
+  for (std::size_t id = 0; id < scores.size(); ++id)
+    ranked[id] = bias != nullptr ? sigmoid(id) + bias[id] : sigmoid(id);
+  route_row(std::span(ranked).first(scores.size()), RouterSoftmax::kOverChosen, experts, weights);
+
+  float total = 0;
+  for (std::size_t i = 0; i < experts.size(); ++i) {
+    weights[i] = sigmoid(static_cast<std::size_t>(experts[i]));
+    total += weights[i];
+  }
+  constexpr float kEpsilon = 1e-6F;  // as in transformers
+  const float divisor = router.normalises ? total + kEpsilon : 1;
+  for (std::size_t i = 0; i < experts.size(); ++i) weights[i] = weights[i] / divisor * router.scale;
 }
 
 }  // namespace brinco

@@ -4,7 +4,10 @@
 
 namespace brinco {
 
-// Gemma's norms multiply by 1 + weight. A format that stores that sum, as GGUF does, sets this flag.
+// Gemma's and Qwen3.5's norms multiply by 1 + weight. A format that stores that sum, as GGUF does, sets this flag.
 inline constexpr const char* kNormsIncludeOne = "brinco.norms_include_one";
+
+// Set if value head h of a Gated DeltaNet reads key head h % key_heads, as in a GGUF file of Qwen3.5.
+inline constexpr const char* kValueHeadsCycleKeys = "brinco.value_heads_cycle_keys";
 
 }  // namespace brinco

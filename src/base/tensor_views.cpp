@@ -119,6 +119,42 @@ class Deinterleaved final : public Tensor {
   std::size_t width_;
 };
 
+class SlicedRows final : public Tensor {
+ public:
+  SlicedRows(TensorView source, RowSlice slice) : Tensor(*source), source_(std::move(source)), slice_(slice) {
+    shape[0] = shape[0] / slice.period * slice.count;
+  }
+
+  void read(std::size_t first, std::size_t count, void* out) const override {
+    const std::size_t width = shape[1];
+    const std::size_t run_values = slice_.count * width;
+    auto* to = static_cast<std::byte*>(out);
+    for (const std::size_t end = first + count; first < end;) {
+      const std::size_t run_start = (first / run_values * slice_.period + slice_.first) * width;
+      const std::size_t taken = std::min(run_values - first % run_values, end - first);
+      source_->read(run_start + first % run_values, taken, to);
+      to += stored_bytes(type, taken);
+      first += taken;
+    }
+  }
+
+ private:
+  TensorView source_;
+  RowSlice slice_;
+};
+
+class Unsqueezed final : public Tensor {
+ public:
+  explicit Unsqueezed(TensorView source) : Tensor(*source), source_(std::move(source)) {
+    shape.insert(shape.end() - 1, 1);
+  }
+
+  void read(std::size_t first, std::size_t count, void* out) const override { source_->read(first, count, out); }
+
+ private:
+  TensorView source_;
+};
+
 }  // namespace
 
 std::size_t values_in(const Tensor& tensor) {
@@ -139,6 +175,15 @@ TensorView transpose(TensorView matrix) { return std::make_unique<Transposed>(st
 
 TensorView deinterleave_rows(TensorView source, int run) {
   return std::make_unique<Deinterleaved>(std::move(source), run);
+}
+
+TensorView slice_rows(TensorView matrix, RowSlice slice) {
+  return std::make_unique<SlicedRows>(std::move(matrix), slice);
+}
+
+TensorView unsqueeze(TensorView source, std::size_t dimensions) {
+  if (source->shape.size() + 1 != dimensions) return source;
+  return std::make_unique<Unsqueezed>(std::move(source));
 }
 
 }  // namespace brinco

@@ -29,4 +29,17 @@ TensorView transpose(TensorView matrix);
 // of rows. A vector's values count as rows.
 TensorView deinterleave_rows(TensorView source, int run);
 
+// From each `period` rows, the `count` rows from `first` on.
+struct RowSlice {
+  int period = 0;
+  int first = 0;
+  int count = 0;
+};
+
+// The rows of `matrix` must be whole periods.
+TensorView slice_rows(TensorView matrix, RowSlice slice);
+
+// Gives a tensor that lacks one of its `dimensions` a size of 1 before its last. Any other is returned as it is.
+TensorView unsqueeze(TensorView source, std::size_t dimensions);
+
 }  // namespace brinco

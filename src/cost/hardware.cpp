@@ -44,6 +44,11 @@ double ModelSize::pass_bytes(int rows) const {
          (matrix_bytes - static_cast<double>(expert_bytes)) * read_outside / (matrix_parameters - in_experts);
 }
 
+// Like attention, a recurrence runs in floats whatever the weights' format.
+double ModelSize::row_operations() const {
+  return 2 * work.row_parameters + kAttentionSlowdown * work.state_operations;
+}
+
 CostModel ideal_costs(const ModelSize& model, Hardware hardware) {
   const ModelWork& work = model.work;
   const auto reading = [&](int rows) { return model.pass_bytes(rows) / hardware.bandwidth; };

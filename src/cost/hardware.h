@@ -21,7 +21,9 @@ struct ModelSize {
 
   // The bytes of weights that a pass of `rows` consecutive tokens is expected to read. Only experts make it grow.
   double pass_bytes(int rows = 1) const;
-  double row_operations() const { return 2 * work.row_parameters; }
+
+  // The arithmetic of one row, apart from attention, counted in operations of a matrix product.
+  double row_operations() const;
 };
 
 // The roofline model: a pass takes about the longer of reading the weights and doing the arithmetic.

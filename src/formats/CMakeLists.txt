@@ -13,8 +13,10 @@ brinco_library(gguf
           gguf/families/gemma4.cpp
           gguf/families/gpt2.cpp
           gguf/families/gpt_oss.cpp
+          gguf/families/lfm2.cpp
           gguf/families/llama.cpp
           gguf/families/phi3.cpp
+          gguf/families/qwen3_5.cpp
           gguf/families/t5.cpp
   PUBLIC brinco_base)
 brinco_library(formats

@@ -34,7 +34,11 @@ Routes ExpertFeedForward::route(const ForwardPass& pass, Rows in) const {
   const Routes routes{.experts = all.columns(experts, per_token),
                       .weights = all.columns(experts + per_token, per_token)};
   spec_.router.apply(pass.backend, in, scores, Write::kReplace);
-  pass.backend.route(scores, spec_.softmax, routes);
+  if (spec_.sigmoid) {
+    pass.backend.route_by_sigmoid(scores, *spec_.sigmoid, routes);
+  } else {
+    pass.backend.route(scores, spec_.softmax, routes);
+  }
   return routes;
 }
 

@@ -14,6 +14,7 @@ class ExpertFeedForward final : public FeedForward {
   struct Spec {
     int experts_per_token = 0;
     RouterSoftmax softmax = RouterSoftmax::kOverChosen;
+    std::optional<SigmoidRouter> sigmoid;  // replaces the softmax
     Activation activation = Activation::kSilu;
     std::optional<ClampedGating> clamped_gating;  // replaces the activation and its product
     Linear router;                                // an output for each expert

@@ -27,6 +27,13 @@ std::span<const Family> families() {
       {"gemma4_text", load_gemma4},
       {"gemma4_unified", load_gemma4},
       {"gemma4_unified_text", load_gemma4},
+      {"qwen3_5", load_qwen3_5},
+      {"qwen3_5_text", load_qwen3_5},
+      {"qwen3_5_moe", load_qwen3_5},
+      {"qwen3_5_moe_text", load_qwen3_5},
+      {"qwen3_next", load_qwen3_5},
+      {"lfm2", load_lfm2},
+      {"lfm2_moe", load_lfm2},
   };
   return kFamilies;
 }

@@ -42,6 +42,8 @@ std::unique_ptr<Model> load_granite(const ConfigValues& file, Weights& weights);
 std::unique_ptr<Model> load_qwen3_moe(const ConfigValues& file, Weights& weights);
 std::unique_ptr<Model> load_gpt_oss(const ConfigValues& file, Weights& weights);
 std::unique_ptr<Model> load_ministral(const ConfigValues& file, Weights& weights);
+std::unique_ptr<Model> load_qwen3_5(const ConfigValues& file, Weights& weights);
+std::unique_ptr<Model> load_lfm2(const ConfigValues& file, Weights& weights);
 std::unique_ptr<Model> load_gpt2(const ConfigValues& config, Weights& weights);
 std::unique_ptr<Model> load_t5(const ConfigValues& config, Weights& weights);
 

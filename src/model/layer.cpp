@@ -12,6 +12,7 @@ PartWork& PartWork::operator+=(const PartWork& other) {
   source_operations += other.source_operations;
   expert_parameters += other.expert_parameters;
   unchosen_parameters += other.unchosen_parameters;
+  state_operations += other.state_operations;
   return *this;
 }
 

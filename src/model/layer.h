@@ -20,6 +20,7 @@ struct PartWork {
   double source_operations = 0;     // for each token of the source that a row attends to
   double expert_parameters = 0;     // of row_parameters, those in the experts that the row chooses
   double unchosen_parameters = 0;   // in the experts that a row does not choose
+  double state_operations = 0;      // multiplies and adds on a recurrent state, for each row
 
   PartWork& operator+=(const PartWork& other);
 };

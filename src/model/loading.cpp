@@ -20,6 +20,13 @@ int read_count_or_zero(const ConfigValues& config, const std::string& key, int m
   return config.number(key, 0) == 0 ? 0 : config.count(key, {}, most);
 }
 
+bool lists_number(const ConfigValues& config, const std::string& key, int number) {
+  for (int i = 0; config.has(cat(key, ".", i)); ++i) {
+    if (config.number(cat(key, ".", i)) == number) return true;
+  }
+  return false;
+}
+
 Activation read_activation(const ConfigValues& config, const std::string& key, const std::string& fallback) {
   const std::string name = config.text(key, fallback);
   if (name == "silu" || name == "swish") return Activation::kSilu;
@@ -76,6 +83,10 @@ ExpertSizes read_expert_sizes(const ConfigValues& config, int width, const std::
   return sizes;
 }
 
+bool is_qwen_expert_layer(const ConfigValues& config, int layer) {
+  return !lists_number(config, "mlp_only_layers", layer) && (layer + 1) % config.count("decoder_sparse_step", 1) == 0;
+}
+
 std::string find_text_root(const Weights& weights) {
   for (const char* root : {"language_model.model.", "model.language_model.", "language_model.", ""}) {
     if (weights.has(cat(root, "norm.weight"))) return root;
@@ -101,6 +112,12 @@ Linear TensorScope::linear(std::vector<Weights::Part> parts, int inputs, bool bi
   return weights.linear(parts, inputs, bias);
 }
 
+Linear TensorScope::float_linear(const std::string& name, int outputs, int inputs) const {
+  Linear linear{.inputs = inputs, .outputs = outputs};
+  linear.pieces.push_back({weights.float_matrix({prefix + name + ".weight", outputs}, inputs)});
+  return linear;
+}
+
 Linear TensorScope::llama_qkv(const AttentionSizes& sizes, int width, bool bias) const {
   return nested("self_attn")
       .linear({{"q_proj", sizes.query_width()}, {"k_proj", sizes.key_width()}, {"v_proj", sizes.key_width()}}, width,
@@ -108,9 +125,14 @@ Linear TensorScope::llama_qkv(const AttentionSizes& sizes, int width, bool bias)
 }
 
 std::unique_ptr<FeedForward> TensorScope::llama_mlp(int width, int hidden, Activation activation, bool bias) const {
+  return nested("mlp").gated_mlp(width, hidden, activation, bias);
+}
+
+std::unique_ptr<FeedForward> TensorScope::gated_mlp(int width, int hidden, Activation activation, bool bias,
+                                                    const MlpNames& names) const {
   DenseFeedForward::Spec mlp{.activation = activation, .gated = true};
-  mlp.up = linear({{"mlp.gate_proj", hidden}, {"mlp.up_proj", hidden}}, width, bias);
-  mlp.down = linear({{"mlp.down_proj", width}}, hidden, bias);
+  mlp.up = linear({{names.gate, hidden}, {names.up, hidden}}, width, bias);
+  mlp.down = linear({{names.down, width}}, hidden, bias);
   return std::make_unique<DenseFeedForward>(std::move(mlp));
 }
 
@@ -146,8 +168,7 @@ ExpertNames TensorScope::usual_expert_names(const std::string& router) const {
 
 ExpertFeedForward::Spec TensorScope::expert_spec(const ExpertNames& names, const ExpertSizes& sizes) const {
   ExpertFeedForward::Spec spec{.experts_per_token = sizes.per_token};
-  spec.router = {.inputs = sizes.width, .outputs = sizes.experts};
-  spec.router.pieces.push_back({weights.float_matrix({prefix + names.router + ".weight", sizes.experts}, sizes.width)});
+  spec.router = float_linear(names.router, sizes.experts, sizes.width);
   if (names.layout.biases)
     spec.router.pieces[0].bias = weights.vector({{prefix + names.router + ".bias", sizes.experts}});
   const int outputs_each = 2 * sizes.hidden / static_cast<int>(names.gate_and_up.size());

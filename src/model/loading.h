@@ -29,6 +29,9 @@ void copy_value(ConfigValues& config, const std::string& key, const std::string&
 // A whole number from 0 to `most`; 0 if absent.
 int read_count_or_zero(const ConfigValues& config, const std::string& key, int most);
 
+// Whether the list under `key` holds `number`.
+bool lists_number(const ConfigValues& config, const std::string& key, int number);
+
 Activation read_activation(const ConfigValues& config, const std::string& key, const std::string& fallback);
 float read_epsilon(const ConfigValues& config, const std::string& key, double fallback);
 float read_multiplier(const ConfigValues& config, const std::string& key, double fallback = 1);
@@ -59,12 +62,21 @@ struct ExpertSizes {
 ExpertSizes read_expert_sizes(const ConfigValues& config, int width, const std::string& experts_key,
                               const std::string& hidden_key);
 
+// By Qwen's mlp_only_layers and decoder_sparse_step.
+bool is_qwen_expert_layer(const ConfigValues& config, int layer);
+
 // The names of a layer's router and experts, the latter as Weights::expert_linear takes them.
 struct ExpertNames {
   std::string router;
   std::vector<std::string> gate_and_up;  // one tensor for both, or one for each
   std::string down;
   ExpertLayout layout;  // of the gate and up; the router shares its biases, and down all but its interleaving
+};
+
+struct MlpNames {
+  const char* gate = "gate_proj";
+  const char* up = "up_proj";
+  const char* down = "down_proj";
 };
 
 // The optional tensors of an attention with Llama's names.
@@ -93,6 +105,9 @@ struct TensorScope {
   Norm rms_norm_of(std::vector<float> weight, float scale = 1) const;
   std::vector<float> values(const std::string& name, int count) const { return weights.values(prefix + name, {count}); }
   Linear linear(std::vector<Weights::Part> parts, int inputs, bool bias = false) const;
+  Linear float_linear(const std::string& name, int outputs, int inputs) const;  // never quantised
+  std::unique_ptr<FeedForward> gated_mlp(int width, int hidden, Activation activation, bool bias,
+                                         const MlpNames& names = {}) const;
 
   // A layer's q_proj, k_proj and v_proj, stacked, and its gated MLP, under Llama's names.
   Linear llama_qkv(const AttentionSizes& sizes, int width, bool bias) const;

@@ -1,19 +1,8 @@
 // Qwen3 with experts, in all layers or in some. Defaults are transformers'.
-#include "base/fail.h"
 #include "model/families.h"
 #include "model/loading.h"
 
 namespace brinco {
-namespace {
-
-bool layer_has_experts(const ConfigValues& config, int layer) {
-  for (int i = 0; config.has(cat("mlp_only_layers.", i)); ++i) {
-    if (config.number(cat("mlp_only_layers.", i)) == layer) return false;
-  }
-  return (layer + 1) % config.count("decoder_sparse_step", 1) == 0;
-}
-
-}  // namespace
 
 std::unique_ptr<Model> load_qwen3_moe(const ConfigValues& file, Weights& weights) {
   const ConfigValues config = with_defaults(file, {{"max_position_embeddings", 32768.0},
@@ -44,7 +33,7 @@ std::unique_ptr<Model> load_qwen3_moe(const ConfigValues& file, Weights& weights
                            sizes.width, {.qkv_bias = bias, .output_bias = bias, .head_norms = true});
     Sublayer<FeedForward> mlp{.input_norm = in.rms_norm("post_attention_layernorm", sizes.width)};
     const TensorScope block = in.nested("mlp");
-    mlp.part = layer_has_experts(config, i)
+    mlp.part = is_qwen_expert_layer(config, i)
                    ? block.experts(block.usual_expert_names("gate"), experts, activation, softmax)
                    : in.llama_mlp(sizes.width, sizes.feed_forward, activation, /*bias=*/false);
     model.decoder.layers.emplace_back(std::move(mixer), std::move(mlp));

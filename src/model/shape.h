@@ -21,6 +21,7 @@ struct ModelWork {
   std::size_t cache_bytes_per_token = 0;  // as CacheLayout::bytes_per_position
   double expert_parameters = 0;           // of row_parameters, those in the experts that the row chooses
   double unchosen_parameters = 0;         // in the experts that a row does not choose
+  double state_operations = 0;            // multiplies and adds on recurrent states, for each row
   double lookup_parameters = 0;           // in per-layer embeddings, of which a token reads only its own row
   double lookup_bytes = 0;                // their size in memory
 

@@ -62,6 +62,7 @@ ModelShape declare_parts(TransformerSpec& spec) {
   work.skipped_parameters = find_last_store(spec.decoder).later_parameters + work.head_parameters;
   work.expert_parameters = decoder.expert_parameters;
   work.unchosen_parameters = decoder.unchosen_parameters;
+  work.state_operations = decoder.state_operations;
   // A position belongs either to the sequence or to its source, so the two rates do not add up.
   work.attention_operations = std::max(decoder.attention_operations, decoder.source_operations);
   if (spec.per_layer_embedding) spec.per_layer_embedding->declare(needs, shape);

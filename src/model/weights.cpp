@@ -110,9 +110,11 @@ Linear Weights::linear(const std::vector<Part>& parts, int inputs, bool bias) {
     biases.clear();
   };
   for (const Part& part : parts) {
-    const Tensor& tensor = require(part.name + ".weight", {part.outputs, inputs}, assumed);
+    const int rows = part.slice ? part.outputs / part.slice->count * part.slice->period : part.outputs;
+    const Tensor& tensor = require(part.name + ".weight", {rows, inputs}, assumed);
+    parameters_[tensor.type] -= static_cast<std::size_t>(rows - part.outputs) * inputs;  // other slices count those
     if (!tensors.empty() && tensor.type != tensors.back()->type) end_piece();
-    tensors.push_back(matrix_in(tensor));
+    tensors.push_back(part.slice ? slice_rows(matrix_in(tensor), *part.slice) : matrix_in(tensor));
     linear.outputs += part.outputs;
     biases.push_back({part.name + ".bias", part.outputs});
   }

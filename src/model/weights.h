@@ -41,6 +41,7 @@ class Weights {
   struct Part {
     std::string name;
     int outputs;
+    std::optional<RowSlice> slice{};  // for linear() without a bias: the outputs are these rows of a larger tensor
   };
 
   // Matrices are converted to `format` if one is given.

@@ -64,6 +64,8 @@ class StandIn::FakeBackend final : public Backend, public Model {
       : role_(role), shape_(model.shape), model_(model), script_(script), clock_(clock), logits_(2 * script.vocab()) {
     shape_.vocab = script.vocab();
     shape_.start_token = Script::kEnd;
+    // The model's own groups may keep only a window or a state, and the numbers need a slot for every position.
+    text_group_ = shape_.cache.add_layer({.kv_heads = 1, .head_dim = 1}).group;
     logits_[script.vocab()] = 1;
   }
 
@@ -76,7 +78,7 @@ class StandIn::FakeBackend final : public Backend, public Model {
     const double voting = role_ == Role::kDraft ? outputs * model_.costs.per_choice : 0;
     const double seconds = model_.costs.seconds(load_of(batch));
     clock_.advance(seconds + voting + (model_.delay ? model_.delay(seconds) : 0));
-    if (role_ == Role::kTarget) find_next_tokens(batch, static_cast<Slots&>(pass.cache.store(0)));
+    if (role_ == Role::kTarget) find_next_tokens(batch, static_cast<Slots&>(pass.cache.store(text_group_)));
     seen_.clear();
     for (const int row : batch.outputs) {
       seen_.push_back(batch.segments[batch.rows[row].segment].source.size() + batch.positions[row] + 1);
@@ -124,6 +126,9 @@ class StandIn::FakeBackend final : public Backend, public Model {
   void sum_experts(const Routes&, Rows, Rows, Write) override {}
   void activate(Activation, Rows, const Rows*) override {}
   void gate_clamped(ClampedGating, Rows, Rows) override {}
+  void route_by_sigmoid(Rows, const SigmoidRouter&, const Routes&) override {}
+  void convolve(const Convolution&, Rows, const Batch&, const StateView&, Rows) override {}
+  void run_delta_rule(const DeltaRule&, const DeltaInputs&, const Batch&, const StateView&, Rows) override {}
   void rotate(Rows, Rows) override {}
   void store_kv(Rows, Rows, const Batch&, int, KvStore&) override {}
   void attend(Rows, const Batch&, const Attention&, const KvStore&, Rows) override {}
@@ -159,6 +164,7 @@ class StandIn::FakeBackend final : public Backend, public Model {
 
   Role role_;
   ModelShape shape_;
+  int text_group_ = 0;
   const SimulatedModel& model_;
   const Script& script_;
   FakeClock& clock_;

@@ -24,6 +24,10 @@ TEST(KnownDraft, GrowsWithTheTarget) {
   EXPECT_EQ(draft_for("granitemoe", 49155, 1024), "");
   EXPECT_EQ(draft_for("granite", 49159, 4096), "ibm-granite/granite-3.1-1b-a400m-instruct");
   EXPECT_EQ(draft_for("qwen3_moe", 151936, 2048), "Qwen/Qwen3-0.6B");
+  EXPECT_EQ(draft_for("qwen3_5", 248320, 1024), "");
+  EXPECT_EQ(draft_for("qwen3_5", 248320, 4096), "Qwen/Qwen3.5-0.8B");
+  EXPECT_EQ(draft_for("qwen3_5_moe_text", 248320, 2048), "Qwen/Qwen3.5-0.8B");
+  EXPECT_EQ(draft_for("lfm2", 65536, 2048), "LiquidAI/LFM2-350M");
 }
 
 TEST(KnownDraft, ReadsATextConfigThatLeavesOutItsVocabulary) {

@@ -71,6 +71,16 @@ class FaultyBackend final : public Backend {
   }
   void activate(Activation activation, Rows x, const Rows* factor) override { inner_->activate(activation, x, factor); }
   void gate_clamped(ClampedGating gating, Rows gates, Rows up) override { inner_->gate_clamped(gating, gates, up); }
+  void convolve(const Convolution& convolution, Rows x, const Batch& batch, const StateView& state, Rows out) override {
+    inner_->convolve(convolution, x, batch, state, out);
+  }
+  void run_delta_rule(const DeltaRule& rule, const DeltaInputs& inputs, const Batch& batch, const StateView& state,
+                      Rows out) override {
+    inner_->run_delta_rule(rule, inputs, batch, state, out);
+  }
+  void route_by_sigmoid(Rows scores, const SigmoidRouter& router, const Routes& routes) override {
+    inner_->route_by_sigmoid(scores, router, routes);
+  }
   void rotate(Rows x, Rows turns) override { inner_->rotate(x, turns); }
   void attend(Rows queries, const Batch& batch, const Attention& attention, const KvStore& store, Rows out) override {
     inner_->attend(queries, batch, attention, store, out);

@@ -1,6 +1,6 @@
 brinco_test(core
   SOURCES bridge_test.cpp encoder_test.cpp ending_test.cpp engine_test.cpp experts_test.cpp
-          kernels_test.cpp layers_test.cpp load_test.cpp sampling_test.cpp shape_test.cpp structures_test.cpp
+          kernels_test.cpp layers_test.cpp load_test.cpp recurrence_test.cpp sampling_test.cpp shape_test.cpp structures_test.cpp
   LINK brinco_test_support brinco_cpu)
 
 brinco_test(cache_pools SOURCES cache_pools_test.cpp LINK brinco_test_support brinco_cpu)

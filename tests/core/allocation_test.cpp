@@ -100,6 +100,8 @@ TEST(Allocation, Bridged) { expect_no_allocation(3, kSampled, {}, "llama", true)
 TEST(Allocation, WithAnEncoder) { expect_no_allocation(3, kSampled, {}, "t5"); }
 TEST(Allocation, WithPerLayerEmbeddings) { expect_no_allocation(3, kSampled, {}, "gemma4"); }
 TEST(Allocation, WithExperts) { expect_no_allocation(3, kSampled, {}, "qwen3_moe"); }
+TEST(Allocation, WithTheDeltaRule) { expect_no_allocation(3, kSampled, {}, "qwen3_next"); }
+TEST(Allocation, WithConvolutions) { expect_no_allocation(3, kSampled, {}, "lfm2_moe"); }
 
 TEST(Allocation, APassWithTaps) {
   const auto backend = make_cpu_backend(1);

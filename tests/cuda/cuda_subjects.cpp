@@ -12,7 +12,7 @@ std::unique_ptr<Backend> make_subject(const std::string& /*name*/, int threads) 
 
 // A stored model mixes types, so it needs a format even to keep its own.
 TinyModel runnable(TinyModel model) {
-  if (model.has_experts()) model.family = "granite";
+  if (model.has_experts() || model.is_recurrent()) model.family = "granite";
   if (stored_block(model.stored) > 1 && !model.format) {
     model.format = model.stored = model.seed % 2 == 0 ? DType::kQ8_0 : DType::kQ4_0;
   }

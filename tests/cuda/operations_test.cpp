@@ -381,6 +381,7 @@ void refuse(bool large) {
     expect_error("--quant", [&] { backend->load(tensor, type); });
   }
   expect_error("cannot run layers of experts", [&] { backend->require_experts(); });
+  expect_error("cannot run recurrent layers", [&] { backend->require_recurrence(); });
   expect_error("cannot give 4000000 MB for a buffer", [&] { backend->allocate(1000000000000); });
   expect_error("MB free of", [&] { backend->allocate_kv({32, 8, 128}, 1 << 20); });
   // Only this one reaches the driver, and compute-sanitizer would count its refusal as an error.
@@ -411,7 +412,8 @@ std::vector<Check> checks(bool large) {
   add_products(all, large);
   add_attention(all, large);
   for (const auto& family : families()) {
-    if (TinyModel{.family = std::string(family.model_type)}.has_experts()) continue;  // see refuse()
+    const TinyModel model{.family = std::string(family.model_type)};
+    if (model.has_experts() || model.is_recurrent()) continue;  // see refuse()
     all.push_back(against_reference(cat("a whole ", family.model_type), kWholeModel,
                                     [&](Scene& s) { run_model(s, family.model_type); }));
   }

@@ -40,6 +40,21 @@ def with_experts(prefix, shapes):
     return others | experts | {f"{prefix}ffn_gate_inp.weight": (2, WIDTH)}
 
 
+def recurrent_models(attention):
+    """Each has a recurrent layer after the `attention` of Qwen3."""
+    at = "blk.1."
+    both = attention | feed_forward(at, gate=1, up=1)
+    qwen = {name.replace("ffn_norm", "post_attention_norm"): shape for name, shape in both.items()}
+    qwen |= {"blk.0.attn_q.weight": (2 * WIDTH, WIDTH), f"{at}attn_qkv_gate.weight": (4 + 2 * WIDTH, WIDTH)}
+    qwen |= {f"{at}ssm_conv1d.weight": (4 + WIDTH, 2), f"{at}ssm_norm.weight": (2,)} | square(at, "ssm_ba ssm_out")
+    sizes = {"conv_kernel": 2, "state_size": 2, "group_count": 1, "time_step_rank": 2, "inner_size": WIDTH}
+    keys = {f".ssm.{key}": size for key, size in sizes.items()} | {".attention.recurrent_layers": [False, True]}
+    yield "qwen35", keys | {".block_count": 2}, qwen | {f"{at}ssm_a": (2,), f"{at}ssm_dt.bias": (2,)}
+    lfm2 = {name.replace("output_norm", "token_embd_norm"): shape for name, shape in both.items()}
+    lfm2 |= {f"{at}shortconv.in_proj.weight": (3 * WIDTH, WIDTH)} | square(f"{at}shortconv.", "conv out_proj")
+    yield "lfm2", {".block_count": 2, ".attention.head_count_kv": [2, 0], ".shortconv.l_cache": WIDTH}, lfm2
+
+
 def models():
     """The architecture, its own keys and the shapes of its tensors."""
     at = "blk.0."
@@ -54,6 +69,7 @@ def models():
     yield "qwen2", {"general.sampling.temp": 0.5}, llama | vectors(at, "attn_q attn_k attn_v", "bias")
     qwen3 = llama | {f"{at}attn_{name}_norm.weight": (HEAD,) for name in "qk"}
     yield "qwen3", {".rope.freq_base": 1e6}, qwen3 | {"output.weight": (len(PIECES), WIDTH)}
+    yield from recurrent_models(qwen3)
     multipliers = {".logit_scale": 2.0, ".residual_scale": 0.5}
     yield "granite", multipliers, llama
     counts = {".expert_count": 2, ".expert_used_count": 1, ".expert_feed_forward_length": INNER}

@@ -244,7 +244,7 @@ def test_random_file_with_mixed_types_keeps_them(brinco, tmp_path):
 @pytest.mark.slow
 def test_fuzz_seeds_are_whole_models(brinco, tmp_path):
     subprocess.run([sys.executable, Path(__file__).parents[1] / "fuzz/seeds.py", "gguf", tmp_path], check=True)
-    assert len({brinco.lines("inspect", seed)[0]["family"] for seed in tmp_path.glob("seeds/*")}) == 12
+    assert len({brinco.lines("inspect", seed)[0]["family"] for seed in tmp_path.glob("seeds/*")}) == 14
 
 
 def test_every_command_takes_a_file(brinco, plain, tiny):

@@ -67,6 +67,31 @@ MINISTRAL3_ROPE = {
     "llama_4_scaling_beta": 0.1,
 }
 MINISTRAL3 = {"head_dim": 20, "rope_parameters": MINISTRAL3_ROPE}
+QWEN3_5 = {
+    "num_hidden_layers": 4,
+    "head_dim": 24,
+    "linear_num_key_heads": 2,
+    "linear_num_value_heads": 6,
+    "linear_key_head_dim": 14,
+    "linear_value_head_dim": 37,
+    "rope_parameters": {
+        "rope_type": "default",
+        "rope_theta": 500.0,
+        "partial_rotary_factor": 0.25,
+        "mrope_section": [1, 1, 1],
+        "mrope_interleaved": True,
+    },
+}
+QWEN3_5_MOE = QWEN3_5 | {
+    "num_experts": 7,
+    "num_experts_per_tok": 3,
+    "moe_intermediate_size": 44,
+    "shared_expert_intermediate_size": 28,
+}
+QWEN3_NEXT = QWEN3_5_MOE | {"rope_parameters": {"rope_type": "default", "rope_theta": 500.0}}
+QWEN3_5_VISION = {"depth": 1, "hidden_size": 8, "intermediate_size": 8, "num_heads": 1, "num_position_embeddings": 4}
+LFM2 = {"num_hidden_layers": 3, "layer_types": ["conv", "full_attention", "conv"], "block_multiple_of": 20}
+LFM2_MOE = LFM2 | {"num_experts": 7, "num_experts_per_tok": 3, "moe_intermediate_size": 44, "num_dense_layers": 1}
 GEMMA3_VISION = {
     "vision_config": {
         "hidden_size": 8,
@@ -105,7 +130,8 @@ def random_ids(count, seed=0):
 
 
 def auto_class(family):
-    return transformers.AutoModelForImageTextToText if family == "mistral3" else transformers.AutoModelForCausalLM
+    is_wrapper = family in ("mistral3", "qwen3_5", "qwen3_5_moe")
+    return transformers.AutoModelForImageTextToText if is_wrapper else transformers.AutoModelForCausalLM
 
 
 @torch.no_grad()
@@ -118,6 +144,9 @@ def build(family="llama", seed=0, **config):
     if family == "mistral3":
         vision = GEMMA3_VISION["vision_config"] | {"model_type": "pixtral"}
         config = {"text_config": config, "vision_config": vision, "tie_word_embeddings": config["tie_word_embeddings"]}
+    if family in ("qwen3_5", "qwen3_5_moe"):
+        tied = config["tie_word_embeddings"]
+        config = {"text_config": config, "vision_config": dict(QWEN3_5_VISION), "tie_word_embeddings": tied}
     settings = transformers.AutoConfig.for_model(family, **config)
     model = auto_class(family).from_config(settings).eval()
     generator = torch.Generator().manual_seed(seed)
@@ -125,8 +154,14 @@ def build(family="llama", seed=0, **config):
         weight.normal_(generator=generator)
         if weight.ndim >= 2:
             weight /= weight.shape[0 if ".c_" in name else -1] ** 0.5  # GPT-2 stores its projections transposed
+        elif name.endswith("A_log"):
+            weight.copy_(torch.linspace(-5, 0.5, len(weight)))  # from a long memory to a short one
         else:
-            weight.mul_(0.3).add_(0 if name.endswith("bias") or family.startswith("gemma") else 1)
+            adds_one = family.startswith(("gemma", "qwen3_5", "qwen3_next")) and "linear_attn" not in name
+            weight.mul_(0.3).add_(0 if name.endswith("bias") or adds_one else 1)
+    for name, buffer in model.named_buffers():
+        if name.endswith("expert_bias"):
+            buffer.normal_(std=0.1, generator=generator)
     return model
 
 

@@ -35,6 +35,20 @@ def in_attention(**changes):
     return remove
 
 
+def in_modules(ending, **changes):
+    """For models in which only some layers have the module."""
+
+    def remove(model):
+        chosen = [module for name, module in model.named_modules() if name.endswith(ending)]
+        assert chosen
+        for module in chosen:
+            for name, value in changes.items():
+                assert hasattr(module, name)
+                setattr(module, name, value)
+
+    return remove
+
+
 def in_layers(name):
     """Takes a norm out of every layer."""
 

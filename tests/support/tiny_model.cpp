@@ -277,13 +277,16 @@ void add_experts(const TinyModel& model, ConfigValues& config, RandomStore& stor
   const int hidden = experts > 8 ? 8 : shape.feed_forward;
   const int layout = random.between(0, 2);
   const bool granite = model.family == "granitemoe";
-  config.values["num_local_experts"] = 1.0 * experts;
+  const bool lfm2 = model.family == "lfm2_moe";
+  config.values[model.is_recurrent() ? "num_experts" : "num_local_experts"] = 1.0 * experts;
   config.values["num_experts_per_tok"] = 1.0 * per_token;
   config.values[granite ? "intermediate_size" : "moe_intermediate_size"] = 1.0 * hidden;
   config.values["norm_topk_prob"] = random.chance(0.5);
   if (shape.layers > 1 && random.chance(0.3)) config.values["mlp_only_layers.0"] = 0.0;
   for (int i = 0; i < shape.layers; ++i) {
-    const std::string block = cat("model.layers.", i, granite ? ".block_sparse_moe." : ".mlp.");
+    const std::string block =
+        cat("model.layers.", i, granite ? ".block_sparse_moe." : (lfm2 ? ".feed_forward." : ".mlp."));
+    if (lfm2) store.add(block + "expert_bias", {experts}, 0, 0.1);
     store.add_linear(block + (granite ? "router" : "gate"), experts, shape.width);
     const auto add_part = [&](const char* name, int outputs, int inputs) {
       if (layout != 0) return store.add_experts(cat(block, "experts.", name), experts, outputs, inputs);
@@ -334,6 +337,90 @@ void add_ministral3(ConfigValues& config) {
                         {"rope_parameters.llama_4_scaling_beta", 0.3}});
 }
 
+// Returns whether a layer is recurrent. The seed picks the one layer that has attention.
+bool add_layer_type(const TinyModel& model, int layer, const char* recurrent_type, ConfigValues& config) {
+  const bool recurrent = layer != static_cast<int>(model.seed % model.shape.layers);
+  config.values[cat("layer_types.", layer)] = recurrent ? recurrent_type : "full_attention";
+  return recurrent;
+}
+
+// Some heads forget within a few tokens, and some remember hundreds.
+void add_qwen3_5(const TinyModel& model, ConfigValues& config, RandomStore& store) {
+  const TinyShape& shape = model.shape;
+  Random random(model.seed);
+  const int key_heads = random.between(1, 2);
+  const int value_heads = key_heads * random.between(1, 3);
+  const int key_dim = random.one_of({4, 8, 19});
+  const int value_dim = random.one_of({5, 32, 40});
+  const int taps = random.one_of({2, 4, 4});
+  const int values = value_heads * value_dim;
+  const int channels = 2 * key_heads * key_dim + values;
+  config.values["attention_bias"] = false;
+  config.values.insert({{"linear_num_key_heads", 1.0 * key_heads},
+                        {"linear_num_value_heads", 1.0 * value_heads},
+                        {"linear_key_head_dim", 1.0 * key_dim},
+                        {"linear_value_head_dim", 1.0 * value_dim},
+                        {"linear_conv_kernel_dim", 1.0 * taps},
+                        {"partial_rotary_factor", shape.head_dim % 8 == 0 ? 0.25 : 1.0},
+                        {"shared_expert_intermediate_size", 20.0},
+                        {kNormsIncludeOne, true},
+                        {kValueHeadsCycleKeys, random.chance(0.5)}});
+  for (int i = 0; i < shape.layers; ++i) {
+    const std::string layer = cat("model.layers.", i, ".");
+    for (const char* name : {"gate_proj", "up_proj"})
+      store.add_linear(cat(layer, "mlp.shared_expert.", name), 20, shape.width);
+    store.add_linear(layer + "mlp.shared_expert.down_proj", shape.width, 20);
+    store.add_linear(layer + "mlp.shared_expert_gate", 1, shape.width);
+    if (!add_layer_type(model, i, "linear_attention", config)) {
+      store.add_linear(layer + "self_attn.q_proj", 2 * shape.heads * shape.head_dim, shape.width);
+      continue;
+    }
+    const std::string module = layer + "linear_attn.";
+    if (model.family == "qwen3_next") {
+      store.add_linear(module + "in_proj_qkvz", channels + values, shape.width);
+      store.add_linear(module + "in_proj_ba", 2 * value_heads, shape.width);
+    } else {
+      store.add_linear(module + "in_proj_qkv", channels, shape.width);
+      store.add_linear(module + "in_proj_z", values, shape.width);
+      for (const char* name : {"in_proj_b", "in_proj_a"}) store.add_linear(module + name, value_heads, shape.width);
+    }
+    store.add_experts(module + "conv1d.weight", channels, 1, taps);
+    store.add(module + "dt_bias", {value_heads}, 0, 0.5);
+    store.add(module + "A_log", {value_heads}, -3, 2);
+    store.add_norm(module + "norm", value_dim);
+    store.add_linear(module + "out_proj", shape.width, values);
+  }
+}
+
+void add_lfm2(const TinyModel& model, ConfigValues& config, RandomStore& store) {
+  const TinyShape& shape = model.shape;
+  const int taps = 3 + static_cast<int>(model.seed % 2);
+  config.values.insert({{"conv_L_cache", 1.0 * taps},
+                        {"conv_bias", model.seed % 3 == 0},
+                        {"block_auto_adjust_ff_dim", false},
+                        {"num_dense_layers", 1.0},
+                        {"routed_scaling_factor", 1.5},
+                        {"tie_word_embeddings", false}});
+  store.add_norm("model.embedding_norm", shape.width);
+  for (int i = 0; i < shape.layers; ++i) {
+    const std::string layer = cat("model.layers.", i, ".");
+    for (const char* name : {"operator_norm", "ffn_norm"}) store.add_norm(layer + name, shape.width);
+    for (const char* name : {"w1", "w3"})
+      store.add_linear(cat(layer, "feed_forward.", name), shape.feed_forward, shape.width);
+    store.add_linear(layer + "feed_forward.w2", shape.width, shape.feed_forward);
+    if (add_layer_type(model, i, "conv", config)) {
+      store.add_linear(layer + "conv.in_proj", 3 * shape.width, shape.width);
+      store.add_experts(layer + "conv.conv.weight", shape.width, 1, taps);
+      store.add(layer + "conv.conv.bias", {shape.width}, 0, 0.1);
+      store.add_linear(layer + "conv.out_proj", shape.width, shape.width);
+    } else {
+      for (const char* name : {"q_layernorm", "k_layernorm"})
+        store.add_norm(cat(layer, "self_attn.", name), shape.head_dim);
+      store.add_linear(layer + "self_attn.out_proj", shape.width, shape.heads * shape.head_dim);
+    }
+  }
+}
+
 ConfigValues make_config_and_tensors(const TinyModel& model, RandomStore& store) {
   ConfigValues config{"the tiny config", {{"model_type", model.family}, {"vocab_size", 1.0 * model.shape.vocab}}};
   if (model.family == "gpt2") {
@@ -345,11 +432,12 @@ ConfigValues make_config_and_tensors(const TinyModel& model, RandomStore& store)
   }
   if (model.family.starts_with("gemma3")) add_gemma3(model, config, store);
   if (model.family.starts_with("gemma4")) add_gemma4(model, config, store);
+  if (model.is_recurrent()) (model.family.starts_with("lfm2") ? add_lfm2 : add_qwen3_5)(model, config, store);
   if (model.family == "phi3") add_phi3(model, config, store);
   if (model.family.starts_with("granite")) add_granite(config);
   if (model.family == "ministral3") add_ministral3(config);
   if (model.family == "gpt_oss") add_gpt_oss(model, config, store);
-  if (model.family.ends_with("moe")) add_experts(model, config, store);
+  if (model.is_recurrent() ? model.has_experts() : model.family.ends_with("moe")) add_experts(model, config, store);
   if (model.family == "gemma4") add_gemma4_experts(model, config, store);
   return config;
 }
@@ -423,6 +511,7 @@ TinyModel TinyModel::random(std::string_view family, Random& random) {
   model.family = family;
   TinyShape& shape = model.shape;
   shape.layers = random.between(1, 3) + (family.starts_with("gemma4") ? 2 : 0);  // some share keys and values
+  if (model.is_recurrent()) ++shape.layers;
   shape.head_dim = random.one_of({6, 16, 32, 40, 64});
   shape.kv_heads = random.between(1, shape.head_dim > 32 ? 1 : 3);
   shape.heads = shape.kv_heads * (family == "gpt2" ? 1 : random.between(1, 3));

@@ -68,7 +68,13 @@ struct TinyModel {
   // Ragged sizes and every option of the family.
   static TinyModel random(std::string_view family, Random& random);
 
-  bool has_experts() const { return family.ends_with("moe") || family == "gpt_oss" || family == "gemma4"; }
+  bool has_experts() const {
+    return family.find("moe") != std::string::npos || family == "qwen3_next" || family == "gpt_oss" ||
+           family == "gemma4";
+  }
+  bool is_recurrent() const {
+    return family.starts_with("qwen3_5") || family == "qwen3_next" || family.starts_with("lfm2");
+  }
 
   ConfigValues config() const;
 

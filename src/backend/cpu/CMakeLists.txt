@@ -18,4 +18,6 @@ if(BRINCO_SANITIZE MATCHES "address" AND CMAKE_CXX_COMPILER_ID STREQUAL "GNU")
     -fno-sanitize-address-use-after-scope -fno-sanitize=null,alignment,pointer-overflow,object-size,vptr)
 endif()
 
-brinco_library(cpu SOURCES cpu_backend.cpp instruction_sets.cpp thread_pool.cpp ${kernels} PUBLIC brinco_backend)
+brinco_library(cpu
+  SOURCES convolution.cpp cpu_backend.cpp delta_rule.cpp instruction_sets.cpp thread_pool.cpp ${kernels}
+  PUBLIC brinco_backend)

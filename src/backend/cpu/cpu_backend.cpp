@@ -8,6 +8,7 @@
 #include "backend/arithmetic.h"
 #include "backend/cpu/expert_groups.h"
 #include "backend/cpu/kernels.h"
+#include "backend/cpu/recurrence.h"
 #include "backend/cpu/thread_pool.h"
 #include "backend/host_backend.h"
 #include "backend/routing.h"
@@ -307,6 +308,15 @@ class CpuBackend final : public HostBackend {
       kernels_.attend(kv.head(attention.layer * kv.shape.heads + head), pages.data(), list, count, attention.scale,
                       scratch_[thread].attention.as<float>());
     });
+  }
+
+  void convolve(const Convolution& convolution, Rows x, const Batch& batch, const StateView& state, Rows out) override {
+    cpu::convolve(kernels_, pool_, convolution, x, batch, state, out);
+  }
+
+  void run_delta_rule(const DeltaRule& rule, const DeltaInputs& inputs, const Batch& batch, const StateView& state,
+                      Rows out) override {
+    cpu::run_delta_rule(kernels_, pool_, rule, inputs, batch, state, out);
   }
 
   void copy_kv(std::span<const SlotCopy> copies, KvStore& store) override {

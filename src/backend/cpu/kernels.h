@@ -62,6 +62,30 @@ struct Query {
   float sink;
 };
 
+// Moves a tile of a DeltaRule's state, [key_dim][kPanel], past one row.
+struct StateUpdate {
+  const float* key;
+  const float* delta;  // kPanel of them
+  float decay;
+};
+
+// A key and a query, each times a tile.
+struct StateSums {
+  float by_key[kPanel];
+  float by_query[kPanel];
+};
+
+// One pass over a tile: an update from `from` into `to`, a reading of the result, or both.
+struct StateSweep {
+  const float* from;
+  float* to;
+  int key_dim;
+  const StateUpdate* update;  // null to read `from` as it is
+  const float* query;         // null for no reading
+  const float* key;
+  StateSums* sums;
+};
+
 struct Kernels {
   const char* name;
 
@@ -83,6 +107,8 @@ struct Kernels {
 
   // `scratch` holds count * (2 * padded head_dim + slots of the pages read) floats.
   void (*attend)(const KvHead& head, const int* pages, const Query* queries, int count, float scale, float* scratch);
+
+  void (*sweep_state)(const StateSweep& work);
 };
 
 extern const Kernels kPortableKernels;

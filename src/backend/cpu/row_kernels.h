@@ -4,6 +4,7 @@
 #include "backend/arithmetic.h"
 #include "backend/cpu/attention_kernels.h"
 #include "backend/cpu/matrix_kernels.h"
+#include "backend/cpu/state_kernels.h"
 
 namespace brinco::cpu {
 
@@ -95,7 +96,8 @@ consteval Kernels kernels_of(const char* name) {
           RowKernels<Isa>::gate_clamped,
           RowKernels<Isa>::rotate,
           AttentionKernels<Isa>::store_kv,
-          AttentionKernels<Isa>::attend};
+          AttentionKernels<Isa>::attend,
+          StateKernels<Isa>::sweep};
 }
 
 }  // namespace brinco::cpu

@@ -245,9 +245,16 @@ class CudaBackend final : public Backend {
     }
   }
 
+  void require_recurrence() const override { fail("the CUDA backend cannot run recurrent layers; use --device cpu"); }
+  void convolve(const Convolution&, Rows, const Batch&, const StateView&, Rows) override { require_recurrence(); }
+  void run_delta_rule(const DeltaRule&, const DeltaInputs&, const Batch&, const StateView&, Rows) override {
+    require_recurrence();
+  }
+
   void require_experts() const override { fail("the CUDA backend cannot run layers of experts; use --device cpu"); }
   void scale_routes(const Buffer&, const Routes&) override { require_experts(); }
   void route(Rows, RouterSoftmax, const Routes&) override { require_experts(); }
+  void route_by_sigmoid(Rows, const SigmoidRouter&, const Routes&) override { require_experts(); }
   void multiply_experts(ExpertMatrices, const Buffer*, const Routes&, Rows, Rows) override { require_experts(); }
   void sum_experts(const Routes&, Rows, Rows, Write) override { require_experts(); }
   void gate_clamped(ClampedGating, Rows, Rows) override { require_experts(); }

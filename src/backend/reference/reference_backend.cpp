@@ -5,6 +5,7 @@
 
 #include "backend/arithmetic.h"
 #include "backend/host_backend.h"
+#include "backend/reference/recurrence.h"
 #include "backend/routing.h"
 #include "backend/stored_block.h"
 #include "base/half.h"
@@ -256,6 +257,15 @@ class ReferenceBackend final : public HostBackend {
         for (int i = 0; i < dim; ++i) result[i] /= total;
       }
     }
+  }
+
+  void convolve(const Convolution& convolution, Rows x, const Batch& batch, const StateView& state, Rows out) override {
+    reference::convolve(convolution, x, batch, state, out);
+  }
+
+  void run_delta_rule(const DeltaRule& rule, const DeltaInputs& inputs, const Batch& batch, const StateView& state,
+                      Rows out) override {
+    reference::run_delta_rule(rule, inputs, batch, state, out);
   }
 
   void copy_kv(std::span<const SlotCopy> copies, KvStore& store) override {

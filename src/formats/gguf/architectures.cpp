@@ -40,6 +40,11 @@ constexpr Architecture kArchitectures[] = {
     {"granite", "granite", "hidden_size", translate_granite, /*has_experts=*/false, /*has_multipliers=*/true},
     {"granitemoe", "granitemoe", "hidden_size", translate_granite_moe, /*has_experts=*/true, /*has_multipliers=*/true},
     {"qwen3moe", "qwen3_moe", "hidden_size", translate_qwen3_moe, /*has_experts=*/true},
+    {"qwen35", "qwen3_5_text", "hidden_size", translate_qwen3_5},
+    {"qwen35moe", "qwen3_5_moe_text", "hidden_size", translate_qwen3_5_moe, /*has_experts=*/true},
+    {"qwen3next", "qwen3_next", "hidden_size", translate_qwen3_next, /*has_experts=*/true},
+    {"lfm2", "lfm2", "hidden_size", translate_lfm2},
+    {"lfm2moe", "lfm2_moe", "hidden_size", translate_lfm2_moe, /*has_experts=*/true},
 };
 
 const Architecture* find_architecture(const Metadata& metadata) {
@@ -61,7 +66,9 @@ void refuse_unsupported_settings(const Translation& t, const Architecture& archi
     t.require_value("attention.scale", 0);
     for (const char* key : {"logit_scale", "embedding_scale", "residual_scale"}) t.require_value(key, 1);
   }
-  if (const char* key = "rope.dimension_sections"; t.has_key(key)) t.refuse(key, "is not supported");
+  // Qwen3.5 gives every section the same position in text.
+  const bool has_sections = std::string_view(architecture.name).starts_with("qwen35");
+  if (const char* key = "rope.dimension_sections"; t.has_key(key) && !has_sections) t.refuse(key, "is not supported");
   if (const char* key = "attention.causal"; !t.metadata().flag(t.full_key(key), true)) {
     t.refuse(key, "is false, so this is not a model that generates text");
   }
@@ -100,7 +107,9 @@ std::unique_ptr<TensorStore> translate(const Metadata& metadata, Tensors tensors
   refuse_unsupported_settings(t, architecture);
   // These keys are required, so that a family's default never silently replaces one.
   for (const char* key : {"context_length", "embedding_length", "attention.head_count"}) t.count(key);
-  if (const char* key = "feed_forward_length"; !metadata.lists.contains(t.full_key(key))) t.count(key);
+  const bool has_width_per_layer = metadata.lists.contains(t.full_key("feed_forward_length"));
+  const bool has_expert_width = architecture.has_experts && t.has_key("expert_feed_forward_length");
+  if (!has_width_per_layer && !has_expert_width) t.count("feed_forward_length");
   architecture.translate(t);
   return t.finish();
 }

@@ -53,6 +53,11 @@ void Translation::copy(const std::string& key, const std::string& name) {
   if (has_key(key)) config_.values[name] = metadata_.values.at(full_key(key));
 }
 
+void Translation::copy_count(const std::string& key, const std::string& name) {
+  count(key);
+  copy(key, name);
+}
+
 void Translation::set(const std::string& name, ConfigValues::Value value, const std::string& source) {
   config_.values[name] = std::move(value);
   if (!source.empty()) config_.spellings[name] = source;
@@ -80,6 +85,10 @@ std::vector<float> Translation::take_values(const std::string& stored, int count
   std::vector<float> values(count);
   tensor->read(0, values.size(), values.data());
   return values;
+}
+
+void Translation::drop(const std::string& prefix) {
+  std::erase_if(stored_, [&](const auto& entry) { return entry.first.starts_with(prefix); });
 }
 
 void Translation::rename(const std::string& stored, const std::string& name, bool bias) {

@@ -30,6 +30,9 @@ class Translation {
   // Copies a value into the config, or leaves `name` unset if the key is absent. The family's loader validates it.
   void copy(const std::string& key, const std::string& name);
 
+  // The same for a count that the file must have, so that a family's default never replaces it.
+  void copy_count(const std::string& key, const std::string& name);
+
   // Sets a config value. If `source` (a full key or a tensor) is given, errors about `name` mention that instead.
   void set(const std::string& name, ConfigValues::Value value, const std::string& source = {});
 
@@ -40,6 +43,9 @@ class Translation {
   // vector of `count` F32 values.
   std::unique_ptr<const Tensor> take(const std::string& stored);
   std::vector<float> take_values(const std::string& stored, int count);
+
+  // Removes the tensors whose names begin with `prefix`, for parts of a file that the model does not need.
+  void drop(const std::string& prefix);
 
   void store_as(const std::string& name, std::unique_ptr<const Tensor> tensor) { named_[name] = std::move(tensor); }
 

@@ -1,5 +1,6 @@
 #include "formats/gguf/families/decoder.h"
 
+#include <algorithm>
 #include <cmath>
 #include <utility>
 
@@ -80,13 +81,23 @@ int read_head_dim(const Translation& t) {
   return head_dim;
 }
 
+std::vector<float> read_by_layer(const Translation& t, const std::string& key) {
+  const int layers = t.count("block_count", {}, kMaxLayers);
+  const bool is_list = t.metadata().lists.contains(t.full_key(key));
+  std::vector<float> values =
+      is_list ? t.metadata().numbers(t.full_key(key)) : std::vector<float>(layers, static_cast<float>(t.number(key)));
+  if (std::ssize(values) != layers) t.refuse(key, cat("must have an item for each of ", layers, " layers"));
+  return values;
+}
+
 void translate_decoder(Translation& t, const std::function<void(const std::string&, const std::string&)>& layer) {
   t.copy("block_count", "num_hidden_layers");
   t.copy("context_length", "max_position_embeddings");
   t.copy("feed_forward_length", "intermediate_size");
   t.copy("attention.head_count", "num_attention_heads");
-  t.set("num_key_value_heads", t.number("attention.head_count_kv", t.number("attention.head_count")),
-        t.full_key("attention.head_count_kv"));
+  // A layer without attention has none. Any other difference between layers shows in the shapes of their tensors.
+  const char* kv_key = t.has_key("attention.head_count_kv") ? "attention.head_count_kv" : "attention.head_count";
+  t.set("num_key_value_heads", double{std::ranges::max(read_by_layer(t, kv_key))}, t.full_key(kv_key));
   // The key is required: llama.cpp has no default for it, and the families' defaults differ.
   t.number("attention.layer_norm_rms_epsilon");
   t.copy("attention.layer_norm_rms_epsilon", "rms_norm_eps");
@@ -133,10 +144,8 @@ void translate_experts(Translation& t, const std::string& from, const std::strin
 }
 
 void translate_expert_counts(Translation& t) {
-  t.count("expert_count");
-  t.count("expert_used_count");
-  t.copy("expert_count", "num_local_experts");
-  t.copy("expert_used_count", "num_experts_per_tok");
+  t.copy_count("expert_count", "num_local_experts");
+  t.copy_count("expert_used_count", "num_experts_per_tok");
 }
 
 }  // namespace brinco::gguf

@@ -3,6 +3,7 @@
 
 #include <functional>
 #include <string>
+#include <vector>
 
 #include "formats/gguf/translation.h"
 
@@ -15,6 +16,9 @@ inline constexpr int kMaxHeadDim = 4096;
 void translate_embeddings(Translation& t, const std::string& name);
 
 int read_head_dim(const Translation& t);
+
+// A value for each block, from a key that holds either a list of them or one for all.
+std::vector<float> read_by_layer(const Translation& t, const std::string& key);
 
 // Translates what Llama, Qwen, Gemma and Phi have in common. Calls `layer` for each layer, with the prefix of its
 // tensors' names in the file and the prefix in transformers.
