@@ -121,13 +121,15 @@ void ModelDrafter::close(Cached& cached) {
 }
 
 // Evicts requests that are not in this round. They can be read again later.
-bool ModelDrafter::make_room(Cached& cached, int rows) {
-  const CacheSize needed = runner_.kv().needed(cached.kv, rows);
+bool ModelDrafter::make_room(Cached& cached, int rows, int guesses) {
+  const KvCache& kv = runner_.kv();
+  const CacheSize needed = kv.needed(cached.kv, rows);
+  const auto has_room = [&] { return kv.has_room(needed) && kv.guess_room(cached.kv) >= guesses; };
   for (auto& [key, other] : cached_) {
-    if (runner_.kv().has_room(needed)) break;
+    if (has_room()) break;
     if (&other != &cached && !other.in_round) close(other);
   }
-  return runner_.kv().has_room(needed);
+  return has_room();
 }
 
 bool ModelDrafter::open(const RequestView& request, Cached& cached, Window window) {
@@ -162,7 +164,10 @@ Drafter::ReadResult ModelDrafter::read(const RequestView& request, int wanted) {
     result.context = encoded > 0 ? 0 : window.source + cached.kv.size();
     runner_.read(cached.kv, translate(request, head_size(window.start), window.start).last(rows).first(rows - 1));
   }
-  if (!runner_.kv().reserve(cached.kv, unread(request, cached) + kRoundRows)) fail("the draft model's cache is full");
+  // Under the rejection rule, a chain that was cut short for want of rows in a state's log would change the text.
+  const int round_rows = unread(request, cached) + kRoundRows;
+  if (!make_room(cached, round_rows, request.chain)) return result;
+  if (!runner_.kv().reserve(cached.kv, round_rows, request.chain)) fail("the draft model's cache is full");
   cached.in_round = true;
   cached.guess_of.fill(kNotRun);
   result.ready = true;

@@ -80,7 +80,7 @@ class ModelDrafter final : public Drafter {
   int uncached(const RequestView& request, Window window);
   bool open(const RequestView& request, Cached& cached, Window window);
   void close(Cached& cached);
-  bool make_room(Cached& cached, int rows);
+  bool make_room(Cached& cached, int rows, int guesses = 0);
   void add_rows(Draft& draft, Cached& cached);
   std::span<Candidate> candidates(int output, const SamplerSettings& settings);
   std::span<Candidate> legal_candidates(int output, Draft& draft, int node);

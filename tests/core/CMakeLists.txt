@@ -1,9 +1,10 @@
 brinco_test(core
   SOURCES bridge_test.cpp encoder_test.cpp ending_test.cpp engine_test.cpp experts_test.cpp
-          kernels_test.cpp layers_test.cpp load_test.cpp recurrence_test.cpp sampling_test.cpp shape_test.cpp structures_test.cpp
+          kernels_test.cpp layers_test.cpp load_test.cpp recurrence_test.cpp sampling_test.cpp shape_test.cpp
+          structures_test.cpp
   LINK brinco_test_support brinco_cpu)
 
-brinco_test(cache_pools SOURCES cache_pools_test.cpp LINK brinco_test_support brinco_cpu)
+brinco_test(cache_pools SOURCES cache_pools_test.cpp crowded_pools_test.cpp LINK brinco_test_support brinco_cpu)
 
 # These run on one thread, and would take ThreadSanitizer minutes.
 if(NOT BRINCO_SANITIZE STREQUAL "thread")
