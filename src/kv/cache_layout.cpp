@@ -3,6 +3,7 @@
 #include <algorithm>
 #include <limits>
 
+#include "base/fail.h"
 #include "batch/token_tree.h"
 #include "kv/prefix.h"
 
@@ -29,6 +30,9 @@ constexpr int kMostStates = 4 * kPassRows;
 constexpr int kSharedLogRows = kPassRows + kMaxGuesses + 1;
 constexpr int kLogRowsPerState = 4;
 
+// A state is copied as one row, whose width is an int.
+constexpr std::size_t kMostStateFloats = std::size_t{1} << 30;
+
 // Each layer's floats begin on a cache line.
 std::size_t aligned_floats(int floats) { return std::size_t{16} * ceil_div(floats, 16); }
 
@@ -48,7 +52,11 @@ int CacheLayout::find_or_add(CacheGroup like) {
 
 CacheLayer CacheLayout::add_layer(const CacheGroup& like) {
   const int group = find_or_add(like);
-  return {group, groups_[group].layers++};
+  const int layer = groups_[group].layers++;
+  if (state_floats().state > kMostStateFloats) {
+    fail("the recurrent layers' state for one request is over the limit of ", kMostStateFloats, " values");
+  }
+  return {group, layer};
 }
 
 CacheLayer CacheLayout::reuse_layer(const CacheGroup& like) {

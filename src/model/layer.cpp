@@ -27,6 +27,11 @@ void PartNeeds::product_rows(int rows) {
 }
 
 CacheLayer PartNeeds::cache_layer(CacheGroup like) {
+  // A window that spans the model's context, as Phi-3.5's does, never gives a page back.
+  if (like.kind == CacheKind::kWindow && like.window >= shape_.context) {
+    like.kind = CacheKind::kAllPositions;
+    like.window = 0;
+  }
   like.format = cache_format_;
   return shape_.cache.add_layer(like);
 }

@@ -95,6 +95,44 @@ TEST(MemoryPlan, GemmaTakesLittleMoreThanItsFullLayers) {
       << "with a second window for reuse, and room for a pass";
 }
 
+CacheLayout cache_of(const std::string& family, std::map<std::string, ConfigValues::Value> values) {
+  values.insert({{"model_type", family}, {"vocab_size", 1000.0}, {"hidden_size", 3072.0}, {"intermediate_size", 64.0}});
+  return describe_config({"config.json", std::move(values)}, "", "").shape.cache;
+}
+
+TEST(MemoryPlan, Gemma4DeclaresItsWindowsAndBothSizesOfHead) {
+  const CacheLayout cache = cache_of("gemma4_text", {{"num_hidden_layers", 60.0},  // the 31B model
+                                                     {"num_attention_heads", 32.0},
+                                                     {"num_key_value_heads", 16.0},
+                                                     {"num_global_key_value_heads", 4.0},
+                                                     {"attention_k_eq_v", true},
+                                                     {"sliding_window", 1024.0}});
+  EXPECT_EQ(cache.bytes_per_position() * 32'768 / kMegabyte, 29'527U) << "if windows kept every position";
+  EXPECT_EQ(cache.bytes_per_token() * 32'768 / kMegabyte, 2684U) << "the full layers";
+  EXPECT_EQ(cache.sequence_bytes(32'768) / kMegabyte, 3601U) << "with the window";
+}
+
+TEST(MemoryPlan, AWindowThatSpansTheContextCountsAsAllPositions) {
+  const auto phi_with_window = [](double window) {
+    return cache_of("phi3", {{"num_hidden_layers", 32.0}, {"num_attention_heads", 32.0}, {"sliding_window", window}});
+  };
+  EXPECT_EQ(phi_with_window(4095).bytes_per_token(), 0U);
+  for (const double window : {4096, 262'144}) {
+    EXPECT_EQ(phi_with_window(window).bytes_per_token(), 32U * 2 * 3072 * 2);
+    EXPECT_EQ(phi_with_window(window).bytes_per_sequence(), 0U);
+  }
+}
+
+TEST(MemoryPlan, AStateOverTheLimitIsRefused) {
+  const auto with_huge_heads = [] {
+    cache_of("qwen3_5_text", {{"num_hidden_layers", 32.0},
+                              {"num_attention_heads", 16.0},
+                              {"linear_num_value_heads", 1024.0},
+                              {"linear_value_head_dim", 512.0}});
+  };
+  EXPECT_THAT(with_huge_heads, ::testing::ThrowsMessage<Error>(::testing::HasSubstr("limit of 1073741824 values")));
+}
+
 TEST(MemoryPlan, WindowsAndStatesStayWithinAnyBudgetOrAreRefused) {
   for (const Description& model : {gemma_3_27b(), mistral_7b(), qwen_3_5_9b()}) {
     EngineOptions options = with_threads(4);
