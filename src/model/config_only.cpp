@@ -15,13 +15,14 @@ constexpr std::string_view kSizeNeutralOptions[] = {
     "rope_parameters",     "rope_scaling",  "use_bidirectional_attention"};
 
 ConfigValues without_size_neutral_options(ConfigValues config) {
-  std::erase_if(config.values, [](const auto& entry) {
-    constexpr std::string_view kTextConfig = "text_config.";
+  const std::string text_prefix = has_prefix(config, "text_config.") ? "text_config." : "";
+  std::erase_if(config.values, [&](const auto& entry) {
     std::string_view key = entry.first;
-    if (key.starts_with(kTextConfig)) key.remove_prefix(kTextConfig.size());
+    if (key.starts_with(text_prefix)) key.remove_prefix(text_prefix.size());
     return std::ranges::count(kSizeNeutralOptions, key.substr(0, key.find('.'))) > 0;
   });
   config.values["dense_act_fn"] = "relu";  // without it, T5 takes its activation from feed_forward_proj
+  config.values[text_prefix + "partial_rotary_factor"] = 1.0;  // a family's default may not divide its head
   return config;
 }
 
