@@ -17,6 +17,7 @@ SHAPE = {
     ".attention.layer_norm_rms_epsilon": 1e-5,
 }
 ORIGINAL = {".rope.scaling.original_context_length": 16}
+COUNTS = {".expert_count": 2, ".expert_used_count": 1, ".expert_feed_forward_length": INNER}
 
 
 def square(prefix, names):
@@ -40,6 +41,13 @@ def with_experts(prefix, shapes):
     return others | experts | {f"{prefix}ffn_gate_inp.weight": (2, WIDTH)}
 
 
+def with_shared_expert(prefix, shapes):
+    """As with_experts, and the feed-forward also becomes the shared expert."""
+    parts = ["gate", "up", "down"]
+    shared = {f"{prefix}ffn_{part}_shexp.weight": shapes[f"{prefix}ffn_{part}.weight"] for part in parts}
+    return with_experts(prefix, shapes) | shared | vectors(prefix, "ffn_gate_inp_shexp")
+
+
 def recurrent_models(attention):
     """Each has a recurrent layer after the `attention` of Qwen3."""
     at = "blk.1."
@@ -49,10 +57,18 @@ def recurrent_models(attention):
     qwen |= {f"{at}ssm_conv1d.weight": (4 + WIDTH, 2), f"{at}ssm_norm.weight": (2,)} | square(at, "ssm_ba ssm_out")
     sizes = {"conv_kernel": 2, "state_size": 2, "group_count": 1, "time_step_rank": 2, "inner_size": WIDTH}
     keys = {f".ssm.{key}": size for key, size in sizes.items()} | {".attention.recurrent_layers": [False, True]}
-    yield "qwen35", keys | {".block_count": 2}, qwen | {f"{at}ssm_a": (2,), f"{at}ssm_dt.bias": (2,)}
+    keys[".block_count"] = 2
+    qwen |= {f"{at}ssm_a": (2,), f"{at}ssm_dt.bias": (2,)}
+    yield "qwen35", keys, qwen
+    keys = keys | COUNTS | {".expert_shared_feed_forward_length": INNER}
+    for architecture in ["qwen35moe", "qwen3next"]:
+        yield architecture, keys, with_shared_expert("blk.0.", with_shared_expert(at, qwen))
     lfm2 = {name.replace("output_norm", "token_embd_norm"): shape for name, shape in both.items()}
     lfm2 |= {f"{at}shortconv.in_proj.weight": (3 * WIDTH, WIDTH)} | square(f"{at}shortconv.", "conv out_proj")
-    yield "lfm2", {".block_count": 2, ".attention.head_count_kv": [2, 0], ".shortconv.l_cache": WIDTH}, lfm2
+    keys = {".block_count": 2, ".attention.head_count_kv": [2, 0], ".shortconv.l_cache": WIDTH}
+    yield "lfm2", keys, lfm2
+    keys = keys | COUNTS | {".leading_dense_block_count": 1, ".expert_gating_func": 2}
+    yield "lfm2moe", keys, with_experts(at, lfm2) | {f"{at}exp_probs_b.bias": (2,)}
 
 
 def models():
@@ -72,22 +88,22 @@ def models():
     yield from recurrent_models(qwen3)
     multipliers = {".logit_scale": 2.0, ".residual_scale": 0.5}
     yield "granite", multipliers, llama
-    counts = {".expert_count": 2, ".expert_used_count": 1, ".expert_feed_forward_length": INNER}
-    yield "granitemoe", multipliers | counts, with_experts(at, llama)
-    yield "qwen3moe", counts, with_experts(at, qwen3)
+    yield "granitemoe", multipliers | COUNTS, with_experts(at, llama)
+    yield "qwen3moe", COUNTS, with_experts(at, qwen3)
     yield "mistral3", yarn | {".attention.temperature_scale": 0.1, ".rope.scaling.yarn_log_multiplier": 1.0}, llama
     gpt_oss = {
         name.replace("ffn_norm", "post_attention_norm"): shape for name, shape in with_experts(at, llama).items()
     }
     gpt_oss |= {name.replace("weight", "bias"): shape[:-1] for name, shape in gpt_oss.items() if len(shape) > 1}
     gpt_oss[f"{at}attn_sinks.weight"] = (WIDTH // HEAD,)
-    yield "gpt-oss", yarn | counts | {".attention.sliding_window": 8, ".rope.freq_base": 1e5}, gpt_oss
+    yield "gpt-oss", yarn | COUNTS | {".attention.sliding_window": 8, ".rope.freq_base": 1e5}, gpt_oss
     window = {".attention.sliding_window": 8, ".attention.sliding_window_pattern": [True]}
     yield "gemma3", window, qwen3 | vectors(at, "post_attention_norm post_ffw_norm")
     heads = {".attention.key_length_swa": HEAD, ".attention.sliding_window_pattern": [False]}
+    heads[".attention.head_count_kv"] = WIDTH // HEAD
     gemma4 = qwen3 | vectors(at, "post_attention_norm post_ffw_norm")
     gemma4 |= {"rope_freqs.weight": (HEAD // 2,), f"{at}layer_output_scale.weight": (1,)}
-    yield "gemma4", window | heads | {".attention.head_count_kv": WIDTH // HEAD, ".embedding_length_per_layer_input": 0}, gemma4
+    yield "gemma4", window | heads | {".embedding_length_per_layer_input": 0}, gemma4
     fused = base | {f"{at}attn_qkv.weight": (3 * WIDTH, WIDTH)}
     factors = {f"rope_factors_{length}.weight": (1,) for length in ["short", "long"]}
     yield "phi3", ORIGINAL | {".rope.dimension_count": HEAD}, fused | feed_forward(at, up=2) | factors

@@ -116,7 +116,7 @@ def schema():
 
 # For each target, its seeds and the sources whose string literals make its dictionary.
 TARGETS = {
-    "gguf": (lambda: gguf_seeds.files(charsmap()), "src/formats/gguf/*.cpp src/text/tokenizer/read_gguf.cpp"),
+    "gguf": (lambda: gguf_seeds.files(charsmap()), "src/formats/gguf/**/*.cpp src/text/tokenizer/read_gguf.cpp"),
     "safetensors": (safetensors, "src/formats/safetensors.*"),
     "schema": (schema, "src/schema/rules.cpp src/schema/string_formats.cpp"),
     "template": (template, "src/text/template/*.cpp"),

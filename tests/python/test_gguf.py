@@ -242,9 +242,11 @@ def test_random_file_with_mixed_types_keeps_them(brinco, tmp_path):
 
 
 @pytest.mark.slow
-def test_fuzz_seeds_are_whole_models(brinco, tmp_path):
+def test_fuzz_seeds_are_whole_models_of_every_architecture(brinco, tmp_path):
     subprocess.run([sys.executable, Path(__file__).parents[1] / "fuzz/seeds.py", "gguf", tmp_path], check=True)
-    assert len({brinco.lines("inspect", seed)[0]["family"] for seed in tmp_path.glob("seeds/*")}) == 14
+    families = {brinco.lines("inspect", seed)[0]["family"] for seed in tmp_path.glob("seeds/*")}
+    refusal = brinco.error("inspect", File("unknown", {}, {}).write(tmp_path / "a.gguf"))
+    assert len(families) == len(refusal.split("these are: ")[1].split(", "))
 
 
 def test_every_command_takes_a_file(brinco, plain, tiny):
@@ -360,7 +362,7 @@ ZEROS = np.zeros((4, 72), np.float32)
         ({".block_count": 1}, {}, "tensor blk.1.attn_k.weight is not supported"),
         ({".block_count": 2**31}, {}, "llama.block_count must be a whole number"),
         ({".attention.head_count_kv": 4}, {}, "llama.attention.head_count_kv must divide llama.attention.head_count"),
-        ({".attention.head_count_kv": [2, 2]}, {}, "llama.attention.head_count_kv must be a number"),
+        ({".attention.head_count_kv": [2]}, {}, "llama.attention.head_count_kv must have an item for each of 2 layers"),
         ({".attention.value_length": 8}, {}, "llama.attention.value_length is 8, and only 12 is supported"),
         ({".attention.layer_norm_rms_epsilon": None}, {}, "llama.attention.layer_norm_rms_epsilon is missing"),
         ({".feed_forward_length": 99}, {}, "tensor blk.0.ffn_gate.weight has shape [100, 72], but"),

@@ -11,40 +11,44 @@ namespace {
 
 constexpr char kArchitecture[] = "general.architecture";
 
+// Settings that only some architectures have. A file of any other must leave them out, or at their neutral values.
+enum Settings : unsigned {
+  kUsual = 0,
+  kExperts = 1,
+  kMultipliers = 2,
+  kLogitCap = 4,
+  kRopeSections = 8,  // in text all sections have the same position, so they change nothing
+};
+
 struct Architecture {
   const char* name;
   const char* model_type;
   const char* hidden_size_key;  // in config.json
   void (*translate)(Translation&);
-  bool has_experts = false;
-  bool has_multipliers = false;
-  bool caps_logits = false;
+  unsigned settings;
+
+  bool has(Settings setting) const { return (settings & setting) != 0; }
 };
 
 constexpr Architecture kArchitectures[] = {
-    {"llama", "llama", "hidden_size", translate_llama},
-    {"qwen2", "qwen2", "hidden_size", translate_qwen2},
-    {"qwen3", "qwen3", "hidden_size", translate_qwen3},
-    {"gemma3", "gemma3_text", "hidden_size", translate_gemma3},
-    {.name = "gemma4",
-     .model_type = "gemma4_text",
-     .hidden_size_key = "hidden_size",
-     .translate = translate_gemma4,
-     .has_experts = true,
-     .caps_logits = true},
-    {"phi3", "phi3", "hidden_size", translate_phi3},
-    {"gpt2", "gpt2", "n_embd", translate_gpt2},
-    {"t5", "t5", "d_model", translate_t5},
-    {"mistral3", "ministral3", "hidden_size", translate_mistral3},
-    {"gpt-oss", "gpt_oss", "hidden_size", translate_gpt_oss, /*has_experts=*/true},
-    {"granite", "granite", "hidden_size", translate_granite, /*has_experts=*/false, /*has_multipliers=*/true},
-    {"granitemoe", "granitemoe", "hidden_size", translate_granite_moe, /*has_experts=*/true, /*has_multipliers=*/true},
-    {"qwen3moe", "qwen3_moe", "hidden_size", translate_qwen3_moe, /*has_experts=*/true},
-    {"qwen35", "qwen3_5_text", "hidden_size", translate_qwen3_5},
-    {"qwen35moe", "qwen3_5_moe_text", "hidden_size", translate_qwen3_5_moe, /*has_experts=*/true},
-    {"qwen3next", "qwen3_next", "hidden_size", translate_qwen3_next, /*has_experts=*/true},
-    {"lfm2", "lfm2", "hidden_size", translate_lfm2},
-    {"lfm2moe", "lfm2_moe", "hidden_size", translate_lfm2_moe, /*has_experts=*/true},
+    {"llama", "llama", "hidden_size", translate_llama, kUsual},
+    {"qwen2", "qwen2", "hidden_size", translate_qwen2, kUsual},
+    {"qwen3", "qwen3", "hidden_size", translate_qwen3, kUsual},
+    {"gemma3", "gemma3_text", "hidden_size", translate_gemma3, kUsual},
+    {"gemma4", "gemma4_text", "hidden_size", translate_gemma4, kExperts | kLogitCap},
+    {"phi3", "phi3", "hidden_size", translate_phi3, kUsual},
+    {"gpt2", "gpt2", "n_embd", translate_gpt2, kUsual},
+    {"t5", "t5", "d_model", translate_t5, kUsual},
+    {"mistral3", "ministral3", "hidden_size", translate_mistral3, kUsual},
+    {"gpt-oss", "gpt_oss", "hidden_size", translate_gpt_oss, kExperts},
+    {"granite", "granite", "hidden_size", translate_granite, kMultipliers},
+    {"granitemoe", "granitemoe", "hidden_size", translate_granite_moe, kExperts | kMultipliers},
+    {"qwen3moe", "qwen3_moe", "hidden_size", translate_qwen3_moe, kExperts},
+    {"qwen35", "qwen3_5_text", "hidden_size", translate_qwen3_5, kRopeSections},
+    {"qwen35moe", "qwen3_5_moe_text", "hidden_size", translate_qwen3_5_moe, kExperts | kRopeSections},
+    {"qwen3next", "qwen3_next", "hidden_size", translate_qwen3_next, kExperts},
+    {"lfm2", "lfm2", "hidden_size", translate_lfm2, kUsual},
+    {"lfm2moe", "lfm2_moe", "hidden_size", translate_lfm2_moe, kExperts},
 };
 
 const Architecture* find_architecture(const Metadata& metadata) {
@@ -57,18 +61,18 @@ const Architecture* find_architecture(const Metadata& metadata) {
 
 // Related models reuse these architectures' names, with extra settings that change the arithmetic.
 void refuse_unsupported_settings(const Translation& t, const Architecture& architecture) {
-  if (!architecture.has_experts) t.require_value("expert_count", 0);
-  if (!architecture.caps_logits) t.require_value("final_logit_softcapping", 0);
+  if (!architecture.has(kExperts)) t.require_value("expert_count", 0);
+  if (!architecture.has(kLogitCap)) t.require_value("final_logit_softcapping", 0);
   for (const char* key : {"attn_logit_softcapping", "attention.clamp_kqv", "attention.max_alibi_bias"}) {
     t.require_value(key, 0);
   }
-  if (!architecture.has_multipliers) {
+  if (!architecture.has(kMultipliers)) {
     t.require_value("attention.scale", 0);
     for (const char* key : {"logit_scale", "embedding_scale", "residual_scale"}) t.require_value(key, 1);
   }
-  // Qwen3.5 gives every section the same position in text.
-  const bool has_sections = std::string_view(architecture.name).starts_with("qwen35");
-  if (const char* key = "rope.dimension_sections"; t.has_key(key) && !has_sections) t.refuse(key, "is not supported");
+  if (const char* key = "rope.dimension_sections"; t.has_key(key) && !architecture.has(kRopeSections)) {
+    t.refuse(key, "is not supported");
+  }
   if (const char* key = "attention.causal"; !t.metadata().flag(t.full_key(key), true)) {
     t.refuse(key, "is false, so this is not a model that generates text");
   }
@@ -108,7 +112,7 @@ std::unique_ptr<TensorStore> translate(const Metadata& metadata, Tensors tensors
   // These keys are required, so that a family's default never silently replaces one.
   for (const char* key : {"context_length", "embedding_length", "attention.head_count"}) t.count(key);
   const bool has_width_per_layer = metadata.lists.contains(t.full_key("feed_forward_length"));
-  const bool has_expert_width = architecture.has_experts && t.has_key("expert_feed_forward_length");
+  const bool has_expert_width = architecture.has(kExperts) && t.has_key("expert_feed_forward_length");
   if (!has_width_per_layer && !has_expert_width) t.count("feed_forward_length");
   architecture.translate(t);
   return t.finish();

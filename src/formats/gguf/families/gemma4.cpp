@@ -8,16 +8,6 @@
 namespace brinco::gguf {
 namespace {
 
-// The file gives either one number for all layers, or a list.
-std::vector<float> read_for_each_layer(const Translation& t, const std::string& key, int layers) {
-  const bool listed = t.metadata().lists.contains(t.full_key(key));
-  std::vector<float> values =
-      listed ? t.metadata().numbers(t.full_key(key)) : std::vector<float>(layers, static_cast<float>(t.count(key)));
-  if (std::cmp_not_equal(values.size(), layers))
-    t.refuse(key, cat("must have an item for each of ", layers, " layers"));
-  return values;
-}
-
 // The converter writes proportional rope as a divisor for each frequency: 1 for those that turn, and then 1e30.
 void translate_ropes(Translation& t, int full_head_dim) {
   const std::vector<float> divisors = t.take_values("rope_freqs.weight", full_head_dim / 2);
@@ -44,22 +34,23 @@ std::vector<float> translate_heads(Translation& t, int layers) {
     t.require_value(key, sliding_head_dim);
   translate_ropes(t, full_head_dim);
   const std::string pattern = "attention.sliding_window_pattern";
-  std::vector<float> slides = read_for_each_layer(t, pattern, layers);
+  std::vector<float> slides = read_by_layer(t, pattern);
   if (slides.back() != 0) t.refuse(pattern, "must end with a layer that has no window");
-  const std::vector<float> kv_heads = read_for_each_layer(t, "attention.head_count_kv", layers);
+  const std::vector<float> kv_heads = read_by_layer(t, "attention.head_count_kv");
   t.set("num_key_value_heads", 1.0);  // each layer replaces it
   for (int i = 0; i < layers; ++i) {
     const std::string layer = cat("per_layer_config.", i, ".");
     t.set(cat("layer_types.", i), slides[i] != 0 ? "sliding_attention" : "full_attention");
-    t.copy(slides[i] != 0 ? "attention.key_length_swa" : "attention.key_length", layer + "head_dim");
+    t.set(layer + "head_dim", static_cast<double>(slides[i] != 0 ? sliding_head_dim : full_head_dim),
+          t.full_key(slides[i] != 0 ? "attention.key_length_swa" : "attention.key_length"));
     t.set(layer + "num_key_value_heads", double{kv_heads[i]}, t.full_key("attention.head_count_kv"));
   }
   return slides;
 }
 
 // Only a list can say that the last layers are twice as wide. The loader checks the layers between by their shapes.
-void translate_mlp_widths(Translation& t, int layers) {
-  const std::vector<float> widths = read_for_each_layer(t, "feed_forward_length", layers);
+void translate_mlp_widths(Translation& t) {
+  const std::vector<float> widths = read_by_layer(t, "feed_forward_length");
   t.set("intermediate_size", double{widths.front()}, t.full_key("feed_forward_length"));
   t.set("use_double_wide_mlp", widths.back() != widths.front());
 }
@@ -125,7 +116,7 @@ void translate_gemma4(Translation& t) {
   if (t.number("final_logit_softcapping", 0) != 0) t.copy("final_logit_softcapping", "final_logit_softcapping");
   const int layers = t.count("block_count", {}, kMaxLayers);
   const std::vector<float> slides = translate_heads(t, layers);
-  translate_mlp_widths(t, layers);
+  translate_mlp_widths(t);
 
   // As in llama.cpp, the tensors show whether keys serve as values, and whether there are experts.
   const auto first_full = std::ranges::find(slides, 0.0F) - slides.begin();
