@@ -1,5 +1,9 @@
 #include "model/per_layer_embedding.h"
 
+#include <cmath>
+
+#include "model/loading.h"
+
 namespace brinco {
 
 void PerLayerEmbedding::declare(PartNeeds& needs, ModelShape& shape) const {
@@ -27,6 +31,26 @@ void PerLayerGate::apply(const ForwardPass& pass, Rows in, Rows out, Write write
   spec_.gate.apply(pass.backend, in, hidden, Write::kReplace);
   pass.backend.activate(spec_.activation, hidden, &input);
   spec_.projection.apply(pass.backend, hidden, out, write);
+}
+
+// The table and the projection each give half of an input's variance.
+PerLayerEmbedding load_per_layer_embedding(const ConfigValues& config, const TensorScope& root, const LlamaSizes& sizes,
+                                           int input_width) {
+  const int tokens = config.count("vocab_size_per_layer_input", 262144, kMaxVocab);
+  if (tokens < sizes.vocab) config.refuse("vocab_size_per_layer_input", "must be at least vocab_size");
+  const int all_layers = sizes.layers * input_width;
+  return {.table = root.weights.lookup_table({root.prefix + "embed_tokens_per_layer.weight", tokens}, all_layers),
+          .table_scale = std::sqrt(static_cast<float>(input_width) / 2),
+          .projection = root.linear({{"per_layer_model_projection", all_layers}}, sizes.width),
+          .projection_scale = 1 / std::sqrt(static_cast<float>(sizes.width)),
+          .norm = root.rms_norm("per_layer_projection_norm", input_width, std::sqrt(0.5F))};
+}
+
+Sublayer<FeedForward> load_per_layer_gate(const TensorScope& in, PerLayerGate::Spec spec, int width, int input_width) {
+  spec.gate = in.linear({{"per_layer_input_gate", input_width}}, width);
+  spec.projection = in.linear({{"per_layer_projection", width}}, input_width);
+  return {.part = std::make_unique<PerLayerGate>(std::move(spec)),
+          .output_norm = in.rms_norm("post_per_layer_input_norm", width)};
 }
 
 }  // namespace brinco

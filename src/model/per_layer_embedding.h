@@ -7,6 +7,10 @@
 
 namespace brinco {
 
+struct ConfigValues;
+struct LlamaSizes;
+struct TensorScope;
+
 // Makes the inputs of all the layers, side by side: norm(projection_scale * projection(embedding)), plus the token's
 // row of the table times table_scale.
 struct PerLayerEmbedding {
@@ -42,5 +46,10 @@ class PerLayerGate final : public FeedForward {
  private:
   Spec spec_;
 };
+
+// These load the two parts under transformers' names. `input_width` is that of one layer's input.
+PerLayerEmbedding load_per_layer_embedding(const ConfigValues& config, const TensorScope& root, const LlamaSizes& sizes,
+                                           int input_width);
+Sublayer<FeedForward> load_per_layer_gate(const TensorScope& in, PerLayerGate::Spec spec, int width, int input_width);
 
 }  // namespace brinco
