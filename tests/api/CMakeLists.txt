@@ -1,1 +1,3 @@
-brinco_test(api SOURCES api_test.cpp known_draft_test.cpp memory_plan_test.cpp LINK brinco_api)
+brinco_test(api
+  SOURCES custom_drafter_test.cpp known_draft_test.cpp loading_test.cpp memory_plan_test.cpp request_test.cpp
+  LINK brinco_api)

@@ -7,6 +7,7 @@
 
 #include "base/fail.h"
 #include "options/values.h"
+#include "support/refused_field.h"
 
 namespace brinco::options {
 namespace {
@@ -46,16 +47,6 @@ Request from_json(const Option& option, const std::string& value) {
   Request request;
   set_all_from_json(cat("{\"", option.name, "\": ", value, "}"), request);
   return request;
-}
-
-template <typename Action>
-std::string refused_field(const Action& action) {
-  try {
-    action();
-  } catch (const InvalidArgument& error) {
-    return error.field();
-  }
-  return "nothing";
 }
 
 TEST(Options, JsonAndFlagsGiveTheSameValueAndChangeNoOtherOption) {
