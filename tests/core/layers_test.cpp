@@ -26,7 +26,7 @@ struct MixedLayer {
   bool output_norms;
 };
 
-// The first and third have the same KV heads, so their cache groups share a store.
+// The first and third have the same KV heads, but a window has a store of its own.
 constexpr MixedLayer kMixedLayers[] = {{{4, 2, 6}, 0, 20, true, false},
                                        {{1, 1, 40}, 0, 100, false, true},
                                        {{6, 2, 6}, 5, 33, true, true},
@@ -271,7 +271,7 @@ TEST(MixedLayers, WorkAndCacheAreSummedOverTheParts) {
   // Keys and values in F32, with each head padded to a multiple of 32.
   EXPECT_EQ(shape.work.cache_bytes_per_token, 2U * 4 * (2 * 32 + 64 + 2 * 32 + 3 * 64));
   EXPECT_EQ(shape.cache.groups().size(), 4U);
-  EXPECT_EQ(shape.cache.placement().stores.size(), 3U);
+  EXPECT_EQ(shape.cache.placement().stores.size(), 4U);
 }
 
 TEST(Taps, CoverRowsWithoutLogitsAndChangeNoLogitInAnyFamily) {

@@ -165,9 +165,10 @@ void replay_in_small_parts(Rig& rig, std::deque<Arrival> arrivals, Random& rando
   }
 }
 
-// One family for each mix of cache groups, with few and small heads, since the oracle's attention is slow.
+// One family for each mix of cache groups and each kind of state, with few and small heads, since the oracle's
+// attention is slow.
 TinyModel long_context_model(std::uint64_t seed, Random& random) {
-  constexpr std::array kFamilies = {"gemma3_text", "mistral", "llama"};
+  constexpr std::array kFamilies = {"gemma3_text", "mistral", "llama", "qwen3_5", "lfm2"};
   TinyModel model{.family = kFamilies[seed % kFamilies.size()], .window = random.one_of({45, 300, 1024}), .seed = seed};
   model.shape = {.layers = 2,
                  .width = 24,
@@ -197,7 +198,8 @@ void run_case(std::uint64_t seed, std::string& description, Coverage& coverage, 
   options.pages = ceil_div(options.context, kPageTokens) + (has_encoder ? 1 : 0) + random.one_of({0, 1, 3, 50});
   std::deque<Arrival> arrivals = random_arrivals(model, options, random);
 
-  const std::string device = random.one_of(subject_names());
+  // The first subject is the fastest. The reference has no threads, so it would waste a long case.
+  const std::string device = is_long ? subject_names().front() : random.one_of(subject_names());
   const int threads = is_long ? 16 : random.one_of({1, 1, 1, 2, 2, 2, 3, 3, 3, 4, 4, 4, 7, 16});
   description = cat(model.describe(), " on ", device, " with ", threads, " threads");
   Rig rig(make_subject(device, threads), model, options);
@@ -227,6 +229,12 @@ void run_case(std::uint64_t seed, std::string& description, Coverage& coverage, 
     coverage["guesses rejected"] += result.stats.drafted - result.stats.accepted;
     coverage[has_encoder ? "tokens from cached inputs" : "tokens from cached prefixes"] += result.stats.cached_tokens;
     coverage["tokens resumed within windows"] += cache.window() > 0 ? result.stats.cached_tokens : 0;
+    if (cache.has_state()) {  // not every backend runs such models
+      coverage["tokens resumed from snapshots"] += result.stats.cached_tokens;
+      coverage["guesses accepted into a state"] += result.stats.accepted;
+      coverage["tokens that a draft read into a state"] += result.stats.draft_read_tokens;
+      coverage["preemptions of a state"] += result.stats.preemptions;
+    }
     coverage["preemptions"] += result.stats.preemptions;
     if (has_encoder) coverage["tokens of inputs that a draft read"] += result.stats.draft_read_tokens;
     for (const std::vector<float>& row : arrival.expected.logits) {

@@ -2,13 +2,19 @@
 
 import tiny_models as tm
 import torch
-from variants import FULL, OLD_ROPE, ROUTING, TIED, FamilyTests, Variant, holding, in_modules, no_norm_weights, zero
-
-
-def reversed_taps(model):
-    for name, weight in model.named_parameters():
-        if name.endswith("conv.conv.weight"):
-            weight.data = weight.data.flip(-1)
+from variants import (
+    FULL,
+    OLD_ROPE,
+    ROUTING,
+    TIED,
+    FamilyTests,
+    Variant,
+    holding,
+    in_modules,
+    no_norm_weights,
+    reversed_taps,
+    zero,
+)
 
 
 def swapped_gates(model):
@@ -24,7 +30,7 @@ class TestLfm2(FamilyTests):
             "lfm2",
             tm.LFM2 | TIED | {"norm_eps": 1e-2},
             {
-                "taps": reversed_taps,
+                "taps": reversed_taps("conv.conv.weight"),
                 "gates": swapped_gates,
                 "norm_weights": no_norm_weights,
                 "q_norm": in_modules("self_attn", q_layernorm=torch.nn.Identity()),

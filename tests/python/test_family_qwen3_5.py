@@ -2,7 +2,7 @@
 
 import tiny_models as tm
 import torch
-from variants import FULL, OLD_ROPE, ROUTING, TIED, FamilyTests, Variant, holding, in_modules, zero
+from variants import FULL, OLD_ROPE, ROUTING, TIED, FamilyTests, Variant, holding, in_modules, reversed_taps, zero
 
 LINEAR = "linear_attention"
 
@@ -26,12 +26,6 @@ def short_memory(model):
             weight.data.clamp_(min=-3)
 
 
-def reversed_taps(model):
-    for name, weight in model.named_parameters():
-        if name.endswith("conv1d.weight"):
-            weight.data = weight.data.flip(-1)
-
-
 def no_attention_gate(model):
     for name, weight in model.named_parameters():
         if name.endswith("q_proj.weight"):
@@ -52,7 +46,7 @@ MIXERS = {
     "step_bias": zero("dt_bias"),
     "decay_rate": zero("A_log"),
     "long_memory": short_memory,
-    "taps": reversed_taps,
+    "taps": reversed_taps("conv1d.weight"),
     "norm_offset": no_norm_offset,
     "gated_norm_has_no_offset": offset_gated_norm,
     "attention_gate": no_attention_gate,

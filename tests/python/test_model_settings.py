@@ -55,6 +55,8 @@ def test_suppressed_tokens_are_never_written(brinco, tiny_copy, tmp_path):
     tm.edit_json(tiny_copy / "generation_config.json", suppress_tokens=[*banned, 10**6])
     file = from_model(model).changed({"tokenizer.ggml.suppress_tokens": banned}).write(tmp_path / "a.gguf")
     assert [brinco.generate(path, PROMPT, *GREEDY)["tokens"] for path in (tiny_copy, file)] == [expected] * 2
+    lifted = [word for token in set(banned) for word in ["--logit-bias", f"{token}=0"]]
+    assert brinco.generate(tiny_copy, PROMPT, *GREEDY, *lifted)["tokens"] == banned
 
 
 def test_dynamic_rope_keeps_to_the_original_context(brinco, tmp_path):

@@ -15,6 +15,8 @@ COMMON = {"vocab_size": tm.VOCAB + 1, "max_position_embeddings": 2048, "head_dim
 FAMILIES = {
     "gemma3_text": COMMON | {"layer_types": ["sliding_attention", "full_attention"], "sliding_window": 40},
     "mistral": COMMON | {"sliding_window": 40},
+    "qwen3_5_text": COMMON | tm.QWEN3_5,
+    "lfm2": COMMON | tm.LFM2,
 }
 SYSTEM = {"role": "system", "content": tm.TEXT * 6}
 SALTS = itertools.count()

@@ -34,6 +34,15 @@ def test_check_passes(brinco, folders, family):
     assert_complete(check(brinco, folders[family], "-d", "self"))
 
 
+@pytest.mark.parametrize(("target", "draft"), [("qwen3_5", "qwen3_next"), ("qwen3_next", "lfm2_moe")])
+def test_another_hybrid_drafts_and_changes_no_bit(brinco, folders, target, draft):
+    flags = ["--logprobs", 3, "--ignore-eos", "-n", 40, "--temperature", 4, "--seed", 1]  # so hot that models agree
+    plain = brinco.generate(folders[target], PROMPT, *flags, "--spec", "off")
+    drafted = brinco.generate(folders[target], PROMPT, *flags, "-d", folders[draft], "--draft-tokens", 4)
+    assert drafted["logprobs"] == plain["logprobs"]
+    assert 0 < drafted["stats"]["accepted"] < drafted["stats"]["drafted"]
+
+
 def test_inspect_counts_pages_for_attention_alone(brinco, folders):
     (found,) = brinco.lines("inspect", folders["qwen3_next"])
     assert found["kv_bytes_per_token"] == 2 * 2 * 32 * 2  # one layer's keys and values, in two padded heads of f16
@@ -50,7 +59,8 @@ def test_plan_sizes_it_from_its_config(brinco, tmp_path):
     (tmp_path / "config.json").write_text(json.dumps(QWEN3_5_9B))
     flags = ["--prompts", "-", "-n", 8, "--acceptance", 0.7, "--bandwidth", 100, "--compute", 1000, "--memory", "100GB"]
     (plan,) = brinco.lines("plan", "-m", tmp_path, *flags, stdin="Hi")
-    assert plan["plain"]["memory_bytes"] == pytest.approx(2 * 8.95e9, rel=0.02)
+    weights, states, log = 2 * 8.954e9, 4 * 52.7e6, 208 * 1.4e6
+    assert 0.2e9 < plan["plain"]["memory_bytes"] - (weights + states + log) < 0.45e9  # the pages and the buffers
 
 
 @pytest.mark.slow

@@ -14,6 +14,8 @@ from variants import PROMPT, SCORED
 
 WIDE = {"hidden_size": 192, "intermediate_size": 320, "head_dim": 32}  # the last block of 128 is ragged on both sides
 EXPERTS = tm.QWEN3_MOE | WIDE | {"moe_intermediate_size": 192}
+HYBRID = {"linear_value_head_dim": 32, "moe_intermediate_size": 320, "shared_expert_intermediate_size": 64}
+PROJECTIONS = ("_proj", "_proj.weight", "in_proj_qkv.weight", "in_proj_z.weight", "in_proj_qkvz.weight")
 BLOCKS = {"quant_method": "fp8", "fmt": "e4m3", "activation_scheme": "dynamic", "weight_block_size": [128, 128]}
 STATIC = {"quant_method": "fp8", "activation_scheme": "static", "weight_block_size": None}
 COMPRESSED = {"quant_method": "compressed-tensors", "format": "float-quantized", "transform_config": {}}
@@ -64,6 +66,9 @@ CASES = {
     "qwen3": ("qwen3", WIDE, BLOCKS, fp8((128, 128)), "fp8"),
     "qwen3_moe": ("qwen3_moe", EXPERTS, BLOCKS, fp8((128, 128), dtype=torch.bfloat16), "fp8"),
     "qwen3_moe_joined": ("qwen3_moe", EXPERTS, BLOCKS, fp8((128, 128)), "fp8"),
+    # Their gates are slices of FP8 matrices, and their small projections stay in floats.
+    "qwen3_5": ("qwen3_5", tm.QWEN3_5 | WIDE | HYBRID, BLOCKS, fp8((128, 128)), "fp8"),
+    "qwen3_next": ("qwen3_next", tm.QWEN3_NEXT | WIDE | HYBRID, BLOCKS, fp8((128, 128)), "fp8"),
     "experts_by_tensor_joined": ("qwen3_moe", EXPERTS, STATIC, fp8(None), "fp8"),
     "ministral3": (
         "mistral3",
@@ -96,7 +101,7 @@ def save_pair(folder, case, **changes):
 
     def dequantised(tensors):
         for name, tensor in tensors.items():
-            is_projection = name.endswith(("_proj.weight", "_proj")) and "vision" not in name
+            is_projection = name.endswith(PROJECTIONS) and "vision" not in name
             pair = replace(name, tensor.shape) if is_projection else None
             entries, tensors[name] = pair or ({name: tensor}, tensor)
             stored.update(entries)

@@ -78,6 +78,15 @@ def no_last_expert(model):
             weight.data[-1] = 0
 
 
+def reversed_taps(ending):
+    def remove(model):
+        for name, weight in model.named_parameters():
+            if name.endswith(ending):
+                weight.data = weight.data.flip(-1)
+
+    return remove
+
+
 def holding(ending):
     """Leaves the tensors as they are, and checks that they have the layout that the variant is meant to test."""
 

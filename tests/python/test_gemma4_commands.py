@@ -13,7 +13,6 @@ from test_llama_cpp import CHECKOUT, CONVERT, run
 from variants import SCORED
 
 PROMPT = tm.random_ids(70)
-GREEDY = ["--ignore-eos", "-n", 12]
 REAL_E2B = {
     "model_type": "gemma4_text",
     "dtype": "bfloat16",
@@ -71,16 +70,6 @@ def test_plan_does_not_count_the_per_layer_table_as_read(brinco, tmp_path):
 
 def test_check_passes(brinco, folder):
     assert_complete(check(brinco, folder, "-d", "self"))
-
-
-def test_suppressed_tokens_are_banned_as_in_transformers(brinco, model, tmp_path):
-    """The 12B model needs this, or it writes the markers that end an image or a sound."""
-    folder = tm.save(tmp_path, model)
-    usual = brinco.generate(folder, PROMPT, *GREEDY)["tokens"]
-    tm.edit_json(folder / "generation_config.json", suppress_tokens=[usual[0], tm.VOCAB + 5])
-    tokens = brinco.generate(folder, PROMPT, *GREEDY)["tokens"]
-    assert tokens == tm.greedy(tm.oracle(folder), PROMPT, 12) != usual
-    assert brinco.generate(folder, PROMPT, *GREEDY, "--logit-bias", f"{usual[0]}=0")["tokens"] == usual
 
 
 @pytest.mark.slow
