@@ -172,9 +172,6 @@ Checkpoint::Checkpoint(const std::string& name, Need need, const HubCallbacks& c
   for (const Token id : text::infill_end_tokens(*parts.tokenizer)) parts.add_eos(id);
   for (const Token id : text::call_end_tokens(*parts.tokenizer)) parts.add_eos(id);
   std::erase_if(parts.eos, [&](Token id) { return text::ends_only_a_message(*parts.tokenizer, id); });
-  // As in transformers, suppressing an id that has no token does nothing.
-  std::erase_if(parts.sampling.logit_bias,
-                [&](const auto& ban) { return ban.first < 0 || ban.first >= parts.tokenizer->size(); });
   parts.note_ignored_rope_settings();
 }
 

@@ -239,7 +239,11 @@ Job Runtime::make_job(const Request& given) const {
   Request request = chat_model_.prepare(given).request;
   job.prompt = std::get<std::vector<Token>>(std::move(request.prompt));
   job.prediction = checkpoint_.encode_fragment(request.speculation.prediction);
-  job.sampling = SamplerSettings().with(checkpoint_.default_sampling()).with(request.sampling);
+  job.sampling = SamplerSettings().with(checkpoint_.default_sampling());
+  // As in transformers, suppressing an id that has no logit does nothing.
+  std::erase_if(job.sampling.logit_bias,
+                [&](const auto& ban) { return ban.first < 0 || ban.first >= target_.description.shape.vocab; });
+  job.sampling = job.sampling.with(request.sampling);
   // A drawn seed has 32 bits, which every JSON reader gives back exactly.
   if (!request.sampling.seed) job.sampling.seed = std::random_device()();
   job.speculation = request.speculation;
