@@ -142,6 +142,7 @@ PreparedRequest ChatModel::prepare(Request request) const {
                      .single_call = !request.parallel_tool_calls || !choice.function.empty(),
                      .markers = markers,
                      .harmony = is_harmony,
+                     .markers_are_tokens = is_harmony && !model.hidden_markers.empty(),
                      .keeps_markers = chat != nullptr && !request.parse_reasoning};
   if (chat != nullptr) {
     Request::Prepared prepared{.calls = rules_for_calls(request, model.dialect, functions, format.single_call),
@@ -159,12 +160,13 @@ PreparedRequest ChatModel::prepare(Request request) const {
     }
     for (const auto& [token, spelling] : model.hidden_markers) prepared.markers.push_back(token);
     place_constraint(request, prepared, prompt);
+    // A call that the constraint does not expect within the reasoning would escape it.
+    if (!request.json_after.empty() && prepared.calls.interrupt.empty()) format.markers.interrupt = {};
     request.prepared = std::make_shared<Request::Prepared>(std::move(prepared));
   } else if (format.reasoning_opened && request.json_after.empty()) {
     request.json_after = markers.close;
   }
   if (!functions.empty()) format.functions = std::make_shared<std::vector<Function>>(std::move(functions));
-  if (!request.json_after.empty()) format.markers.interrupt = {};  // Such a call would escape the constraint.
   request.prompt = std::move(prompt);
   return with_reader(std::move(request), format, model.hidden_markers);
 }
@@ -199,9 +201,12 @@ void ChatModel::place_constraint(Request& request, Request::Prepared& prepared, 
   if (markers.optional && reasons && !prepared.reasoning_opened && !has_choices) {
     if (!fills_reply) return;
     prepared.calls.before = markers.open;
-    request.json_after = markers.close;
-  } else if (prepared.reasoning_opened || is_asked) {
-    request.json_after = markers.close;
+  } else if (!prepared.reasoning_opened && !is_asked) {
+    return;
+  }
+  request.json_after = markers.close;
+  if (!prepared.calls.triggers.empty() && dialect.calls.open.starts_with(markers.interrupt)) {
+    prepared.calls.interrupt = markers.interrupt;
   }
 }
 

@@ -13,7 +13,7 @@ namespace {
 using Body = CallForm::Body;
 
 constexpr ReasoningMarkers kMistralReasoning{
-    .open = "[THINK]", .close = "[/THINK]", .optional = true, .in_content = true};
+    .open = "[THINK]", .close = "[/THINK]", .interrupt = "[TOOL_CALLS]", .optional = true, .in_content = true};
 
 constexpr Dialect kDialects[] = {
     {"Hermes, Qwen, SmolLM", {.open = "<tool_call>\n", .close = "\n</tool_call>"}},
@@ -23,7 +23,8 @@ constexpr Dialect kDialects[] = {
       .close = "\n</function>\n</tool_call>",
       .name_close = ">\n",
       .syntax = &kXmlArguments,
-      .other_syntax = &kJsonArguments}},
+      .other_syntax = &kJsonArguments},
+     {.interrupt = "<tool_call>\n<function="}},
     {"Mistral from Small 3.2",
      {.open = "[TOOL_CALLS]", .body = Body::kNamed, .name_close = "[ARGS]", .id_open = "[CALL_ID]"},
      kMistralReasoning,
@@ -33,7 +34,11 @@ constexpr Dialect kDialects[] = {
     {"Granite 3", {.open = "<|tool_call|>", .body = Body::kList}, {}, "<|tool_call|>"},
     {"Gemma 4",
      {.open = "<|tool_call>call:", .body = Body::kNamed, .close = "<tool_call|>", .syntax = &kGemmaArguments},
-     {.open = "<|channel>thought", .close = "<channel|>", .interrupt = "<|tool_call>", .optional = true},
+     {.open = "<|channel>thought",
+      .close = "<channel|>",
+      .interrupt = "<|tool_call>",
+      .optional = true,
+      .recurs = true},
      "<|tool_call>"},
     {"LFM2",
      {.open = "<|tool_call_start|>",

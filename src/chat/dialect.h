@@ -37,6 +37,7 @@ struct ReasoningMarkers {
   std::string_view close = "</think>";
   std::string_view interrupt{};  // the start of a call that also ends the reasoning
   bool optional = false;         // the model decides in each reply whether to reason
+  bool recurs = false;           // its special token may open it again after content or a call
   bool in_content = false;       // the template wants earlier reasoning within the content
 };
 

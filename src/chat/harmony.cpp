@@ -1,6 +1,7 @@
 #include "chat/harmony.h"
 
 #include <algorithm>
+#include <array>
 #include <utility>
 
 #include "base/fail.h"
@@ -26,6 +27,30 @@ std::string_view word_after(std::string_view header, std::string_view label) {
   header.remove_prefix(at + label.size());
   header.remove_prefix(leading_space(header));
   return header.substr(0, header.find_first_of(" \t\r\n<"));
+}
+
+// Whether the text has only the words of headers, of which the last may be cut off.
+bool has_only_header_words(std::string_view text) {
+  constexpr auto kWords = std::to_array<std::string_view>(
+      {kStart, kChannel, kConstrain, kMessageEnd, kRecipient, "assistant", "analysis", "commentary", "final", "json"});
+  for (text.remove_prefix(leading_space(text)); !text.empty(); text.remove_prefix(leading_space(text))) {
+    const auto word = std::ranges::find_if(kWords, [&](std::string_view one) { return text.starts_with(one); });
+    if (word == kWords.end()) {
+      const auto is_cut = [&](std::string_view one) { return one.starts_with(text); };
+      return is_cut(kHeaderEnd) || std::ranges::any_of(kWords, is_cut);
+    }
+    const std::size_t size = *word == kRecipient ? text.find_first_of(" \t\r\n<{(") : word->size();
+    text.remove_prefix(std::min(size, text.size()));
+  }
+  return true;
+}
+
+// Whether the text starts with a message that has a body but no kHeaderEnd before it.
+bool lacks_header_end(std::string_view text, bool last) {
+  const std::size_t header_end = text.find(kHeaderEnd);
+  if (last && header_end == std::string_view::npos) return !has_only_header_words(text);
+  const std::size_t message_end = text.rfind(kMessageEnd, header_end);
+  return message_end != std::string_view::npos && !has_only_header_words(text.substr(0, message_end));
 }
 
 void fit_effort(std::map<std::string, std::string>& variables) {
@@ -102,23 +127,23 @@ void fit_chat(Chat& chat) {
 MessageReader::MessageReader(bool keeps_analysis, bool in_analysis)
     : keeps_analysis_(keeps_analysis), stage_(in_analysis ? Stage::kReasoning : Stage::kBetween) {}
 
-std::vector<MessageReader::Piece> MessageReader::read(std::string_view text, bool last) {
+std::vector<MessageReader::Piece> MessageReader::read(std::string_view text, bool last, bool may_end_content) {
   std::vector<Piece> pieces;
   pending_ += text;
   for (bool more = true; more && !pending_.empty();) {
-    more = stage_ == Stage::kBetween ? read_header(last, pieces) : read_body(last, pieces);
+    more = stage_ == Stage::kBetween ? read_header(last, pieces) : read_body(last, may_end_content, pieces);
   }
   return pieces;
 }
 
-// Text without a header is content. A header that the end of the reply cuts off is dropped.
+// Text without a whole header is content. A header that the end of the reply cuts off is dropped.
 bool MessageReader::read_header(bool last, std::vector<Piece>& pieces) {
   const std::string_view text = std::string_view(pending_).substr(0, kMaxHeaderBytes);
   const std::string_view start = text.substr(leading_space(text));
   const FoundMarker opening = find_marker(start, {kStart, kChannel, kConstrain, kHeaderEnd, kRecipient});
   const std::size_t end = text.find(kHeaderEnd);
   const bool may_be_header = opening.at == 0 && (end != std::string_view::npos || text.size() < kMaxHeaderBytes);
-  if (!may_be_header || (last && opening.marker.empty())) {
+  if (!may_be_header || (last && opening.marker.empty()) || lacks_header_end(text, last)) {
     stage_ = Stage::kContent;
     add_body(text.substr(0, 1), pieces);  // so that a marker here does not end the message at once
     pending_.erase(0, 1);
@@ -157,12 +182,12 @@ std::size_t MessageReader::skip_json_string(std::string_view text) {
 
 // The start of a header makes up for a missing kMessageEnd, but not in the analysis, which a constraint leaves free
 // up to that marker.
-bool MessageReader::read_body(bool last, std::vector<Piece>& pieces) {
+bool MessageReader::read_body(bool last, bool may_end_content, std::vector<Piece>& pieces) {
   const std::string_view text = pending_;
   FoundMarker end{text.size(), {}};
   if (stage_ == Stage::kReasoning) {
     end = find_marker(text, {kMessageEnd});
-  } else if (!in_string_) {
+  } else if (stage_ == Stage::kContent ? may_end_content : !in_string_) {
     end = find_marker(text, {kMessageEnd, kStart, kChannel});
   }
   if (last && end.marker.empty()) end.at = text.size();

@@ -49,8 +49,9 @@ class MessageReader {
   // With `keeps_analysis`, reasoning is content and keeps its markers. With `in_analysis`, the prompt has opened it.
   MessageReader(bool keeps_analysis, bool in_analysis);
 
-  // Returns what has become certain. With `last`, nothing is held back.
-  std::vector<Piece> read(std::string_view text, bool last);
+  // Returns what has become certain. With `last`, nothing is held back. Without `may_end_content`, a marker in this
+  // text is a part of any content that it stands in.
+  std::vector<Piece> read(std::string_view text, bool last, bool may_end_content);
 
   bool in_analysis() const { return stage_ == Stage::kReasoning; }
 
@@ -59,7 +60,7 @@ class MessageReader {
 
   // They return false if they need more text.
   bool read_header(bool last, std::vector<Piece>& pieces);
-  bool read_body(bool last, std::vector<Piece>& pieces);
+  bool read_body(bool last, bool may_end_content, std::vector<Piece>& pieces);
 
   std::size_t skip_json_string(std::string_view text);
   void add_body(std::string_view text, std::vector<Piece>& pieces);

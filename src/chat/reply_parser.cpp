@@ -17,10 +17,10 @@ ReplyParser::ReplyParser(ReplyFormat format)
 bool ReplyParser::expects(std::string_view marker) const {
   if (messages_) return harmony::is_marker(marker);
   if (holds_token(format_.markers.open, marker)) {
-    return format_.keeps_markers || (stage_ == Stage::kOpening && !format_.reasoning_opened);
+    return format_.keeps_markers || (stage_ == Stage::kOpening && !format_.reasoning_opened) || may_reason_again();
   }
   if (marker == format_.markers.close) {
-    return format_.keeps_markers || stage_ == Stage::kReasoning ||
+    return format_.keeps_markers || stage_ == Stage::kReasoning || (may_reason_again() && in_arguments()) ||
            (stage_ == Stage::kOpening && format_.reasoning_opened);
   }
   return format_.functions && is_call_marker(marker);
@@ -29,18 +29,38 @@ bool ReplyParser::expects(std::string_view marker) const {
 Reply ReplyParser::push(std::string_view text, bool last) {
   Reply reply;
   if (messages_) {
-    read_messages(text, last, reply);
+    read_messages(messages_->read(text, last, /*may_end_content=*/!format_.markers_are_tokens), reply);
   } else {
     pending_ += text;
   }
-  if (stage_ == Stage::kOpening) read_opening(last);
-  if (stage_ == Stage::kReasoning) read_reasoning(last, reply);
-  if (stage_ == Stage::kAnswer) read_answer(last, reply);
+  read_pending(last, reply);
   return reply;
 }
 
-void ReplyParser::read_messages(std::string_view text, bool last, Reply& reply) {
-  for (const harmony::MessageReader::Piece& piece : messages_->read(text, last)) {
+Reply ReplyParser::push_marker(std::string_view marker) {
+  Reply reply;
+  if (messages_) {
+    read_messages(messages_->read(marker, /*last=*/false, /*may_end_content=*/true), reply);
+  } else {
+    if (may_reason_again() && !in_arguments() && holds_token(format_.markers.open, marker)) {
+      read_answer(true, reply);
+      if (!ended()) stage_ = Stage::kOpening;
+    }
+    const bool is_doubled = stage_ == Stage::kOpening && format_.markers.recurs && pending_ == marker;
+    if (!is_doubled) pending_ += marker;
+  }
+  read_pending(false, reply);
+  return reply;
+}
+
+void ReplyParser::read_pending(bool last, Reply& reply) {
+  if (stage_ == Stage::kOpening) read_opening(last);
+  if (stage_ == Stage::kReasoning) read_reasoning(last, reply);
+  if (stage_ == Stage::kAnswer) read_answer(last, reply);
+}
+
+void ReplyParser::read_messages(const std::vector<harmony::MessageReader::Piece>& pieces, Reply& reply) {
+  for (const harmony::MessageReader::Piece& piece : pieces) {
     if (ended()) return;
     (piece.is_reasoning ? reply.reasoning : pending_) += piece.text;
     if (piece.ends_message) read_answer(true, reply);

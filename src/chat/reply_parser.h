@@ -20,8 +20,9 @@ struct ReplyFormat {
   std::shared_ptr<const std::vector<Function>> functions{};  // those that it may call; null for none
   bool single_call = false;                                  // it ends with its first call
   ReasoningMarkers markers{};
-  bool harmony = false;        // it is a series of messages
-  bool keeps_markers = false;  // without `reasoning`, those that are special tokens are content too
+  bool harmony = false;             // it is a series of messages
+  bool markers_are_tokens = false;  // so text that spells one does not end a message's content
+  bool keeps_markers = false;       // without `reasoning`, those that are special tokens are content too
 };
 
 // The result is the same however the text is split. A call is held back until it is complete, and anything that is not
@@ -36,6 +37,9 @@ class ReplyParser {
   // Returns what has become certain. With `last`, nothing is held back.
   Reply push(std::string_view text, bool last);
 
+  // The same for the spelling of a special token that expects() accepts.
+  Reply push_marker(std::string_view marker);
+
   // Whether this marker would have a meaning if it came next.
   bool expects(std::string_view marker) const;
 
@@ -49,7 +53,11 @@ class ReplyParser {
  private:
   enum class Stage { kOpening, kReasoning, kAnswer };
 
-  void read_messages(std::string_view text, bool last, Reply& reply);
+  bool in_arguments() const { return !values_.empty(); }
+  bool may_reason_again() const { return format_.reasoning && format_.markers.recurs && stage_ == Stage::kAnswer; }
+
+  void read_messages(const std::vector<harmony::MessageReader::Piece>& pieces, Reply& reply);
+  void read_pending(bool last, Reply& reply);
   void read_opening(bool last);
   void read_reasoning(bool last, Reply& reply);
   void read_answer(bool last, Reply& reply);

@@ -24,8 +24,10 @@ ReplyReader& ReplyReader::operator=(ReplyReader other) noexcept {
 void ReplyReader::stream_calls() { state_->parser.stream_calls(); }
 
 Reply ReplyReader::read(const Chunk& chunk) {
-  const std::string text = chunk.text + std::string(hidden_marker(chunk.token));
-  return state_->parser.push(text, false);
+  const std::string_view marker = hidden_marker(chunk.token);
+  Reply reply = state_->parser.push(chunk.text, false);
+  if (!marker.empty()) reply.append(state_->parser.push_marker(marker));
+  return reply;
 }
 
 Reply ReplyReader::finish() { return state_->parser.push("", true); }

@@ -11,6 +11,7 @@ namespace {
 
 constexpr std::string_view kParameterOpen = "<parameter=";
 constexpr std::string_view kParameterClose = "\n</parameter>";
+constexpr std::string_view kInlineClose = kParameterClose.substr(1);
 
 // Where a string is allowed, the value is one unless it reads as JSON of another allowed type.
 std::string parameter_json(std::string_view value, const TypeNames& types) {
@@ -65,10 +66,21 @@ class XmlReader {
 
   // A line break on each side of the value belongs to the tags. Unless a constraint rules such slips out, the last of
   // them may be missing, and the next tag that starts a line makes up for a missing </parameter>.
+  //
+  // A value may itself be XML, so a </parameter> within a line ends it only if one of the call's tags comes next.
   FoundMarker find_value_end() const {
     const std::string_view rest = reader_.rest();
     if (function_.constrained) return find_marker(rest, {kParameterClose});
-    return find_marker(rest, {kParameterClose, kParameterClose.substr(1), "\n<parameter=", "\n</function>"});
+    for (std::size_t from = 0;;) {
+      FoundMarker end =
+          find_marker(rest.substr(from), {kParameterClose, kInlineClose, "\n<parameter=", "\n</function>"});
+      end.at += from;
+      if (end.marker != kInlineClose) return end;
+      from = end.at + kInlineClose.size();
+      const std::string_view next = rest.substr(from + leading_space(rest.substr(from)));
+      const FoundMarker tag = find_marker(next, {kParameterOpen, "</function>", "</tool_call>"});
+      if (tag.at == 0) return tag.marker.empty() ? FoundMarker{end.at, {}} : end;
+    }
   }
 
   bool read_value() {

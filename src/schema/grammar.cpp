@@ -67,7 +67,10 @@ Grammar compile(const ReplyRules& reply) {
   if (has_untriggered_value) grammar.untriggered_root = static_cast<int>(reply.triggers.size());
   grammar.before = reply.before;
   grammar.resume = reply.resume;
-  grammar.after = MarkerTrie(std::vector{reply.after});
+  grammar.interrupt = reply.interrupt;
+  std::vector preamble_ends = {reply.after};
+  if (!reply.after.empty() && !reply.interrupt.empty()) preamble_ends.push_back(reply.interrupt);
+  grammar.after = MarkerTrie(preamble_ends);
   grammar.triggers = MarkerTrie(openings);
   grammar.free_text = reply.free_text && reply.schema.empty();
   grammar.required = reply.required;

@@ -83,8 +83,9 @@ struct Grammar {
   int untriggered_root = -1;
 
   std::string before;
-  MarkerTrie after;
+  MarkerTrie after;  // ReplyRules::after, and then any `interrupt`
   std::string resume;
+  std::string interrupt;
   MarkerTrie triggers;
   std::vector<int> triggered_roots;  // by the index of the marker in `triggers`
   bool free_text = false;

@@ -46,6 +46,7 @@ State Matcher::follow_free_text(Position position, unsigned char byte) {
   const int node = markers.search(static_cast<int>(position.code), byte);
   if (const int marker = markers.found(node); marker != MarkerTrie::kNone) {
     if (!in_preamble) return begin_root(grammar_.triggered_roots[marker]);
+    if (marker > 0) return step(begin_body(false), grammar_.interrupt);
     return grammar_.resume.empty() ? begin_body(false) : text_state({.phase = Phase::kResuming});
   }
   position.code = node;

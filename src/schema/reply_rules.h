@@ -46,7 +46,8 @@ struct ReplyRules {
 
   // If this is set, the text up to `after` comes only in a reply that starts with this marker.
   std::string before{};
-  std::string resume{};  // text that must follow `after`
+  std::string resume{};     // text that must follow `after`
+  std::string interrupt{};  // the start of a trigger that may also come in place of `after`
 
   auto operator<=>(const ReplyRules&) const = default;
 };

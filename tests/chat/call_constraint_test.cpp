@@ -98,6 +98,19 @@ TEST(CallConstraint, HarmonyNeedsAHeaderAfterAnyAnalysis) {
   EXPECT_FALSE(takes(rules, analysis + rules.resume + "<|channel|>final<|message|>No."));
 }
 
+TEST(CallConstraint, ACallThatInterruptsTheReasoningMeetsItsSchema) {
+  const Dialect& dialect = dialect_of("Mistral from Small 3.2");
+  for (const CallDemand demand : {CallDemand::kRequired, CallDemand::kOptional}) {
+    schema::ReplyRules rules = call_rules(dialect, read_functions(kTools), demand, false);
+    rules.after = dialect.reasoning.close;
+    rules.interrupt = dialect.reasoning.interrupt;
+    for (const std::string start : {"Hm.[TOOL_CALLS]weather[ARGS]", "Hm.[/THINK][TOOL_CALLS]weather[ARGS]"}) {
+      EXPECT_TRUE(takes(rules, start + R"({"city": "a"})"));
+      EXPECT_FALSE(takes(rules, start + "{}[/THINK]"));
+    }
+  }
+}
+
 TEST(CallConstraint, RefusesAParameterThatTheFormCannotSpell) {
   const auto functions = read_functions({R"({"name": "f", "parameters": {"properties": {"xml:lang": {}}}})"});
   EXPECT_THROW(call_rules(dialect_of("Gemma 4"), functions, CallDemand::kRequired, false), InvalidArgument);

@@ -26,14 +26,18 @@ const std::string kBoth = "weather" + kParis + "time{}";
 std::string tagged(const std::string& call) { return "<tool_call>\n" + call + "\n</tool_call>"; }
 
 // As "reasoning|content|calls".
+std::string describe(const Reply& parts) {
+  std::string shown = parts.reasoning + "|" + parts.content + "|";
+  for (const ToolCall& call : parts.tool_calls) shown += call.name + call.arguments;
+  return shown;
+}
+
 std::string parse(const ReplyFormat& form, const std::vector<std::string>& pieces) {
   ReplyParser parser(form);
   Reply parts;
   for (const std::string& piece : pieces) parts.append(parser.push(piece, false));
   parts.append(parser.push("", true));
-  std::string shown = parts.reasoning + "|" + parts.content + "|";
-  for (const ToolCall& call : parts.tool_calls) shown += call.name + call.arguments;
-  return shown;
+  return describe(parts);
 }
 
 std::vector<std::string> bytes_of(const std::string& text) {
@@ -59,9 +63,8 @@ std::string parse_streamed(const ReplyFormat& form, const std::vector<std::strin
     const auto same = [&](const ToolCall& call) { return call.id == whole.id && call.arguments == whole.arguments; };
     EXPECT_EQ(std::ranges::count_if(calls, same), 1) << whole.arguments;
   }
-  std::string shown = parts.reasoning + "|" + parts.content + "|";
-  for (const ToolCall& call : calls) shown += call.name + call.arguments;
-  return shown;
+  parts.tool_calls = std::move(calls);
+  return describe(parts);
 }
 
 // Whole, in two at every byte, and a byte at a time.
@@ -141,6 +144,40 @@ TEST(ReplyParser, ReadsGemmasThoughtsAndCalls) {
   expect_parts(format_of("Gemma 4"), "<|channel>thought\n<channel|>Hi", "|Hi|");
 }
 
+// As parse(). The pieces at odd positions are special tokens.
+std::string parse_tokens(const ReplyFormat& form, const std::vector<std::string>& pieces) {
+  ReplyParser parser(form);
+  Reply parts;
+  for (std::size_t i = 0; i < pieces.size(); ++i) {
+    if (i % 2 == 0) {
+      parts.append(parser.push(pieces[i], false));
+    } else if (parser.expects(pieces[i])) {
+      parts.append(parser.push_marker(pieces[i]));
+    }
+  }
+  parts.append(parser.push("", true));
+  return describe(parts);
+}
+
+TEST(ReplyParser, GemmaMayReasonAgain) {
+  const ReplyFormat format = format_of("Gemma 4");
+  const std::string open = "<|channel>", close = "<channel|>";
+  EXPECT_EQ(parse_tokens(format, {"Hi.", open, "thought\n", close, "", close}), "|Hi.|");
+  EXPECT_EQ(parse_tokens(format, {"a < ", open, "thought\nHm.", close, "b"}), "Hm.|a < b|");
+  EXPECT_EQ(parse_tokens(format, {"", open, "", open, "thought\nHm.", close, "Hi."}), "Hm.|Hi.|");
+  EXPECT_EQ(parse_tokens(format, {"<|tool_call>call:time{a:<|\"|>", open, "", close, "<|\"|>}<tool_call|>"}),
+            R"(||time{"a":"<|channel><channel|>"})");
+  const std::string spelled = "Write <|channel>thought and <channel|>.";
+  EXPECT_EQ(parse_tokens(format, {spelled}), "|" + spelled + "|");
+}
+
+TEST(ReplyParser, ACallEndsReasoningThatWasLeftOpen) {
+  expect_parts(format_of("Mistral from Small 3.2"), "[THINK]Hm [T.[TOOL_CALLS]time[ARGS]{}", "Hm [T.||time{}");
+  expect_parts(format_of("Qwen3-Coder, Qwen3.5"),
+               "<think>Use <tool_call>.\n<tool_call>\n<function=time>\n</function>\n</tool_call>",
+               "Use <tool_call>.||time{}");
+}
+
 TEST(ReplyParser, ReadsPythonCalls) {
   expect_calls(R"(<|tool_call_start|>[weather(city='it's', x = [True, 'a'],), time()]<|tool_call_end|>Looking.)",
                R"(|Looking.|weather{"city": "it's", "x":  [true, "a"]}time{})");
@@ -173,6 +210,24 @@ TEST(ReplyParser, ReadsHarmonysMessages) {
   expect_parts(format, analysis + next + answer, "|" + analysis + "Hi to=you <|");
 }
 
+TEST(ReplyParser, KeepsHarmonysMarkersThatAreOnlySpelled) {
+  ReplyFormat format = format_of("gpt-oss");
+  format.markers_are_tokens = true;
+  const std::string spelled = "<|start|>assistant to=functions.time<|message|>{}<|end|> is a call, <|channel|> not.";
+  EXPECT_EQ(parse_tokens(format, {"", "<|channel|>", "commentary", "<|message|>", spelled, "<|end|>", "", "<|start|>",
+                                  "assistant", "<|channel|>", "final", "<|message|>", "Hi"}),
+            "|" + spelled + "\n\nHi|");
+}
+
+TEST(ReplyParser, KeepsAHarmonyMessageWhoseHeaderDoesNotEnd) {
+  const ReplyFormat format = format_of("gpt-oss");
+  for (const std::string broken : {"<|channel|>final Hello", R"(<|channel|>commentary to=functions.time{"a": 1})"}) {
+    expect_parts(format, broken, "|" + broken + "|");
+    expect_parts(format, broken + "<|end|><|channel|>final<|message|>Hi", "|" + broken + "\n\nHi|");
+  }
+  expect_parts(format, "<|channel|>commentary to=functions.time <|constrain|>json<|mess", "||");
+}
+
 TEST(ReplyParser, TypesXmlParametersByTheirSchemas) {
   const auto call = [](const std::string& parameters) {
     return "<tool_call>\n<function=weather>\n" + parameters + "</function>\n</tool_call>";
@@ -186,6 +241,8 @@ TEST(ReplyParser, TypesXmlParametersByTheirSchemas) {
                R"(||weather{"city": "  a <b>\n\"c\"\n", "zone": null, "x": [true]})");
   expect_calls(call(parameter("zone", "7") + parameter("days", "a few") + parameter("city", "")),
                R"(||weather{"zone": "7", "days": "a few", "city": ""})");
+  expect_calls(call(parameter("city", "<a>b</parameter>\n</a><c></parameter>")),
+               R"(||weather{"city": "<a>b</parameter>\n</a><c></parameter>"})");
   expect_calls(call(parameter("code", "1")), R"(||weather{"code": "1"})");
   expect_calls(call("<parameter=city>\nOslo\n<parameter=days>2\n"), R"(||weather{"city": "Oslo", "days": 2})");
   expect_calls("<function=weather><parameter=city>Oslo</parameter></function>\n</tool_call>",

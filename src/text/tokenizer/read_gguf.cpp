@@ -36,6 +36,10 @@ constexpr std::size_t kMaxListedEnds = 256;
 // Some files mark these as normal tokens, including the first quantisation-aware Gemma 3 files.
 constexpr std::string_view kTurnStartTokens[] = {"<start_of_turn>", "<|im_start|>"};
 
+// Special tokens that the converter marks as user-defined, so that llama.cpp's parser of replies sees them.
+constexpr std::string_view kGemma4Markers[] = {"<|channel>",       "<channel|>",       "<|tool_call>", "<tool_call|>",
+                                               "<|tool_response>", "<tool_response|>", "<|\"|>"};
+
 class Reader {
  public:
   explicit Reader(const Metadata& metadata) : metadata_(metadata) {}
@@ -48,6 +52,7 @@ class Reader {
                        cat('"', escaped(model), "\" is not supported; gpt2, gemma4, whitespace, llama and t5 are"));
     }
     read_pieces();
+    if (model == "gemma4") make_gemma4_markers_control();
     // If the file gives no ids, use the defaults of SentencePiece and of T5.
     const std::optional<Token> bos = read_role("bos", model == "llama" ? 1 : -1);
     const std::optional<Token> eos = read_role("eos", model == "llama" ? 2 : (model == "t5" ? 1 : -1));
@@ -162,6 +167,14 @@ class Reader {
 
   void make_control(Token id) {
     if (pieces_[id].type != Type::kUnknown) pieces_[id].type = Type::kControl;
+  }
+
+  void make_gemma4_markers_control() {
+    for (Piece& piece : pieces_) {
+      if (piece.type == Type::kUserDefined && std::ranges::count(kGemma4Markers, piece.text) > 0) {
+        piece.type = Type::kControl;
+      }
+    }
   }
 
   // GGUF stores one EOS id where transformers has a list. The others have roles of their own, or a known spelling.
