@@ -7,7 +7,7 @@ writes the code of the token that follows it.
 import tiny_models as tm
 import torch
 
-DISTANCES = [0, 1, 2, 3, 6, 11]
+DISTANCES = [0, 1, 2, 3, 4, 6, 11, 14]
 WIDTH = 16  # of a code: a constant 1, and 15 signs
 THETA = 100.0
 

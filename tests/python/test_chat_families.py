@@ -27,10 +27,12 @@ def tools(strict=False, **properties):
     properties = {"city": {"type": "string"}, "days": {"type": "integer"}} | properties
     parameters = {"type": "object", "properties": properties, "required": [*properties], "additionalProperties": False}
     function = {"name": "weather", "description": "The forecast.", "parameters": parameters}
-    return [{"type": "function", "function": function | ({"strict": True} if strict else {})}]
+    time = {"name": "time", "description": "The hour.", "parameters": {"type": "object", "properties": {}}}
+    return [{"type": "function", "function": one} for one in (function | ({"strict": True} if strict else {}), time)]
 
 
 QUESTION = turn("user", "Will it rain in Cologne on either of the next two days, or can I go out?")
+TWO_QUESTIONS = turn("user", "What is the time in Cologne, and will it rain there on the next two days")
 RESULT = "Dry at first and mostly mild, with a light wind from the west throughout"
 ARGUMENTS = {"city": 'Köln "am" Rhein', "days": 2}
 JSON = json.dumps(ARGUMENTS, ensure_ascii=False)
@@ -39,6 +41,9 @@ XML = (
     '<tool_call>\n<function=weather>\n<parameter=city>\nKöln "am" Rhein\n</parameter>\n'
     "<parameter=days>\n2\n</parameter>\n</function>\n</tool_call>"
 )
+XML_TIME = "<tool_call>\n<function=time>\n</function>\n</tool_call>"
+HERMES = f'<tool_call>\n{{"name": "weather", "arguments": {JSON}}}\n</tool_call>'
+GEMMA = '<|tool_call>call:weather{city:<|"|>Köln "am" Rhein<|"|>,days:2}<tool_call|>'
 PYTHON = '<|tool_call_start|>[weather(city="Köln \\"am\\" Rhein", days=2)]<|tool_call_end|>'
 MISTRAL = f"[TOOL_CALLS]weather[ARGS]{JSON}"
 
@@ -51,6 +56,7 @@ class Family:
     answer: str  # the reply to the result
     variables: dict = field(default_factory=dict)
     in_history: str | None = None  # what the prompt must hold of a first reply that the template would drop
+    two_calls: str | None = None  # of time and weather, in some families from within the reasoning
 
 
 FAMILIES = {
@@ -65,10 +71,10 @@ FAMILIES = {
     "gemma4": Family(
         vocab.gemma4,
         "google-gemma-4-31B-it",
-        "<|channel>thought\nLook it up.\n<channel|>"
-        '<|tool_call>call:weather{city:<|"|>Köln "am" Rhein<|"|>,days:2}<tool_call|><|tool_response>',
+        f"<|channel>thought\nLook it up.\n<channel|>{GEMMA}<|tool_response>",
         f"<|channel>thought\nSo no.<channel|>{ANSWER}<turn|>",
         {"enable_thinking": True},
+        two_calls=f"<|channel>thought\nBoth.<|tool_call>call:time{{}}<tool_call|>{GEMMA}<|tool_response>",
     ),
     "ministral3": Family(
         vocab.tekken,
@@ -76,24 +82,42 @@ FAMILIES = {
         f"[THINK]Look it up.[/THINK]{MISTRAL}</s>",
         f"[THINK]So no.[/THINK]{ANSWER}</s>",
         in_history=f"[/INST][THINK]Look it up.[/THINK]{MISTRAL}</s>",
+        two_calls=f"[THINK]Both.[TOOL_CALLS]time[ARGS]{{}}{MISTRAL}</s>",
     ),
-    "devstral": Family(vocab.tekken, "unsloth-mistral-Devstral-Small-2507", f"{MISTRAL}</s>", f"{ANSWER}</s>"),
+    "devstral": Family(
+        vocab.tekken,
+        "unsloth-mistral-Devstral-Small-2507",
+        f"{MISTRAL}</s>",
+        f"{ANSWER}</s>",
+        two_calls=f"[TOOL_CALLS]time[ARGS]{{}}{MISTRAL}</s>",
+    ),
     "qwen3.5": Family(
-        partial(vocab.qwen, "qwen35"),
+        vocab.qwen3_5,
         "Qwen3.5-4B",
         f"Look it up.\n</think>\n\n{XML}<|im_end|>",
         f"So no.\n</think>\n\n{ANSWER}<|im_end|>",
+        two_calls=f"Both.\n{XML_TIME}\n{XML}<|im_end|>",
     ),
-    "qwen3-coder": Family(partial(vocab.qwen, "qwen2"), "Qwen3-Coder", f"{XML}<|im_end|>", f"{ANSWER}<|im_end|>"),
+    "qwen3-coder": Family(
+        vocab.qwen3, "Qwen3-Coder", f"{XML}<|im_end|>", f"{ANSWER}<|im_end|>", two_calls=f"{XML_TIME}\n{XML}<|im_end|>"
+    ),
     "qwen3": Family(
-        partial(vocab.qwen, "qwen2"),
+        vocab.qwen3,
         "Qwen-Qwen3-0.6B",
-        f"<think>\nLook it up.\n</think>\n\n"
-        f'<tool_call>\n{{"name": "weather", "arguments": {JSON}}}\n</tool_call><|im_end|>',
+        f"<think>\nLook it up.\n</think>\n\n{HERMES}<|im_end|>",
         f"<think>\nSo no.\n</think>\n\n{ANSWER}<|im_end|>",
         {"enable_thinking": True},
+        two_calls='<think>\nBoth.\n</think>\n\n<tool_call>\n{"name": "time", "arguments": {}}\n</tool_call>\n'
+        f"{HERMES}<|im_end|>",
     ),
-    "lfm2": Family(vocab.lfm2, "LFM2-8B-A1B", f"{PYTHON}<|im_end|>", f"{ANSWER}<|im_end|>", in_history=PYTHON),
+    "lfm2": Family(
+        vocab.lfm2,
+        "LFM2-8B-A1B",
+        f"{PYTHON}<|im_end|>",
+        f"{ANSWER}<|im_end|>",
+        in_history=PYTHON,
+        two_calls=PYTHON.replace("[", "[time(), ") + "<|im_end|>",
+    ),
     "lfm2.5": Family(
         vocab.lfm2,
         "LFM2.5-8B-A1B",
@@ -107,6 +131,8 @@ FAMILIES = {
         f'<|tool_call|>[{{"name": "weather", "arguments": {JSON}}}]<|end_of_text|>',
         f"{ANSWER}<|end_of_text|>",
         in_history='<|tool_call|>[{"name": "weather", "arguments": {"city":',
+        two_calls='<|tool_call|>[{"name": "time", "arguments": {}}, '
+        f'{{"name": "weather", "arguments": {JSON}}}]<|end_of_text|>',
     ),
 }
 
@@ -136,6 +162,8 @@ def model(request, tmp_path_factory):
 
     encode = partial(oracle.encode, add_special_tokens=False)
     dialogues = [(prompt([QUESTION]), encode(family.call)), (prompt(history(family)), encode(family.answer))]
+    if family.two_calls:
+        dialogues.append((prompt([TWO_QUESTIONS]), encode(family.two_calls)))
     weights = reciter.build(len(oracle), dialogues, eos_token_id=oracle.eos_token_id)
     weights.save_pretrained(folder)
     oracle.save_pretrained(folder)
@@ -190,7 +218,8 @@ def answered(model, content=ANSWER):
 
 def test_ids(build_dir, model, path):
     texts = sample(500)
-    Driver(build_dir / "tokenizer_driver").compare(path, model.words.tokenizer, texts, special=False)
+    converted = model.words.as_converted if path == model.gguf else None
+    Driver(build_dir / "tokenizer_driver").compare(path, converted or model.words.tokenizer, texts, special=False)
     if model.words.makers_encode:
         plain = [text for text in texts if "<" not in text]
         ours = model.words.tokenizer.encode_batch_fast(plain, add_special_tokens=False)
@@ -215,6 +244,30 @@ def test_a_tool_loop(server, model):
         assert model.family.in_history in model.words.tokenizer.decode(prompt(messages), skip_special_tokens=False)
     else:
         assert prompt(messages) == model.prompt(history(model.family, message.tool_calls[0].id))
+
+
+def test_two_calls(server, model):
+    if not model.family.two_calls:
+        pytest.skip("no reply with two calls is recited")
+    reasoning = "Both." if "Both." in model.family.two_calls else None
+    calls = [("time", {}), ("weather", ARGUMENTS)]
+    for fields in ({}, {"tool_choice": "required"}, {"tools": tools(strict=True)}):
+        assert parts(ask(server, model, [TWO_QUESTIONS], **fields)) == (reasoning, None, calls, "tool_calls")
+    first = ask(server, model, [TWO_QUESTIONS], parallel_tool_calls=False)
+    assert parts(first) == (reasoning, None, calls[:1], "tool_calls")
+
+
+def test_a_call_that_is_cut_off_loses_nothing(server, model):
+    reply, decode = model.replies[0], model.words.tokenizer.decode
+    size = next(size for size in range(len(reply)) if "Rhein" in decode(reply[:size]))
+    fields = {"tools": tools(), "temperature": 0, "max_tokens": size}
+    reasoning, content, *rest = parts(chat(connect(server), [QUESTION], model.family.variables, **fields))
+    assert (reasoning, *rest) == (called(model)[0], [], "length")
+    assert "weather" in content and "Köln" in content and content.endswith(" Rhein")
+    (streamed,) = streamed_chat(connect(server), [QUESTION], model.family.variables, **fields).choices
+    (call,) = streamed.message.tool_calls
+    assert (streamed.finish_reason, call.function.name) == ("length", "weather")
+    assert json.loads(call.function.arguments + '"}') == {"city": ARGUMENTS["city"]}
 
 
 def test_constrained_calls_keep_the_models_own_form(server, model):
