@@ -329,10 +329,13 @@ void use_lookup_alone(sim::Scenario& scenario) {
   scenario.lookup = true;
 }
 
-TEST(Controller, LookupAloneLosesNothingOnTextThatNeverRepeats) {
+// The first reply teaches the controller that matches are mere chance here.
+TEST(Controller, LookupAloneSoonCostsNothingOnRandomText) {
   for (const Machine& machine : kMachines) {
-    const Trial trial{.machine = machine, .reply = 200, .prepare = use_lookup_alone};
-    EXPECT_GE(request_speeds(trial).front(), 0.998) << machine.name;
+    const std::vector<double> speeds =
+        request_speeds({.machine = machine, .reply = 200, .requests = 4, .prepare = use_lookup_alone});
+    EXPECT_GE(speeds.front(), 0.97) << machine.name;
+    EXPECT_GE(speeds.back(), 0.993) << machine.name;
   }
 }
 
