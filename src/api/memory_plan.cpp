@@ -53,6 +53,7 @@ class WorkingMemory {
     if (!on_gpu && options.device == "cpu") cpu_.threads = options.threads > 0 ? options.threads : usable_cores();
     for (const ModelShape* shape : shapes_) {
       cpu_.head_dim = std::max(cpu_.head_dim, shape->largest.head_dim);
+      cpu_.has_experts = cpu_.has_experts || shape->work.has_experts();
       cpu_.inputs = std::max(cpu_.inputs, shape->width);
       for (const int width : shape->workspace.scratch) cpu_.inputs = std::max(cpu_.inputs, width);
     }

@@ -76,14 +76,17 @@ Bits products(Backend& backend, DType type, int outputs, int inputs,
   return products(backend, tensor, type, make);
 }
 
-// Blocks in which every value has the largest magnitude, or none.
+// Blocks in which every value has the largest magnitude, or none, or in which pairs only just overflow 16 bits.
 std::vector<float> extreme_floats(int count, Random& random) {
   std::vector<float> values(count);
   int pattern = 0;
   for (int i = 0; i < count; ++i) {
-    if (i % kBlock == 0) pattern = random.between(0, 6);
+    if (i % kBlock == 0) pattern = random.between(0, 8);
     const bool first = i % kBlock == 0;
-    const float patterns[] = {3, -3, i % 2 == 0 ? 3.0F : -3.0F, first ? -3.0F : 3.0F, first ? 3.0F : -3.0F, 0, 1e-38F};
+    const float alternating = i % 2 == 0 ? 3 : -3;
+    const float odd_one_out = first ? -3 : 3;
+    const float pairs_of_129 = first ? 127 : 64 + i % 2;
+    const float patterns[] = {3, -3, alternating, odd_one_out, -odd_one_out, 0, 1e-38F, pairs_of_129, -pairs_of_129};
     values[i] = patterns[pattern];
   }
   return values;

@@ -4,6 +4,7 @@
 #include <algorithm>
 #include <exception>
 #include <mutex>
+#include <utility>
 
 #include "backend/arithmetic.h"
 #include "backend/cpu/expert_groups.h"
@@ -124,7 +125,10 @@ class CpuBackend final : public HostBackend {
   void expect_rows(int rows) override {
     most_rows_ = std::max(most_rows_, rows);
     grow(prepared_, cpu::kMaxPreparedBytes * most_rows_ * most_blocks_, Memory::Pages::kHuge);
-    for (Scratch& scratch : scratch_) grow(scratch.totals, sizeof(float) * kPanel * most_rows_, Memory::Pages::kSmall);
+    for (Scratch& scratch : scratch_) {
+      grow(scratch.totals, sizeof(float) * kPanel * most_rows_, Memory::Pages::kSmall);
+      grow(scratch.expert_rows, prepared_.size(), Memory::Pages::kSmall);
+    }
     expert_groups_.reserve(most_rows_);
   }
 
@@ -183,35 +187,38 @@ class CpuBackend final : public HostBackend {
     });
   }
 
-  // Each expert's rows are prepared as for a product of their own. The panels of all the experts then form one job.
+  // The panels of all the experts form one job. A thread prepares an expert's rows when it comes to that expert, so
+  // that they stay in its own cache.
   void multiply_experts(ExpertMatrices weights, const Buffer* biases, const Routes& routes, Rows x, Rows out) override {
     const int choices = routes.choices();
     if (choices > most_rows_) expect_rows(choices);
     cpu::ExpertGroups& groups = expert_groups_;
     groups.sort(choices, static_cast<int>(weights.size()), [&](int choice) { return expert_of(routes, choice); });
-    const std::size_t row_bytes = cpu::kMaxPreparedBytes * ceil_div(x.width, kBlock);
     const int choices_per_input = choices / x.count;
-    each_row(choices, x.width, [&](int choice) {
-      const int expert = expert_of(routes, choice);
-      const auto group = groups.group(expert);
-      kernels_.prepare(weights[expert]->type, data(x, choice / choices_per_input), x.width, groups.rank(choice),
-                       group.count, prepared_.data() + group.first * row_bytes);
-    });
+    for (Scratch& scratch : scratch_) scratch.prepared_expert = -1;
 
     const int panels = ceil_div(weights[0]->outputs, kPanel);
     pool_.run(static_cast<int>(groups.used().size()) * panels, [&](int task, int thread) {
       const int expert = groups.used()[task / panels];
       const auto& matrix = static_cast<const PackedMatrix&>(*weights[expert]);
       const auto group = groups.group(expert);
+      Scratch& scratch = scratch_[thread];
+      if (std::exchange(scratch.prepared_expert, expert) != expert) {
+        int row = 0;
+        for (const int choice : groups.choices(group)) {
+          kernels_.prepare(matrix.type, data(x, choice / choices_per_input), x.width, row++, group.count,
+                           scratch.expert_rows.data());
+        }
+      }
       const int first = task % panels * kPanel;
       const int outputs = std::min(kPanel, matrix.outputs - first);
       // The group's rows of `out` are not evenly spaced, so the results stay in the totals and are copied from there.
-      auto* totals = scratch_[thread].totals.as<float>();
+      auto* totals = scratch.totals.as<float>();
       kernels_.multiply({.type = matrix.type,
                          .panel = matrix.panel(task % panels),
                          .blocks = matrix.blocks,
                          .outputs = outputs,
-                         .prepared = prepared_.data() + group.first * row_bytes,
+                         .prepared = scratch.expert_rows.data(),
                          .rows = group.count,
                          .bias = biases == nullptr ? nullptr : data(biases) + expert * matrix.outputs + first,
                          .out = totals,
@@ -327,8 +334,10 @@ class CpuBackend final : public HostBackend {
   }
 
  private:
-  struct Scratch {
+  struct alignas(64) Scratch {
     Memory totals;
+    Memory expert_rows;  // as prepared for `prepared_expert`
+    int prepared_expert = -1;
     Memory attention;
     Memory stored;  // a panel's rows as the file has them
   };
@@ -377,7 +386,8 @@ std::size_t cpu_scratch_bytes(const CpuWorkload& workload) {
       attention_scratch_bytes(workload.head_dim, ceil_div(workload.context + workload.rows, kPageTokens));
   const std::size_t totals_and_stored = sizeof(float) * kPanel * (rows + workload.inputs);
   const std::size_t prepared = cpu::kMaxPreparedBytes * rows * ceil_div(workload.inputs, kBlock);
-  return workload.threads * (attention + totals_and_stored) + prepared;
+  const std::size_t expert_rows = workload.has_experts ? prepared : 0;
+  return workload.threads * (attention + totals_and_stored + expert_rows) + prepared;
 }
 
 std::vector<std::string> supported_instruction_sets() {

@@ -18,6 +18,7 @@ struct CpuWorkload {
   int inputs = 0;  // of a matrix
   int head_dim = 0;
   int context = 0;  // the most positions that a row attends to
+  bool has_experts = false;
 };
 
 // The most memory that the backend touches for its own scratch space. Attention's scores make up most of it.

@@ -47,15 +47,12 @@ class ExpertGroups {
   Group group(int expert) const { return groups_[expert]; }
   std::span<const int> choices(Group group) const { return std::span(sorted_).subspan(group.first, group.count); }
 
-  // A choice's place within its group.
-  int rank(int choice) const { return ranks_[choice]; }
-
  private:
   std::array<Group, kMaxExperts> groups_;
   std::array<int, kMaxExperts> used_{};
   int used_count_ = 0;
   std::vector<int> sorted_;
-  std::vector<int> ranks_;
+  std::vector<int> ranks_;  // each choice's place within its group
 };
 
 }  // namespace brinco::cpu

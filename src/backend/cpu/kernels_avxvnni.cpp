@@ -1,8 +1,91 @@
+// AVX2 with the 256-bit VNNI of recent desktop and laptop processors.
 #include "backend/cpu/avx2.h"
 #include "backend/cpu/row_kernels.h"
 
 namespace brinco::cpu {
+namespace {
 
-constinit const Kernels kAvxVnniKernels = kernels_of<Avx2<true>>("avxvnni");
+struct AvxVnni : Avx2Vectors {
+  template <DType kType>
+  using Activations = OffsetActivations<kType>;
+
+  // Assembly keeps each sum in one register and in this order.
+  BRINCO_INLINE static void add_products(__m256i& sums, Bits weights, __m256i inputs) {
+    asm volatile("%{vex%} vpdpbusd %2, %1, %0" : "+x"(sums) : "x"(weights), "x"(inputs));
+  }
+
+  // Sixteen outputs of a block, from `first` on.
+  template <int kRows, DType kType>
+  BRINCO_INLINE static void tile(const QuantisedBlock<AvxVnni, kType>& block, int first, const Activations<kType>* x,
+                                 float* totals, Prefetcher& ahead) {
+    using Block = QuantisedBlock<AvxVnni, kType>;
+    constexpr int kFours = 8 / Block::kParts;
+    constexpr int kRequests = Block::kPrefetchedBytes > 0 ? 1 : 0;
+    Floats dots[2 * kRows][Block::kParts];
+    ahead.request<kRequests>();
+#pragma GCC unroll 2
+    for (int part = 0; part < Block::kParts; ++part) {
+      __m256i sums[kRows][2];
+#pragma GCC unroll 8
+      for (int row = 0; row < kRows; ++row) {
+        sums[row][0] = sums[row][1] = Block::kFormat.minimum ? __m256i{} : spread(&x[row].offsets[part]);
+      }
+#pragma GCC unroll 8
+      for (int step = 0; step < kFours; ++step) {
+        const int four = part * kFours + step;
+        if (four * Block::kFormat.bits % 8 < Block::kFormat.bits) ahead.request<kRequests>();
+        const Bits weights[2] = {block.four(four, first), block.four(four, first + kLanes)};
+#pragma GCC unroll 8
+        for (int row = 0; row < kRows; ++row) {
+          const __m256i inputs = spread(x[row].q + 4 * four);
+          add_products(sums[row][0], weights[0], inputs);
+          add_products(sums[row][1], weights[1], inputs);
+        }
+      }
+#pragma GCC unroll 16
+      for (int i = 0; i < 2 * kRows; ++i) dots[i][part] = _mm256_cvtepi32_ps(sums[i / 2][i % 2]);
+    }
+    const typename Block::Scales scales[2] = {block.scales(first), block.scales(first + kLanes)};
+#pragma GCC unroll 16
+    for (int i = 0; i < 2 * kRows; ++i) {
+      Block::accumulate(scales[i % 2], dots[i], x[i / 2], totals + i / 2 * kPanel + first + i % 2 * kLanes);
+    }
+  }
+
+  template <DType kType>
+  [[gnu::noinline]] static void multiply_panel(const std::byte* panel, int blocks, const Activations<kType>* x,
+                                               int rows, float* totals) {
+    using Block = QuantisedBlock<AvxVnni, kType>;
+    // Tiles of four rows, and a last one of up to five.
+    const int fours = (Block::kFormat.coded ? rows : larger(0, rows - 2)) / 4;
+    const int rest = rows - 4 * fours;
+    Prefetcher ahead(Block::kBytes, 2 * (fours + 1) * (Block::kFormat.bits + 1));
+    for (int b = 0; b < blocks; ++b, x += rows) {
+      ahead.aim(panel + std::size_t{1} * b * Block::kBytes);
+      const Block block(panel, b);
+#pragma GCC unroll 1
+      for (int first = 0; first < kPanel; first += 16) {
+        int row = 0;
+        for (; row < 4 * fours + (rest == 4 ? 4 : 0); row += 4) {
+          tile<4>(block, first, x + row, totals + row * kPanel, ahead);
+        }
+        if constexpr (Block::kFormat.coded) {
+          // Rows have no unpacking to share, so more sizes of tile would only lengthen the build.
+#pragma GCC unroll 1
+          for (; row < rows; ++row) tile<1>(block, first, x + row, totals + row * kPanel, ahead);
+        } else {
+          if (rest == 1) tile<1>(block, first, x + row, totals + row * kPanel, ahead);
+          if (rest == 2) tile<2>(block, first, x + row, totals + row * kPanel, ahead);
+          if (rest == 3) tile<3>(block, first, x + row, totals + row * kPanel, ahead);
+          if (rest == 5) tile<5>(block, first, x + row, totals + row * kPanel, ahead);
+        }
+      }
+    }
+  }
+};
+
+}  // namespace
+
+constinit const Kernels kAvxVnniKernels = kernels_of<AvxVnni>("avxvnni");
 
 }  // namespace brinco::cpu

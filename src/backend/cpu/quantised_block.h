@@ -73,6 +73,8 @@ class QuantisedBlock {
         lines_(group_ + kPanel * kFormat.header_bytes() + number % kFormat.group_blocks() * kFormat.bits * kLineBytes) {
   }
 
+  BRINCO_INLINE Byte* lines() const { return lines_; }
+
   // The dot product's weights for a vector of outputs.
   BRINCO_INLINE Bits four(int number, int output) const {
     if constexpr (kFormat.table) return Isa::look_up(kTable.bytes, levels<Bits>(number, output));

@@ -79,6 +79,11 @@ class Prefetcher {
     for (int i = 0; i < kRequests; ++i, at_ += step_) prefetch(at_);
   }
 
+  BRINCO_INLINE void request(int requests) {
+#pragma GCC unroll 1
+    for (int i = 0; i < requests; ++i) request<1>();
+  }
+
  private:
   const std::byte* at_ = nullptr;
   std::ptrdiff_t step_;
