@@ -13,7 +13,7 @@ if(SKBUILD AND PROJECT_IS_TOP_LEVEL)
   include(packaging/prerequisites.cmake)
 endif()
 
-foreach(part base batch backend sample kv model cost draft engine simulate)
+foreach(part base batch backend sample kv model head cost draft engine simulate)
   add_subdirectory(src/${part})
 endforeach()
 if(NOT BRINCO_CORE_ONLY)

@@ -1,7 +1,7 @@
 """The shapes of published models: their GGUF keys, and their tensors as llama-quantize leaves them in `file_type`."""
 
 from collections.abc import Iterator
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 
 import gguf
 from gguf import GGMLQuantizationType as Type
@@ -166,6 +166,52 @@ class Qwen35(Llama):
             yield name.replace("ffn_norm", "post_attention_norm"), sizes, kind
 
 
+@dataclass(frozen=True)
+class Qwen35WithMtp(Qwen35):
+    """The last of `layers` is the block of the MTP head."""
+
+    def add_keys(self, writer: gguf.GGUFWriter) -> None:
+        super().add_keys(writer)
+        writer.add_nextn_predict_layers(1)
+
+    def mixed_type(self, layer: int) -> Type:
+        return Llama.mixed_type(replace(self, layers=self.layers - 1), layer)
+
+    def mixer(self, layer: int) -> Tensors:
+        if layer < self.layers - 1:
+            yield from super().mixer(layer)
+            return
+        yield from super().mixer(layer - 1)
+        yield "nextn.eh_proj.weight", (self.width, 2 * self.width), Type.Q4_K
+        for norm in ["enorm", "hnorm", "shared_head_norm"]:
+            yield f"nextn.{norm}.weight", (self.width,), Type.F32
+
+
+@dataclass(frozen=True)
+class Eagle3(Llama):
+    """A head for a Llama of `target_layers` and the same sizes. It guesses among the first `draft_vocab` tokens."""
+
+    target_layers: int = 32
+    draft_vocab: int = 32_000
+
+    architecture = "eagle3"
+
+    def add_keys(self, writer: gguf.GGUFWriter) -> None:
+        super().add_keys(writer)
+        writer.add_array("eagle3.target_layers", [2, self.target_layers // 2, self.target_layers - 3])
+        writer.add_uint32("eagle3.target_hidden_size", self.width)
+
+    def tensors(self) -> Tensors:
+        yield "fc.weight", (self.width, 3 * self.width), Type.Q4_K
+        for name, sizes, kind in [*self.mixer(0), *self.mlp(0)]:
+            reads_both = name in ("attn_q.weight", "attn_k.weight", "attn_v.weight")
+            yield f"blk.0.{name}", (sizes[0], 2 * self.width) if reads_both else sizes, kind
+        yield "blk.0.attn_norm_2.weight", (self.width,), Type.F32
+        yield "output_norm.weight", (self.width,), Type.F32
+        yield "output.weight", (self.draft_vocab, self.width), Type.Q6_K
+        yield "d2t", (self.draft_vocab,), Type.I64
+
+
 SHAPES = {
     "8b": Llama(32, 4096, 14336, 32, 8, 128),
     "1b": Llama(16, 2048, 8192, 32, 8, 64, tied=True),
@@ -176,5 +222,9 @@ SHAPES = {
     "tiny-experts": Qwen3Moe(2, 256, 256, 4, 2, 128, vocab=1024, experts=8, experts_per_token=2),
     "qwen3.5-9b": Qwen35(32, 4096, 12288, 16, 4, 256),
     "qwen3.5-0.8b": Qwen35(24, 1024, 3584, 8, 2, 256, tied=True, value_heads=16),
+    "qwen3.5-9b-mtp": Qwen35WithMtp(33, 4096, 12288, 16, 4, 256),
+    "tiny-mtp": Qwen35WithMtp(5, 256, 512, 2, 1, 256, vocab=1024, key_heads=1, value_heads=2),
+    "8b-eagle3": Eagle3(1, 4096, 14336, 32, 8, 128),
+    "tiny-eagle3": Eagle3(1, 256, 512, 4, 2, 64, vocab=1024, target_layers=4, draft_vocab=512),
     "tiny-hybrid": Qwen35(4, 256, 512, 2, 1, 256, vocab=1024, key_heads=1, value_heads=2),
 }

@@ -77,7 +77,7 @@ def write(path: Path, shape: Llama, only: Type | None) -> None:
     if only is None:
         writer.add_file_type(shape.file_type)
     else:
-        listed = [(name, sizes, kind if kind == Type.F32 else only) for name, sizes, kind in listed]
+        listed = [(name, sizes, kind if kind in (Type.F32, Type.I64) else only) for name, sizes, kind in listed]
     shape.add_keys(writer)
     add_vocabulary(writer, shape.vocab)
     for name, sizes, kind in listed:
@@ -88,6 +88,9 @@ def write(path: Path, shape: Llama, only: Type | None) -> None:
     writer.write_ti_data_to_file()
     rng = np.random.default_rng(0)
     for name, sizes, kind in listed:  # one at a time, so that memory holds only the largest
+        if kind == Type.I64:  # a head's token ids
+            writer.write_tensor_data(np.arange(sizes[0], dtype=np.int64))
+            continue
         constant = CONSTANTS.get(name.rsplit(".", 1)[1])
         data = random_tensor(sizes, kind, rng) if constant is None else np.full(sizes, constant, np.float32)
         writer.write_tensor_data(data)

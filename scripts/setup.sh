@@ -138,6 +138,21 @@ unpack_llama_cpp() {
   rm -rf "$cache"
 }
 
+# Sets BRINCO_SPECULATORS, unless it is set, to a folder of packages for the references of trained heads. They need an
+# older transformers than the environment has, and share the rest of it.
+need_speculators() {
+  if [[ -n ${BRINCO_SPECULATORS:-} ]]; then return; fi
+  export BRINCO_SPECULATORS=$venv/speculators
+  with_lock pyproject.toml install_speculators tests/python/requirements-speculators.txt
+}
+
+install_speculators() {
+  if cmp -s "$1" "$BRINCO_SPECULATORS/installed.txt"; then return; fi
+  say "Installing the packages of $1 into $BRINCO_SPECULATORS"
+  uv_install --no-deps --no-cache --target "$BRINCO_SPECULATORS" --requirement "$1"
+  cp "$1" "$BRINCO_SPECULATORS/installed.txt"
+}
+
 # Installs nanobind and sets BRINCO_PYTHON, so that the test preset also builds the Python package.
 need_nanobind() {
   need_python_packages tests/python/requirements-build.txt

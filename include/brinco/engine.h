@@ -22,11 +22,11 @@ class CustomDrafter;  // in brinco/drafter.h
 const char* version();
 
 struct EngineOptions {
-  std::string model;           // a Hugging Face folder, a GGUF file or a hub name
-  std::string draft;           // the same, "self" for a 4-bit copy of the target, "auto", or empty for none
-  std::string quant;           // "f32", "q8_0" or "q4_0"; empty runs the weights as stored
-  std::string draft_quant;     // the same; empty turns a float draft into q8_0
-  std::string kv;              // "f16" or "f32"; empty is f16, and f32 for T5
+  std::string model;        // a Hugging Face folder, a GGUF file or a hub name
+  std::string draft;        // the same, "self" (a 4-bit copy), "auto" or "none"; empty is the model's own head, if any
+  std::string quant;        // "f32", "q8_0" or "q4_0"; empty runs the weights as stored
+  std::string draft_quant;  // the same; empty turns a float draft into q8_0
+  std::string kv;           // "f16" or "f32"; empty is f16, and f32 for T5
   std::string device = "cpu";  // or "reference"
   int context = 0;             // 0 is the model's own, cut to what fits in memory
   int threads = 0;             // 0 is what affinity and cgroup limits allow
@@ -53,19 +53,21 @@ struct ModelInfo {
 // Facts about an engine that are fixed when it loads.
 struct EngineInfo {
   ModelInfo model;
-  std::optional<ModelInfo> draft;
-  std::string known_draft;    // the hub name that the draft "auto" stands for; empty if none is known
-  std::string backend;        // the device, its instruction set and its threads, for display
-  Sampling default_sampling;  // what the model's generation_config.json sets
-  bool has_encoder = false;   // true for encoder-decoder models, such as T5
-  int tokenizer_size = 0;     // ids that the tokenizer knows; the model's vocabulary may be padded beyond them
-  int max_context = 0;        // the largest EngineOptions::context that the model allows
+  std::optional<ModelInfo> draft;  // a draft model or a trained head
+  std::string known_draft;         // the hub name that the draft "auto" stands for; empty if none is known
+  std::string backend;             // the device, its instruction set and its threads, for display
+  Sampling default_sampling;       // what the model's generation_config.json sets
+  bool has_encoder = false;        // true for encoder-decoder models, such as T5
+  int tokenizer_size = 0;          // ids that the tokenizer knows; the model's vocabulary may be padded beyond them
+  int max_context = 0;             // the largest EngineOptions::context that the model allows
 
   // The memory budget, for both models together.
   std::uint64_t weight_bytes = 0;
   std::uint64_t cache_bytes = 0;  // when the KV cache is full
   std::uint64_t working_bytes = 0;
   int cache_tokens = 0;  // the KV cache's capacity
+
+  std::string head{};  // if `draft` is a trained head, its kind, such as "mtp" or "eagle3"
 };
 
 // An engine's load at one moment.

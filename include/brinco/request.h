@@ -63,8 +63,9 @@ enum class Accept {
 
 struct Speculation {
   bool enabled = true;
-  std::vector<std::string> drafters;  // "model", "lookup", "schema" or a custom one; empty means all that are loaded
-  int draft_tokens = 0;               // a fixed chain of at most 63 guesses; 0 leaves it to the controller
+  std::vector<std::string>
+      drafters;          // "model", "head", "lookup", "schema" or a custom one; empty is all that are loaded
+  int draft_tokens = 0;  // a fixed chain of at most 63 guesses; 0 leaves it to the controller
   Accept accept = Accept::kCoupled;
   std::string prediction;  // text that the reply is expected to resemble
 };
@@ -128,6 +129,7 @@ struct GuessedBy {
   bool prediction = false;  // lookup found it in Speculation::prediction
   bool schema = false;      // the JSON schema forced its text
   unsigned custom = 0;      // bit i is set if EngineOptions::drafters[i] did
+  bool head = false;        // a trained head
 };
 
 // One generated token. `text` is whole UTF-8 characters. It is empty while a character or a possible stop string is

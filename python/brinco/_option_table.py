@@ -26,7 +26,7 @@ class Options(TypedDict, total=False):
     min_p: Keep tokens whose probability is at least this share of the highest. From 0 to 1.
     seed: The same seed gives the same text. Default: random.
     speculation: Whether to speculate where it saves time. Default: enabled.
-    drafters: Use only these drafters, out of model, lookup and schema.
+    drafters: Use only these drafters, out of model, head, lookup and schema.
     draft_tokens: Draft a fixed chain of this many tokens; 0 lets the controller choose. From 0 to 63.
     accept: The acceptance rule: coupled keeps plain decoding's text, rejection only its distribution. Default: coupled.
     prediction: Text that the reply is expected to resemble, as a source of guesses.

@@ -20,7 +20,7 @@ class Chunk:
 
     token: int
     text: str
-    guessed_by: list[Literal["model", "lookup", "prediction", "schema"]]  # empty if the target wrote it alone
+    guessed_by: list[Literal["model", "head", "lookup", "prediction", "schema"]]  # empty if no drafter guessed it
     round: int  # chunks from one pass of the target have the same number
     seconds: float  # from the submission
     logprobs: Logprobs | None

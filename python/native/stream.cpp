@@ -101,8 +101,11 @@ nb::list to_list(const std::vector<Logprobs>& positions) {
 nb::tuple to_tuple(const Chunk& chunk) {
   const GuessedBy& by = chunk.guessed_by;
   nb::list guessers;
-  for (const auto& [name, guessed] :
-       {std::pair{"model", by.model}, {"lookup", by.lookup}, {"prediction", by.prediction}, {"schema", by.schema}}) {
+  for (const auto& [name, guessed] : {std::pair{"model", by.model},
+                                      {"head", by.head},
+                                      {"lookup", by.lookup},
+                                      {"prediction", by.prediction},
+                                      {"schema", by.schema}}) {
     if (guessed) guessers.append(name);
   }
   return nb::make_tuple(chunk.token, to_str(chunk.text), guessers, chunk.round, chunk.seconds,

@@ -7,6 +7,7 @@
 
 #include "api/generation_config.h"
 #include "base/fail.h"
+#include "base/head_kind.h"
 #include "formats/config.h"
 #include "formats/gguf/model.h"
 #include "formats/hub.h"
@@ -32,6 +33,11 @@ struct TemplateFile {
 bool is_in_folder(const fs::path& file) {
   std::error_code absent;
   return fs::exists(fs::symlink_status(file, absent));
+}
+
+void refuse_head(const fs::path& path, const ConfigValues& config) {
+  if (!head_kind(config).empty())
+    fail(path.string(), ": this is a trained head, not a model; give it as its target's draft");
 }
 
 std::optional<Token> read_eos_token(const fs::path& folder, const Tokenizer& tokenizer) {
@@ -129,6 +135,7 @@ void Checkpoint::Parts::open_folder(Need need, const std::optional<TemplateFile>
   // Open the weights first: for a folder in another format, their error is more helpful than "no config.json".
   std::unique_ptr<SafetensorsStore> stored = need == Need::kWeights ? open_safetensors(folder) : nullptr;
   config = read_config(folder / "config.json");
+  refuse_head(folder, config);
   if (stored) tensors = join_scales(std::move(stored), config);
   tokenizer = Tokenizer::load(folder);
   for (const Token id : read_eos_ids(config)) add_eos(id);
@@ -142,6 +149,7 @@ void Checkpoint::Parts::open_folder(Need need, const std::optional<TemplateFile>
 
 void Checkpoint::Parts::open_gguf(Need need, const std::optional<TemplateFile>& given) {
   gguf::Model model = gguf::open_model(folder, need == Need::kWeights);
+  refuse_head(folder, model.config);
   text::GgufTokenizer inside = text::read_gguf(model.metadata);
   config = std::move(model.config);
   tensors = std::move(model.tensors);

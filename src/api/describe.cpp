@@ -62,6 +62,7 @@ Description describe_config(const ConfigValues& config, const std::string& quant
 void require_operations(const Backend& backend, const Description& model) {
   if (model.shape.cache.has_state()) backend.require_recurrence();
   if (model.shape.work.has_experts()) backend.require_experts();
+  if (model.shape.head) backend.require_heads();
 }
 
 std::string known_draft(const ConfigValues& config) {

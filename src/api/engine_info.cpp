@@ -12,6 +12,14 @@ ModelInfo model_info(const Runtime::Loaded& loaded) {
   return {loaded.path, description.run_format, description.weight_bytes, description.kv_bytes_per_token, loaded.name};
 }
 
+std::optional<ModelInfo> draft_info(Runtime& runtime) {
+  if (runtime.draft() != nullptr) return model_info(*runtime.draft());
+  const HeadInfo* head = runtime.head();
+  if (head == nullptr) return std::nullopt;
+  const Description& about = head->description;
+  return ModelInfo{head->path, about.run_format, about.weight_bytes, about.kv_bytes_per_token, head->name};
+}
+
 // LongRoPE models have their full context only if more than the original one is asked for.
 int max_context(Runtime& runtime) {
   try {
@@ -27,8 +35,8 @@ EngineInfo engine_info(Runtime& runtime) {
   const Checkpoint& checkpoint = runtime.checkpoint();
   const MemoryPlan& memory = runtime.memory();
   return {.model = model_info(runtime.target()),
-          .draft = runtime.draft() != nullptr ? std::optional(model_info(*runtime.draft())) : std::nullopt,
-          .known_draft = known_draft(checkpoint.config()),
+          .draft = draft_info(runtime),
+          .known_draft = auto_draft(checkpoint),
           .backend = runtime.backend().name(),
           .default_sampling = checkpoint.default_sampling(),
           .has_encoder = runtime.target().description.shape.has_encoder(),
@@ -37,7 +45,8 @@ EngineInfo engine_info(Runtime& runtime) {
           .weight_bytes = memory.weight_bytes,
           .cache_bytes = memory.cache_bytes,
           .working_bytes = memory.working_bytes,
-          .cache_tokens = memory.pages * kPageTokens};
+          .cache_tokens = memory.pages * kPageTokens,
+          .head = runtime.head() != nullptr ? runtime.head()->kind : ""};
 }
 
 }  // namespace brinco

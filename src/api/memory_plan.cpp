@@ -56,6 +56,9 @@ class WorkingMemory {
       cpu_.has_experts = cpu_.has_experts || shape->work.has_experts();
       cpu_.inputs = std::max(cpu_.inputs, shape->width);
       for (const int width : shape->workspace.scratch) cpu_.inputs = std::max(cpu_.inputs, width);
+      if (!shape->head) continue;
+      const int tapped = static_cast<int>(shape->taps.size()) * shape->width;
+      cpu_.inputs = std::max({cpu_.inputs, tapped, std::ranges::max(shape->head->workspace.scratch)});
     }
   }
 

@@ -31,6 +31,9 @@ struct Pairing {
   DrafterMaker make_drafter;  // empty if unusable
 };
 
+// Whether EngineOptions::draft names anything.
+inline bool names_draft(const std::string& draft) { return !draft.empty() && draft != "none"; }
+
 // `draft` itself, unless it is "auto" and a small model is known for the target. Then it is that model's hub name.
 std::string draft_name(const std::string& draft, const ConfigValues& target);
 

@@ -14,6 +14,7 @@
 #include "base/system.h"
 #include "cost/pass_timer.h"
 #include "draft/custom_drafter.h"
+#include "draft/head_drafter.h"
 #include "draft/lookup_drafter.h"
 #include "draft/model_drafter.h"
 #include "draft/schema_drafter.h"
@@ -68,8 +69,6 @@ std::unique_ptr<Backend> make_backend(const EngineOptions& options) {
   weight_format(options.draft_quant, "draft_quant");
   kv_format(options.kv);
   check_drafters(options.drafters);
-  if (!options.draft_quant.empty() && options.draft.empty())
-    throw InvalidArgument("draft_quant", "it needs a draft model");
   if (options.context < 0) throw InvalidArgument("context", "must not be negative");
   if (options.cache_tokens < 0) throw InvalidArgument("cache_tokens", "must not be negative");
   if (options.threads < 0 || options.threads > kMaxThreads) {
@@ -106,6 +105,15 @@ bool starts_with_two_bos(std::span<const Token> prompt, const Checkpoint& checkp
   return !bare.empty() && sample[0] != bare[0] && sample[0] == prompt[0];
 }
 
+std::string cost_key(const Backend& backend, const Description& about) {
+  const ModelShape& shape = about.shape;
+  return cat(processor_name(), "; ", backend.name(), "; ", about.parameters, " parameters as ", about.run_format,
+             " in ", about.weight_bytes, " bytes; ", shape.layers, " layers of ", shape.width, "; ",
+             shape.largest.kv_heads, " KV heads as ", dtype_name(about.kv_type));
+}
+
+std::string cost_key(const HeadInfo& head) { return cat(head.kind, " in ", head.description.weight_bytes, " bytes"); }
+
 void notify(const EngineOptions& options, const std::string& line) {
   if (options.on_notice) options.on_notice(line);
 }
@@ -113,7 +121,7 @@ void notify(const EngineOptions& options, const std::string& line) {
 // The pairing has no checkpoint if there is no draft model. The user did not choose the repository behind "auto", so
 // the engine starts without it if it is gated.
 Pairing pair_if_available(const Checkpoint& target, const ModelShape& shape, const EngineOptions& options) {
-  if (options.draft.empty()) return {};
+  if (!names_draft(options.draft)) return {};
   try {
     return pair_with_draft(target, shape, options);
   } catch (const GatedModelError& error) {
@@ -133,7 +141,8 @@ Runtime::Runtime(const EngineOptions& options)
   require_operations(*backend_, target_.description);
   target_.name = options.model;
   for (const std::string& line : checkpoint_.notices()) notify(options, line);
-  Pairing pairing = pair_if_available(checkpoint_, target_.description.shape, options);
+  std::optional<HeadPairing> head = pair_with_head(checkpoint_, target_.description, options);
+  Pairing pairing = head ? Pairing() : pair_if_available(checkpoint_, target_.description.shape, options);
   if (pairing.checkpoint) {
     if (pairing.fit == Fit::kUnusable) {
       fail(pairing.checkpoint->folder().string(), " cannot draft for ", options.model, ": ", pairing.reason);
@@ -145,16 +154,29 @@ Runtime::Runtime(const EngineOptions& options)
   }
 
   if (draft_) require_operations(*backend_, draft_->description);
+  if (head) backend_->require_heads();
   const std::optional<std::size_t> on_device = backend_->device_memory();
-  memory_ = plan_memory(target_.description, draft_ ? &draft_->description : nullptr, options,
-                        on_device.value_or(available_memory()), on_device.has_value());
+  const auto plan_for = [&](const Description& target) {
+    return plan_memory(target, draft_ ? &draft_->description : nullptr, options, on_device.value_or(available_memory()),
+                       on_device.has_value());
+  };
+  try {
+    memory_ = plan_for(head ? head->with_target : target_.description);
+  } catch (const Error&) {
+    if (!head || !options.draft.empty()) throw;
+    memory_ = plan_for(target_.description);
+    notify(options, "the model's MTP head is not used: it does not fit in memory");
+    head.reset();
+  }
+  if (head) head_ = {head->info};
   if (const int longest = target_.description.shape.context; options.context == 0 && context() < longest) {
     notify(options, cat("the context is ", context(), " tokens, not the model's ", longest, ", to fit in memory"));
   }
   std::random_device random;
   for (std::uint32_t& word : secret_) word = random();
 
-  speculator_.emplace(load(target_, checkpoint_, options), clock_);
+  speculator_.emplace(load(target_, checkpoint_, options, head ? &*head : nullptr), clock_);
+  if (head) add_head_drafter();
   if (draft_) {
     const CostModel costs = load(*draft_, *pairing.checkpoint, options);
     speculator_->add(make_model_drafter(), costs, options.draft == "self");
@@ -176,6 +198,7 @@ Runtime::~Runtime() {
   const Controller& controller = speculator_->controller();
   target_.cost_cache->save(controller.target_costs());
   if (draft_) draft_->cost_cache->save(controller.drafter_costs(speculator_->find("model")));
+  if (head_) head_->cost_cache->save(controller.drafter_costs(speculator_->find("head")));
 }
 
 EngineStatus Runtime::status() const {
@@ -189,21 +212,21 @@ EngineStatus Runtime::status() const {
           .draft_used_pages = draft_ ? draft_->runner->kv().pool().held() : 0};
 }
 
-CostModel Runtime::load(Loaded& loaded, const Checkpoint& checkpoint, const EngineOptions& options) {
+CostModel Runtime::load(Loaded& loaded, const Checkpoint& checkpoint, const EngineOptions& options,
+                        const HeadPairing* head) {
   const Description& about = loaded.description;
   loaded.path = checkpoint.folder().string();
   const WatchedStore tensors(checkpoint.tensors(), options.on_loading);
   Weights weights(tensors, backend_.get(), about.conversion);
   loaded.model = load_model(checkpoint.config(), weights, options.context);
+  if (head != nullptr)
+    loaded.model = head->attach(std::move(loaded.model), WatchedStore(*head->tensors, options.on_loading), *backend_);
   loaded.runner = std::make_unique<Runner>(
       *backend_, *loaded.model,
       RunnerOptions{about.kv_type, memory_.pages, memory_.idle_pages, kMaxRows, memory_.contexts});
 
-  const ModelShape& shape = about.shape;
-  const CostCache& cache = loaded.cost_cache.emplace(
-      cat(processor_name(), "; ", backend_->name(), "; ", about.parameters, " parameters as ", about.run_format, " in ",
-          about.weight_bytes, " bytes; ", shape.layers, " layers of ", shape.width, "; ", shape.largest.kv_heads,
-          " KV heads as ", dtype_name(about.kv_type)));
+  const std::string with_head = head != nullptr ? "; with " + cost_key(head->info) : "";
+  const CostCache& cache = loaded.cost_cache.emplace(cost_key(*backend_, about) + with_head);
   if (const std::optional<CostModel> known = cache.load()) return *known;
   const CostModel costs =
       measure_costs(*backend_, *loaded.runner, weights.totals(), kMeasureSeconds, clock_, about.timing_text);
@@ -211,6 +234,19 @@ CostModel Runtime::load(Loaded& loaded, const Checkpoint& checkpoint, const Engi
     notify(options, "pass costs will be measured at every start, since they cannot be kept: " + *problem);
   }
   return costs;
+}
+
+void Runtime::add_head_drafter() {
+  const CostCache& cache =
+      head_->cost_cache.emplace(cat(cost_key(head_->info), " for ", cost_key(*backend_, target_.description)));
+  std::optional<CostModel> costs = cache.load();
+  if (!costs) {
+    const Description& about = head_->info.description;
+    costs = measure_head_costs(*backend_, *target_.runner, {about.parameters, about.weight_bytes, about.expert_bytes},
+                               kMeasureSeconds, clock_);
+    cache.save(*costs);
+  }
+  speculator_->add(make_head_drafter(*target_.runner), costs);
 }
 
 std::unique_ptr<Drafter> Runtime::make_model_drafter() { return make_drafter_(*draft_->runner); }

@@ -8,6 +8,7 @@
 #include "api/checkpoint.h"
 #include "api/cost_cache.h"
 #include "api/describe.h"
+#include "api/head_pairing.h"
 #include "api/memory_plan.h"
 #include "api/pairing.h"
 #include "base/clock.h"
@@ -30,6 +31,12 @@ class Runtime {
     std::optional<CostCache> cost_cache;
   };
 
+  // A trained head, which is attached to the target's model.
+  struct LoadedHead {
+    HeadInfo info;
+    std::optional<CostCache> cost_cache;
+  };
+
   // Checks both models and the memory that they need before it converts any weight.
   explicit Runtime(const EngineOptions& options);
   Runtime(const Runtime&) = delete;
@@ -47,11 +54,12 @@ class Runtime {
 
   EngineCore& core() { return *core_; }
   EngineStatus status() const;
-  const Controller& controller() { return speculator_->controller(); }  // the draft model, if any, is its drafter 0
+  const Controller& controller() { return speculator_->controller(); }  // a draft model or head is its drafter 0
   const Backend& backend() const { return *backend_; }
   Backend& backend() { return *backend_; }
   Loaded& target() { return target_; }
   Loaded* draft() { return draft_ ? &*draft_ : nullptr; }
+  const HeadInfo* head() const { return head_ ? &head_->info : nullptr; }
   Fit draft_fit() const { return draft_fit_; }
 
   // Another drafter on the draft model's runner. Only one may have requests open at a time.
@@ -59,7 +67,9 @@ class Runtime {
 
  private:
   void constrain(Job& job, const Request& request) const;
-  CostModel load(Loaded& loaded, const Checkpoint& checkpoint, const EngineOptions& options);
+  CostModel load(Loaded& loaded, const Checkpoint& checkpoint, const EngineOptions& options,
+                 const HeadPairing* head = nullptr);
+  void add_head_drafter();
 
   SteadyClock clock_;
   std::unique_ptr<Backend> backend_;
@@ -69,6 +79,7 @@ class Runtime {
   std::array<std::uint32_t, 8> secret_{};  // keys the hash of cache salts
   Loaded target_;
   std::optional<Loaded> draft_;
+  std::optional<LoadedHead> head_;
   Fit draft_fit_ = Fit::kUnusable;
   DrafterMaker make_drafter_;
   std::optional<schema::JsonConstraints> json_constraints_;

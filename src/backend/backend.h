@@ -121,6 +121,9 @@ struct Attention {
   const Buffer* sinks = nullptr;  // for each query head, a score that joins the softmax and has no value; may be null
 };
 
+// Backend::multiply_part() takes a matrix's outputs in runs of this many.
+inline constexpr int kOutputRun = 32;
+
 inline constexpr int kMaxExperts = 1024;
 
 // The experts that each row has chosen, a column for each. Choice c of row r has the number r * per_row() + c.
@@ -182,6 +185,9 @@ class Backend {
   // Throws if the backend lacks convolve() and run_delta_rule().
   virtual void require_recurrence() const {}
 
+  // Throws if the backend lacks what only trained heads use: multiply_part(), load_kv() and Batch::Row::first.
+  virtual void require_heads() const {}
+
   virtual void write(std::span<const float> values, Buffer& to) = 0;
 
   // One row on the host, valid until the next operation.
@@ -208,6 +214,9 @@ class Backend {
   // x times the transposed weights, plus the bias if there is one. Float weights: one fused multiply-add for each
   // input, in ascending order. Quantised weights: one for each block, as quant.h says.
   virtual void multiply(const Matrix& weights, const Buffer* bias, Rows x, Rows out, Write write) = 0;
+
+  // What multiply() gives for the listed runs of kOutputRun outputs, end to end. Only the last may be a short one.
+  virtual void multiply_part(const Matrix& weights, std::span<const int> runs, Rows x, Rows out, Write write) = 0;
 
   // Chooses each row's experts by their scores, as route_row() in routing.h does.
   virtual void route(Rows scores, RouterSoftmax softmax, const Routes& routes) = 0;
@@ -237,6 +246,9 @@ class Backend {
   virtual void rotate(Rows x, Rows turns) = 0;
 
   virtual void store_kv(Rows keys, Rows values, const Batch& batch, int layer, KvStore& store) = 0;
+
+  // Row i of `keys` and `values` gets what is stored in slots[i].
+  virtual void load_kv(const KvStore& store, int layer, std::span<const int> slots, Rows keys, Rows values) = 0;
 
   // Reads keys and values from the store only, the row's own included. A score sums over the head in ascending order,
   // then takes its bias; the softmax's total runs on 16 lanes by position, then takes the sink; values are summed in

@@ -119,6 +119,29 @@ class Deinterleaved final : public Tensor {
   std::size_t width_;
 };
 
+class GatheredRows final : public Tensor {
+ public:
+  GatheredRows(TensorView source, std::vector<int> rows)
+      : Tensor(*source), source_(std::move(source)), rows_(std::move(rows)) {
+    shape[0] = std::ssize(rows_);
+  }
+
+  void read(std::size_t first, std::size_t count, void* out) const override {
+    const std::size_t width = shape[1];
+    auto* to = static_cast<std::byte*>(out);
+    for (const std::size_t end = first + count; first < end;) {
+      const std::size_t taken = std::min(width - first % width, end - first);
+      source_->read(rows_[first / width] * width + first % width, taken, to);
+      first += taken;
+      to += stored_bytes(type, taken);
+    }
+  }
+
+ private:
+  TensorView source_;
+  std::vector<int> rows_;
+};
+
 class SlicedRows final : public Tensor {
  public:
   SlicedRows(TensorView source, RowSlice slice) : Tensor(*source), source_(std::move(source)), slice_(slice) {
@@ -179,6 +202,10 @@ TensorView deinterleave_rows(TensorView source, int run) {
 
 TensorView slice_rows(TensorView matrix, RowSlice slice) {
   return std::make_unique<SlicedRows>(std::move(matrix), slice);
+}
+
+TensorView gather_rows(TensorView matrix, std::vector<int> rows) {
+  return std::make_unique<GatheredRows>(std::move(matrix), std::move(rows));
 }
 
 TensorView unsqueeze(TensorView source, std::size_t dimensions) {

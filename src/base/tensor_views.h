@@ -39,6 +39,9 @@ struct RowSlice {
 // The rows of `matrix` must be whole periods.
 TensorView slice_rows(TensorView matrix, RowSlice slice);
 
+// The listed rows of `matrix`, in that order. Each must exist.
+TensorView gather_rows(TensorView matrix, std::vector<int> rows);
+
 // Gives a tensor that lacks one of its `dimensions` a size of 1 before its last. Any other is returned as it is.
 TensorView unsqueeze(TensorView source, std::size_t dimensions);
 

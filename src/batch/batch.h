@@ -57,6 +57,7 @@ struct Batch {
     int direct;     // for positions below this, the row reads the index that equals the position
     int first_hop;  // for later positions, its own included, it reads the indices listed in `hops` from here on
     int segment;
+    int first = 0;  // it attends to no position before this; only a trained head's rows set it
   };
 
   // The consecutive rows of one sequence.

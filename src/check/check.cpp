@@ -11,6 +11,7 @@
 #include "check/scenario.h"
 #include "check/tally.h"
 #include "check/tree_drafter.h"
+#include "draft/head_drafter.h"
 #include "draft/lookup_drafter.h"
 
 namespace brinco::check {
@@ -205,6 +206,7 @@ void Checker::record_short_case(LoadedModels& loaded) {
 Drafters Checker::make_drafters(LoadedModels& loaded, const Scenario& scenario) const {
   Drafters drafters;
   if (scenario.model && loaded.draft) drafters.push_back(subject_.make_drafter(*loaded.draft_runner));
+  if (scenario.model && subject_.head) drafters.push_back(make_head_drafter(*loaded.runner));
   if (scenario.tree) drafters.push_back(make_tree_drafter(loaded.model->shape().vocab));
   if (scenario.lookup || (scenario.model && drafters.empty())) drafters.push_back(make_lookup_drafter());
   return drafters;

@@ -15,8 +15,9 @@ std::vector<Scenario> baseline_platform_scenarios(const Subject& subject, const 
       {.name = "batched with guesses", .model = true, .tree = true, .batched = true},
       {.name = "batched", .cold = true, .batched = true},
       {.name = "chunked prompts", .cold = true, .chunked = true, .brief = true}};
-  // Without a draft model, the controller scenario would repeat the lookup one.
-  if (!subject.draft) std::erase_if(list, [](const Scenario& scenario) { return scenario.name == "controller"; });
+  // Without a draft model or a head, the controller scenario would repeat the lookup one.
+  if (!subject.draft && !subject.head)
+    std::erase_if(list, [](const Scenario& scenario) { return scenario.name == "controller"; });
   return list;
 }
 

@@ -65,7 +65,12 @@ Subject open_subject(const Checkpoint& target, const EngineOptions& options, boo
                   .target = loadable(borrowed, about, options.context),
                   .baseline_platform = {options.device, [options] { return make_backend(options); }}};
 
-  if (!options.draft.empty()) {
+  if (const std::optional<HeadPairing> head = pair_with_head(target, about, options)) {
+    subject.head = head->info;
+    subject.target = {head->with_target, [head, load_target = subject.target.load](Backend& backend) {
+                        return head->attach(load_target(backend), *head->tensors, backend);
+                      }};
+  } else if (names_draft(options.draft)) {
     Pairing pairing = pair_with_draft(target, about.shape, options);
     if (pairing.fit == Fit::kUnusable) {
       fail(pairing.checkpoint->folder().string(), " cannot draft for ", options.model, ": ", pairing.reason);

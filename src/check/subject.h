@@ -8,6 +8,7 @@
 #include <vector>
 
 #include "api/describe.h"
+#include "api/head_pairing.h"
 #include "api/pairing.h"
 #include "model/model.h"
 
@@ -32,6 +33,7 @@ struct Subject {
   std::optional<Loadable> draft;
   DrafterMaker make_drafter;  // if there is a draft
   bool bridged = false;
+  std::optional<HeadInfo> head;  // `target` then has it attached
   Platform baseline_platform;    // produces the baseline replies
   std::vector<Platform> others;  // must give the same bits
 };

@@ -95,6 +95,8 @@ void replay_policies(Runtime& runtime, const BenchFlags& flags, const std::vecto
   if (speculation.accept == Accept::kRejection || speculation.draft_tokens > 0 || !speculation.prediction.empty()) {
     throw UsageError("--replay: it cannot be combined with --accept rejection, --draft-tokens or --prediction");
   }
+  if (runtime.head() != nullptr)
+    throw UsageError("--replay: it cannot replay a trained head; -d none leaves the head out");
   const std::vector<sim::Text> texts = record_replies(runtime, prompts);
   const ModelShape& shape = runtime.target().description.shape;
   sim::Scenario scenario{.texts = texts,

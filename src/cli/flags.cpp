@@ -77,7 +77,8 @@ void add_memory_flags(Parser& command, EngineOptions& engine) {
 void add_draft_flags(Parser& command, EngineOptions& engine) {
   const Section section(command, "Model");
   section.path("-d,--draft", "MODEL", engine.draft,
-               "A draft model; auto is the family's small model, self a 4-bit copy of the target");
+               "A draft model or trained head; auto is the family's, self a 4-bit copy of the target, none not even "
+               "the model's own head");
   section.word("--draft-quant", engine.draft_quant, {"f32", "q8_0", "q4_0"},
                "The draft's format (default: q8_0, or as stored if that is quantised)");
 }

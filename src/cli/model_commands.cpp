@@ -8,6 +8,7 @@
 
 #include "api/checkpoint.h"
 #include "api/describe.h"
+#include "api/head_pairing.h"
 #include "api/pairing.h"
 #include "base/fail.h"
 #include "cli/commands.h"
@@ -15,6 +16,7 @@
 #include "cli/flags.h"
 #include "cli/json_output.h"
 #include "cli/prompts.h"
+#include "cli/run.h"
 #include "formats/hub.h"
 
 namespace brinco::cli {
@@ -106,6 +108,18 @@ Json draft_fields(const Checkpoint& target, const Description& about_target, int
           {"notes", draft_notes(target, pairing, context, size)}};
 }
 
+Json head_fields(const HeadPairing& head, int context) {
+  const Description& about = head.info.description;
+  const std::size_t kv_bytes = about.kv_bytes_per_token * context;
+  std::vector<std::string> reads;
+  for (const int tap : head.with_target.shape.taps) reads.push_back(tap < 0 ? "final" : cat(tap));
+  return {{"folder", head.info.path},       {"kind", head.info.kind},
+          {"target_layers", reads},         {"layers", about.shape.layers},
+          {"vocab", about.shape.vocab},     {"parameters", about.parameters},
+          {"run_format", about.run_format}, {"weight_bytes", about.weight_bytes},
+          {"kv_bytes", kv_bytes},           {"memory_bytes", about.weight_bytes + kv_bytes}};
+}
+
 void tokenize(const TokenizeFlags& flags) {
   const std::vector<PromptEntry> entries = read_prompts(flags.prompt);
   const PromptBuilder builder(flags.prompt);
@@ -130,7 +144,6 @@ void tokenize(const TokenizeFlags& flags) {
 
 void inspect(const InspectFlags& flags) {
   const EngineOptions& options = flags.engine;
-  if (options.draft.empty() && !options.draft_quant.empty()) throw UsageError("--draft-quant: it needs a draft model");
   const Checkpoint checkpoint(options.model, Checkpoint::Need::kWeights, console_callbacks(), options.chat_template);
   const Description description = describe(checkpoint, options.quant, options.kv, options.context);
   const ModelShape& shape = description.shape;
@@ -169,8 +182,12 @@ void inspect(const InspectFlags& flags) {
       shape.work.has_experts() || active < description.parameters) {
     fields["active_parameters"] = active;
   }
-  if (const std::string draft = known_draft(checkpoint.config()); !draft.empty()) fields["known_draft"] = draft;
-  if (!options.draft.empty()) fields["draft"] = draft_fields(checkpoint, description, context, options);
+  if (const std::string draft = auto_draft(checkpoint); !draft.empty()) fields["known_draft"] = draft;
+  if (const std::optional<HeadPairing> head = pair_with_head(checkpoint, description, with_console(options))) {
+    fields["head"] = head_fields(*head, context);
+  } else if (names_draft(options.draft)) {
+    fields["draft"] = draft_fields(checkpoint, description, context, options);
+  }
   if (flags.json) {
     print_json(fields);
   } else {

@@ -16,8 +16,9 @@ constexpr int kPlain = 0, kGreen = 32, kYellow = 33, kBlue = 34, kMagenta = 35, 
 int colour_of(GuessedBy by) {
   if (by.schema) return kMagenta;
   if (by.prediction) return kBlue;
-  if (by.lookup) return by.model ? kCyan : kYellow;
-  return by.model ? kGreen : kPlain;
+  const bool by_draft = by.model || by.head;
+  if (by.lookup) return by_draft ? kCyan : kYellow;
+  return by_draft ? kGreen : kPlain;
 }
 
 // Each piece resets its own colour, so that a program killed at any point leaves the terminal as it was.

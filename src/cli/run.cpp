@@ -71,7 +71,8 @@ void note_ignored_settings(const Request& request, const Engine& engine) {
 
 void suggest_draft(const RunFlags& flags, const Engine& engine) {
   const Speculation& speculation = flags.request.speculation;
-  if (!flags.engine.draft.empty() || !speculation.enabled || !speculation.drafters.empty()) return;
+  if (!flags.engine.draft.empty() || engine.info().draft || !speculation.enabled || !speculation.drafters.empty())
+    return;
   if (speculation.accept != Accept::kCoupled) return;  // a draft would change the text
   const std::string& draft = engine.info().known_draft;
   if (!draft.empty()) note(cat("Add -d auto to draft with ", draft, ": the same text, usually sooner."));

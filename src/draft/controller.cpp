@@ -35,10 +35,13 @@ bool may_probe_with(const SpeculationState& state) { return state.speculates && 
 Controller::Controller(const CostModel& target)
     : target_(target), doubt_interval_(kLongRetest), probe_credit_(kMaxProbeCredit) {}
 
-void Controller::add_drafter(DrafterCost cost, const std::optional<CostModel>& costs, bool copy) {
+void Controller::add_drafter(DrafterCost cost, const std::optional<CostModel>& costs, bool copy,
+                             const StepShape& steps) {
   const auto number = static_cast<int>(drafters_.size());
   DrafterRecord& record = drafters_.emplace_back(DrafterRecord{cost});
-  if (cost == DrafterCost::kModel) record.planner.emplace(number, costs.value(), target_.costs(), calibrator_, rows_);
+  if (cost == DrafterCost::kModel) {
+    record.planner.emplace(number, costs.value(), target_.costs(), calibrator_, rows_, steps);
+  }
   calibrator_.add_drafter(cost == DrafterCost::kModel, copy);
 }
 

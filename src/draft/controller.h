@@ -27,7 +27,7 @@ class Controller {
 
   // Drafters are numbered in the order added. `costs` are needed for DrafterCost::kModel alone. A `copy` of the target
   // is trusted from the start.
-  void add_drafter(DrafterCost cost, const std::optional<CostModel>& costs, bool copy);
+  void add_drafter(DrafterCost cost, const std::optional<CostModel>& costs, bool copy, const StepShape& steps = {});
 
   const CostModel& target_costs() const { return target_.costs(); }
   const CostModel& drafter_costs(int drafter) const { return drafters_[drafter].planner->costs(); }

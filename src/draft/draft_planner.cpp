@@ -77,8 +77,13 @@ bool may_replace(Drafter::View current, int tail) {
 }  // namespace
 
 DraftPlanner::DraftPlanner(int drafter, const CostModel& costs, const CostModel& target_costs,
-                           const Calibrator& calibrator, RowChooser& rows)
-    : drafter_(drafter), tracker_(costs), target_costs_(target_costs), calibrator_(calibrator), rows_(rows) {
+                           const Calibrator& calibrator, RowChooser& rows, const StepShape& steps)
+    : drafter_(drafter),
+      tracker_(costs),
+      target_costs_(target_costs),
+      calibrator_(calibrator),
+      rows_(rows),
+      steps_(steps) {
   open_.reserve(TokenTree::kCapacity);
 }
 
@@ -100,10 +105,12 @@ double DraftPlanner::saving_per_token(int context) const {
   double fastest = rows_.token_seconds();
   double tokens = 1;
   double reach = 1;
-  for (int length = 1; length <= kLongestChain && length * requests <= rows_.max_rows(); ++length) {
+  const int longest = steps_.block_depth > 0 ? steps_.block_depth : kLongestChain;
+  for (int length = 1; length <= longest && length * requests <= rows_.max_rows(); ++length) {
     reach *= length == 1 ? calibrator_.hit_rate(drafter_, true) : calibrator_.hit_rate_after_hit(drafter_);
     tokens += reach;
-    const double round_seconds = rows_.plain_seconds() + rows_.seconds(length * requests) + length * draft_seconds;
+    const int steps = steps_.block_depth > 0 ? 1 : length;
+    const double round_seconds = rows_.plain_seconds() + rows_.seconds(length * requests) + steps * draft_seconds;
     fastest = std::min(fastest, round_seconds / (tokens * requests));
   }
   return rows_.token_seconds() - fastest;
@@ -164,6 +171,7 @@ std::optional<DraftPlanner::Window> DraftPlanner::choose_window(const Speculatio
 
   if (backlog.current.size > 0) consider(Drafter::kGoOn, backlog.current, 1);
   if (backlog.current.size != backlog.whole.size) consider(Drafter::kWhole, backlog.whole, 1);
+  if (!steps_.has_tails) return best;
   for (int tail = kShortestTail; tail <= kLongestTail && tail < backlog.whole.size; tail *= 2) {
     if (may_replace(backlog.current, tail)) consider(tail, {tail, tail}, tail == kShortestTail ? 1 : kTailBudgetShare);
   }
@@ -175,9 +183,10 @@ bool DraftPlanner::choose_frontier(std::span<SpeculationState* const> eligible, 
   for (SpeculationState* state : eligible) {
     Draft& draft = state->draft;
     draft.frontier.clear();
-    const int deepest = std::min(deepest_guess(standing()), draft.max_depth);
+    const int deepest = std::min(steps_.block_depth > 0 ? 1 : deepest_guess(standing()), draft.max_depth);
     for (int node = 0; node < draft.tree.size(); ++node) {
       const TokenTree::Node& guess = draft.tree[node];
+      if (steps_.level_by_level && node != TokenTree::kRoot && !draft.tree[guess.parent].was_asked(drafter_)) continue;
       if (!guess.was_asked(drafter_) && guess.depth < deepest && guess.chance > kMinChanceToExtend) {
         open_.push_back({guess.chance, state, node});
       }
@@ -188,7 +197,7 @@ bool DraftPlanner::choose_frontier(std::span<SpeculationState* const> eligible, 
   open_.resize(std::min(open_.size(), kMaxFrontier * eligible.size()));
 
   int count = count_worth_a_step({.rows = unread}, static_cast<int>(eligible.size()));
-  if (count == 0) count = count_worth_a_chain({.rows = unread});
+  if (count == 0 && steps_.block_depth == 0) count = count_worth_a_chain({.rows = unread});
   for (const RowChooser::Guess& open : std::span(open_).first(count)) {
     std::vector<int>& frontier = open.state->draft.frontier;
     if (frontier.size() < kMaxFrontier) frontier.push_back(open.node);
@@ -212,6 +221,11 @@ int DraftPlanner::count_worth_a_step(PassLoad load, int requests) {
     const auto hit_rate = static_cast<float>(calibrator_.hit_rate(drafter_, node == TokenTree::kRoot));
     rows_.imagine(unexplained * hit_rate);
     rows_.imagine(unexplained * hit_rate * (1 - hit_rate) * kRunnerUp);
+    float deeper = unexplained * hit_rate;
+    for (int depth = 2; depth <= std::min(steps_.block_depth, state->draft.max_depth); ++depth) {
+      deeper *= static_cast<float>(calibrator_.hit_rate_after_hit(drafter_));
+      rows_.imagine(deeper);
+    }
     load.add(1, state->draft_context);
     if (i >= requests) load.cached -= state->draft_context;  // a request's keys are fetched once
     const double gain = rows_.best().gain - gain_now - rows_.tokens_per_second() * step_seconds(load);

@@ -14,9 +14,10 @@ namespace brinco {
 // when it is tried again after it has been found too slow.
 class DraftPlanner {
  public:
-  // `drafter` is its number. All that is given by reference must outlive this.
+  // `drafter` is its number. All that is given by reference must outlive
+  // this.
   DraftPlanner(int drafter, const CostModel& costs, const CostModel& target_costs, const Calibrator& calibrator,
-               RowChooser& rows);
+               RowChooser& rows, const StepShape& steps);
 
   const CostModel& costs() const { return tracker_.costs(); }
 
@@ -73,6 +74,7 @@ class DraftPlanner {
   const CostModel& target_costs_;
   const Calibrator& calibrator_;
   RowChooser& rows_;
+  StepShape steps_;
   bool retest_ = false;  // its costs may be far too high, so a trial gets a hopeful price
   bool retest_waits_ = false;
   bool ran_ = false;  // in this round

@@ -15,6 +15,8 @@
 
 namespace brinco {
 
+class KvSequence;
+
 // One request, as drafters see it. Its address identifies it until it is released.
 struct RequestView {
   std::span<const Token> tokens;  // the prompt and the reply so far; it grows between rounds, and all else is fixed
@@ -26,9 +28,13 @@ struct RequestView {
   int chain = 0;           // the length of a fixed chain; 0 under the controller
   bool rejection = false;  // under the rejection rule, guesses may depend on nothing but this request
   ReusePoints reuse_points{};
+  KvSequence* cache = nullptr;  // in the target's cache, where a trained head has its own groups
 
   int size() const { return static_cast<int>(tokens.size()); }
   int reply_size() const { return size() - prompt_size; }
+
+  // Whether that many slots from its last token's on lie within its longest size.
+  bool has_room_for(int slots) const { return size() - 1 + slots <= max_size; }
 
   // A pass yields one token beyond its deepest guess, and that one must still be wanted.
   int deepest_guess() const { return std::min(chain > 0 ? chain : kMaxGuesses, max_size - size() - 1); }
@@ -51,12 +57,21 @@ enum class DrafterCost {
   kModel,       // it runs a model that has a CostModel. It is asked about many requests at once, step by step.
 };
 
+// How the steps of a trained head differ from those of a draft model.
+struct StepShape {
+  bool level_by_level = false;  // a step takes only nodes whose parents it was asked about in an earlier one
+  bool has_tails = true;        // false if it always sees the whole request, without having to read it
+  int block_depth = 0;          // if not 0, a round has one step, which takes the root and guesses this deep
+  int block_slots = 0;          // how many slots of the target's cache that step borrows
+};
+
 // What a drafter declares of itself, once.
 struct DrafterTraits {
   std::string name;  // as Speculation::drafters spells it
   GuessedBy label;   // for the tokens that it guessed
   DrafterCost cost = DrafterCost::kNegligible;
   bool needs_constraint = false;  // then it is not asked about requests without one
+  StepShape steps{};
 };
 
 // Guesses what follows. Drafters are untrusted: a wrong, invalid or throwing one costs only time.

@@ -1,7 +1,6 @@
 #include "draft/model_drafter.h"
 
 #include <algorithm>
-#include <cmath>
 #include <utility>
 
 #include "base/fail.h"
@@ -13,21 +12,26 @@ namespace {
 // Up to this many unread tokens join the first drafting pass. More get a prefill pass of their own.
 constexpr int kMaxCatchUpRows = 16;
 
-// Guesses come from this many of the highest logits. Noise and penalties seldom lift a lower one to the top.
-constexpr int kGreedyCandidates = 12;
-constexpr int kSampledCandidates = 64;
-
-// A distribution is flat if kSampledCandidates more tokens, each as likely as the last candidate, would add kFlatShare
-// of the total. Then the candidates are all tokens whose logit is within kFlatReach temperatures of the best.
-constexpr float kFlatShare = 0.08F;
-constexpr float kFlatReach = 9;
-
 constexpr int kMaxSiblings = 6;
 constexpr float kLeastConfidence = 0.01F;
 
 // A guess's confidence is a softmax at this fixed temperature, not the request's, since acceptance depends on how far
 // the target's logits differ from the draft's. The calibrator corrects what error remains.
 constexpr float kAgreementTemperature = 0.9F;
+
+class ModelLogits final : public DraftLogits {
+ public:
+  ModelLogits(Runner& runner, const TokenMap& map, int output) : runner_(runner), map_(map), output_(output) {}
+
+  std::span<Candidate> top_k(std::span<Candidate> best) const override { return runner_.top_k(output_, best); }
+  std::span<const float> all() const override { return runner_.logits(output_); }
+  Token token(int column) const override { return map_.to_target(column); }
+
+ private:
+  Runner& runner_;
+  const TokenMap& map_;
+  int output_;
+};
 
 }  // namespace
 
@@ -36,9 +40,9 @@ ModelDrafter::ModelDrafter(Runner& runner, TokenMap map, Reader reader)
       map_(std::move(map)),
       reader_(std::move(reader)),
       context_(runner.shape().context),
-      head_(runner.shape().has_encoder() ? 1 : std::min(4, context_ / 8)) {
+      head_(runner.shape().has_encoder() ? 1 : std::min(4, context_ / 8)),
+      finder_(runner.shape().vocab) {
   outputs_.reserve(runner.max_rows());
-  candidates_.resize(std::max(runner.shape().vocab, kSampledCandidates));
 }
 
 // It depends only on the request's length, as the rejection rule requires.
@@ -209,56 +213,13 @@ void ModelDrafter::propose(std::span<Draft* const> drafts, int slot) {
   run(slot);
 }
 
-// In the target's ids.
-std::span<Candidate> ModelDrafter::candidates(int output, const SamplerSettings& settings) {
-  const std::size_t wanted = settings.temperature == 0 ? kGreedyCandidates : kSampledCandidates;
-  std::span<Candidate> list = runner_.top_k(output, std::span(candidates_).first(wanted));
-  if (list.size() == kSampledCandidates && (settings.top_k == 0 || settings.top_k > kSampledCandidates)) {
-    const float highest = list[0].logit;
-    const auto weight = [&](const Candidate& c) { return exp_f32((c.logit - highest) / settings.temperature); };
-    float total = 0;
-    for (const Candidate& candidate : list) total += weight(candidate);
-    if (weight(list.back()) * kSampledCandidates > kFlatShare * total) {
-      const std::span<const float> logits = runner_.logits(output);
-      const float lowest = highest - kFlatReach * settings.temperature;
-      std::size_t count = 0;
-      for (Token id = 0; id < std::ssize(logits); ++id) {
-        if (logits[id] >= lowest) candidates_[count++] = {id, logits[id]};
-      }
-      list = std::span(candidates_).first(count);
-    }
-  }
-  std::size_t count = 0;
-  for (const auto [token, logit] : list) {
-    if (map_.to_target(token) != TokenMap::kMissing) list[count++] = {map_.to_target(token), logit};
-  }
-  return list.first(count);
-}
-
-// The usual candidates, unless the request's constraint forbids them all.
-std::span<Candidate> ModelDrafter::legal_candidates(int output, Draft& draft, int node) {
-  const std::span<Candidate> usual = candidates(output, draft.request.sampler->settings());
-  Constraint* constraint = draft.request.sampler->constraint();
-  if (constraint == nullptr || !constraint->seek(draft.tree.path(node))) return usual;
-  if (std::ranges::any_of(usual, [&](const Candidate& one) { return constraint->allows(one.token); })) return usual;
-  const TokenMask& mask = constraint->mask();
-  const std::span<const float> logits = runner_.logits(output);
-  auto end = candidates_.begin();
-  for (Token id = 0; id < std::ssize(logits); ++id) {
-    const Token token = map_.to_target(id);
-    if (token != TokenMap::kMissing && mask.has(token) && std::isfinite(logits[id])) *end++ = {token, logits[id]};
-  }
-  const auto kept = candidates_.begin() + std::min<std::ptrdiff_t>(end - candidates_.begin(), kSampledCandidates);
-  std::partial_sort(candidates_.begin(), kept, end, ranks_before);
-  return {candidates_.begin(), kept};
-}
-
 void ModelDrafter::run(int slot) {
   if (outputs_.empty()) return;
   runner_.run();
   for (int i = 0; i < std::ssize(outputs_); ++i) {
     const auto [draft, node] = outputs_[i];
-    reader_ ? reader_(*draft, node, i) : vote(*draft, node, slot, legal_candidates(i, *draft, node));
+    reader_ ? reader_(*draft, node, i)
+            : vote(*draft, node, slot, finder_.find(ModelLogits(runner_, map_, i), *draft, node));
   }
   outputs_.clear();
 }

@@ -5,6 +5,7 @@
 #include <unordered_map>
 #include <vector>
 
+#include "draft/candidates.h"
 #include "draft/drafter.h"
 #include "draft/token_map.h"
 #include "model/runner.h"
@@ -82,8 +83,6 @@ class ModelDrafter final : public Drafter {
   void close(Cached& cached);
   bool make_room(Cached& cached, int rows, int guesses = 0);
   void add_rows(Draft& draft, Cached& cached);
-  std::span<Candidate> candidates(int output, const SamplerSettings& settings);
-  std::span<Candidate> legal_candidates(int output, Draft& draft, int node);
   void run(int slot);
 
   Runner& runner_;
@@ -95,7 +94,7 @@ class ModelDrafter final : public Drafter {
   std::unordered_map<const RequestView*, Cached> cached_;
   std::vector<Token> translated_;
   std::vector<Token> source_;
-  std::vector<Candidate> candidates_;
+  CandidateFinder finder_;
   std::vector<Output> outputs_;
 };
 

@@ -13,11 +13,19 @@ struct SpeculationState {
   SpeculationState(const SpeculationState&) = delete;
   SpeculationState& operator=(const SpeculationState&) = delete;
 
+  // The slots after its last token that a fixed chain must be sure of.
+  int fixed_slots() const {
+    if (request.chain == 0) return 0;
+    const bool reserves_block = request.rejection && request.has_room_for(block_slots);
+    return std::max(draft.max_depth, reserves_block ? block_slots - 1 : 0);
+  }
+
   // The engine keeps `request` and draft.max_depth up to date, and Speculator::admit sets the rest.
   RequestView request;
   Draft draft{request};
   bool speculates = false;  // whether it was admitted with any drafter
   bool has_draft_model = false;
+  int block_slots = 0;  // as in StepShape, of the drafter that makes its fixed chain
   DrafterSet drafters;  // those that it may use; one that throws is taken out
   LossBudget budget;    // the controller's
 

@@ -61,7 +61,7 @@ void Speculator::add(std::unique_ptr<Drafter> drafter, const std::optional<CostM
   if (size() == kMaxDrafters) fail("at most ", kMaxDrafters, " drafters can work together");
   DrafterTraits traits = drafter->traits();
   if (traits.cost == DrafterCost::kModel && !costs) fail("the ", traits.name, " drafter needs its model's costs");
-  controller_.add_drafter(traits.cost, costs, copy);
+  controller_.add_drafter(traits.cost, costs, copy, traits.steps);
   drafters_.push_back(std::move(drafter));
   traits_.push_back(std::move(traits));
 }
@@ -80,9 +80,11 @@ DrafterSet Speculator::allowed(const Speculation& speculation) const {
       continue;
     }
     if (name == "model") throw InvalidArgument("drafters", "\"model\" needs a draft model");
+    if (name == "head") throw InvalidArgument("drafters", "\"head\" needs a trained head");
     std::string custom;
     for (const DrafterTraits& traits : traits_) custom += traits.label.custom != 0 ? traits.name + ", " : "";
-    throw InvalidArgument("drafters", cat("\"", name, "\" is not a drafter; ", custom, "model, lookup and schema are"));
+    throw InvalidArgument("drafters",
+                          cat("\"", name, "\" is not a drafter; ", custom, "model, head, lookup and schema are"));
   }
   return speculation.enabled ? drafters : DrafterSet();
 }
@@ -98,6 +100,7 @@ void Speculator::admit(SpeculationState& state, const Speculation& speculation, 
   if (!state.speculates) return;
   request.rejection = speculation.accept == Accept::kRejection;
   request.chain = speculation.draft_tokens == 0 && request.rejection ? kRejectionChain : speculation.draft_tokens;
+  state.block_slots = traits_[first_of(state.drafters)].steps.block_slots;
   if (request.rejection) state.draft.proposals.resize(request.chain);
   for (std::vector<TokenChance>& proposal : state.draft.proposals) proposal.reserve(vocab);  // touched only as used
 }
@@ -264,6 +267,7 @@ GuessedBy Speculator::guessed_by(const TokenTree::Node& node) const {
     all.model |= label.model;
     all.lookup |= label.lookup;
     all.schema |= label.schema;
+    all.head |= label.head;
     all.custom |= label.custom;
   }
   return all;

@@ -7,6 +7,7 @@
 #include "base/fail.h"
 #include "base/out_of_memory.h"
 #include "engine/reuse_points.h"
+#include "model/workspace.h"
 #include "sample/logprobs.h"
 
 namespace brinco {
@@ -28,6 +29,7 @@ Sequence::Sequence(Job job, Listener& listener, const Vocabulary& vocabulary, co
       tokens_(job_.prompt),
       decoder_tokens_(parts_.opening.begin(), parts_.opening.end()),
       starts_text_(!parts_.source.empty()),
+      needs_last_state_(std::ranges::count(shape.taps, kOutputStateTap) > 0),
       kv_(most_tokens_, job_.tenant),
       constraint_(job_.constraint ? job_.constraint() : nullptr),
       sampler_(job_.sampling, parts_.opening, shape.vocab, constraint_.get()),
@@ -40,7 +42,8 @@ Sequence::Sequence(Job job, Listener& listener, const Vocabulary& vocabulary, co
                           .prediction = job_.prediction,
                           .tenant = job_.tenant,
                           .sampler = &sampler_,
-                          .reuse_points = find_reuse_points(parts_.opening, job_.eos, vocabulary)};
+                          .reuse_points = find_reuse_points(parts_.opening, job_.eos, vocabulary),
+                          .cache = &kv_};
   speculator.admit(speculation_, job_.speculation, shape.vocab);
   if (speculation_.speculates) stats().accepted_at.reserve(kMaxGuesses);
 }
@@ -49,13 +52,15 @@ ScheduleEntry Sequence::schedule_entry(int max_guesses) {
   speculation_.request.tokens = tokens_;
   speculation_.draft.max_depth = std::clamp(speculation_.request.deepest_guess(), 0, max_guesses);
   const bool scoring = job_.prompt_logprobs && !replying();
-  return {.kv = &kv_,
-          .source = parts_.source,
-          .tokens = decoder_tokens_,
-          .reusable = static_cast<int>(scoring ? result_.prompt_logprobs.size() : decoder_tokens_.size() - 1),
-          .replying = replying(),
-          .fixed_guesses = speculation_.request.chain > 0 ? speculation_.draft.max_depth : 0,
-          .reuse_points = speculation_.request.reuse_points};
+  const std::size_t not_reusable = needs_last_state_ && replying() ? 2 : 1;
+  return {
+      .kv = &kv_,
+      .source = parts_.source,
+      .tokens = decoder_tokens_,
+      .reusable = static_cast<int>(scoring ? result_.prompt_logprobs.size() : decoder_tokens_.size() - not_reusable),
+      .replying = replying(),
+      .fixed_guesses = std::min(speculation_.fixed_slots(), max_guesses),
+      .reuse_points = speculation_.request.reuse_points};
 }
 
 void Sequence::scheduled(const ScheduleEntry& entry, double now) {

@@ -69,6 +69,7 @@ class Sequence {
   std::vector<Token> tokens_;          // the prompt, then the reply
   std::vector<Token> decoder_tokens_;  // the opening, then the reply
   bool starts_text_;                   // with an encoder, until the reply has some text
+  bool needs_last_state_;              // whether a head drafts from a state that cached prefixes need not hold
   KvSequence kv_;
   std::unique_ptr<Constraint> constraint_;
   Sampler sampler_;

@@ -4,6 +4,8 @@
 #include <vector>
 
 #include "base/fail.h"
+#include "base/head_kind.h"
+#include "formats/config.h"
 #include "formats/gguf/file_names.h"
 #include "formats/gguf/header.h"
 #include "formats/hub/cache.h"
@@ -72,10 +74,32 @@ std::optional<fs::path> find_local(const std::string& name) {
 // Tries to make a file available in the snapshot, and returns whether it is there.
 using EnsureFile = std::function<bool(const std::string& file)>;
 
+// A head has no tokenizer. A damaged config is reported when the model is opened.
+bool describes_head(const fs::path& config) {
+  try {
+    return !head_kind(read_config(config)).empty();
+  } catch (const Error&) {
+    return false;
+  }
+}
+
+std::string collect_weights(const fs::path& snapshot, const EnsureFile& ensure_file) {
+  std::error_code absent;
+  const bool sharded = fs::exists(snapshot / kWeightsIndex, absent) && !fs::exists(snapshot / kWeightsFile, absent);
+  if (!sharded && ensure_file(kWeightsFile)) return {};
+  if (!ensure_file(kWeightsIndex)) return cat("safetensors weights (", kWeightsFile, " or shards)");
+  for (const std::string& shard : shard_names(snapshot / kWeightsIndex)) {
+    if (!ensure_file(shard)) return shard;
+  }
+  return {};
+}
+
 // Calls `ensure_file` for each file that Brinco reads; this is the only list of them. Returns a description of the
 // first required file that is missing, or an empty string.
 std::string collect_files(const fs::path& snapshot, ModelFiles files, const EnsureFile& ensure_file) {
   if (!ensure_file(kConfig)) return kConfig;
+  if (describes_head(snapshot / kConfig))
+    return files == ModelFiles::kText ? "" : collect_weights(snapshot, ensure_file);
   for (const char* optional :
        {"generation_config.json", "tokenizer_config.json", "special_tokens_map.json", "added_tokens.json"}) {
     ensure_file(optional);
@@ -85,16 +109,7 @@ std::string collect_files(const fs::path& snapshot, ModelFiles files, const Ensu
       !ensure_file("tokenizer.model") && !ensure_file("spiece.model")) {
     return "tokenizer.json, vocab.json with merges.txt, tokenizer.model or spiece.model";
   }
-  if (files == ModelFiles::kText) return {};
-
-  std::error_code absent;
-  const bool sharded = fs::exists(snapshot / kWeightsIndex, absent) && !fs::exists(snapshot / kWeightsFile, absent);
-  if (!sharded && ensure_file(kWeightsFile)) return {};
-  if (!ensure_file(kWeightsIndex)) return cat("safetensors weights (", kWeightsFile, " or shards)");
-  for (const std::string& shard : shard_names(snapshot / kWeightsIndex)) {
-    if (!ensure_file(shard)) return shard;
-  }
-  return {};
+  return files == ModelFiles::kText ? "" : collect_weights(snapshot, ensure_file);
 }
 
 class HubModel {
@@ -164,6 +179,10 @@ class HubModel {
       }
       return remote.has_value();
     });
+    if (!missing.empty() && describes_head(snapshot / kConfig) && client.describe(commit, kPickleFile)) {
+      fail(name_, ": the hub's copy is a PyTorch pickle. Fetch it with `hf download ", name_,
+           " --local-dir head`, and ", kPickleAdvice);
+    }
     if (!missing.empty()) fail(name_, ": the hub's copy lacks ", missing, hub::gguf_hint(name_));
     for (const std::string& file : absent) cache_.note_absent(commit, file);
     cache_.set_main_commit(commit);  // This comes last, so that an interrupted pull leaves the older revision in use.

@@ -9,6 +9,7 @@
 
 #include "base/fail.h"
 #include "base/file.h"
+#include "formats/id_tables.h"
 #include "formats/json.h"
 #include "formats/names.h"
 
@@ -37,6 +38,11 @@ bool is_byte_dtype(const std::string& name) { return name == "U8" || name == "F8
 struct StoredTensor final : Tensor {
   void read(std::size_t first, std::size_t count, void* out) const override {
     if (first > values || count > values - first) refuse("holds ", values, " values, not ", count, " from ", first);
+    if (holds_ids) return read_ids_as_floats(count, out, [&](void* ids) { read_stored(first, count, ids); });
+    read_stored(first, count, out);
+  }
+
+  void read_stored(std::size_t first, std::size_t count, void* out) const {
     file->read(begin + first * value_bytes, count * value_bytes, out);
   }
 
@@ -51,6 +57,7 @@ struct StoredTensor final : Tensor {
   std::uint64_t end = 0;
   std::uint64_t values = 1;
   std::uint64_t value_bytes = 0;  // 0 for a dtype that cannot be read
+  bool holds_ids = false;
 };
 
 using Tensors = std::map<std::string, StoredTensor>;
@@ -110,6 +117,9 @@ void parse_tensor_entry(StoredTensor& tensor, const json& entry, std::uint64_t d
     tensor.value_bytes = float_bytes(*type);
   } else if (is_byte_dtype(tensor.stored_type)) {
     tensor.value_bytes = 1;
+  } else if (tensor.stored_type == "I64" && is_id_table(tensor.name)) {
+    tensor.holds_ids = true;
+    tensor.value_bytes = sizeof(std::int64_t);
   }
   const std::uint64_t needed = tensor.values * tensor.value_bytes;
   if (tensor.value_bytes > 0 && needed != tensor.end - tensor.begin) {
@@ -207,7 +217,7 @@ class Store final : public SafetensorsStore {
     const auto found = tensors_.find(name);
     if (found == tensors_.end()) return nullptr;
     const StoredTensor& tensor = found->second;
-    if (!supported_dtype(tensor.stored_type)) {
+    if (!supported_dtype(tensor.stored_type) && !tensor.holds_ids) {
       tensor.refuse("has dtype ", excerpt(tensor.stored_type),
                     ", and only F32, F16, BF16, and F8_E4M3 with scales are supported");
     }

@@ -13,6 +13,12 @@ namespace brinco {
 inline constexpr char kWeightsFile[] = "model.safetensors";
 inline constexpr char kWeightsIndex[] = "model.safetensors.index.json";
 
+// Some heads are published only as this file, which transformers cannot save again.
+inline constexpr char kPickleFile[] = "pytorch_model.bin";
+inline constexpr char kPickleAdvice[] =
+    "convert it by running this in its folder: python -c \"import torch, safetensors.torch as s; "
+    "s.save_file(torch.load('pytorch_model.bin', map_location='cpu', weights_only=True), 'model.safetensors')\"";
+
 // A tensor whose values take a byte each, and mean something only together with scales. Its `type` is unused.
 struct ByteTensor {
   const Tensor* bytes = nullptr;  // null if there is none

@@ -16,6 +16,11 @@ void CacheStorage::write(CacheLayer layer, const Batch& batch, Rows keys, Rows v
   backend_.store_kv(keys, values, batch, first_layer + layer.layer, *stores_[store]);
 }
 
+void CacheStorage::read(CacheLayer layer, std::span<const int> slots, Rows keys, Rows values) const {
+  const auto [store, first_layer] = placement_.groups[layer.group];
+  backend_.load_kv(*stores_[store], first_layer + layer.layer, slots, keys, values);
+}
+
 void CacheStorage::attend(CacheLayer layer, const Batch& batch, Rows queries, float scale, RelativeBias bias,
                           const Buffer* sinks, Rows out) const {
   const CacheGroup& group = layout_.groups()[layer.group];

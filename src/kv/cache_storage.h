@@ -20,6 +20,9 @@ class CacheStorage {
   // Stores a key and a value for each row of the batch.
   void write(CacheLayer layer, const Batch& batch, Rows keys, Rows values);
 
+  // Reads back what write() has stored in these slots, a row for each.
+  void read(CacheLayer layer, std::span<const int> slots, Rows keys, Rows values) const;
+
   // Each row attends to the positions that the group's kind gives it.
   void attend(CacheLayer layer, const Batch& batch, Rows queries, float scale, RelativeBias bias, const Buffer* sinks,
               Rows out) const;

@@ -138,6 +138,24 @@ int KvCache::add_guess(KvSequence& sequence, Token token, int parent, bool outpu
   return number;
 }
 
+void KvCache::add_head_row(const KvSequence& sequence, Token token, std::span<const int> path, Batch& batch) {
+  if (batch.segments.empty() || batch.segments.back().pages.data() != sequence.pages_.data()) {
+    batch.segments.push_back({.first_row = batch.size()});
+  }
+  batch.segments.back().pages = sequence.pages_;
+  batch.segments.back().window_pages = sequence.window_.pages;
+  Batch::Row row{.index = sequence.size() + path.back(), .direct = sequence.size()};
+  row.first_hop = static_cast<int>(batch.hops.size());
+  for (int depth = 0; depth < std::ssize(path); ++depth) {
+    if (path[depth] == depth) {
+      ++row.direct;
+    } else {
+      batch.hops.push_back(sequence.size() + path[depth]);
+    }
+  }
+  add_row(token, sequence.size() + static_cast<int>(path.size()) - 1, row, true, batch);
+}
+
 // Moves the keys and values of the guesses down to `last` to the indices that equal their positions.
 void KvCache::move_accepted(const KvSequence& sequence, int last, bool windowed) {
   const std::span<const int> pages = windowed ? sequence.window_.pages : sequence.pages_;

@@ -144,6 +144,10 @@ class KvCache {
   // `parent` is an earlier guess's number or kAfterTrunk. Returns this one's number.
   int add_guess(KvSequence& sequence, Token token, int parent, bool output, Batch& batch);
 
+  // A row of a trained head, before the round's trunk is added. Such rows are numbered from 0, and borrow the slots
+  // that the round's pass then overwrites, so they must be reserved. `path` lists the row's ancestors and then itself.
+  static void add_head_row(const KvSequence& sequence, Token token, std::span<const int> path, Batch& batch);
+
   // After the pass: the guesses from the trunk down to `last` (none for kAfterTrunk) become known tokens, and the rest
   // are dropped.
   void commit(KvSequence& sequence, int last = kAfterTrunk);

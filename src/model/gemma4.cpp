@@ -1,5 +1,7 @@
 // Gemma 4, or the text half of it. Sliding and full layers have heads of different sizes. The small models add
 // per-layer embeddings and layers that share keys and values, and one adds experts. Defaults are transformers'.
+#include "model/gemma4.h"
+
 #include <cmath>
 #include <utility>
 
@@ -90,7 +92,30 @@ Sublayer<FeedForward> load_mlp(ConfigValues config, const TensorScope& in, int w
   return mlp;
 }
 
+Rope read_rope(const ConfigValues& config, int head_dim, int context, bool slides) {
+  const std::string keys = cat("rope_parameters.", slides ? "sliding" : "full", "_attention.");
+  return {config, head_dim, context, {.parameters = keys, .scaling = "", .usual_theta = slides ? 1e4 : 1e6}};
+}
+
+// transformers makes the last layer a full one, whatever the config says.
+int read_layer_window(const ConfigValues& config, int layer, int layers) {
+  return layer + 1 < layers ? read_window(config, layer, (layer + 1) % 6 != 0) : 0;
+}
+
 }  // namespace
+
+std::vector<Gemma4Attention> read_gemma4_attention(const ConfigValues& config) {
+  const LlamaSizes sizes = read_llama_sizes(config);
+  std::vector<Gemma4Attention> layers;
+  for (int i = 0; i < sizes.layers; ++i) {
+    const int window = read_layer_window(config, i, sizes.layers);
+    const AttentionSizes heads = read_heads(config, i, window > 0);
+    layers.push_back({heads, window, read_rope(config, heads.head_dim, sizes.context, window > 0)});
+  }
+  return layers;
+}
+
+ConfigValues gemma4_text_config(const ConfigValues& file) { return read_gemma4_config(file); }
 
 std::unique_ptr<Model> load_gemma4(const ConfigValues& file, Weights& weights) {
   const ConfigValues config = read_gemma4_config(file);
@@ -110,17 +135,14 @@ std::unique_ptr<Model> load_gemma4(const ConfigValues& file, Weights& weights) {
   const SelfAttention* last_sliding = nullptr;
   for (int i = 0; i < sizes.layers; ++i) {
     const TensorScope in = root.layer(i);
-    // transformers makes the last layer a full one, whatever the config says.
-    const int window = i + 1 < sizes.layers ? read_window(config, i, (i + 1) % 6 != 0) : 0;
+    const int window = read_layer_window(config, i, sizes.layers);
     const bool slides = window > 0;
     const SelfAttention*& last_of_kind = slides ? last_sliding : last_full;
     Sublayer<Mixer> mixer{.input_norm = in.rms_norm("input_layernorm", width),
                           .output_norm = in.rms_norm("post_attention_layernorm", width)};
     if (i < own_kv_layers) {
       SelfAttention::Spec spec{.sizes = read_heads(config, i, slides), .window = window};
-      const std::string keys = cat("rope_parameters.", slides ? "sliding" : "full", "_attention.");
-      spec.rope = model.ropes.add(Rope(config, spec.sizes.head_dim, sizes.context,
-                                       {.parameters = keys, .scaling = "", .usual_theta = slides ? 1e4 : 1e6}));
+      spec.rope = model.ropes.add(read_rope(config, spec.sizes.head_dim, sizes.context, slides));
       spec.keys_as_values = !slides && config.flag("attention_k_eq_v", false);
       std::unique_ptr<SelfAttention> attention = load_attention(in.nested("self_attn"), std::move(spec), width, bias);
       last_of_kind = attention.get();

@@ -25,6 +25,15 @@ struct EncoderPart {
   int rows = 0;
 };
 
+// The matrices that a trained head shares with its target. They are null without a backend.
+struct TokenMatrices {
+  const Matrix* embedding = nullptr;
+  float embedding_scale = 1;
+  const Matrix* output = nullptr;
+};
+
+class Head;
+
 // Immutable weights on one backend.
 class Model {
  public:
@@ -40,6 +49,11 @@ class Model {
   // the parts are cut changes no bit. It works a slice at a time, by overwriting `slice`, which must be the pass's
   // batch.
   virtual void encode(const ForwardPass& /*pass*/, const EncoderPart& /*part*/, Batch& /*slice*/) const {}
+
+  virtual TokenMatrices token_matrices() const { return {}; }
+
+  // The trained head that is attached, or null.
+  virtual const Head* head() const { return nullptr; }
 };
 
 }  // namespace brinco

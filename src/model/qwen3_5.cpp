@@ -1,5 +1,7 @@
 // Qwen3.5, or the text half of it, and Qwen3-Next: Gated DeltaNet in most layers and gated attention in the rest, with
 // a dense feed-forward or with experts beside a shared one. Defaults are transformers'.
+#include "model/qwen3_5.h"
+
 #include "base/config_keys.h"
 #include "base/fail.h"
 #include "model/families.h"
@@ -52,11 +54,39 @@ std::unique_ptr<FeedForward> load_with_shared_expert(const TensorScope& block, c
   return std::make_unique<WithSharedExpert>(std::move(spec));
 }
 
+bool is_next(const ConfigValues& file) { return file.text("model_type") == "qwen3_next"; }
+bool uses_experts(const ConfigValues& file) {
+  return is_next(file) || file.text("model_type").starts_with("qwen3_5_moe");
+}
+
+RouterSoftmax read_softmax(const ConfigValues& config, bool next) {
+  return !next || config.flag("norm_topk_prob", true) ? RouterSoftmax::kOverChosen : RouterSoftmax::kOverAll;
+}
+
 }  // namespace
 
+TensorScope qwen3_5_scope(const ConfigValues& file, Weights& weights, const std::string& prefix) {
+  return {weights, prefix, read_epsilon(text_config(file), "rms_norm_eps", 1e-6),
+          file.flag(kNormsIncludeOne, false) ? 0.0F : 1.0F};
+}
+
+Layer load_qwen3_5_attention_layer(const ConfigValues& file, const TensorScope& in, RopeSet& ropes) {
+  const ConfigValues config = read_qwen3_5_config(file, uses_experts(file), is_next(file));
+  const LlamaSizes sizes = read_llama_sizes(config);
+  const RopeColumns rope = ropes.add(Rope(config, sizes.attention.head_dim, sizes.context, {.partial = true}));
+  const Activation activation = read_activation(config, "hidden_act", "silu");
+  Sublayer<Mixer> mixer{.input_norm = in.rms_norm("input_layernorm", sizes.width)};
+  mixer.part = load_gated_attention(in.nested("self_attn"), sizes, rope);
+  Sublayer<FeedForward> mlp{.input_norm = in.rms_norm("post_attention_layernorm", sizes.width)};
+  mlp.part = uses_experts(file) ? load_with_shared_expert(in.nested("mlp"), config, sizes.width, activation,
+                                                          read_softmax(config, is_next(file)))
+                                : in.llama_mlp(sizes.width, sizes.feed_forward, activation, /*bias=*/false);
+  return {std::move(mixer), std::move(mlp)};
+}
+
 std::unique_ptr<Model> load_qwen3_5(const ConfigValues& file, Weights& weights) {
-  const bool next = file.text("model_type") == "qwen3_next";
-  const bool has_experts = next || file.text("model_type").starts_with("qwen3_5_moe");
+  const bool next = is_next(file);
+  const bool has_experts = uses_experts(file);
   const ConfigValues config = read_qwen3_5_config(file, has_experts, next);
   const LlamaSizes sizes = read_llama_sizes(config);
   // For text, all sections of the multimodal rope have the same position, which makes it an ordinary one.
@@ -65,14 +95,12 @@ std::unique_ptr<Model> load_qwen3_5(const ConfigValues& file, Weights& weights) 
   const RopeColumns rope_columns = model.ropes.add(rope);
   const Activation activation = read_activation(config, "hidden_act", "silu");
   const DeltaNetSettings delta_net = read_delta_net(config, sizes.width, activation);
-  const auto softmax =
-      !next || config.flag("norm_topk_prob", true) ? RouterSoftmax::kOverChosen : RouterSoftmax::kOverAll;
+  const RouterSoftmax softmax = read_softmax(config, next);
   std::vector<bool> recurrent(sizes.layers);
   for (int i = 0; i < sizes.layers; ++i) recurrent[i] = (i + 1) % config.count("full_attention_interval", 4) != 0;
   recurrent = read_recurrent_layers(config, "linear_attention", recurrent);
 
-  const TensorScope root{weights, find_text_root(weights), read_epsilon(config, "rms_norm_eps", 1e-6),
-                         file.flag(kNormsIncludeOne, false) ? 0.0F : 1.0F};
+  const TensorScope root = qwen3_5_scope(file, weights, find_text_root(weights));
   for (int i = 0; i < sizes.layers; ++i) {
     const TensorScope in = root.layer(i);
     Sublayer<Mixer> mixer{.input_norm = in.rms_norm("input_layernorm", sizes.width)};

@@ -47,6 +47,10 @@ class Runner {
   // All taps of the last pass side by side, on the backend.
   Rows taps() const { return workspace_.tapped(last_rows_); }
 
+  // The model's trained head, or null, and what a pass of it over `batch` works with.
+  const Head* head() const { return model_.head(); }
+  ForwardPass head_pass(const Batch& batch) { return {backend_, batch, kv_.storage(), workspace_.head()}; }
+
   // Runs up to `most_rows` of the encoder's remaining rows (EncoderPart) for the sequence, and returns how many. All of
   // them must run before the sequence's first row, and the batch must be empty. A source that takes several calls
   // allocates a buffer in the first, so other sequences may run or be encoded in between.

@@ -2,6 +2,7 @@
 #pragma once
 
 #include <cstddef>
+#include <memory>
 #include <span>
 #include <vector>
 
@@ -59,6 +60,8 @@ struct ModelShape {
   CacheLayout cache;
   WorkspaceSizes workspace;
   ModelWork work;
+  std::vector<int> taps;                   // the hidden states that each pass keeps, as in Runner::set_taps
+  std::shared_ptr<const ModelShape> head;  // of the trained head that is attached, if any; `cache` includes its groups
 
   bool has_encoder() const { return encoder_layers > 0; }
 

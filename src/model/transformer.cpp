@@ -102,6 +102,10 @@ class Transformer final : public Model {
   Rows forward(const ForwardPass& pass) const override;
   void encode(const ForwardPass& pass, const EncoderPart& part, Batch& slice) const override;
 
+  TokenMatrices token_matrices() const override {
+    return {spec_.embedding.get(), spec_.embedding_scale, spec_.head ? spec_.head.get() : spec_.embedding.get()};
+  }
+
  private:
   void embed(const ForwardPass& pass, Rows out) const;
   template <typename Visit>
@@ -154,6 +158,7 @@ Rows Transformer::forward(const ForwardPass& pass) const {
   write_tap(pass, kFinalStateTap, final_state);
   if (outputs.empty()) return logits;
   if (has_late_tap) pass.backend.keep_rows(final_state, outputs);
+  write_tap(pass, kOutputStateTap, final_state.top(logits.count));
   const Matrix& head = spec_.head ? *spec_.head : *spec_.embedding;
   pass.backend.multiply(head, nullptr, final_state.top(logits.count), logits, Write::kReplace);
   if (spec_.logit_cap > 0) pass.backend.soft_cap(logits, spec_.logit_cap);

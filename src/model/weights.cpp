@@ -100,6 +100,11 @@ std::unique_ptr<Matrix> Weights::matrix(const Part& part, int inputs) {
   return load(tensor, format_.value_or(tensor.type));
 }
 
+std::unique_ptr<Matrix> Weights::gathered_matrix(const Part& part, int inputs, std::vector<int> rows) {
+  const Tensor& tensor = require(part.name, {part.outputs, inputs});
+  return load(*gather_rows(matrix_in(tensor), std::move(rows)), format_.value_or(tensor.type));
+}
+
 Linear Weights::linear(const std::vector<Part>& parts, int inputs, bool bias) {
   Linear linear{.inputs = inputs};
   const std::optional<DType> assumed = assumed_scaled_type_ == DType::kFP8 ? assumed_scaled_type_ : std::nullopt;

@@ -60,6 +60,12 @@ class Weights {
   // A tensor of [outputs, inputs].
   std::unique_ptr<Matrix> matrix(const Part& part, int inputs);
 
+  // The listed rows of such a tensor, in that order.
+  std::unique_ptr<Matrix> gathered_matrix(const Part& part, int inputs, std::vector<int> rows);
+
+  // A matrix that no file holds. It keeps its type.
+  std::unique_ptr<Matrix> computed_matrix(const Tensor& tensor) { return load(tensor, tensor.type); }
+
   // Each part's ".weight" of [outputs, inputs] and, if asked, its ".bias", stacked so that one product serves them all.
   Linear linear(const std::vector<Part>& parts, int inputs, bool bias);
 

@@ -23,6 +23,9 @@ Workspace::Workspace(Backend& backend, const ModelShape& shape, int max_rows) : 
   rope_ = allocate(max_rows, shape.workspace.rope);
   rope_on_host_.resize(static_cast<std::size_t>(max_rows) * rope_.stride);
   backend.expect_rows(max_rows * shape.workspace.product_rows);
+  set_taps(shape.taps);
+  numbers_.resize(max_rows);
+  if (shape.head) head_ = std::make_unique<Workspace>(backend, *shape.head, max_rows);
 }
 
 std::size_t Workspace::bytes(const ModelShape& shape, int max_rows, int context) {
@@ -33,7 +36,9 @@ std::size_t Workspace::bytes(const ModelShape& shape, int max_rows, int context)
   }
   if (sizes.layer_inputs > 0) floats += padded_stride(sizes.layer_inputs);
   for (const int width : sizes.scratch) floats += padded_stride(width);
-  return floats * sizeof(float) * max_rows + encoder_bytes_per_token(shape) * context;
+  if (!shape.taps.empty()) floats += padded_stride(static_cast<int>(shape.taps.size()) * shape.width);
+  const std::size_t head_bytes = shape.head ? bytes(*shape.head, max_rows, context) : 0;
+  return floats * sizeof(float) * max_rows + head_bytes + encoder_bytes_per_token(shape) * context;
 }
 
 std::size_t Workspace::encoder_bytes_per_token(const ModelShape& shape) {

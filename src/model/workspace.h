@@ -13,12 +13,15 @@ namespace brinco {
 // after that decoder layer. This value names the state after the final norm, which the output head reads.
 inline constexpr int kFinalStateTap = -1;
 
+// The same state, but only for the rows that get logits, in their order. Other rows can then stop at the last store.
+inline constexpr int kOutputStateTap = -2;
+
 // The buffers of one pass. They are kept between passes, so that a step allocates nothing.
 class Workspace {
  public:
   Workspace(Backend& backend, const ModelShape& shape, int max_rows);
 
-  // The memory that a workspace uses without taps, if no source is longer than `context`.
+  // The memory that a workspace uses, its head's included, if no source is longer than `context`.
   static std::size_t bytes(const ModelShape& shape, int max_rows, int context);
 
   // The size of one token's row in the encoder's residual; 0 without an encoder.
@@ -39,6 +42,15 @@ class Workspace {
 
   // A copy of `batch` with only the rows that need logits. It stays valid until the next call.
   const Batch& outputs_of(const Batch& batch);
+
+  // A copy to change. It takes the place of what outputs_of() returned.
+  Batch& copy_of(const Batch& batch) { return output_batch_ = batch; }
+
+  // Room for a number for each row.
+  std::span<int> numbers(int rows) { return std::span(numbers_).first(rows); }
+
+  // The buffers of the attached head. There must be one.
+  Workspace& head() const { return *head_; }
 
   // The residual of a source that is encoded in one part, with a row for each token of the model's context. Empty
   // without an encoder.
@@ -79,6 +91,8 @@ class Workspace {
   std::vector<int> taps_;
   std::unique_ptr<Buffer> tap_buffer_;
   int tap_stride_ = 0;
+  std::vector<int> numbers_;
+  std::unique_ptr<Workspace> head_;
 };
 
 }  // namespace brinco

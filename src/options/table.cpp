@@ -140,7 +140,7 @@ std::vector<Option> make_table() {
       {.name = "drafters",
        .group = Group::kSpeculation,
        .member = BRINCO_MEMBER(speculation.drafters),
-       .help = "Use only these drafters, out of model, lookup and schema",
+       .help = "Use only these drafters, out of model, head, lookup and schema",
        .flag = {.form = FlagForm::kCommaList},
        .server = {.offered = false}},
       {.name = "draft_tokens",

@@ -29,6 +29,7 @@ std::unique_ptr<Runtime> load_runtime(const Options& options) {
   EngineOptions engine = options.engine;
   if (is_config_only(engine.model)) fail(engine.model, ": it has no safetensors or GGUF weights", kAdvice);
   options.on_progress({"loading " + engine.model});
+  engine.draft = "none";
   engine.draft_quant.clear();
   try {
     return std::make_unique<Runtime>(engine);

@@ -4,6 +4,7 @@
 
 #include "base/fail.h"
 #include "base/system.h"
+#include "head/heads.h"
 #include "plan/catalogue.h"
 #include "simulate/recorder.h"
 
@@ -18,6 +19,8 @@ constexpr double kCandidateTimingShare = 0.02;
 
 constexpr std::array kCandidateRows = {1, 2, 4, 1, 8};
 constexpr std::array kLongCandidateRows = {16};
+
+constexpr char kHeadsAreNotWeighed[] = "plan does not weigh trained heads, but brinco bench measures them";
 
 struct CandidateSearch {
   LoadedTarget& target;
@@ -38,6 +41,7 @@ struct CandidateSearch {
   std::shared_ptr<const Pairing> pair_with(const std::string& location) const {
     EngineOptions engine = options.engine;
     engine.draft = location;
+    if (pair_with_head(target.runtime().checkpoint(), inputs.target, engine)) fail(kHeadsAreNotWeighed);
     Pairing pairing = pair_with_draft(target.runtime().checkpoint(), inputs.target.shape, engine);
     if (pairing.fit == Fit::kUnusable) fail(pairing.reason);
     return std::make_shared<const Pairing>(std::move(pairing));
@@ -148,6 +152,10 @@ struct CandidateSearch {
 ForecastInputs measure_inputs(LoadedTarget& target, const Options& options, Plan& plan) {
   ForecastInputs inputs{.target = target.runtime().target().description, .texts = target.texts()};
   const CandidateSearch search{target, options, plan, inputs};
+  if (const Checkpoint& checkpoint = target.runtime().checkpoint();
+      has_own_head(checkpoint.config(), checkpoint.tensors())) {
+    plan.notes.push_back(cat("Without -d, this model drafts with its own MTP head; ", kHeadsAreNotWeighed, "."));
+  }
   std::vector<DraftName> drafts = search.find_drafts();
   const bool self_named = std::erase_if(drafts, [](const DraftName& draft) { return draft.name == "self"; }) > 0;
   const double models = static_cast<double>(drafts.size()) * (options.engine.draft_quant.empty() ? 2 : 1);

@@ -62,7 +62,7 @@ void Choice::count(const Chunk& chunk) {
   if (tokens_++ == 0) seen_.first_token_seconds = chunk.seconds;
   seen_.decode_seconds = chunk.seconds - seen_.first_token_seconds;
   if (std::exchange(seen_.rounds, chunk.round) != chunk.round) accepted_in_round_ = 0;
-  if (const GuessedBy by = chunk.guessed_by; by.model || by.lookup || by.schema || by.prediction) {
+  if (const GuessedBy by = chunk.guessed_by; by.model || by.head || by.lookup || by.schema || by.prediction) {
     ++seen_.accepted;
     seen_.prediction_accepted += by.prediction ? 1 : 0;
     seen_.accepted_at.resize(std::max<std::size_t>(seen_.accepted_at.size(), accepted_in_round_ + 1));

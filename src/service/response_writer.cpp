@@ -66,6 +66,7 @@ const char* drafter_name(GuessedBy by) {
   if (by.schema) return "schema";
   if (by.prediction) return "prediction";
   if (by.model) return "model";
+  if (by.head) return "head";
   return by.lookup ? "lookup" : "target";
 }
 

@@ -130,6 +130,8 @@ class StandIn::FakeBackend final : public Backend, public Model {
   void convolve(const Convolution&, Rows, const Batch&, const StateView&, Rows) override {}
   void run_delta_rule(const DeltaRule&, const DeltaInputs&, const Batch&, const StateView&, Rows) override {}
   void rotate(Rows, Rows) override {}
+  void multiply_part(const Matrix&, std::span<const int>, Rows, Rows, Write) override {}
+  void load_kv(const KvStore&, int, std::span<const int>, Rows, Rows) override {}
   void store_kv(Rows, Rows, const Batch&, int, KvStore&) override {}
   void attend(Rows, const Batch&, const Attention&, const KvStore&, Rows) override {}
 

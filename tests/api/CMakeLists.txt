@@ -1,3 +1,7 @@
 brinco_test(api
   SOURCES custom_drafter_test.cpp known_draft_test.cpp loading_test.cpp memory_plan_test.cpp request_test.cpp
   LINK brinco_api)
+
+add_executable(head_driver head_driver.cpp)
+target_link_libraries(head_driver PRIVATE brinco_check brinco_json)
+brinco_cold(head_driver)

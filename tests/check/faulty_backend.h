@@ -71,6 +71,12 @@ class FaultyBackend final : public Backend {
   }
   void activate(Activation activation, Rows x, const Rows* factor) override { inner_->activate(activation, x, factor); }
   void gate_clamped(ClampedGating gating, Rows gates, Rows up) override { inner_->gate_clamped(gating, gates, up); }
+  void multiply_part(const Matrix& weights, std::span<const int> runs, Rows x, Rows out, Write write) override {
+    inner_->multiply_part(weights, runs, x, out, write);
+  }
+  void load_kv(const KvStore& store, int layer, std::span<const int> slots, Rows keys, Rows values) override {
+    inner_->load_kv(store, layer, slots, keys, values);
+  }
   void convolve(const Convolution& convolution, Rows x, const Batch& batch, const StateView& state, Rows out) override {
     inner_->convolve(convolution, x, batch, state, out);
   }

@@ -11,6 +11,7 @@
 #include "draft/lookup_drafter.h"
 #include "draft/schema_drafter.h"
 #include "schema/json_constraint.h"
+#include "support/tiny_head.h"
 
 namespace {
 
@@ -102,6 +103,26 @@ TEST(Allocation, WithPerLayerEmbeddings) { expect_no_allocation(3, kSampled, {},
 TEST(Allocation, WithExperts) { expect_no_allocation(3, kSampled, {}, "qwen3_moe"); }
 TEST(Allocation, WithTheDeltaRule) { expect_no_allocation(3, kSampled, {}, "qwen3_next"); }
 TEST(Allocation, WithConvolutions) { expect_no_allocation(3, kSampled, {}, "lfm2_moe"); }
+
+TEST(Allocation, WithEachKindOfHead) {
+  for (const std::string& kind : tiny_head_kinds("gemma4")) {
+    TinyModel model{.family = "gemma4", .format = DType::kQ8_0};
+    model.shape.context = 4096;
+    std::array<Tally, 3> tallies;
+    Rig rig(make_cpu_backend(1), model, {.pages = 400, .head = kind});
+    for (Tally& tally : tallies) {
+      Job job = make_job(random_tokens(40, 67, 1), 4000);
+      job.sampling.temperature = 20;
+      rig.core().submit(job, tally);
+    }
+    for (int step = 0; step < 5; ++step) rig.core().step();
+    const std::uint64_t rows_before = rig.core().status().rows;
+    const long before = allocations;
+    for (int step = 0; step < 20; ++step) rig.core().step();
+    EXPECT_EQ(allocations - before, 0) << kind;
+    EXPECT_GT(rig.core().status().rows - rows_before, 2 * 20 * tallies.size()) << kind << " made few guesses";
+  }
+}
 
 TEST(Allocation, APassWithTaps) {
   const auto backend = make_cpu_backend(1);

@@ -17,6 +17,7 @@
 #include "exact/subjects.h"
 #include "model/families.h"
 #include "support/rig.h"
+#include "support/tiny_head.h"
 #include "support/toy_constraint.h"
 
 namespace brinco::testing {
@@ -181,6 +182,17 @@ TinyModel long_context_model(std::uint64_t seed, Random& random) {
   return model;
 }
 
+// For a third of the cases, on a backend that runs heads.
+std::string choose_head(std::uint64_t seed, const TinyModel& model, const Backend& backend) {
+  try {
+    backend.require_heads();
+  } catch (const Error&) {
+    return "";
+  }
+  Random random(~seed);
+  return random.chance(1.0 / 3) ? random.one_of(tiny_head_kinds(model.family)) : "";
+}
+
 void run_case(std::uint64_t seed, std::string& description, Coverage& coverage, std::uint64_t& digest) {
   Random random(seed);
   const bool is_long = seed >= kFirstLongSeed;
@@ -202,7 +214,10 @@ void run_case(std::uint64_t seed, std::string& description, Coverage& coverage, 
   const std::string device = is_long ? subject_names().front() : random.one_of(subject_names());
   const int threads = is_long ? 16 : random.one_of({1, 1, 1, 2, 2, 2, 3, 3, 3, 4, 4, 4, 7, 16});
   description = cat(model.describe(), " on ", device, " with ", threads, " threads");
-  Rig rig(make_subject(device, threads), model, options);
+  std::unique_ptr<Backend> backend = make_subject(device, threads);
+  if (!has_encoder && !is_long) options.head = choose_head(seed, model, *backend);
+  if (!options.head.empty()) description += " and a head of kind " + options.head;
+  Rig rig(std::move(backend), model, options);
   const bool bridged = add_drafters(rig, model, arrivals, options.context, random);
   play(rig, arrivals, coverage);
   if (has_encoder) {
@@ -226,6 +241,10 @@ void run_case(std::uint64_t seed, std::string& description, Coverage& coverage, 
     coverage["guesses accepted"] += result.stats.accepted;
     coverage["tokens that a bridged draft read"] += bridged ? result.stats.draft_read_tokens : 0;
     coverage["guesses accepted under a constraint"] += arrival.job.constraint ? result.stats.accepted : 0;
+    if (!options.head.empty()) {
+      coverage["guesses of heads accepted"] +=
+          std::ranges::count_if(arrival.actual.chunks, [](const Chunk& chunk) { return chunk.guessed_by.head; });
+    }
     coverage["guesses rejected"] += result.stats.drafted - result.stats.accepted;
     coverage[has_encoder ? "tokens from cached inputs" : "tokens from cached prefixes"] += result.stats.cached_tokens;
     coverage["tokens resumed within windows"] += cache.window() > 0 ? result.stats.cached_tokens : 0;

@@ -5,6 +5,8 @@
 
 #include "base/fail.h"
 #include "draft/bridge_drafter.h"
+#include "draft/head_drafter.h"
+#include "support/tiny_head.h"
 
 namespace brinco::testing {
 namespace {
@@ -105,11 +107,15 @@ std::unique_ptr<Drafter> make_scripted_drafter(Guessing guessing, Truth truth, i
 Rig::Rig(std::unique_ptr<Backend> backend, const TinyModel& model, RigOptions options)
     : backend_(std::move(backend)),
       options_(std::move(options)),
-      model_(model.load(*backend_)),
+      model_(with_tiny_head(model.load(*backend_), options_.head, *backend_, model.seed)),
       target_(*backend_, *model_,
               {options_.kv, options_.pages, options_.pages / 2, options_.max_rows, options_.contexts}),
       vocabulary_(options_.pieces.empty() ? numbered_pieces(model.shape.vocab) : options_.pieces),
-      speculator_(CostModel::linear(1, options_.row_cost), clock_) {}
+      speculator_(CostModel::linear(1, options_.row_cost), clock_) {
+  // Few common tokens, so that the request's own runs of the output matrix come into play.
+  if (target_.head() != nullptr)
+    speculator_.add(make_head_drafter(target_, {kOutputRun}), CostModel::linear(1e-3, 1e-5));
+}
 
 Runner& Rig::load_draft(const TinyModel& model, int pages) {
   draft_model_ = model.load(*backend_);

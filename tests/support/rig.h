@@ -68,6 +68,7 @@ struct RigOptions {
   double row_cost = 1e-3;           // in passes; what the controller starts out believing
   std::vector<std::string> pieces;  // empty for "<0>", "<1>" and so on
   int contexts = 0;                 // as in RunnerOptions
+  std::string head{};               // one of tiny_head_kinds(), which becomes the first drafter; empty for none
 };
 
 class Rig {

@@ -3,6 +3,7 @@
 
 #include <algorithm>
 #include <exception>
+#include <functional>
 #include <mutex>
 #include <utility>
 
@@ -14,6 +15,7 @@
 #include "backend/host_backend.h"
 #include "backend/routing.h"
 #include "base/fail.h"
+#include "base/half.h"
 #include "base/system.h"
 
 namespace brinco {
@@ -57,6 +59,17 @@ void copy_slots(const cpu::KvHead& head, std::span<const SlotCopy> copies) {
     Stored* new_value = tile(to, head.tile_bytes) + to % kPageTokens * kPanel;
     for (int i = 0; i < head.dim; i += kPanel)
       std::copy_n(value + i * kPageTokens, kPanel, new_value + i * kPageTokens);
+  }
+}
+
+template <typename Stored>
+void load_slot(const cpu::KvHead& head, int slot, float* key, float* value) {
+  const std::byte* tiles = head.keys + slot / kPageTokens * head.page_bytes;
+  const Stored* keys = reinterpret_cast<const Stored*>(tiles) + slot % kPageTokens;
+  const Stored* values = reinterpret_cast<const Stored*>(tiles + head.tile_bytes) + slot % kPageTokens * kPanel;
+  for (int i = 0; i < head.dim; ++i) widen(head.type, keys + i * kPageTokens, 1, key + i);
+  for (int i = 0; i < head.dim; i += kPanel) {
+    widen(head.type, values + i * kPageTokens, std::min(kPanel, head.dim - i), value + i);
   }
 }
 
@@ -159,12 +172,26 @@ class CpuBackend final : public HostBackend {
   }
 
   void multiply(const Matrix& weights, const Buffer* bias, Rows x, Rows out, Write write) override {
+    multiply_panels(weights, bias, ceil_div(weights.outputs, kPanel), std::identity(), x, out, write);
+  }
+
+  void multiply_part(const Matrix& weights, std::span<const int> runs, Rows x, Rows out, Write write) override {
+    static_assert(kOutputRun == kPanel);
+    multiply_panels(
+        weights, nullptr, static_cast<int>(runs.size()), [&](int i) { return runs[i]; }, x, out, write);
+  }
+
+  // The results of the panels panel_at(0) to panel_at(count - 1) go end to end.
+  template <typename PanelAt>
+  void multiply_panels(const Matrix& weights, const Buffer* bias, int count, const PanelAt& panel_at, Rows x, Rows out,
+                       Write write) {
     const auto& matrix = static_cast<const PackedMatrix&>(weights);
     if (x.count > most_rows_) expect_rows(x.count);
     each_row(x, [&](int row) { kernels_.prepare(matrix.type, data(x, row), x.width, row, x.count, prepared_.data()); });
     const float* biases = data(bias);
     float* first_out = data(out, 0);
-    pool_.run(ceil_div(matrix.outputs, kPanel), [&](int panel, int thread) {
+    pool_.run(count, [&](int task, int thread) {
+      const int panel = panel_at(task);
       const int first = panel * kPanel;
       kernels_.multiply({.type = matrix.type,
                          .panel = matrix.panel(panel),
@@ -173,7 +200,7 @@ class CpuBackend final : public HostBackend {
                          .prepared = prepared_.data(),
                          .rows = x.count,
                          .bias = biases == nullptr ? nullptr : biases + first,
-                         .out = first_out + first,
+                         .out = first_out + task * kPanel,
                          .out_stride = static_cast<std::size_t>(out.stride),
                          .write = write,
                          .totals = scratch_[thread].totals.as<float>()});
@@ -274,6 +301,17 @@ class CpuBackend final : public HostBackend {
     });
   }
 
+  void load_kv(const KvStore& store, int layer, std::span<const int> slots, Rows keys, Rows values) override {
+    const auto& kv = static_cast<const PagedKv&>(store);
+    const auto load = kv.shape.type == DType::kF16 ? load_slot<std::uint16_t> : load_slot<float>;
+    pool_.run(kv.shape.heads, [&](int number, int) {
+      const cpu::KvHead head = kv.head(layer * kv.shape.heads + number);
+      for (int row = 0; row < keys.count; ++row) {
+        load(head, slots[row], data(keys, row) + number * head.dim, data(values, row) + number * head.dim);
+      }
+    });
+  }
+
   void attend(Rows queries, const Batch& batch, const Attention& attention, const KvStore& store, Rows out) override {
     const auto& kv = static_cast<const PagedKv&>(store);
     const int dim = kv.shape.head_dim;
@@ -301,7 +339,7 @@ class CpuBackend final : public HostBackend {
         const bool own = !attention.over_source;
         list[i] = {.in = data(queries, row) + query_head * dim,
                    .out = data(out, row) + query_head * dim,
-                   .first = own ? window_start(attention, position) : 0,
+                   .first = own ? std::max(window_start(attention, position), batch.rows[row].first) : 0,
                    .direct = own ? batch.rows[row].direct : segment->source.size(),
                    .last = own ? position : segment->source.size() - 1,
                    .hops = batch.hops.data() + batch.rows[row].first_hop,

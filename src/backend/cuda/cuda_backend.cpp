@@ -251,6 +251,10 @@ class CudaBackend final : public Backend {
     require_recurrence();
   }
 
+  void require_heads() const override { fail("the CUDA backend cannot run trained heads; use --device cpu"); }
+  void multiply_part(const Matrix&, std::span<const int>, Rows, Rows, Write) override { require_heads(); }
+  void load_kv(const KvStore&, int, std::span<const int>, Rows, Rows) override { require_heads(); }
+
   void require_experts() const override { fail("the CUDA backend cannot run layers of experts; use --device cpu"); }
   void scale_routes(const Buffer&, const Routes&) override { require_experts(); }
   void route(Rows, RouterSoftmax, const Routes&) override { require_experts(); }

@@ -140,6 +140,19 @@ class ReferenceBackend final : public HostBackend {
     }
   }
 
+  void multiply_part(const Matrix& weights, std::span<const int> runs, Rows x, Rows out, Write write) override {
+    const auto buffer = allocate(weights.outputs);
+    const Rows all{buffer.get(), 1, weights.outputs, weights.outputs};
+    for (int row = 0; row < x.count; ++row) {
+      multiply(weights, nullptr, x.from(row).top(1), all, Write::kReplace);
+      float* to = data(out, row);
+      for (const int run : runs) {
+        const int end = std::min(weights.outputs, (run + 1) * kOutputRun);
+        for (int output = run * kOutputRun; output < end; ++output) put(data(all, 0)[output], write, *to++);
+      }
+    }
+  }
+
   void route(Rows scores, RouterSoftmax softmax, const Routes& routes) override {
     for (int row = 0; row < scores.count; ++row) {
       route_row(read(scores, row), softmax, std::span(data(routes.experts, row), routes.per_row()),
@@ -212,6 +225,14 @@ class ReferenceBackend final : public HostBackend {
     }
   }
 
+  void load_kv(const KvStore& store, int layer, std::span<const int> slots, Rows keys, Rows values) override {
+    const auto& kv = static_cast<const ReferenceKv&>(store);
+    for (int row = 0; row < keys.count; ++row) {
+      std::copy_n(kv.keys(slots[row], layer), kv.width(), data(keys, row));
+      std::copy_n(kv.values(slots[row], layer), kv.width(), data(values, row));
+    }
+  }
+
   void attend(Rows queries, const Batch& batch, const Attention& attention, const KvStore& store, Rows out) override {
     const auto& kv = static_cast<const ReferenceKv&>(store);
     const int dim = kv.shape.head_dim;
@@ -222,7 +243,7 @@ class ReferenceBackend final : public HostBackend {
     for (int row = 0; row < batch.size(); ++row) {
       const Source& source = batch.segments[batch.rows[row].segment].source;
       const int last = attention.over_source ? source.size() - 1 : batch.positions[row];
-      const int first = attention.over_source ? 0 : window_start(attention, last);
+      const int first = attention.over_source ? 0 : std::max(window_start(attention, last), batch.rows[row].first);
       const auto slot = [&](int position) {
         return attention.over_source ? slot_in(source.pages, position)
                                      : batch.slot_of(row, batch.index_of(row, position), kv.shape.windowed);

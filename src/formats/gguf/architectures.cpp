@@ -49,6 +49,7 @@ constexpr Architecture kArchitectures[] = {
     {"qwen3next", "qwen3_next", "hidden_size", translate_qwen3_next, kExperts},
     {"lfm2", "lfm2", "hidden_size", translate_lfm2, kUsual},
     {"lfm2moe", "lfm2_moe", "hidden_size", translate_lfm2_moe, kExperts},
+    {"eagle3", "llama", "hidden_size", translate_eagle3, kUsual},
 };
 
 const Architecture* find_architecture(const Metadata& metadata) {

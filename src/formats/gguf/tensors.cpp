@@ -6,6 +6,7 @@
 
 #include "base/fail.h"
 #include "base/tensor_views.h"
+#include "formats/id_tables.h"
 #include "formats/names.h"
 
 namespace brinco::gguf {
@@ -46,13 +47,16 @@ constexpr TypeEntry kTypes[] = {
     // clang-format on
 };
 
+constexpr std::uint32_t kI64Type = 27;
+
 class StoredTensor final : public Tensor {
  public:
   StoredTensor(const TensorEntry& entry, std::shared_ptr<const Source> source)
       : source_(std::move(source)), begin_(entry.begin) {
     name = entry.name;
     shape = entry.shape;
-    type = supported_type(entry.type);
+    holds_ids_ = entry.type == kI64Type && is_id_table(name);
+    type = holds_ids_ ? DType::kF32 : supported_type(entry.type);
     for (const std::int64_t size : shape) values_ *= size;
     if (shape.back() % stored_block(type) != 0) {
       refuse("has rows of ", shape.back(), " values, which are not whole blocks of ", stored_block(type));
@@ -63,11 +67,12 @@ class StoredTensor final : public Tensor {
     if (first > values_ || count > values_ - first || (first | count) % stored_block(type) != 0) {
       refuse("holds ", values_, " values in blocks of ", stored_block(type), ", not ", count, " from ", first);
     }
-    source_->read(begin_ + stored_bytes(type, first), stored_bytes(type, count), out);
+    const auto read_stored = [&](void* to) { source_->read(begin_ + bytes_of(first), bytes_of(count), to); };
+    holds_ids_ ? read_ids_as_floats(count, out, read_stored) : read_stored(out);
   }
 
   std::uint64_t begin() const { return begin_; }
-  std::uint64_t end() const { return begin_ + stored_bytes(type, values_); }
+  std::uint64_t end() const { return begin_ + bytes_of(values_); }
 
   template <typename... Parts>
   [[noreturn]] void refuse(const Parts&... reason) const {
@@ -75,6 +80,10 @@ class StoredTensor final : public Tensor {
   }
 
  private:
+  std::uint64_t bytes_of(std::size_t values) const {
+    return holds_ids_ ? values * sizeof(std::int64_t) : stored_bytes(type, values);
+  }
+
   DType supported_type(std::uint32_t number) const {
     const auto* found =
         std::find_if(std::begin(kTypes), std::end(kTypes), [&](const TypeEntry& e) { return e.number == number; });
@@ -90,6 +99,7 @@ class StoredTensor final : public Tensor {
   std::shared_ptr<const Source> source_;
   std::uint64_t begin_;
   std::size_t values_ = 1;
+  bool holds_ids_ = false;
 };
 
 }  // namespace

@@ -5,6 +5,7 @@ import { tokenSpan } from "./prose.js";
 
 const SOURCE_LABELS = {
   model: "Draft model",
+  head: "Trained head",
   lookup: "Lookup",
   prediction: "Prediction",
   schema: "Schema",

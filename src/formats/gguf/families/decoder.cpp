@@ -90,7 +90,7 @@ std::vector<float> read_by_layer(const Translation& t, const std::string& key) {
   return values;
 }
 
-void translate_decoder(Translation& t, const std::function<void(const std::string&, const std::string&)>& layer) {
+void translate_decoder_settings(Translation& t) {
   t.copy("block_count", "num_hidden_layers");
   t.copy("context_length", "max_position_embeddings");
   t.copy("feed_forward_length", "intermediate_size");
@@ -116,7 +116,10 @@ void translate_decoder(Translation& t, const std::function<void(const std::strin
   if (const char* name = "rope_freqs.weight"; t.find(name) != nullptr) {
     translate_factors(t, name, "brinco.rope_divisors", rotated / 2);
   }
+}
 
+void translate_decoder(Translation& t, const std::function<void(const std::string&, const std::string&)>& layer) {
+  translate_decoder_settings(t);
   translate_embeddings(t, "model.embed_tokens");
   for (int i = 0, layers = t.count("block_count", {}, kMaxLayers); i < layers; ++i) {
     layer(cat("blk.", i, "."), cat("model.layers.", i, "."));

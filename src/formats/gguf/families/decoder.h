@@ -20,6 +20,9 @@ int read_head_dim(const Translation& t);
 // A value for each block, from a key that holds either a list of them or one for all.
 std::vector<float> read_by_layer(const Translation& t, const std::string& key);
 
+// The sizes and the rope, which translate_decoder() begins with.
+void translate_decoder_settings(Translation& t);
+
 // Translates what Llama, Qwen, Gemma and Phi have in common. Calls `layer` for each layer, with the prefix of its
 // tensors' names in the file and the prefix in transformers.
 void translate_decoder(Translation& t, const std::function<void(const std::string&, const std::string&)>& layer);

@@ -1,7 +1,8 @@
-// Llama, Mistral, Granite and Qwen.
+// Llama, Mistral, Granite and Qwen, and EAGLE-3 heads, whose layer is Llama's.
 #include <cmath>
 #include <utility>
 
+#include "base/config_keys.h"
 #include "base/fail.h"
 #include "formats/gguf/families/decoder.h"
 #include "formats/gguf/families/families.h"
@@ -20,31 +21,35 @@ struct LlamaVariant {
   const char* router = nullptr;        // its name in that block
 };
 
-void translate_llama_like(Translation& t, const LlamaVariant& variant) {
-  translate_decoder(t, [&](const std::string& from, const std::string& to) {
-    t.rename(from + "attn_norm", to + "input_layernorm");
-    for (const char* part : {"q", "k"}) {
-      for (const std::string kind : {".weight", ".bias"}) {
-        if (kind == ".bias" && !variant.qkv_bias) continue;
-        std::unique_ptr<const Tensor> tensor = t.take(cat(from, "attn_", part, kind));
-        // A tensor that does not divide into heads is left as it is. The loader then refuses its shape.
-        const int head_dim = variant.interleaved_head_dim;
-        if (head_dim > 0 && tensor->shape.size() <= 2 && tensor->shape[0] % head_dim == 0) {
-          tensor = deinterleave_heads(std::move(tensor), head_dim);
-        }
-        t.store_as(cat(to, "self_attn.", part, "_proj", kind), std::move(tensor));
+void translate_llama_layer(Translation& t, const LlamaVariant& variant, const std::string& from,
+                           const std::string& to) {
+  t.rename(from + "attn_norm", to + "input_layernorm");
+  for (const char* part : {"q", "k"}) {
+    for (const std::string kind : {".weight", ".bias"}) {
+      if (kind == ".bias" && !variant.qkv_bias) continue;
+      std::unique_ptr<const Tensor> tensor = t.take(cat(from, "attn_", part, kind));
+      // A tensor that does not divide into heads is left as it is. The loader then refuses its shape.
+      const int head_dim = variant.interleaved_head_dim;
+      if (head_dim > 0 && tensor->shape.size() <= 2 && tensor->shape[0] % head_dim == 0) {
+        tensor = deinterleave_heads(std::move(tensor), head_dim);
       }
-      if (variant.head_norms) t.rename(cat(from, "attn_", part, "_norm"), cat(to, "self_attn.", part, "_norm"));
+      t.store_as(cat(to, "self_attn.", part, "_proj", kind), std::move(tensor));
     }
-    t.rename(from + "attn_v", to + "self_attn.v_proj", variant.qkv_bias);
-    t.rename(from + "attn_output", to + "self_attn.o_proj", variant.out_bias);
-    t.rename(from + "ffn_norm", to + "post_attention_layernorm");
-    if (variant.expert_block != nullptr) {
-      translate_experts(t, from, cat(to, variant.expert_block, "."), variant.router);
-    } else {
-      translate_gated_mlp(t, from, to, variant.mlp_bias);
-    }
-  });
+    if (variant.head_norms) t.rename(cat(from, "attn_", part, "_norm"), cat(to, "self_attn.", part, "_norm"));
+  }
+  t.rename(from + "attn_v", to + "self_attn.v_proj", variant.qkv_bias);
+  t.rename(from + "attn_output", to + "self_attn.o_proj", variant.out_bias);
+  t.rename(from + "ffn_norm", to + "post_attention_layernorm");
+  if (variant.expert_block != nullptr) {
+    translate_experts(t, from, cat(to, variant.expert_block, "."), variant.router);
+  } else {
+    translate_gated_mlp(t, from, to, variant.mlp_bias);
+  }
+}
+
+void translate_llama_like(Translation& t, const LlamaVariant& variant) {
+  translate_decoder(
+      t, [&](const std::string& from, const std::string& to) { translate_llama_layer(t, variant, from, to); });
   t.rename("output_norm", "model.norm");
 }
 
@@ -87,6 +92,32 @@ LlamaVariant read_qwen3_variant(Translation& t) {
 }
 
 }  // namespace
+
+// Into the layout of speculators.
+void translate_eagle3(Translation& t) {
+  t.set("speculators_model_type", "eagle3");
+  t.require_value("block_count", 1);
+  translate_decoder_settings(t);
+  translate_llama_layer(t, read_llama_variant(t), "blk.0.", "layers.0.");
+  t.rename("blk.0.attn_norm_2", "layers.0.hidden_norm");
+  t.rename("fc", "fc");
+  t.rename("output_norm", "norm");
+  for (const auto& [stored, name] :
+       {std::pair("token_embd", "embed_tokens"), {"output", "lm_head"}, {"enc.output_norm", "input_norm"}}) {
+    if (t.find(cat(stored, ".weight")) != nullptr) t.rename(stored, name);
+  }
+  for (const char* key : {"target_hidden_size", "norm_before_residual", "norm_before_fc"}) t.copy(key, key);
+  const std::string taps_key = t.full_key("target_layers");
+  int tap = 0;
+  for (const float layer : t.metadata().numbers(taps_key)) {
+    t.set(cat("eagle_aux_hidden_state_layer_ids.", tap++), double{layer}, taps_key);
+  }
+  if (const Tensor* tokens = t.find("d2t")) {
+    t.set("draft_vocab_size", static_cast<double>(tokens->shape[0]), "the size of d2t");
+    t.set(kAbsoluteDraftTokens, true);
+    t.store_as("d2t", t.take("d2t"));
+  }
+}
 
 void translate_llama(Translation& t) {
   const LlamaVariant variant = read_llama_variant(t);

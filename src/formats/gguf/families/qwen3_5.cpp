@@ -65,6 +65,15 @@ void translate_with_shared_expert(Translation& t, const std::string& from, const
   t.store_as(to + "shared_expert_gate.weight", unsqueeze(t.take(from + "ffn_gate_inp_shexp.weight"), 2));
 }
 
+// What an MTP block has besides a layer. It shares the model's embedding and output matrix, so copies are dropped.
+void translate_mtp_parts(Translation& t, const std::string& from) {
+  t.rename(from + "eh_proj", "mtp.fc");
+  t.rename(from + "enorm", "mtp.pre_fc_norm_embedding");
+  t.rename(from + "hnorm", "mtp.pre_fc_norm_hidden");
+  t.rename(from + "shared_head_norm", "mtp.norm");
+  t.drop(from);
+}
+
 void translate_qwen_hybrid(Translation& t, bool has_experts) {
   t.set(kNormsIncludeOne, true);
   t.set("partial_rotary_factor", 1.0);  // unless the file says otherwise
@@ -75,21 +84,32 @@ void translate_qwen_hybrid(Translation& t, bool has_experts) {
     t.copy_count("expert_feed_forward_length", "moe_intermediate_size");
     t.copy_count("expert_shared_feed_forward_length", "shared_expert_intermediate_size");
   }
-  // Blocks for multi-token prediction follow the layers, and are not used.
+  // Blocks for multi-token prediction follow the layers. A file may hold them alone.
   const std::vector<float> recurrent = read_recurrent_flags(t);
   const auto blocks = static_cast<int>(recurrent.size());
   const char* extra_key = "nextn_predict_layers";
   const int layers = blocks - (t.number(extra_key, 0) == 0 ? 0 : t.count(extra_key, {}, blocks - 1));
-  int layer = 0;
-  translate_decoder(t, [&](const std::string& from, const std::string& to) {
-    if (layer == layers) return t.drop(from);
-    t.set(cat("layer_types.", layer), recurrent[layer] != 0 ? "linear_attention" : "full_attention");
+  const bool head_only = layers < blocks && t.find("blk.0.attn_norm.weight") == nullptr;
+  if (head_only) t.set(kHeadOnly, true);
+  const auto translate_layer = [&](const std::string& from, const std::string& to, bool is_recurrent) {
     t.rename(from + "attn_norm", to + "input_layernorm");
-    recurrent[layer] != 0 ? translate_delta_net(t, from, to + "linear_attn.")
-                          : translate_gated_attention(t, from, to + "self_attn.");
+    is_recurrent ? translate_delta_net(t, from, to + "linear_attn.")
+                 : translate_gated_attention(t, from, to + "self_attn.");
     t.rename(from + "post_attention_norm", to + "post_attention_layernorm");
     has_experts ? translate_with_shared_expert(t, from, to + "mlp.") : translate_gated_mlp(t, from, to, false);
-    ++layer;
+  };
+  int next_block = 0;
+  translate_decoder(t, [&](const std::string& from, const std::string& to) {
+    const int block = next_block++;
+    if (block < layers) {
+      t.set(cat("layer_types.", block), recurrent[block] != 0 ? "linear_attention" : "full_attention");
+      if (!head_only) translate_layer(from, to, recurrent[block] != 0);
+    } else if (blocks == layers + 1 && t.find(from + "nextn.shared_head_norm.weight") != nullptr) {
+      translate_layer(from, "mtp.layers.0.", false);
+      translate_mtp_parts(t, from + "nextn.");
+    } else {
+      t.drop(from);
+    }
   });
   t.set("num_hidden_layers", static_cast<double>(layers), t.full_key("block_count"));
   t.rename("output_norm", "model.norm");

@@ -1,0 +1,62 @@
+#include "draft/candidates.h"
+
+#include <algorithm>
+#include <cmath>
+
+#include "base/math.h"
+
+namespace brinco {
+namespace {
+
+// A distribution is flat if kSampledCandidates more tokens, each as likely as the last candidate, would add kFlatShare
+// of the total. Then the candidates are all tokens whose logit is within kFlatReach temperatures of the best.
+constexpr float kFlatShare = 0.08F;
+constexpr float kFlatReach = 9;
+
+}  // namespace
+
+CandidateFinder::CandidateFinder(int most_columns) : candidates_(std::max(most_columns, kSampledCandidates)) {}
+
+std::span<Candidate> CandidateFinder::likely(const DraftLogits& logits, const SamplerSettings& settings) {
+  const std::size_t wanted = settings.temperature == 0 ? kGreedyCandidates : kSampledCandidates;
+  std::span<Candidate> list = logits.top_k(std::span(candidates_).first(wanted));
+  if (list.size() == kSampledCandidates && (settings.top_k == 0 || settings.top_k > kSampledCandidates)) {
+    const float highest = list[0].logit;
+    const auto weight = [&](const Candidate& c) { return exp_f32((c.logit - highest) / settings.temperature); };
+    float total = 0;
+    for (const Candidate& candidate : list) total += weight(candidate);
+    if (weight(list.back()) * kSampledCandidates > kFlatShare * total) {
+      const std::span<const float> all = logits.all();
+      const float lowest = highest - kFlatReach * settings.temperature;
+      std::size_t count = 0;
+      for (Token id = 0; id < std::ssize(all); ++id) {
+        if (all[id] >= lowest) candidates_[count++] = {id, all[id]};
+      }
+      list = std::span(candidates_).first(count);
+    }
+  }
+  std::size_t count = 0;
+  for (const auto [column, logit] : list) {
+    if (logits.token(column) >= 0) list[count++] = {logits.token(column), logit};
+  }
+  return list.first(count);
+}
+
+std::span<Candidate> CandidateFinder::find(const DraftLogits& logits, Draft& draft, int node) {
+  const std::span<Candidate> usual = likely(logits, draft.request.sampler->settings());
+  Constraint* constraint = draft.request.sampler->constraint();
+  if (constraint == nullptr || !constraint->seek(draft.tree.path(node))) return usual;
+  if (std::ranges::any_of(usual, [&](const Candidate& one) { return constraint->allows(one.token); })) return usual;
+  const TokenMask& mask = constraint->mask();
+  const std::span<const float> all = logits.all();
+  auto end = candidates_.begin();
+  for (Token id = 0; id < std::ssize(all); ++id) {
+    const Token token = logits.token(id);
+    if (token >= 0 && mask.has(token) && std::isfinite(all[id])) *end++ = {token, all[id]};
+  }
+  const auto kept = candidates_.begin() + std::min<std::ptrdiff_t>(end - candidates_.begin(), kSampledCandidates);
+  std::partial_sort(candidates_.begin(), kept, end, ranks_before);
+  return {candidates_.begin(), kept};
+}
+
+}  // namespace brinco
