@@ -171,7 +171,8 @@ def test_the_benchmarks_shapes_have_heads_in_quantised_files(brinco, tmp_path):
 @pytest.mark.slow
 def test_plan_says_that_it_leaves_heads_out(brinco, qwen, head):
     tm.edit_json(head / "config.json", eagle_aux_hidden_state_layer_ids=[1, 2, 3])
-    (plan,) = brinco.lines("plan", "-m", qwen, "-d", head, "-p", "Hello", "-n", 8, "-t", 1)
+    prompt = '{"prompt": "Hello"}'
+    (plan,) = brinco.lines("plan", "-m", qwen, "-d", head, "--prompts", "-", "-n", 8, "-t", 1, stdin=prompt)
     assert "plan does not weigh trained heads" in plan["unusable"][0]["reason"]
     assert any("drafts with its own MTP head" in note for note in plan["notes"])
 
