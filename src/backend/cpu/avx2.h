@@ -7,6 +7,9 @@
 
 namespace brinco::cpu {
 
+// On Zen 3, Granite's small experts decode a tenth faster with this than with kPrefetchBytes.
+inline constexpr int kAvx2PrefetchBytes = 2048;
+
 struct Avx2Vectors {
   using Floats = float __attribute__((vector_size(32)));
   using Bits = std::uint32_t __attribute__((vector_size(32)));

@@ -46,24 +46,20 @@ class NarrowProduct {
   [[gnu::noinline]] static void multiply_panel(const std::byte* panel, int blocks, const Activations* x, int rows,
                                                float* totals) {
     const int first_rows = smaller(rows, 4 - rows % 2);
-    const int tiles = 2 + (rows - first_rows) / 2;
-    const int requests = (Block::kPrefetchedBytes + 64 * tiles - 1) / (64 * tiles);
-    Prefetcher ahead(Block::kBytes, tiles * requests);
+    Prefetcher ahead(Block::kBytes, 2 * kRequests<Block> + (rows - first_rows) / 2 * kRequests<Unpacked>);
     Unpacked unpacked;
     for (int b = 0; b < blocks; ++b, x += rows) {
-      ahead.aim(panel + std::size_t{1} * b * Block::kBytes);
+      ahead.aim(panel + std::size_t{1} * b * Block::kBytes, kAvx2PrefetchBytes);
       const Block block(panel, b);
 #pragma GCC unroll 1
       for (int first = 0; first < kPanel; first += kPanel / 2) {
-        ahead.request(requests);
-        if (first_rows == 1) tile<1, 2>(block, first, x, totals);
-        if (first_rows == 2) tile<2, 2>(block, first, x, totals);
-        if (first_rows == 3) tile<3, 2>(Unpacking{block, unpacked}, first, x, totals);
-        if (first_rows == 4) tile<4, 2>(Unpacking{block, unpacked}, first, x, totals);
+        if (first_rows == 1) tile<1, 2>(block, first, x, totals, ahead);
+        if (first_rows == 2) tile<2, 2>(block, first, x, totals, ahead);
+        if (first_rows == 3) tile<3, 2>(Unpacking{block, unpacked}, first, x, totals, ahead);
+        if (first_rows == 4) tile<4, 2>(Unpacking{block, unpacked}, first, x, totals, ahead);
       }
       for (int row = first_rows; row < rows; row += 2) {
-        ahead.request(requests);
-        tile<2, 4>(unpacked, 0, x + row, totals + row * kPanel);
+        tile<2, 4>(unpacked, 0, x + row, totals + row * kPanel, ahead);
       }
     }
   }
@@ -108,6 +104,12 @@ class NarrowProduct {
     }
   };
 
+  // The prefetches of a tile. The first tile's two halves have enough for the whole block.
+  template <typename Weights>
+  static constexpr int kRequests = Block::kPrefetchedBytes == 0
+                                       ? 0
+                                       : (std::is_same_v<Weights, Unpacked> ? 4 : kFormat.bits + 1);
+
   BRINCO_INLINE static __m256i widen_pairs(__m256i sums) { return _mm256_madd_epi16(sums, _mm256_set1_epi16(1)); }
 
   // Assembly keeps each sum in one register and in this order.
@@ -125,7 +127,8 @@ class NarrowProduct {
 
   // kVectors vectors of outputs, from `first` on.
   template <int kRows, int kVectors, typename Weights>
-  BRINCO_INLINE static void tile(const Weights& weights, int first, const Activations* x, float* totals) {
+  BRINCO_INLINE static void tile(const Weights& weights, int first, const Activations* x, float* totals,
+                                 Prefetcher& ahead) {
     constexpr int kFours = 8 / Block::kParts;
     Floats dots[kRows][kVectors][Block::kParts];
 #pragma GCC unroll 2
@@ -134,6 +137,7 @@ class NarrowProduct {
 #pragma GCC unroll 8
       for (int step = 0; step < kFours; ++step) {
         const int four = part * kFours + step;
+        if (four * kRequests<Weights> % 8 < kRequests<Weights>) ahead.request<1>();
         __m256i levels[kVectors];
 #pragma GCC unroll 4
         for (int v = 0; v < kVectors; ++v) {

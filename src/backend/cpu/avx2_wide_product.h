@@ -68,13 +68,25 @@ class WideProduct {
  public:
   using Activations = InvertingActivations;
 
-  [[gnu::noinline]] static void multiply_panel(const std::byte* panel, int blocks, const Activations* x, int rows,
-                                               float* totals) {
-    const int requests = (Block::kBytes + 64 * rows - 1) / (64 * rows);
-    Prefetcher ahead(Block::kBytes, rows * requests);
+  static void multiply_panel(const std::byte* panel, int blocks, const Activations* x, int rows, float* totals) {
+    constexpr int kLines = (Block::kBytes + 63) / 64;
+    if (rows == 1) return sweep<kLines>(panel, blocks, x, rows, totals);
+    if (rows < 9) return sweep<(kLines + 1) / 2>(panel, blocks, x, rows, totals);
+    sweep<(kLines + 8) / 9>(panel, blocks, x, rows, totals);
+  }
+
+ private:
+  // Inverting costs less than a mispredicted branch, so this many fours take their masks whether they need them or not.
+  static constexpr int kUsualInversions = 3;
+
+  // Each row makes kRequests of the block's prefetches.
+  template <int kRequests>
+  [[gnu::noinline]] static void sweep(const std::byte* panel, int blocks, const Activations* x, int rows,
+                                      float* totals) {
+    Prefetcher ahead(Block::kBytes, rows * kRequests);
     alignas(64) typename Isa::Bits looked_up[8][kVectors];
     for (int b = 0; b < blocks; ++b) {
-      ahead.aim(panel + std::size_t{1} * b * Block::kBytes);
+      ahead.aim(panel + std::size_t{1} * b * Block::kBytes, kAvx2PrefetchBytes);
       const Block block(panel, b);
       const std::byte* lines = block.lines();
       if constexpr (Block::kFormat.table) {
@@ -88,27 +100,24 @@ class WideProduct {
 #pragma GCC unroll 4
       for (int v = 0; v < kVectors; ++v) scales[v] = block.scales(v * Isa::kLanes);
       for (int row = 0; row < rows; ++row, ++x) {
-        ahead.request(requests);
         if (x->masks[kUsualInversions] == 0) [[likely]] {
-          add_row<kUsualInversions>(lines, scales, *x, totals + row * kPanel);
+          add_row<kUsualInversions, kRequests>(lines, scales, *x, totals + row * kPanel, ahead);
         } else {
-          add_row<8>(lines, scales, *x, totals + row * kPanel);
+          add_row<8, kRequests>(lines, scales, *x, totals + row * kPanel, ahead);
         }
       }
     }
   }
 
- private:
-  // Inverting costs less than a mispredicted branch, so this many fours take their masks whether they need them or not.
-  static constexpr int kUsualInversions = 3;
-
-  template <int kInversions>
+  template <int kInversions, int kRequests>
   BRINCO_INLINE static void add_row(const std::byte* lines, const typename Block::Scales (&scales)[kVectors],
-                                    const Activations& x, float* totals) {
+                                    const Activations& x, float* totals, Prefetcher& ahead) {
     __m256i sums[kVectors];
     for (__m256i& sum : sums) sum = Isa::spread(&x.offset);
 #pragma GCC unroll 8
     for (int i = 0; i < 8; ++i) {
+      ahead.request<kRequests / 8>();
+      if (i < kRequests % 8) ahead.request<1>();
       const std::byte* line = lines + x.lines[i];
       const __m256i inputs = Isa::spread(&x.fours[i]);
       const __m256i mask = i < kInversions ? Isa::spread(&x.masks[i]) : __m256i{};

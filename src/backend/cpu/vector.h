@@ -71,17 +71,12 @@ class Prefetcher {
  public:
   BRINCO_INLINE Prefetcher(int bytes, int requests) : step_(requests == 0 ? 0 : (bytes + requests - 1) / requests) {}
 
-  BRINCO_INLINE void aim(const std::byte* block) { at_ = block + kPrefetchBytes; }
+  BRINCO_INLINE void aim(const std::byte* block, int distance = kPrefetchBytes) { at_ = block + distance; }
 
   template <int kRequests>
   BRINCO_INLINE void request() {
 #pragma GCC unroll 32
     for (int i = 0; i < kRequests; ++i, at_ += step_) prefetch(at_);
-  }
-
-  BRINCO_INLINE void request(int requests) {
-#pragma GCC unroll 1
-    for (int i = 0; i < requests; ++i) request<1>();
   }
 
  private:
