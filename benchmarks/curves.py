@@ -3,7 +3,7 @@
 
 The engines take turns, and a figure is the median over rounds of each round's median. In a pass Brinco computes logits
 for every token, as verifying must, and llama-bench for the last alone. Only Brinco's decoding includes sampling. Both
-favour the peers. Prompts are random tokens, as in llama-bench.
+favour the peers. Prompts are random tokens, as in llama-bench. The long one is read once a round, after a short one.
 """
 
 import argparse
@@ -22,6 +22,7 @@ from results import BenchmarkError
 from settings import BRINCO, IK, LLAMA
 
 TOKENS = (1, 2, 4, 6, 8, 16)
+WARM_UP = 32
 PROMPT = 512
 REPLY = 32
 COLUMNS = (*(f"pass of {tokens}" for tokens in TOKENS), "decoded token", f"prompt of {PROMPT}")
@@ -43,25 +44,32 @@ def brinco_times(program: Path, subject: Subject) -> Times:
     curve = call([program, "bench", "--curve", "--json", *subject.flags(), "--rounds", str(subject.repeats)]).stdout
     passes = json.loads(curve)["pass_ms"]
     vocab = json.loads(call([program, "inspect", "--json", subject.model]).stdout)["vocab"]
-    # The first long prompt warms up, as llama-bench's does.
-    requests = [(PROMPT, 1)] * (1 + subject.repeats) + [(1, 1 + REPLY)] * subject.repeats
+    requests = [(WARM_UP, 1), (PROMPT, 1)] + [(1, 1 + REPLY)] * subject.repeats
     rng = random.Random(0)
     lines = [{"prompt": rng.choices(range(vocab), k=prompt), "max_tokens": reply} for prompt, reply in requests]
     generate = [str(program), "generate", "--json", "--prompts", "-", "--spec", "off", "--ignore-eos", *subject.flags()]
     replies = call(generate, "\n".join(map(json.dumps, lines))).stdout.splitlines()
-    stats = [json.loads(reply)["stats"] for reply in replies[1:]]
-    prompt = statistics.median(one["first_token_seconds"] for one in stats[: subject.repeats])
-    decoding = statistics.median(one["decode_seconds"] for one in stats[subject.repeats :])
+    _, long_prompt, *decoded = (json.loads(reply)["stats"] for reply in replies)
+    prompt = long_prompt["first_token_seconds"]
+    decoding = statistics.median(stats["decode_seconds"] for stats in decoded)
     return [*(passes[str(tokens)] for tokens in TOKENS), 1000 * decoding / REPLY, 1000 * prompt]
 
 
-def peer_times(folder: Path, flags: Sequence[str], subject: Subject) -> Times:
-    command = [str(folder / "llama-bench"), *subject.flags(), "-r", str(subject.repeats), "-o", "json", *flags]
-    output = call([*command, "-n", str(REPLY), "-p", ",".join(map(str, [*TOKENS, PROMPT]))]).stdout
+def llama_bench(folder: Path, flags: Sequence[str], prompts: Sequence[int]) -> dict[int, float]:
+    """Milliseconds by the prompt's length, which is 0 for decoding."""
+    output = call([str(folder / "llama-bench"), "-o", "json", *flags, "-p", ",".join(map(str, prompts))]).stdout
     # ik_llama.cpp prints remarks among its JSON.
     tests = json.loads("\n".join(line for line in output.splitlines() if not line.startswith("=")))
-    by_prompt = {test["n_prompt"]: statistics.median(test["samples_ns"]) / 1e6 for test in tests}
-    return [*(by_prompt[tokens] for tokens in TOKENS), by_prompt[0] / REPLY, by_prompt[PROMPT]]
+    return {test["n_prompt"]: statistics.median(test["samples_ns"]) / 1e6 for test in tests}
+
+
+def peer_times(name: str, folder: Path, subject: Subject) -> Times:
+    flags = [*subject.flags(), *(["-rtr", "1"] if name == IK else [])]
+    short = llama_bench(folder, [*flags, "-r", str(subject.repeats), "-n", str(REPLY)], TOKENS)
+    # llama.cpp would warm up on the long prompt itself.
+    once = ["-r", "1", "-n", "0", *(["--no-warmup"] if name == LLAMA else [])]
+    long = llama_bench(folder, [*flags, *once], [WARM_UP, PROMPT])
+    return [*(short[tokens] for tokens in TOKENS), short[0] / REPLY, long[PROMPT]]
 
 
 def table(rounds: Mapping[str, Sequence[Times]]) -> str:
@@ -92,9 +100,9 @@ def main() -> None:
     subject = Subject(options.gguf, options.threads, options.repeats)
     timers: dict[str, Callable[[], Times]] = {BRINCO: lambda: brinco_times(options.brinco, subject)}
     if options.ik_llama_cpp:
-        timers[IK] = lambda: peer_times(options.ik_llama_cpp, ["-rtr", "1"], subject)
+        timers[IK] = lambda: peer_times(IK, options.ik_llama_cpp, subject)
     if options.llama_cpp:
-        timers[LLAMA] = lambda: peer_times(options.llama_cpp, [], subject)
+        timers[LLAMA] = lambda: peer_times(LLAMA, options.llama_cpp, subject)
     rounds: dict[str, list[Times]] = {name: [] for name in timers}
     try:
         for _ in range(options.rounds):

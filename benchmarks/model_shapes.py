@@ -221,6 +221,7 @@ SHAPES = {
     "tiny-gpt-oss": GptOss(2, 96, 96, 4, 2, 64, vocab=1024, experts=8, experts_per_token=2),
     "tiny-experts": Qwen3Moe(2, 256, 256, 4, 2, 128, vocab=1024, experts=8, experts_per_token=2),
     "qwen3.5-9b": Qwen35(32, 4096, 12288, 16, 4, 256),
+    "dense-9b": Llama(32, 4096, 14336, 32, 8, 128, vocab=248_320),  # about the bytes of qwen3.5-9b
     "qwen3.5-0.8b": Qwen35(24, 1024, 3584, 8, 2, 256, tied=True, value_heads=16),
     "qwen3.5-9b-mtp": Qwen35WithMtp(33, 4096, 12288, 16, 4, 256),
     "tiny-mtp": Qwen35WithMtp(5, 256, 512, 2, 1, 256, vocab=1024, key_heads=1, value_heads=2),
