@@ -25,6 +25,9 @@ void print_curve(const Json& report) {
                         ms.get<double>() / report["pass_ms"]["1"].get<double>());
     text += deep ? fmt::format("{:>20.1f}\n", report["empty_pass_ms"][tokens].get<double>()) : "\n";
   }
+  if (report.contains("tree_ms")) {
+    text += fmt::format("A tree of 8 guesses, with its commit: {:.1f} ms\n", report["tree_ms"].get<double>());
+  }
   print_untrusted(text);
 }
 
@@ -38,12 +41,14 @@ void measure_curve(Runtime& runtime, const BenchFlags& flags) {
   const SteadyClock clock;
   PassTimer timer(runtime.backend(), *runtime.target().runner, {model.shape.work, model.parameters, model.weight_bytes},
                   flags.depth, clock, model.timing_text);
-  const PassTimer::Curves curves = timer.time_chains(runtime.context(), flags.rounds.value_or(kDefaultRounds));
+  const int rounds = flags.rounds.value_or(kDefaultRounds);
+  const PassTimer::Curves curves = timer.time_chains(runtime.context(), rounds);
 
   Json report = describe_setup(engine_info(runtime), flags.run.engine);
   report["depth"] = flags.depth;
   report["pass_ms"] = pass_ms_json(curves.deep);
   if (flags.depth > 0) report["empty_pass_ms"] = pass_ms_json(curves.empty);
+  if (runtime.context() >= kMaxRows) report["tree_ms"] = 1000 * timer.time_tree_rounds(rounds);
   flags.run.json ? print_json(report) : print_curve(report);
 }
 

@@ -225,6 +225,30 @@ PassTimer::Curves PassTimer::time_chains(int max_context, int rounds) {
   return curves;
 }
 
+double PassTimer::time_tree_rounds(int rounds) {
+  // The accepted path leaves the first chain, so that its commit has to move keys.
+  constexpr std::array kParents = {KvCache::kAfterTrunk, 0, 1, 2, KvCache::kAfterTrunk, 0, 5, 6};
+  constexpr int kGuesses = kParents.size();
+  KvCache& kv = runner_.kv();
+  Context context(*this, 0);
+  context.compute();
+  KvSequence& sequence = context.sequence();
+  std::vector<double> seconds;
+  // Recurrent layers commit during the next pass, so the first round does not count.
+  for (int round = -1; round < rounds && sequence.size() + 1 + kGuesses <= runner_.max_rows(); ++round) {
+    const std::vector<Token> tokens = next_tokens(1 + kGuesses, round);
+    const double start = clock_.now();
+    context.reserve(1 + kGuesses);
+    kv.add_trunk(sequence, std::span(tokens).last(1), 1, runner_.batch());
+    for (int i = 0; i < kGuesses; ++i) kv.add_guess(sequence, tokens[i], kParents[i], true, runner_.batch());
+    runner_.run();
+    kv.commit(sequence, kGuesses - 1);
+    backend_.finish();
+    if (round >= 0) seconds.push_back(clock_.now() - start);
+  }
+  return median(seconds);
+}
+
 CostModel measure_costs(Backend& backend, Runner& runner, const WeightTotals& weights, double budget,
                         const Clock& clock, std::span<const Token> text) {
   constexpr int kRounds = 3;

@@ -49,6 +49,10 @@ class PassTimer {
   // logits for the last, as far as they fit in `max_context` tokens. The context is really computed.
   Curves time_chains(int max_context, int rounds);
 
+  // Another benchmark: the median time of a round as decoding runs it, with one known token, a tree of 8 guesses, and
+  // the commit of 4 of them. It starts from no context, and needs room for max_rows() tokens.
+  double time_tree_rounds(int rounds);
+
  private:
   class Context;
 

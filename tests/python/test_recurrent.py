@@ -49,6 +49,11 @@ def test_inspect_counts_pages_for_attention_alone(brinco, folders):
     assert found["parameters"] == tm.oracle(folders["qwen3_next"]).num_parameters()
 
 
+def test_the_curve_times_a_tree_with_its_commit(brinco, folders):
+    (curve,) = brinco.lines("bench", "-m", folders["qwen3_5"], "--curve", "--rounds", 40)  # more than the cache holds
+    assert curve["tree_ms"] > 0
+
+
 def test_plan_measures_it(brinco, folders):
     flags = ["--prompts", "-", "-n", 8, "--ignore-eos", "-t", 1, "-d", "self", "--draft-quant", "q8_0"]
     (plan,) = brinco.lines("plan", "-m", folders["qwen3_5"], *flags, stdin="The hare")
