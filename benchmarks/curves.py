@@ -27,7 +27,7 @@ PROMPT = 512
 REPLY = 32
 COLUMNS = (*(f"pass of {tokens}" for tokens in TOKENS), "decoded token", f"prompt of {PROMPT}")
 
-Times = list[float]  # milliseconds, for each of COLUMNS
+Times = list[float]  # milliseconds, for each of COLUMNS or for all but the last
 
 
 @dataclass(frozen=True)
@@ -35,6 +35,7 @@ class Subject:
     model: Path
     threads: int
     repeats: int
+    reads_prompt: bool
 
     def flags(self) -> list[str]:
         return ["-m", str(self.model), "-t", str(self.threads)]
@@ -44,15 +45,17 @@ def brinco_times(program: Path, subject: Subject) -> Times:
     curve = call([program, "bench", "--curve", "--json", *subject.flags(), "--rounds", str(subject.repeats)]).stdout
     passes = json.loads(curve)["pass_ms"]
     vocab = json.loads(call([program, "inspect", "--json", subject.model]).stdout)["vocab"]
-    requests = [(WARM_UP, 1), (PROMPT, 1)] + [(1, 1 + REPLY)] * subject.repeats
+    requests = [(WARM_UP, 1), *[(1, 1 + REPLY)] * subject.repeats]
+    if subject.reads_prompt:
+        requests.append((PROMPT, 1))
     rng = random.Random(0)
     lines = [{"prompt": rng.choices(range(vocab), k=prompt), "max_tokens": reply} for prompt, reply in requests]
     generate = [str(program), "generate", "--json", "--prompts", "-", "--spec", "off", "--ignore-eos", *subject.flags()]
     replies = call(generate, "\n".join(map(json.dumps, lines))).stdout.splitlines()
-    _, long_prompt, *decoded = (json.loads(reply)["stats"] for reply in replies)
-    prompt = long_prompt["first_token_seconds"]
-    decoding = statistics.median(stats["decode_seconds"] for stats in decoded)
-    return [*(passes[str(tokens)] for tokens in TOKENS), 1000 * decoding / REPLY, 1000 * prompt]
+    stats = [json.loads(reply)["stats"] for reply in replies[1:]]
+    decoding = statistics.median(one["decode_seconds"] for one in stats[: subject.repeats])
+    times = [*(passes[str(tokens)] for tokens in TOKENS), 1000 * decoding / REPLY]
+    return times + [1000 * one["first_token_seconds"] for one in stats[subject.repeats :]]
 
 
 def llama_bench(folder: Path, flags: Sequence[str], prompts: Sequence[int]) -> dict[int, float]:
@@ -66,10 +69,12 @@ def llama_bench(folder: Path, flags: Sequence[str], prompts: Sequence[int]) -> d
 def peer_times(name: str, folder: Path, subject: Subject) -> Times:
     flags = [*subject.flags(), *(["-rtr", "1"] if name == IK else [])]
     short = llama_bench(folder, [*flags, "-r", str(subject.repeats), "-n", str(REPLY)], TOKENS)
+    times = [*(short[tokens] for tokens in TOKENS), short[0] / REPLY]
+    if not subject.reads_prompt:
+        return times
     # llama.cpp would warm up on the long prompt itself.
     once = ["-r", "1", "-n", "0", *(["--no-warmup"] if name == LLAMA else [])]
-    long = llama_bench(folder, [*flags, *once], [WARM_UP, PROMPT])
-    return [*(short[tokens] for tokens in TOKENS), short[0] / REPLY, long[PROMPT]]
+    return [*times, llama_bench(folder, [*flags, *once], [WARM_UP, PROMPT])[PROMPT]]
 
 
 def table(rounds: Mapping[str, Sequence[Times]]) -> str:
@@ -80,7 +85,7 @@ def table(rounds: Mapping[str, Sequence[Times]]) -> str:
     ours = medians.pop(BRINCO)
     fastest = [min(column) for column in zip(*medians.values(), strict=True)]
     rows["the faster peer over Brinco"] = [f"{peer / ms:.2f}x" for peer, ms in zip(fastest, ours, strict=True)]
-    lines = ["| ms | " + " | ".join(COLUMNS) + " |", "|---" + "|--:" * len(COLUMNS) + "|"]
+    lines = ["| ms | " + " | ".join(COLUMNS[: len(ours)]) + " |", "|---" + "|--:" * len(ours) + "|"]
     return "\n".join(lines + ["| " + " | ".join([name, *cells]) + " |" for name, cells in rows.items()])
 
 
@@ -94,10 +99,11 @@ def main() -> None:
     add("--threads", type=positive, default=len(os.sched_getaffinity(0)), metavar="N", help="default: %(default)s")
     add("--rounds", type=positive, default=3, metavar="N", help="default: %(default)s")
     add("--repeats", type=positive, default=5, metavar="N", help="in each round; default: %(default)s")
+    add("--no-prompt", action="store_true", help="leave out the long prompt, for which the peers load again")
     options = parser.parse_args()
     if not (options.llama_cpp or options.ik_llama_cpp):
         parser.error("no peer to time: give --llama-cpp or --ik-llama-cpp")
-    subject = Subject(options.gguf, options.threads, options.repeats)
+    subject = Subject(options.gguf, options.threads, options.repeats, not options.no_prompt)
     timers: dict[str, Callable[[], Times]] = {BRINCO: lambda: brinco_times(options.brinco, subject)}
     if options.ik_llama_cpp:
         timers[IK] = lambda: peer_times(IK, options.ik_llama_cpp, subject)
