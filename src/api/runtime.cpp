@@ -31,11 +31,12 @@ constexpr int kMaxThreads = 1024;
 // For timing a model that this machine has not run before. The first token waits for it.
 constexpr double kMeasureSeconds = 0.5;
 
-void check_drafters(const std::vector<std::shared_ptr<CustomDrafter>>& drafters) {
+void check_drafters(const std::vector<std::shared_ptr<CustomDrafter>>& drafters, bool has_head) {
   if (drafters.size() > kMaxCustomDrafters) {
     throw InvalidArgument("drafters", cat("at most ", kMaxCustomDrafters, " are allowed, not ", drafters.size()));
   }
   std::set<std::string> names = {"model", "lookup", "schema"};
+  if (has_head) names.insert("head");
   for (const auto& drafter : drafters) {
     if (!drafter) throw InvalidArgument("drafters", "one of them is null");
     const std::string name = drafter->name();
@@ -67,8 +68,10 @@ std::unique_ptr<Backend> make_backend(const EngineOptions& options) {
   if (options.model.empty()) throw InvalidArgument("model", "it is required");
   weight_format(options.quant, "quant");
   weight_format(options.draft_quant, "draft_quant");
+  if (options.draft == "none" && !options.draft_quant.empty())
+    throw InvalidArgument("draft_quant", "it needs a draft model");
   kv_format(options.kv);
-  check_drafters(options.drafters);
+  check_drafters(options.drafters, /*has_head=*/false);
   if (options.context < 0) throw InvalidArgument("context", "must not be negative");
   if (options.cache_tokens < 0) throw InvalidArgument("cache_tokens", "must not be negative");
   if (options.threads < 0 || options.threads > kMaxThreads) {
@@ -155,6 +158,7 @@ Runtime::Runtime(const EngineOptions& options)
 
   if (draft_) require_operations(*backend_, draft_->description);
   if (head) backend_->require_heads();
+  check_drafters(options.drafters, head.has_value());
   const std::optional<std::size_t> on_device = backend_->device_memory();
   const auto plan_for = [&](const Description& target) {
     return plan_memory(target, draft_ ? &draft_->description : nullptr, options, on_device.value_or(available_memory()),

@@ -163,13 +163,10 @@ HeadOutput load_clustered_output(const ConfigValues& file, const TensorScope& to
   output.tokens.assign(output.rows, HeadOutput::kNoToken);
   std::vector<int> rows(output.rows);
   const std::vector<float> ordering = top.values("masked_embedding.token_ordering", vocab);
+  TokenTable table(file.origin + ": tensor masked_embedding.token_ordering", vocab);
   for (int i = 0; i < vocab; ++i) {
-    if (!(ordering[i] >= 0 && ordering[i] < static_cast<float>(vocab))) {
-      fail(file.origin, ": tensor masked_embedding.token_ordering names token ", ordering[i],
-           ", but the vocabulary has ", vocab);
-    }
     const int row = i / size * runs_each * kOutputRun + i % size;
-    output.tokens[row] = rows[row] = static_cast<int>(ordering[i]);
+    output.tokens[row] = rows[row] = table.take(ordering[i]);
   }
   output.own = top.weights.gathered_matrix(matrix, width, std::move(rows));
   return output;

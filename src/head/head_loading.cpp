@@ -48,6 +48,16 @@ HeadEmbedding load_head_embedding(const TensorScope& root, int width, const Head
   return embedding;
 }
 
+Token TokenTable::take(float entry) {
+  if (!(entry >= 0 && entry < static_cast<float>(taken_.size()))) {
+    fail(name_, " names token ", entry, ", but the target's vocabulary has ", taken_.size());
+  }
+  const auto token = static_cast<Token>(entry);
+  if (taken_[token]) fail(name_, " names token ", token, " twice");
+  taken_[token] = true;
+  return token;
+}
+
 HeadOutput output_of(const HeadTarget& target) {
   return {.matrix = target.matrices.output, .rows = target.shape.vocab};
 }
@@ -63,14 +73,12 @@ HeadOutput load_head_output(const ConfigValues& file, Weights& weights, int widt
 
   const bool holds_offsets = !file.flag(kAbsoluteDraftTokens, false);
   bool moves_tokens = output.rows < vocab;
+  TokenTable table(file.origin + ": tensor d2t", vocab);
   for (const float value : weights.values("d2t", {output.rows})) {
     const auto row = static_cast<float>(output.tokens.size());
     const float token = holds_offsets ? row + value : value;
-    if (!(token >= 0 && token < static_cast<float>(vocab))) {
-      fail(file.origin, ": tensor d2t names token ", token, ", but the target's vocabulary has ", vocab);
-    }
     moves_tokens = moves_tokens || token != row;
-    output.tokens.push_back(static_cast<Token>(token));
+    output.tokens.push_back(table.take(token));
   }
   if (!moves_tokens) output.tokens.clear();
   return output;

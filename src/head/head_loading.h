@@ -39,4 +39,18 @@ std::unique_ptr<Head> load_eagle3(const ConfigValues& file, Weights& weights, co
 std::unique_ptr<Head> load_dflash(const ConfigValues& file, Weights& weights, const HeadTarget& target);
 std::unique_ptr<Head> load_assistant(const ConfigValues& file, Weights& weights, const HeadTarget& target);
 
+// Checks the entries of a table from a head's rows to the target's tokens. A token with two rows would bias the
+// rejection rule.
+class TokenTable {
+ public:
+  TokenTable(std::string name, int vocab) : name_(std::move(name)), taken_(vocab) {}
+
+  // Throws for an entry that is no token, or that came before.
+  Token take(float entry);
+
+ private:
+  std::string name_;
+  std::vector<bool> taken_;
+};
+
 }  // namespace brinco

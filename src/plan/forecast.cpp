@@ -211,7 +211,7 @@ TargetFormat forecast_format(const ForecastInputs& inputs, const CandidateModel&
                       .token_seconds = performance.token_seconds,
                       .scored_tokens = format.score.tokens,
                       .pass_seconds = pass_curve(format.costs, sim::mean_depth(inputs.texts)),
-                      .command = command_line(options, format.quant, "", "")};
+                      .command = command_line(options, format.quant, inputs.no_draft(), "")};
   if (format.score.tokens > 0) result.departure = 1 - format.score.acceptance();
   return result;
 }
@@ -293,7 +293,8 @@ void forecast(const ForecastInputs& inputs, const Options& options, Plan& plan) 
     Setup& setup = plan.candidates[i];
     const CandidateModel* draft = inputs.draft_of(i);
     setup.draft = "none";
-    setup.command = command_line(options, options.engine.quant, draft ? draft->name : "", draft ? draft->quant : "");
+    setup.command =
+        command_line(options, options.engine.quant, draft ? draft->name : inputs.no_draft(), draft ? draft->quant : "");
     if (draft != nullptr) describe_draft(inputs, *draft, depth, setup);
     compare(runs[0], runs[i + 1], setup);
     add_intervals(runs[0].results, runs[i + 1].results,

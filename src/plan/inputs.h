@@ -37,6 +37,10 @@ struct ForecastInputs {
   std::vector<CandidateModel> drafts;
   std::vector<CandidateModel> formats;  // the target's smaller ones
   bool recorded = true;                 // otherwise the texts are invented, and the scores assumed
+  bool has_own_head = false;            // which the forecasts leave out
+
+  // What a command gives to -d in order to run with no draft.
+  const char* no_draft() const { return has_own_head ? "none" : ""; }
 
   void for_each_candidate(const std::function<void(CandidateModel&)>& visit) {
     for (CandidateModel& candidate : drafts) visit(candidate);

@@ -152,8 +152,9 @@ struct CandidateSearch {
 ForecastInputs measure_inputs(LoadedTarget& target, const Options& options, Plan& plan) {
   ForecastInputs inputs{.target = target.runtime().target().description, .texts = target.texts()};
   const CandidateSearch search{target, options, plan, inputs};
-  if (const Checkpoint& checkpoint = target.runtime().checkpoint();
-      has_own_head(checkpoint.config(), checkpoint.tensors())) {
+  const Checkpoint& checkpoint = target.runtime().checkpoint();
+  inputs.has_own_head = has_own_head(checkpoint.config(), checkpoint.tensors());
+  if (inputs.has_own_head) {
     plan.notes.push_back(cat("Without -d, this model drafts with its own MTP head; ", kHeadsAreNotWeighed, "."));
   }
   std::vector<DraftName> drafts = search.find_drafts();

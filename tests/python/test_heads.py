@@ -107,6 +107,11 @@ def test_a_token_outside_the_vocabulary_is_refused(brinco, target, head):
     assert "d2t names token 331, but the target's vocabulary has 331" in brinco.error("inspect", target, "-d", head)
 
 
+def test_a_token_with_two_rows_is_refused(brinco, target, head):
+    tm.edit_tensors(head, lambda tensors: tensors | {"d2t": -torch.arange(DRAFT_VOCAB)})
+    assert "d2t names token 0 twice" in brinco.error("inspect", target, "-d", head)
+
+
 def test_a_head_is_no_target(brinco, head):
     assert "this is a trained head, not a model" in brinco.error("generate", "-m", head, "-p", "a")
 
@@ -175,6 +180,7 @@ def test_plan_says_that_it_leaves_heads_out(brinco, qwen, head):
     (plan,) = brinco.lines("plan", "-m", qwen, "-d", head, "--prompts", "-", "-n", 8, "-t", 1, stdin=prompt)
     assert "plan does not weigh trained heads" in plan["unusable"][0]["reason"]
     assert any("drafts with its own MTP head" in note for note in plan["notes"])
+    assert "-d none" in plan["candidates"][0]["command"]
 
 
 def test_python_names_the_head(target, head):
