@@ -127,9 +127,9 @@ class Engine:
     ) -> None:
         """Loads `model`, which is a Hugging Face folder, a GGUF file or a hub name.
 
-        `draft` is the same, a trained head, "auto" for the family's small model, "self" for a 4-bit copy of the target,
-        or "none" to leave out the model's own head. `memory` is in bytes. `on_download(file, done, total)` takes the
-        place of the progress that a terminal is shown.
+        `draft` is the same, a trained head, "auto" for the model's own head or else the family's small model, "self"
+        for a 4-bit copy of the target, or "none" to leave out the model's own head. `memory` is in bytes.
+        `on_download(file, done, total)` takes the place of the progress that a terminal is shown.
         `chat_template` is the path of a Jinja file to use in place of the model's template.
         """
         if on_download is not None and not callable(on_download):
