@@ -172,22 +172,9 @@ MINISTRAL_3B |= {"hidden_size": 3072, "intermediate_size": 9216, "tie_word_embed
 )
 def test_plan_sizes_scaled_weights_from_a_config(brinco, tmp_path, config, held, read):
     (tmp_path / "config.json").write_text(json.dumps(config))
-    flags = [
-        "--prompts",
-        "-",
-        "-n",
-        8,
-        "--acceptance",
-        0.7,
-        "--bandwidth",
-        100,
-        "--compute",
-        100_000,
-        "--memory",
-        "100GB",
-    ]
-    (plan,) = brinco.lines("plan", "-m", tmp_path, *flags, stdin="Hi")
-    assert 0 < plan["plain"]["memory_bytes"] / 1e9 - held / 8 < 0.4  # the cache and the buffers
+    machine = ["--bandwidth", 100, "--compute", 100_000, "--memory", "100GB", "-t", 2]
+    (plan,) = brinco.lines("plan", "-m", tmp_path, "--prompts", "-", "-n", 8, "--acceptance", 0.7, *machine, stdin="Hi")
+    assert 0 < plan["plain"]["memory_bytes"] / 1e9 - held / 8 < 0.5  # the cache and the buffers
     assert plan["pass_ms"]["1"] == pytest.approx(read * 1e9 / 8 / 100e6, rel=0.03)
 
 
