@@ -52,12 +52,12 @@ std::string write_gemma_arguments(const std::string& json_object) { return gemma
 
 }  // namespace
 
-const ArgumentSyntax kGemmaArguments{.read = read_gemma_arguments,
-                                     .write = write_gemma_arguments,
-                                     .notation = schema::Notation::kGemma,
-                                     .first = "{",
-                                     .quote = kGemmaQuote,
-                                     .not_in_names = ":<\"'",
-                                     .sorts_keys = true};
+constinit const ArgumentSyntax kGemmaArguments{.read = read_gemma_arguments,
+                                               .write = write_gemma_arguments,
+                                               .notation = schema::Notation::kGemma,
+                                               .first = "{",
+                                               .quote = kGemmaQuote,
+                                               .not_in_names = ":<\"'",
+                                               .sorts_keys = true};
 
 }  // namespace brinco::chat

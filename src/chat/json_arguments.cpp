@@ -13,6 +13,6 @@ std::string write_json_arguments(const std::string& json_object) { return json_o
 
 }  // namespace
 
-const ArgumentSyntax kJsonArguments{read_json_arguments, write_json_arguments};
+constinit const ArgumentSyntax kJsonArguments{read_json_arguments, write_json_arguments};
 
 }  // namespace brinco::chat

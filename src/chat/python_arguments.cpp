@@ -66,10 +66,10 @@ std::string write_python_arguments(const std::string& json_object) {
 
 }  // namespace
 
-const ArgumentSyntax kPythonArguments{.read = read_python_arguments,
-                                      .write = write_python_arguments,
-                                      .notation = schema::Notation::kPython,
-                                      .first = "(",
-                                      .not_in_names = schema::kNotInPythonNames};
+constinit const ArgumentSyntax kPythonArguments{.read = read_python_arguments,
+                                                .write = write_python_arguments,
+                                                .notation = schema::Notation::kPython,
+                                                .first = "(",
+                                                .not_in_names = schema::kNotInPythonNames};
 
 }  // namespace brinco::chat

@@ -115,10 +115,10 @@ std::string write_xml_arguments(const std::string& json_object) {
 
 }  // namespace
 
-const ArgumentSyntax kXmlArguments{.read = read_xml_arguments,
-                                   .write = write_xml_arguments,
-                                   .notation = schema::Notation::kXml,
-                                   .last = "\n</function>",
-                                   .not_in_names = ">\n"};
+constinit const ArgumentSyntax kXmlArguments{.read = read_xml_arguments,
+                                             .write = write_xml_arguments,
+                                             .notation = schema::Notation::kXml,
+                                             .last = "\n</function>",
+                                             .not_in_names = ">\n"};
 
 }  // namespace brinco::chat

@@ -112,6 +112,7 @@ Json head_fields(const HeadPairing& head, int context) {
   const Description& about = head.info.description;
   const std::size_t kv_bytes = about.kv_bytes_per_token * context;
   std::vector<std::string> reads;
+  reads.reserve(head.with_target.shape.taps.size());
   for (const int tap : head.with_target.shape.taps) reads.push_back(tap < 0 ? "final" : cat(tap));
   return {{"folder", head.info.path},       {"kind", head.info.kind},
           {"target_layers", reads},         {"layers", about.shape.layers},

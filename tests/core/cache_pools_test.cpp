@@ -199,6 +199,7 @@ TEST_P(CachePools, HoldTheRightPastUnderRandomOperations) {
     FingerprintModel model(GetParam(), seed % 2 == 0 ? 14 : 60, seed % 3 * 7, 1 + seed / 4);
     std::deque<FingerprintModel::Client> clients(5);
     std::vector<const KvSequence*> sequences;
+    sequences.reserve(clients.size());
     for (const auto& client : clients) sequences.push_back(&client.kv);
     std::vector<Tokens> prompts(clients.size());
     std::deque<Tokens> recent = {{0}};
