@@ -167,6 +167,18 @@ def holds_calls_and_results(text, line):
     return text.count("wide") >= calls and text.count("sky") >= calls
 
 
+def with_thinking_blocks(line):
+    """Mistral's templates take reasoning as a block of the content."""
+
+    def converted(message):
+        if not message.get("reasoning_content"):
+            return message
+        thinking = {"type": "thinking", "thinking": message["reasoning_content"]}
+        return message | {"content": [thinking, {"type": "text", "text": message.get("content") or ""}]}
+
+    return line | {"messages": [converted(message) for message in line["messages"]]}
+
+
 # TranslateGemma accepts only content parts with language codes, and a message's content is text.
 @pytest.mark.parametrize("path", real_templates(lambda path: is_promised(path) and "translategemma" not in path.name))
 def test_real_template(brinco, with_template, path):
@@ -179,7 +191,7 @@ def test_real_template(brinco, with_template, path):
         # Where the template refuses a history or drops a part of it, Brinco rewrites the history.
         assert holds_calls_and_results(ours["text"], line)
         try:
-            theirs = expected(oracle, line)
+            theirs = expected(oracle, with_thinking_blocks(line) if "[THINK]" in oracle.chat_template else line)
         except Exception:  # Such as Gemma's refusal of the role "tool".
             continue
         if holds_calls_and_results(theirs["text"], line):
