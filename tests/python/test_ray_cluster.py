@@ -165,7 +165,7 @@ def test_metrics_reach_ray(cluster, client):
     tokens = sum(by_replica(cluster, "generation_tokens_total").values())
     assert tokens > 0 and sum(by_replica(cluster, "time_to_first_token_seconds_count").values()) > 0
     cluster.wait_until(lambda: ray_metric(cluster, "generation_tokens_total") == tokens)
-    assert ray_metric(cluster, "model_info") == 2
+    cluster.wait_until(lambda: ray_metric(cluster, "model_info") == 2)  # each replica reports in its own time
 
 
 def stream_of(client, fields, on_text):
