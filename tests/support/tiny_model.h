@@ -3,7 +3,6 @@
 #pragma once
 
 #include <cstdint>
-#include <functional>
 #include <memory>
 #include <optional>
 #include <string>
@@ -14,28 +13,10 @@
 #include "base/tensor.h"
 #include "model/model.h"
 #include "model/weights.h"
+#include "support/memory_tensor.h"
 #include "support/random.h"
 
 namespace brinco::testing {
-
-std::vector<DType> quantised_types();
-
-// A tensor in memory.
-class MemoryTensor final : public Tensor {
- public:
-  MemoryTensor(DType stored, std::vector<std::int64_t> dimensions, const std::vector<float>& values);
-  void read(std::size_t first, std::size_t count, void* out) const override;
-
-  // A quantised or FP8 matrix whose bytes come from `draw`, except for scales that keep its values within about
-  // `magnitude`.
-  static MemoryTensor random_blocks(DType stored, std::vector<std::int64_t> dimensions, double magnitude,
-                                    const std::function<std::uint64_t()>& draw);
-
- private:
-  MemoryTensor() = default;
-
-  std::vector<std::byte> bytes_;
-};
 
 // The sizes that go into a tiny model's config.
 struct TinyShape {
