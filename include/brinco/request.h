@@ -63,9 +63,8 @@ enum class Accept {
 
 struct Speculation {
   bool enabled = true;
-  std::vector<std::string>
-      drafters;          // "model", "head", "lookup", "schema" or a custom one; empty is all that are loaded
-  int draft_tokens = 0;  // a fixed chain of at most 63 guesses; 0 leaves it to the controller
+  std::vector<std::string> drafters;  // "model", "head", "lookup", "schema" or a custom one; empty is all loaded
+  int draft_tokens = 0;               // a fixed chain of at most 63 guesses; 0 leaves it to the controller
   Accept accept = Accept::kCoupled;
   std::string prediction;  // text that the reply is expected to resemble
 };

@@ -10,7 +10,14 @@ namespace {
 Description make_description(const ConfigValues& config, ModelShape shape, const WeightTotals& totals,
                              std::optional<DType> format, const std::string& kv) {
   if (const std::optional<DType> chosen = kv_format(kv)) shape.set_cache_format(*chosen);
-  return {.family = config.text("model_type"),
+  return describe_loaded(config.text("model_type"), shape, totals, format);
+}
+
+}  // namespace
+
+Description describe_loaded(const std::string& family, const ModelShape& shape, const WeightTotals& totals,
+                            std::optional<DType> format) {
+  return {.family = family,
           .shape = shape,
           .stored_format = dtype_name(totals.stored),
           .run_format = dtype_name(format.value_or(totals.stored)),
@@ -22,8 +29,6 @@ Description make_description(const ConfigValues& config, ModelShape shape, const
           .kv_type = shape.cache.groups().front().format,
           .kv_bytes_per_token = shape.cache.bytes_per_token()};
 }
-
-}  // namespace
 
 std::optional<DType> weight_format(const std::string& name, const char* field) {
   if (name.empty()) return std::nullopt;

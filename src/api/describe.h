@@ -9,6 +9,7 @@
 #include "api/checkpoint.h"
 #include "backend/backend.h"
 #include "model/shape.h"
+#include "model/weights.h"
 
 namespace brinco {
 
@@ -42,6 +43,10 @@ struct Description {
 // "kv".
 std::optional<DType> weight_format(const std::string& name, const char* field);
 std::optional<DType> kv_format(const std::string& name);
+
+// From what a loader gave, with its weights converted to `format`, if any.
+Description describe_loaded(const std::string& family, const ModelShape& shape, const WeightTotals& totals,
+                            std::optional<DType> format);
 
 // The last three are as in EngineOptions. Checks every tensor's presence and shape, as loading would.
 Description describe(const Checkpoint& checkpoint, const std::string& quant, const std::string& kv, int context = 0);

@@ -55,17 +55,8 @@ void describe_head(HeadPairing& pairing, const Description& target, const std::s
   both.shape = shape_with_head(target.shape, *head);
   both.weight_bytes += totals.bytes;
   both.kv_bytes_per_token = both.shape.cache.bytes_per_token();
-  pairing.info.description = {.family = pairing.info.kind,
-                              .shape = head->shape(),
-                              .stored_format = dtype_name(totals.stored),
-                              .run_format = dtype_name(format.value_or(totals.stored)),
-                              .conversion = format,
-                              .stored_quantised = is_quantised(totals.stored),
-                              .parameters = totals.parameters,
-                              .weight_bytes = totals.bytes,
-                              .expert_bytes = totals.expert_bytes,
-                              .kv_type = target.kv_type,
-                              .kv_bytes_per_token = both.kv_bytes_per_token - target.kv_bytes_per_token};
+  pairing.info.description = describe_loaded(pairing.info.kind, head->shape(), totals, format);
+  pairing.info.description.kv_bytes_per_token -= target.kv_bytes_per_token;  // its shape has the target's groups too
 }
 
 // The user did not ask for this head, so the model runs without one that cannot be loaded.

@@ -140,8 +140,8 @@ enum class RouterSoftmax { kOverChosen, kOverAll };
 
 // A router that weighs each expert by the sigmoid of its score.
 struct SigmoidRouter {
-  std::unique_ptr<Buffer>
-      bias;                // added to the sigmoids for the choice of experts, but not for their weights; may be null
+  // Added to the sigmoids for the choice of experts, but not for their weights. May be null.
+  std::unique_ptr<Buffer> bias;
   bool normalises = true;  // whether a row's weights are divided by their total
   float scale = 1;         // then multiplies them
 };

@@ -14,8 +14,7 @@ namespace brinco {
 // when it is tried again after it has been found too slow.
 class DraftPlanner {
  public:
-  // `drafter` is its number. All that is given by reference must outlive
-  // this.
+  // `drafter` is its number. All that is given by reference must outlive this.
   DraftPlanner(int drafter, const CostModel& costs, const CostModel& target_costs, const Calibrator& calibrator,
                RowChooser& rows, const StepShape& steps);
 

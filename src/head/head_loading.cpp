@@ -4,17 +4,11 @@
 
 #include "base/config_keys.h"
 #include "base/fail.h"
+#include "model/families.h"
 
 namespace brinco {
 
-ConfigValues layer_config(const ConfigValues& file) {
-  constexpr std::string_view kSection = "transformer_layer_config.";
-  ConfigValues inner{.origin = file.origin + ": transformer_layer_config"};
-  for (const auto& [key, value] : file.values) {
-    if (key.starts_with(kSection)) inner.values[key.substr(kSection.size())] = value;
-  }
-  return inner.values.empty() ? file : inner;
-}
+ConfigValues layer_config(const ConfigValues& file) { return config_section(file, "transformer_layer_config"); }
 
 void require_target(const ConfigValues& config, const char* what, int trained, int found) {
   if (trained == found) return;

@@ -38,14 +38,16 @@ std::span<const Family> families() {
   return kFamilies;
 }
 
-ConfigValues text_config(const ConfigValues& config) {
-  constexpr std::string_view kPrefix = "text_config.";
-  ConfigValues inner{.origin = config.origin + ": text_config"};
+ConfigValues config_section(const ConfigValues& config, const std::string& name) {
+  const std::string prefix = name + '.';
+  ConfigValues inner{.origin = cat(config.origin, ": ", name)};
   for (const auto& [key, value] : config.values) {
-    if (key.starts_with(kPrefix)) inner.values[key.substr(kPrefix.size())] = value;
+    if (key.starts_with(prefix)) inner.values[key.substr(prefix.size())] = value;
   }
   return inner.values.empty() ? config : inner;
 }
+
+ConfigValues text_config(const ConfigValues& config) { return config_section(config, "text_config"); }
 
 std::optional<DType> scaled_type(const ConfigValues& config) {
   const std::string method = config.text("quantization_config.quant_method", "");

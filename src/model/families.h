@@ -34,6 +34,9 @@ std::optional<DType> scaled_type(const ConfigValues& config);
 // The text_config of a multimodal model; any other config as it is.
 ConfigValues text_config(const ConfigValues& config);
 
+// The keys under `name`, or the config itself if it has none.
+ConfigValues config_section(const ConfigValues& config, const std::string& name);
+
 std::unique_ptr<Model> load_llama(const ConfigValues& config, Weights& weights);
 std::unique_ptr<Model> load_gemma3(const ConfigValues& file, Weights& weights);
 std::unique_ptr<Model> load_gemma4(const ConfigValues& file, Weights& weights);

@@ -13,27 +13,6 @@
 namespace brinco {
 namespace {
 
-ConfigValues read_gemma4_config(const ConfigValues& file) {
-  const bool unified = file.text("model_type").starts_with("gemma4_unified");
-  ConfigValues config = with_defaults(text_config(file), {{"vocab_size", 262144.0},
-                                                          {"hidden_size", 2304.0},
-                                                          {"intermediate_size", 9216.0},
-                                                          {"num_hidden_layers", 30.0},
-                                                          {"num_attention_heads", 8.0},
-                                                          {"num_key_value_heads", 4.0},
-                                                          {"head_dim", 256.0},
-                                                          {"global_head_dim", 512.0},
-                                                          {"hidden_size_per_layer_input", unified ? 0.0 : 256.0},
-                                                          {"sliding_window", unified ? 1024.0 : 512.0},
-                                                          {"max_position_embeddings", unified ? 262144.0 : 131072.0}});
-  if (config.text("use_bidirectional_attention", "vision") != "vision") {
-    config.refuse("use_bidirectional_attention", "is supported only for images");
-  }
-  const std::string rope = "rope_parameters.full_attention.";
-  if (config.has(rope + "rope_type") || config.has(rope + "rope_theta")) return config;
-  return with_defaults(config, {{rope + "rope_type", "proportional"}, {rope + "partial_rotary_factor", 0.25}});
-}
-
 // Google publishes the heads of full layers under two keys. transformers saves them under per_layer_config.
 AttentionSizes read_heads(ConfigValues config, int layer, bool slides) {
   const auto prefer = [&](const std::string& key, const std::string& name) {
@@ -115,10 +94,29 @@ std::vector<Gemma4Attention> read_gemma4_attention(const ConfigValues& config) {
   return layers;
 }
 
-ConfigValues gemma4_text_config(const ConfigValues& file) { return read_gemma4_config(file); }
+ConfigValues gemma4_text_config(const ConfigValues& file) {
+  const bool unified = file.text("model_type").starts_with("gemma4_unified");
+  ConfigValues config = with_defaults(text_config(file), {{"vocab_size", 262144.0},
+                                                          {"hidden_size", 2304.0},
+                                                          {"intermediate_size", 9216.0},
+                                                          {"num_hidden_layers", 30.0},
+                                                          {"num_attention_heads", 8.0},
+                                                          {"num_key_value_heads", 4.0},
+                                                          {"head_dim", 256.0},
+                                                          {"global_head_dim", 512.0},
+                                                          {"hidden_size_per_layer_input", unified ? 0.0 : 256.0},
+                                                          {"sliding_window", unified ? 1024.0 : 512.0},
+                                                          {"max_position_embeddings", unified ? 262144.0 : 131072.0}});
+  if (config.text("use_bidirectional_attention", "vision") != "vision") {
+    config.refuse("use_bidirectional_attention", "is supported only for images");
+  }
+  const std::string rope = "rope_parameters.full_attention.";
+  if (config.has(rope + "rope_type") || config.has(rope + "rope_theta")) return config;
+  return with_defaults(config, {{rope + "rope_type", "proportional"}, {rope + "partial_rotary_factor", 0.25}});
+}
 
 std::unique_ptr<Model> load_gemma4(const ConfigValues& file, Weights& weights) {
-  const ConfigValues config = read_gemma4_config(file);
+  const ConfigValues config = gemma4_text_config(file);
   const LlamaSizes sizes = read_llama_sizes(config);
   const int width = sizes.width;
   const int own_kv_layers = sizes.layers - read_count_or_zero(config, "num_kv_shared_layers", sizes.layers);

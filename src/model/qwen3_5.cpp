@@ -12,10 +12,16 @@
 namespace brinco {
 namespace {
 
-ConfigValues read_qwen3_5_config(const ConfigValues& file, bool has_experts, bool next) {
+bool is_next(const ConfigValues& file) { return file.text("model_type") == "qwen3_next"; }
+bool uses_experts(const ConfigValues& file) {
+  return is_next(file) || file.text("model_type").starts_with("qwen3_5_moe");
+}
+
+ConfigValues read_qwen3_5_config(const ConfigValues& file) {
+  const bool next = is_next(file);
   ConfigValues config = with_defaults(text_config(file), {{"max_position_embeddings", 32768.0},
                                                           {"intermediate_size", next ? 5632.0 : 12288.0},
-                                                          {"num_key_value_heads", has_experts ? 2.0 : 4.0},
+                                                          {"num_key_value_heads", uses_experts(file) ? 2.0 : 4.0},
                                                           {"head_dim", 256.0},
                                                           {"partial_rotary_factor", 0.25},
                                                           {"num_experts", next ? 512.0 : 256.0},
@@ -54,13 +60,15 @@ std::unique_ptr<FeedForward> load_with_shared_expert(const TensorScope& block, c
   return std::make_unique<WithSharedExpert>(std::move(spec));
 }
 
-bool is_next(const ConfigValues& file) { return file.text("model_type") == "qwen3_next"; }
-bool uses_experts(const ConfigValues& file) {
-  return is_next(file) || file.text("model_type").starts_with("qwen3_5_moe");
-}
-
-RouterSoftmax read_softmax(const ConfigValues& config, bool next) {
-  return !next || config.flag("norm_topk_prob", true) ? RouterSoftmax::kOverChosen : RouterSoftmax::kOverAll;
+Layer assemble_layer(const ConfigValues& config, const TensorScope& in, const LlamaSizes& sizes,
+                     std::unique_ptr<Mixer> mixer, bool has_experts, bool next) {
+  const Activation activation = read_activation(config, "hidden_act", "silu");
+  const RouterSoftmax softmax =
+      !next || config.flag("norm_topk_prob", true) ? RouterSoftmax::kOverChosen : RouterSoftmax::kOverAll;
+  Sublayer<FeedForward> mlp{.input_norm = in.rms_norm("post_attention_layernorm", sizes.width)};
+  mlp.part = has_experts ? load_with_shared_expert(in.nested("mlp"), config, sizes.width, activation, softmax)
+                         : in.llama_mlp(sizes.width, sizes.feed_forward, activation, /*bias=*/false);
+  return {{in.rms_norm("input_layernorm", sizes.width), std::move(mixer)}, std::move(mlp)};
 }
 
 }  // namespace
@@ -71,23 +79,16 @@ TensorScope qwen3_5_scope(const ConfigValues& file, Weights& weights, const std:
 }
 
 Layer load_qwen3_5_attention_layer(const ConfigValues& file, const TensorScope& in, RopeSet& ropes) {
-  const ConfigValues config = read_qwen3_5_config(file, uses_experts(file), is_next(file));
+  const ConfigValues config = read_qwen3_5_config(file);
   const LlamaSizes sizes = read_llama_sizes(config);
   const RopeColumns rope = ropes.add(Rope(config, sizes.attention.head_dim, sizes.context, {.partial = true}));
-  const Activation activation = read_activation(config, "hidden_act", "silu");
-  Sublayer<Mixer> mixer{.input_norm = in.rms_norm("input_layernorm", sizes.width)};
-  mixer.part = load_gated_attention(in.nested("self_attn"), sizes, rope);
-  Sublayer<FeedForward> mlp{.input_norm = in.rms_norm("post_attention_layernorm", sizes.width)};
-  mlp.part = uses_experts(file) ? load_with_shared_expert(in.nested("mlp"), config, sizes.width, activation,
-                                                          read_softmax(config, is_next(file)))
-                                : in.llama_mlp(sizes.width, sizes.feed_forward, activation, /*bias=*/false);
-  return {std::move(mixer), std::move(mlp)};
+  return assemble_layer(config, in, sizes, load_gated_attention(in.nested("self_attn"), sizes, rope),
+                        uses_experts(file), is_next(file));
 }
 
 std::unique_ptr<Model> load_qwen3_5(const ConfigValues& file, Weights& weights) {
   const bool next = is_next(file);
-  const bool has_experts = uses_experts(file);
-  const ConfigValues config = read_qwen3_5_config(file, has_experts, next);
+  const ConfigValues config = read_qwen3_5_config(file);
   const LlamaSizes sizes = read_llama_sizes(config);
   // For text, all sections of the multimodal rope have the same position, which makes it an ordinary one.
   const Rope rope(config, sizes.attention.head_dim, sizes.context, {.partial = true});
@@ -95,7 +96,6 @@ std::unique_ptr<Model> load_qwen3_5(const ConfigValues& file, Weights& weights) 
   const RopeColumns rope_columns = model.ropes.add(rope);
   const Activation activation = read_activation(config, "hidden_act", "silu");
   const DeltaNetSettings delta_net = read_delta_net(config, sizes.width, activation);
-  const RouterSoftmax softmax = read_softmax(config, next);
   std::vector<bool> recurrent(sizes.layers);
   for (int i = 0; i < sizes.layers; ++i) recurrent[i] = (i + 1) % config.count("full_attention_interval", 4) != 0;
   recurrent = read_recurrent_layers(config, "linear_attention", recurrent);
@@ -103,14 +103,10 @@ std::unique_ptr<Model> load_qwen3_5(const ConfigValues& file, Weights& weights) 
   const TensorScope root = qwen3_5_scope(file, weights, find_text_root(weights));
   for (int i = 0; i < sizes.layers; ++i) {
     const TensorScope in = root.layer(i);
-    Sublayer<Mixer> mixer{.input_norm = in.rms_norm("input_layernorm", sizes.width)};
-    mixer.part = recurrent[i] ? load_delta_net(in.nested("linear_attn"), delta_net)
-                              : load_gated_attention(in.nested("self_attn"), sizes, rope_columns);
-    Sublayer<FeedForward> mlp{.input_norm = in.rms_norm("post_attention_layernorm", sizes.width)};
-    mlp.part = (next ? is_qwen_expert_layer(config, i) : has_experts)
-                   ? load_with_shared_expert(in.nested("mlp"), config, sizes.width, activation, softmax)
-                   : in.llama_mlp(sizes.width, sizes.feed_forward, activation, /*bias=*/false);
-    model.decoder.layers.emplace_back(std::move(mixer), std::move(mlp));
+    std::unique_ptr<Mixer> mixer = recurrent[i] ? load_delta_net(in.nested("linear_attn"), delta_net)
+                                                : load_gated_attention(in.nested("self_attn"), sizes, rope_columns);
+    const bool has_experts = next ? is_qwen_expert_layer(config, i) : uses_experts(file);
+    model.decoder.layers.push_back(assemble_layer(config, in, sizes, std::move(mixer), has_experts, next));
   }
   const bool tied = file.flag("tie_word_embeddings", false) || config.flag("tie_word_embeddings", false);
   return root.finish_decoder(std::move(model), tied);

@@ -8,8 +8,8 @@
 
 namespace brinco::cpu {
 
-// Sums of 5-bit and 6-bit products fit in 16 bits only if the levels count from their middle. So each sum starts with
-// that share taken off, and wraps around on its way. A word's low half sums inputs 0 and 1 of each four.
+// Sums of 5-bit and 6-bit products fit in 16 bits only if the levels count from their middle. So each sum wraps
+// around on its way, and then has that share taken off. A word's low half sums inputs 0 and 1 of each four.
 template <DType kType>
 struct CentredActivations : OffsetActivations<kType> {
   using Base = OffsetActivations<kType>;

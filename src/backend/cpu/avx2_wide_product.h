@@ -1,9 +1,9 @@
 // The product with 8-bit weights, on AVX2 without VNNI.
 //
 // vpmaddubsw adds two products of an unsigned weight and a signed input, and saturates at 16 bits. That can happen only
-// if the two inputs have one sign and add up to more than 128, as about one pair in twenty does. In such a pair, the
-// second input is negated and its weights are inverted, which a row's offset makes up for. The sum is then exact, and
-// takes a quarter fewer instructions than widening the weights would.
+// if the two inputs have one sign and add up to more than 128, which most pairs do not. In such a pair, the second
+// input is negated and its weights are inverted, which a row's offset makes up for. The sum is then exact, and takes a
+// quarter fewer instructions than widening the weights would.
 #pragma once
 
 #include "backend/cpu/avx2.h"
